@@ -1,0 +1,14 @@
+# An example is a whole program. Without nvcc it compiles as C++, and runs on the CPU reference.
+function(kernels_add_example name)
+  add_executable(${name} ${name}.cu)
+  target_link_libraries(${name} PRIVATE kernels::kernels kernels_warnings)
+  if(NOT KERNELS_HAVE_CUDA)
+    set_source_files_properties(${name}.cu PROPERTIES LANGUAGE CXX)
+  endif()
+  if(KERNELS_BUILD_TESTS)
+    add_test(NAME example_${name} COMMAND ${name})
+  endif()
+endfunction()
+
+kernels_add_example(sparse_layers)
+add_custom_target(demo COMMAND sparse_layers USES_TERMINAL)

@@ -1,0 +1,150 @@
+// Memory and timing for the examples: the library itself allocates nothing. `host` and `device` have the same
+// members, so an example is written once, as a template, and run_example picks the one that this machine has.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include <kernels/core.hpp>
+
+namespace example {
+
+inline void check(const kernels::status& outcome) {
+  if (!outcome.ok()) throw std::runtime_error(outcome.message());
+}
+
+/// Owns all that it allocates.
+template <class Machine>
+class arena {
+ public:
+  template <class T>
+  T* allocate(std::size_t count) {
+    blocks_.push_back(Machine::allocate_bytes(count * sizeof(T)));
+    return static_cast<T*>(blocks_.back().get());
+  }
+
+  kernels::buffer buffer(std::size_t bytes) { return {allocate<char>(bytes), bytes}; }
+
+  template <class T>
+  T* upload(const std::vector<T>& values) {
+    T* data = allocate<T>(values.size());
+    Machine::copy_bytes(data, values.data(), values.size() * sizeof(T));
+    return data;
+  }
+
+  template <class T>
+  std::vector<T> download(const T* data, std::size_t count) const {
+    std::vector<T> values(count);
+    Machine::copy_bytes(values.data(), data, count * sizeof(T));
+    return values;
+  }
+
+ private:
+  std::vector<std::shared_ptr<void>> blocks_;
+};
+
+struct host : arena<host> {
+  static constexpr bool is_gpu = false;
+
+  static std::shared_ptr<void> allocate_bytes(std::size_t bytes) {
+    return {::operator new(bytes), [](void* data) { ::operator delete(data); }};
+  }
+  static void copy_bytes(void* target, const void* source, std::size_t bytes) { std::memcpy(target, source, bytes); }
+  static kernels::cpu_reference executor(kernels::buffer /*workspace*/ = {}) { return {}; }
+
+  template <class Work>
+  static double seconds(const Work& work) {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+};
+
+#ifdef __CUDACC__
+inline void check(cudaError_t error) {
+  if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
+}
+
+struct device : arena<device> {
+  static constexpr bool is_gpu = true;
+
+  static std::shared_ptr<void> allocate_bytes(std::size_t bytes) {
+    void* data = nullptr;
+    check(cudaMalloc(&data, bytes));
+    return {data, cudaFree};
+  }
+  static void copy_bytes(void* target, const void* source, std::size_t bytes) {
+    check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, cudaStreamPerThread));
+    check(cudaStreamSynchronize(cudaStreamPerThread));
+  }
+  static kernels::gpu executor(kernels::buffer workspace = {}) { return {cudaStreamPerThread, workspace}; }
+
+  /// Captures what `work` launches as a CUDA graph, and returns a function that replays it.
+  template <class Work>
+  static auto capture(const Work& work) {
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t instance = nullptr;
+    check(cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeGlobal));
+    work();
+    check(cudaStreamEndCapture(cudaStreamPerThread, &graph));
+    check(cudaGraphInstantiate(&instance, graph));
+    check(cudaGraphDestroy(graph));
+    return [owner = std::shared_ptr<CUgraphExec_st>(instance, cudaGraphExecDestroy)] {
+      check(cudaGraphLaunch(owner.get(), cudaStreamPerThread));
+    };
+  }
+
+  /// The mean of 20 calls in a graph, after as many to warm up.
+  template <class Work>
+  static double seconds(const Work& work) {
+    constexpr int calls = 20;
+    const auto replay = capture([&] {
+      for (int i = 0; i < calls; ++i) work();
+    });
+    const auto replay_and_wait = [&] {
+      replay();
+      check(cudaStreamSynchronize(cudaStreamPerThread));
+    };
+    replay_and_wait();
+    return host::seconds(replay_and_wait) / calls;
+  }
+};
+#endif
+
+/// Calls body(device) if there is a GPU, else body(host), and returns the program's exit status.
+template <class Body>
+int run_example(const Body& body) {
+  try {
+#ifdef __CUDACC__
+    cudaDeviceProp properties{};
+    const cudaError_t error = cudaGetDeviceProperties(&properties, 0);
+    if (error == cudaSuccess) {
+      std::printf("Running on %s\n", properties.name);
+      body(device{});
+      return 0;
+    }
+    const std::string reason = std::string("No GPU (") + cudaGetErrorString(error) + ")";
+#else
+    const std::string reason = "No GPU (built without nvcc)";
+#endif
+    const char* required = std::getenv("KERNELS_REQUIRE_GPU");
+    if (required != nullptr && std::strcmp(required, "1") == 0)
+      throw std::runtime_error(reason + ", but KERNELS_REQUIRE_GPU=1");
+    std::printf("%s: running on the CPU reference, at a small size\n", reason.c_str());
+    body(host{});
+    return 0;
+  } catch (const std::exception& failure) {
+    std::fflush(stdout);
+    std::fprintf(stderr, "error: %s\n", failure.what());
+    return 1;
+  }
+}
+
+}  // namespace example

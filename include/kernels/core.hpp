@@ -1,0 +1,152 @@
+// What every family shares: status, sizes, executors and element types. Needs no CUDA Toolkit.
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <limits>
+#include <type_traits>
+
+#include <kernels/detail/portability.hpp>
+
+// The CUDA Toolkit's own types, declared so that this header need not include it.
+struct CUstream_st;
+struct __half;         // NOLINT(bugprone-reserved-identifier)
+struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier)
+
+namespace kernels {
+
+enum class errc { ok, invalid_argument, workspace_too_small, unsupported, cuda_error };
+
+/// The outcome of a call. Trivially copyable; it owns its text.
+class [[nodiscard]] status {
+ public:
+  constexpr status() = default;
+
+  /// A failure whose message is the concatenation of `parts`. Text that does not fit is cut.
+  constexpr status(errc code, const char* argument, std::initializer_list<const char*> parts, int cuda_error = 0)
+      : code_(code), cuda_error_(cuda_error) {
+    join(argument_, {argument});
+    join(message_, parts);
+  }
+
+  [[nodiscard]] constexpr bool ok() const { return code_ == errc::ok; }
+  [[nodiscard]] constexpr errc code() const { return code_; }
+  /// The field at fault, such as "kernel" or "workspace"; empty if there is none.
+  [[nodiscard]] constexpr const char* argument() const { return argument_.data(); }
+  /// "call: argument rule", or "ok".
+  [[nodiscard]] constexpr const char* message() const { return ok() ? "ok" : message_.data(); }
+  /// The cudaError_t behind errc::cuda_error, else 0.
+  [[nodiscard]] constexpr int cuda_error() const { return cuda_error_; }
+
+ private:
+  template <std::size_t Size>
+  static constexpr void join(std::array<char, Size>& text, std::initializer_list<const char*> parts) {
+    std::size_t length = 0;
+    for (const char* part : parts) {
+      for (; *part != '\0' && length + 1 < Size; ++part) text[length++] = *part;
+    }
+  }
+
+  errc code_ = errc::ok;
+  int cuda_error_ = 0;
+  std::array<char, 48> argument_{};
+  std::array<char, 168> message_{};
+};
+
+/// A size: takes any integer type without a cast and gives int64_t. Left unset, validation refuses it.
+class integer {
+ public:
+  static constexpr std::int64_t unset = std::numeric_limits<std::int64_t>::min();
+
+  constexpr integer() = default;
+
+  /// Values above the range of int64_t saturate, so that they are refused as too large.
+  template <std::integral I>
+  KERNELS_HOST_DEVICE constexpr integer(I value) : value_(static_cast<std::int64_t>(value)) {
+    if (std::is_unsigned_v<I> && value_ < 0) value_ = INT64_MAX;
+  }
+
+  KERNELS_HOST_DEVICE constexpr operator std::int64_t() const { return value_; }
+
+ private:
+  std::int64_t value_ = unset;
+};
+
+/// Bytes that the caller owns. Any alignment will do.
+struct buffer {
+  void* data = nullptr;
+  std::size_t bytes = 0;
+};
+
+/// Runs a call on the current device, on `stream`, with device pointers.
+struct gpu {
+  CUstream_st* stream = nullptr;  ///< a cudaStream_t
+  buffer workspace = {};          ///< at least workspace_bytes(executor, args); its contents do not matter
+};
+
+/// Runs a call as the textbook formula, in double, on one thread, with host pointers.
+struct cpu_reference {};
+
+/// IEEE 754 binary16.
+struct float16 {
+  std::uint16_t bits;
+};
+
+/// The upper half of an IEEE 754 binary32.
+struct bfloat16 {
+  std::uint16_t bits;
+};
+
+/// Specialise this to admit an element type whose bits are those of float, double, float16 or bfloat16:
+///   template <> struct kernels::element_traits<my_half> { using format = kernels::float16; };
+template <class T>
+struct element_traits {};
+
+template <class T>
+  requires std::same_as<T, float> || std::same_as<T, double> || std::same_as<T, float16> || std::same_as<T, bfloat16>
+struct element_traits<T> {
+  using format = T;
+};
+
+template <>
+struct element_traits<__half> {
+  using format = float16;
+};
+
+template <>
+struct element_traits<__nv_bfloat16> {
+  using format = bfloat16;
+};
+
+template <class T>
+using format_t = typename element_traits<T>::format;
+
+template <class T>
+concept element = sizeof(T) == sizeof(format_t<T>);
+
+/// The type of sums: double for double, else float.
+template <class T>
+using compute_t = std::conditional_t<std::is_same_v<format_t<T>, double>, double, float>;
+
+/// The exact value of an element.
+template <element T>
+KERNELS_HOST_DEVICE compute_t<T> to_compute(T value);
+
+/// Rounds a float or a double to an element: once, to nearest, ties to even.
+template <element T, std::floating_point F>
+KERNELS_HOST_DEVICE T round_to(F value);
+
+namespace detail {
+
+/// As a struct's first member, makes positional initialisation a compile error, so that the struct can grow.
+struct named_fields {
+  explicit named_fields() = default;
+};
+
+}  // namespace detail
+}  // namespace kernels
+
+#include <kernels/detail/convert.hpp>

@@ -1,0 +1,155 @@
+// Argument validation that all families and executors share.
+#pragma once
+
+#include <array>
+#include <charconv>
+#include <cstdint>
+#include <cstring>
+#include <initializer_list>
+
+#include <kernels/core.hpp>
+#include <kernels/detail/math.hpp>
+
+namespace kernels::detail {
+
+/// A row-major matrix, in elements. A stride of 0 means packed rows.
+struct extent {
+  std::int64_t rows = 1, cols = 1, stride = 0;
+};
+
+inline std::int64_t row_stride(std::int64_t stride, std::int64_t cols) { return stride == 0 ? cols : stride; }
+
+/// The bytes of one array argument.
+struct region {
+  const char* name = "";
+  std::uintptr_t begin = 0;
+  std::uint64_t span = 0, row_bytes = 0, pitch = 0;
+  bool written = false;
+  const char* may_be = nullptr;  ///< the one array that it may coincide with, element for element
+
+  [[nodiscard]] bool coincides_with(const region& other) const {
+    return begin == other.begin && span == other.span && row_bytes == other.row_bytes && pitch == other.pitch;
+  }
+
+  /// Exact for column slices of one matrix. Arrays of different pitch overlap if their spans do.
+  [[nodiscard]] bool overlaps(const region& other) const {
+    const region& low = begin <= other.begin ? *this : other;
+    const region& high = begin <= other.begin ? other : *this;
+    if (high.begin - low.begin >= low.span) return false;
+    if (low.pitch != high.pitch) return true;
+    const std::uint64_t column = (high.begin - low.begin) % low.pitch;
+    return column < low.row_bytes || column + high.row_bytes > low.pitch;
+  }
+};
+
+/// Collects the rules of one call and keeps the first that is broken. State the sizes first: once a rule is
+/// broken the later ones are not evaluated, so they may rely on the earlier ones.
+class checker {
+ public:
+  explicit checker(const char* call) : call_(call) {}
+
+  [[nodiscard]] bool ok() const { return status_.ok(); }
+  [[nodiscard]] const char* call() const { return call_; }
+  status result() const { return status_; }
+
+  void require(bool holds, const char* name, const char* rule, errc code = errc::invalid_argument) {
+    if (!holds) fail(code, name, rule);
+  }
+
+  void size(const char* name, std::int64_t value, std::int64_t least = 0, std::int64_t most = INT64_MAX) {
+    require(value != integer::unset, name, "is required");
+    if (value < least) fail(errc::invalid_argument, name, "must be at least ", decimal(least).data());
+    if (value > most) fail(errc::invalid_argument, name, "must be at most ", decimal(most).data());
+  }
+
+  /// `last` is the enum's last enumerator.
+  template <class Enum>
+  void enumerator(const char* name, Enum value, Enum last) {
+    require(value >= Enum{} && value <= last, name, "is not one of its enumerators");
+  }
+
+  /// Looks at the bits, since -ffast-math lets a compiler assume the answer.
+  void finite(const char* name, double value) {
+    require((bit_cast<std::uint64_t>(value) >> 52 & 0x7ffU) != 0x7ffU, name, "must be finite");
+  }
+
+  void stride(const char* name, std::int64_t value, std::int64_t cols) {
+    require(value == 0 || value >= cols, name, "must be 0 (packed) or at least the length of a row");
+  }
+
+  template <class T>
+  void reads(const char* name, const T* data, extent shape) {
+    add({.name = name}, data, shape, sizeof(T), alignof(T));
+  }
+
+  template <class T>
+  void writes(const char* name, T* data, extent shape, const char* may_be = nullptr) {
+    add({.name = name, .written = true, .may_be = may_be}, data, shape, sizeof(T), alignof(T));
+  }
+
+  template <class T>
+  void reads_optional(const char* name, const T* data, extent shape) {
+    if (data != nullptr) reads(name, data, shape);
+  }
+
+  template <class T>
+  void writes_optional(const char* name, T* data, extent shape, const char* may_be = nullptr) {
+    if (data != nullptr) writes(name, data, shape, may_be);
+  }
+
+  /// Workspace or storage, of which the call writes the first `needed` bytes.
+  void scratch(const char* name, buffer given, std::size_t needed) {
+    const auto bytes = static_cast<std::int64_t>(needed);
+    if (given.bytes < needed)
+      fail(errc::workspace_too_small, name, "is too small; bytes needed: ", decimal(bytes).data());
+    writes(name, static_cast<std::byte*>(given.data), {.cols = bytes});
+  }
+
+ private:
+  static std::array<char, 24> decimal(std::int64_t value) {
+    std::array<char, 24> text{};
+    std::to_chars(text.data(), text.data() + text.size() - 1, value);
+    return text;
+  }
+
+  static bool names_match(const char* a, const char* b) { return a != nullptr && std::strcmp(a, b) == 0; }
+
+  void fail(errc code, const char* name, const char* rule, const char* more = "") {
+    if (ok()) status_ = status(code, name, {call_, ": ", name, " ", rule, more});
+  }
+
+  void add(region array, const void* data, extent shape, std::int64_t element_bytes, std::size_t alignment) {
+    if (!ok() || shape.rows == 0 || shape.cols == 0) return;
+    const std::int64_t most = INT64_MAX / element_bytes;
+    const std::int64_t stride = row_stride(shape.stride, shape.cols);
+    require(stride <= most / shape.rows, array.name, "is too large: its size in bytes overflows");
+    require(data != nullptr, array.name, "must not be null");
+    require(is_aligned(data, alignment), array.name, "must be aligned to its element type");
+    if (!ok()) return;
+
+    array.begin = reinterpret_cast<std::uintptr_t>(data);
+    array.row_bytes = static_cast<std::uint64_t>(shape.cols * element_bytes);
+    array.pitch = static_cast<std::uint64_t>(stride * element_bytes);
+    array.span = static_cast<std::uint64_t>(shape.rows - 1) * array.pitch + array.row_bytes;
+    for (std::size_t i = 0; i < count_; ++i) check_pair(array, arrays_[i]);
+    arrays_[count_++] = array;
+  }
+
+  void check_pair(const region& later, const region& earlier) {
+    if (!(later.written || earlier.written) || !later.overlaps(earlier)) return;
+    const region& written = later.written ? later : earlier;
+    const region& other = later.written ? earlier : later;
+    if (!names_match(written.may_be, other.name)) {
+      fail(errc::invalid_argument, written.name, "must not overlap ", other.name);
+    } else if (!written.coincides_with(other)) {
+      fail(errc::invalid_argument, written.name, "must either be, or not overlap, ", other.name);
+    }
+  }
+
+  const char* call_;
+  status status_;
+  std::array<region, 24> arrays_{};  // more than any call has
+  std::size_t count_ = 0;
+};
+
+}  // namespace kernels::detail

@@ -1,0 +1,115 @@
+// Runs of elements that move as 16-byte vectors where alignment allows, and one by one where it does not.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+#include <type_traits>
+
+#include <kernels/core.hpp>
+
+namespace kernels::detail {
+
+inline constexpr int vector_bytes = 16;
+
+template <class T>
+inline constexpr int vector_elements = vector_bytes / static_cast<int>(sizeof(T));
+
+/// N elements, held as 32-bit words so that 16-bit ones stay two to a register.
+template <class T, int N>
+struct alignas(sizeof(T) * N < vector_bytes ? sizeof(T) * N : vector_bytes) pack {
+  static_assert(sizeof(T) * N % 4 == 0);
+  std::uint32_t word[sizeof(T) * N / 4];
+
+  KERNELS_DEVICE T get(int i) const {
+    if constexpr (sizeof(T) == 2) {
+      return {static_cast<std::uint16_t>(word[i / 2] >> (i % 2 * 16))};
+    } else if constexpr (sizeof(T) == 4) {
+      return bit_cast<T>(word[i]);
+    } else {
+      return bit_cast<T>(word[2 * i] | std::uint64_t{word[2 * i + 1]} << 32);
+    }
+  }
+
+  KERNELS_DEVICE void set(int i, T value) {
+    if constexpr (sizeof(T) == 2) {
+      word[i / 2] = __byte_perm(word[i / 2], value.bits, i % 2 == 0 ? 0x3254 : 0x5410);
+    } else if constexpr (sizeof(T) == 4) {
+      word[i] = bit_cast<std::uint32_t>(value);
+    } else {
+      word[2 * i] = static_cast<std::uint32_t>(bit_cast<std::uint64_t>(value));
+      word[2 * i + 1] = static_cast<std::uint32_t>(bit_cast<std::uint64_t>(value) >> 32);
+    }
+  }
+};
+
+template <int N, class T>
+KERNELS_DEVICE pack<T, N> load_aligned(const T* source) {
+  return *reinterpret_cast<const pack<T, N>*>(source);
+}
+
+template <int N, class T>
+KERNELS_DEVICE void store_aligned(T* target, const pack<T, N>& values) {
+  *reinterpret_cast<pack<T, N>*>(target) = values;
+}
+
+/// For data that is written once: it is the first to leave the cache.
+template <int N, class T>
+KERNELS_DEVICE void store_streaming(T* target, const pack<T, N>& values) {
+  if constexpr (sizeof(values) % vector_bytes == 0) {
+#pragma unroll
+    for (int i = 0; i < static_cast<int>(sizeof(values)) / vector_bytes; ++i) {
+      const std::uint32_t* word = values.word + 4 * i;
+      __stcs(reinterpret_cast<uint4*>(target) + i, uint4{word[0], word[1], word[2], word[3]});
+    }
+  } else {
+    store_aligned<N>(target, values);
+  }
+}
+
+/// The first `count` elements at `source`, then zeros. `count` may be negative, or above N.
+template <int N, class T>
+KERNELS_DEVICE pack<T, N> load_elements(const T* source, int count) {
+  pack<T, N> values{};
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if (i < count) values.set(i, source[i]);
+  }
+  return values;
+}
+
+/// load_elements, as one vector if `whole` says that the run is complete and aligned.
+template <int N, class T>
+KERNELS_DEVICE pack<T, N> load_run(const T* source, int count, bool whole) {
+  return whole ? load_aligned<N>(source) : load_elements<N>(source, count);
+}
+
+template <int N, class T>
+KERNELS_DEVICE void store_elements(T* target, const pack<T, N>& values, int count) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if (i < count) target[i] = values.get(i);
+  }
+}
+
+/// Rounds N values, two per instruction where the device can.
+template <class T, int N>
+KERNELS_DEVICE pack<T, N> round_pack(const compute_t<T> (&values)[N]) {
+  pack<T, N> rounded{};
+  if constexpr (KERNELS_ARCH >= 800 && sizeof(T) == 2) {
+#pragma unroll
+    for (int i = 0; i < N / 2; ++i) {
+      if constexpr (std::is_same_v<T, float16>) {
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(rounded.word[i]) : "f"(values[2 * i + 1]), "f"(values[2 * i]));
+      } else {
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(rounded.word[i]) : "f"(values[2 * i + 1]), "f"(values[2 * i]));
+      }
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < N; ++i) rounded.set(i, round_to<T>(values[i]));
+  }
+  return rounded;
+}
+
+}  // namespace kernels::detail

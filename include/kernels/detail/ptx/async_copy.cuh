@@ -1,0 +1,39 @@
+// cp.async, from sm_80 on: from global to shared memory, without passing through registers.
+#pragma once
+
+#include <cstdint>
+
+#include <kernels/detail/portability.hpp>
+
+namespace kernels::detail::ptx {
+
+KERNELS_DEVICE std::uint32_t shared_address(const void* pointer) {
+  return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/// Where `present` is false, writes zeros and does not read `source`. Only 16-byte copies can bypass the L1 cache.
+template <int Bytes = 16>
+KERNELS_DEVICE void copy_or_zero(std::uint32_t target, const void* source, bool present) {
+  const auto flag = static_cast<std::uint32_t>(present);
+  if constexpr (Bytes == 16) {
+    asm volatile("{ .reg .pred absent; setp.eq.u32 absent, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, absent; }"
+                 :
+                 : "r"(target), "l"(source), "r"(flag)
+                 : "memory");
+  } else {
+    asm volatile("{ .reg .pred absent; setp.eq.u32 absent, %2, 0; cp.async.ca.shared.global [%0], [%1], %3, absent; }"
+                 :
+                 : "r"(target), "l"(source), "r"(flag), "n"(Bytes)
+                 : "memory");
+  }
+}
+
+KERNELS_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits until at most `Pending` of this thread's committed groups are in flight.
+template <int Pending>
+KERNELS_DEVICE void wait_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+}  // namespace kernels::detail::ptx

@@ -1,0 +1,42 @@
+// Warp-level matrix products, from sm_80 on.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include <kernels/core.hpp>
+
+namespace kernels::detail::ptx {
+
+/// Four matrices of 8 rows x 16 bytes. Lane l gives the address of row l % 8 of matrix l / 8.
+KERNELS_DEVICE void load_matrices(std::uint32_t (&fragment)[4], std::uint32_t address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
+               : "r"(address)
+               : "memory");
+}
+
+#define KERNELS_MMA(shape, type)                                                 \
+  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type           \
+               ".f32 "                                                           \
+               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])      \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+
+/// sums[16 x 8] += a[16 x 32 bytes] * b[8 x 32 bytes]^T; floats are cut to TF32. Lane l holds columns
+/// 2 (l % 4) and the next, of rows l / 4 (sums 0 and 1) and l / 4 + 8 (sums 2 and 3).
+template <class T>
+KERNELS_DEVICE void mma(float* sums, const std::uint32_t (&a)[4], std::uint32_t b0, std::uint32_t b1) {
+  if constexpr (std::is_same_v<T, float16>) {
+    KERNELS_MMA("m16n8k16", "f16");
+  } else if constexpr (std::is_same_v<T, bfloat16>) {
+    KERNELS_MMA("m16n8k16", "bf16");
+  } else {
+    static_assert(std::is_same_v<T, float>);
+    KERNELS_MMA("m16n8k8", "tf32");
+  }
+}
+
+#undef KERNELS_MMA
+
+}  // namespace kernels::detail::ptx

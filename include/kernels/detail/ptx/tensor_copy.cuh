@@ -1,0 +1,44 @@
+// The bulk tensor copy engine (TMA), from sm_90 on: describing a tensor on the host, loading boxes of it.
+#pragma once
+
+#include <cuda.h>
+#include <cuda_runtime.h>
+
+#include <array>
+#include <cstdint>
+
+#include <kernels/detail/ptx/mbarrier.cuh>
+
+namespace kernels::detail::ptx {
+
+/// Describes a packed 3D array, innermost size first, whose boxes land in the 128-byte swizzle. What a box
+/// reaches outside the array reads as zero. The driver is found at run time, so users need not link libcuda.
+template <class T>
+cudaError_t describe_tensor(CUtensorMap& map, const T* data, std::array<cuuint64_t, 3> sizes,
+                            std::array<cuuint32_t, 3> box) {
+  static_assert(sizeof(T) == 2 || sizeof(T) == 4);
+  void* entry = nullptr;
+  const cudaError_t error =
+      cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &entry, 12000, cudaEnableDefault);
+  if (error != cudaSuccess) return error;
+  if (entry == nullptr) return cudaErrorSymbolNotFound;
+
+  const std::array<cuuint64_t, 2> pitches = {sizes[0] * sizeof(T), sizes[0] * sizes[1] * sizeof(T)};
+  const std::array<cuuint32_t, 3> steps = {1, 1, 1};
+  const CUresult result = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(entry)(
+      &map, sizeof(T) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32, 3, const_cast<T*>(data),
+      sizes.data(), pitches.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
+}
+
+/// Loads the box whose corner is (i0, i1, i2), and credits its bytes to `done`.
+KERNELS_DEVICE void load_box(std::uint32_t target, const CUtensorMap& map, int i0, int i1, int i2, mbarrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::
+          "r"(target),
+      "l"(&map), "r"(i0), "r"(i1), "r"(i2), "r"(done.address)
+      : "memory");
+}
+
+}  // namespace kernels::detail::ptx

@@ -1,0 +1,110 @@
+// Warpgroup matrix products, on sm_90a only.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include <kernels/core.hpp>
+
+namespace kernels::detail::ptx {
+
+inline constexpr int warpgroup_size = 128;
+
+/// Describes rows of 128 bytes in the 128-byte swizzle, in groups of 8 rows that are 1024 bytes apart.
+KERNELS_DEVICE std::uint64_t swizzled_operand(std::uint32_t address) {
+  constexpr std::uint64_t swizzle_128 = std::uint64_t{1} << 62;
+  constexpr std::uint64_t group_pitch = std::uint64_t{1024 / 16} << 32;
+  return swizzle_128 | group_pitch | ((address & 0x3ffffU) / 16);
+}
+
+KERNELS_DEVICE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+KERNELS_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int Pending>
+KERNELS_DEVICE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+/// Keeps the compiler from moving uses of `sums` across a wait, which it does not know to write them.
+template <int Count>
+KERNELS_DEVICE void pin(float (&sums)[Count]) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+template <int Registers>
+KERNELS_DEVICE void release_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
+template <int Registers>
+KERNELS_DEVICE void acquire_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
+// An asm statement must spell out each of its up to 128 accumulators.
+// clang-format off
+#define KERNELS_NAMES_16 \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define KERNELS_NAMES_32 KERNELS_NAMES_16 \
+  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define KERNELS_NAMES_48 KERNELS_NAMES_32 \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define KERNELS_NAMES_64 KERNELS_NAMES_48 \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define KERNELS_NAMES_96 KERNELS_NAMES_64 \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define KERNELS_NAMES_128 KERNELS_NAMES_96 \
+  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define KERNELS_FOUR(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
+#define KERNELS_SIXTEEN(i) KERNELS_FOUR(i), KERNELS_FOUR((i) + 4), KERNELS_FOUR((i) + 8), KERNELS_FOUR((i) + 12)
+#define KERNELS_SUMS_32 KERNELS_SIXTEEN(0), KERNELS_SIXTEEN(16)
+#define KERNELS_SUMS_48 KERNELS_SUMS_32, KERNELS_SIXTEEN(32)
+#define KERNELS_SUMS_64 KERNELS_SUMS_48, KERNELS_SIXTEEN(48)
+#define KERNELS_SUMS_96 KERNELS_SUMS_64, KERNELS_SIXTEEN(64), KERNELS_SIXTEEN(80)
+#define KERNELS_SUMS_128 KERNELS_SUMS_96, KERNELS_SIXTEEN(96), KERNELS_SIXTEEN(112)
+
+#define KERNELS_WGMMA_AS(count, shape, type, operands, layout)                                                      \
+  asm volatile("wgmma.mma_async.sync.aligned." shape ".f32." type "." type " {" KERNELS_NAMES_##count "}, " operands \
+               ", 1, 1, 1" layout ";" : KERNELS_SUMS_##count : "l"(a), "l"(b))
+
+#define KERNELS_WGMMA(count, shape, operands)                                                \
+  template <class T>                                                                         \
+  KERNELS_DEVICE void wgmma(float (&sums)[count], std::uint64_t a, std::uint64_t b) {        \
+    if constexpr (std::is_same_v<T, float16>) {                                              \
+      KERNELS_WGMMA_AS(count, shape "k16", "f16", operands, ", 0, 0");                       \
+    } else if constexpr (std::is_same_v<T, bfloat16>) {                                      \
+      KERNELS_WGMMA_AS(count, shape "k16", "bf16", operands, ", 0, 0");                      \
+    } else {                                                                                 \
+      KERNELS_WGMMA_AS(count, shape "k8", "tf32", operands, "");                             \
+    }                                                                                        \
+  }
+
+/// wgmma<T>(sums, a, b): sums[64 x N] += a[64 x 32 bytes] * b[N x 32 bytes]^T, with N / 2 sums per thread. Each
+/// warp has 16 of the rows, laid out as N / 8 results of mma<T> side by side.
+KERNELS_WGMMA(32, "m64n64", "%32, %33")
+KERNELS_WGMMA(48, "m64n96", "%48, %49")
+KERNELS_WGMMA(64, "m64n128", "%64, %65")
+KERNELS_WGMMA(96, "m64n192", "%96, %97")
+KERNELS_WGMMA(128, "m64n256", "%128, %129")
+// clang-format on
+
+#undef KERNELS_WGMMA
+#undef KERNELS_WGMMA_AS
+#undef KERNELS_FOUR
+#undef KERNELS_SIXTEEN
+#undef KERNELS_SUMS_32
+#undef KERNELS_SUMS_48
+#undef KERNELS_SUMS_64
+#undef KERNELS_SUMS_96
+#undef KERNELS_SUMS_128
+#undef KERNELS_NAMES_16
+#undef KERNELS_NAMES_32
+#undef KERNELS_NAMES_48
+#undef KERNELS_NAMES_64
+#undef KERNELS_NAMES_96
+#undef KERNELS_NAMES_128
+
+}  // namespace kernels::detail::ptx

@@ -1,0 +1,6 @@
+// Every family's arguments and CPU reference. Needs no CUDA Toolkit.
+#pragma once
+
+#include <kernels/core.hpp>
+#include <kernels/neighbor_map.hpp>
+#include <kernels/sparse_conv.hpp>

@@ -1,0 +1,5 @@
+// neighbor_map.hpp, the same calls for the gpu executor, and find_row for device code.
+#pragma once
+
+#include <kernels/neighbor_map.hpp>
+#include <kernels/neighbor_map/launch.cuh>

@@ -1,0 +1,8 @@
+// Sparse convolution over a neighbour map: arguments and the CPU reference.
+// The contract is in sparse_conv/args.hpp.
+#pragma once
+
+#include <kernels/core.hpp>
+#include <kernels/neighbor_map.hpp>
+#include <kernels/sparse_conv/args.hpp>
+#include <kernels/sparse_conv/reference.hpp>

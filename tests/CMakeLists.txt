@@ -1,0 +1,45 @@
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp */*_test.cpp)
+add_executable(kernels_tests support/harness.cpp ${sources})
+target_link_libraries(kernels_tests PRIVATE kernels_support Catch2::Catch2WithMain)
+
+if(KERNELS_HAVE_CUDA)
+  file(GLOB device_sources CONFIGURE_DEPENDS */*_test.cu)
+  target_sources(kernels_tests PRIVATE ${device_sources})
+
+  # The same calls for older architectures, in the same program. PTX, so that any newer GPU runs them.
+  foreach(architecture 75 80)
+    add_library(kernels_sm${architecture} OBJECT sparse_conv/older_architecture.cu)
+    set_target_properties(kernels_sm${architecture} PROPERTIES CUDA_ARCHITECTURES ${architecture}-virtual)
+    target_compile_definitions(kernels_sm${architecture} PRIVATE KERNELS_TEST_ARCHITECTURE=${architecture})
+    target_link_libraries(kernels_sm${architecture} PRIVATE kernels_support)
+    target_link_libraries(kernels_tests PRIVATE kernels_sm${architecture})
+  endforeach()
+endif()
+
+set(summary ${CMAKE_CURRENT_BINARY_DIR}/summary.txt)
+add_test(NAME kernels_tests COMMAND kernels_tests --reporter compact)
+set_tests_properties(kernels_tests PROPERTIES ENVIRONMENT KERNELS_TEST_SUMMARY=${summary})
+file(WRITE ${summary} "")
+file(WRITE ${PROJECT_BINARY_DIR}/CTestCustom.cmake
+     "set(CTEST_CUSTOM_PRE_TEST \"cp /dev/null '${summary}'\")\nset(CTEST_CUSTOM_POST_TEST \"cat '${summary}'\")\n")
+
+# Each public .hpp compiles alone, with no path to the CUDA Toolkit.
+file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/kernels/*.hpp)
+add_library(kernels_headers_alone OBJECT)
+target_link_libraries(kernels_headers_alone PRIVATE kernels::kernels kernels_warnings)
+foreach(header ${headers})
+  file(CONFIGURE OUTPUT alone/${header}.cpp CONTENT "#include <${header}>\n")
+  target_sources(kernels_headers_alone PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cpp)
+endforeach()
+
+foreach(method find_package add_subdirectory)
+  add_test(NAME consumer_${method}
+           COMMAND ${CMAKE_COMMAND} -DMETHOD=${method} -DSOURCE=${PROJECT_SOURCE_DIR} -DBUILD=${PROJECT_BINARY_DIR}
+                   -DCXX=${CMAKE_CXX_COMPILER} -DCUDA=$<$<BOOL:${KERNELS_HAVE_CUDA}>:${CMAKE_CUDA_COMPILER}>
+                   -P ${CMAKE_CURRENT_SOURCE_DIR}/consumer/run.cmake)
+endforeach()
+
+if(KERNELS_BUILD_EXAMPLES)
+  add_test(NAME example_sparse_layers_files
+           COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:sparse_layers> -P ${CMAKE_CURRENT_SOURCE_DIR}/example_files.cmake)
+endif()

@@ -1,0 +1,22 @@
+# Builds and runs the project beside this file as an outsider would, reaching the library by METHOD.
+set(work ${BUILD}/tests/consumer_${METHOD})
+file(REMOVE_RECURSE ${work})
+
+function(run)
+  execute_process(COMMAND ${ARGN} COMMAND_ERROR_IS_FATAL ANY)
+endfunction()
+
+set(options -DCMAKE_CXX_COMPILER=${CXX})
+if(CUDA)
+  list(APPEND options -DCMAKE_CUDA_COMPILER=${CUDA} -DCMAKE_CUDA_ARCHITECTURES=80)
+endif()
+if(METHOD STREQUAL "find_package")
+  run(${CMAKE_COMMAND} --install ${BUILD} --prefix ${work}/installed)
+  file(RENAME ${work}/installed ${work}/moved)
+  list(APPEND options -DCMAKE_PREFIX_PATH=${work}/moved)
+else()
+  list(APPEND options -DKERNELS_SOURCE=${SOURCE})
+endif()
+run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR} -B ${work}/build ${options})
+run(${CMAKE_COMMAND} --build ${work}/build)
+run(${work}/build/consumer)

@@ -1,0 +1,32 @@
+#include <sparse_conv/layer.hpp>
+#include <sparse_conv/older_architecture.hpp>
+
+namespace kernels::support {
+namespace {
+
+template <int Architecture>
+void check_build([[maybe_unused]] sparse_conv_path expected) {
+  if constexpr (KERNELS_HAVE_CUDA != 0) {
+    random_source random(1);
+    auto host = random_layer<bfloat16>(random, shell(32), 64, 64);
+    host.plan = planning::none;
+    loaded_layer<gpu, bfloat16> loaded(host);
+    const gpu executor = {stream(), loaded.on.bytes(compiled_for<Architecture>::workspace(loaded.args))};
+    loaded.on.finish(compiled_for<Architecture>::forward(executor, loaded.args));
+    CHECK(loaded.launched.path == expected);
+    require_matches<bfloat16>(doubles(loaded.output()), output_of<cpu_reference>(host));
+
+    loaded.args.force.path = sparse_conv_path::wgmma;
+    CHECK(compiled_for<Architecture>::forward(executor, loaded.args).code() == errc::unsupported);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("each source file of a program keeps the kernels of its own architecture", "[sparse_conv][jit]") {
+  require_gpu();
+  check_build<75>(sparse_conv_path::simt);
+  if (device_traits().instructions >= detail::instruction_set::sm80) check_build<80>(sparse_conv_path::mma);
+}
+
+}  // namespace kernels::support

@@ -1,0 +1,18 @@
+#include <kernels/sparse_conv.cuh>
+#include <sparse_conv/older_architecture.hpp>
+
+namespace kernels::support {
+
+template <int Architecture>
+std::size_t compiled_for<Architecture>::workspace(const sparse_conv_forward_args<bfloat16>& args) {
+  return workspace_bytes(gpu{}, args);
+}
+
+template <int Architecture>
+status compiled_for<Architecture>::forward(const gpu& executor, const sparse_conv_forward_args<bfloat16>& args) {
+  return sparse_conv_forward(executor, args);
+}
+
+template struct compiled_for<KERNELS_TEST_ARCHITECTURE>;
+
+}  // namespace kernels::support

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <kernels/sparse_conv.hpp>
+
+namespace kernels::support {
+
+/// The library's calls, from a source file that is compiled for this architecture alone.
+template <int Architecture>
+struct compiled_for {
+  static std::size_t workspace(const sparse_conv_forward_args<bfloat16>& args);
+  static status forward(const gpu& executor, const sparse_conv_forward_args<bfloat16>& args);
+};
+
+}  // namespace kernels::support

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <kernels/neighbor_map.hpp>
+#include <support/calls.hpp>
+
+namespace kernels::support {
+
+template <>
+struct entry<neighbor_map_args> {
+  static status call(const auto& executor, const neighbor_map_args& args) { return build_neighbor_map(executor, args); }
+};
+
+template <>
+struct entry<coordinate_table_args> {
+  static status call(const auto& executor, const coordinate_table_args& args) {
+    return build_coordinate_table(executor, args);
+  }
+  static std::size_t storage(const auto& executor, const coordinate_table_args& args) {
+    return table_bytes(executor, args);
+  }
+};
+
+template <>
+struct entry<coordinate_lookup_args> {
+  static status call(const auto& executor, const coordinate_lookup_args& args) {
+    return lookup_coordinates(executor, args);
+  }
+};
+
+}  // namespace kernels::support

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <kernels/sparse_conv.hpp>
+#include <support/calls.hpp>
+#include <support/calls/neighbor_map.hpp>
+
+namespace kernels::support {
+
+template <>
+struct entry<sparse_conv_plan_args> {
+  static status call(const auto& executor, const sparse_conv_plan_args& args) {
+    return build_sparse_conv_plan(executor, args);
+  }
+  static std::size_t storage(const auto& executor, const sparse_conv_plan_args& args) {
+    return plan_bytes(executor, args);
+  }
+};
+
+template <class T>
+struct entry<sparse_conv_forward_args<T>> {
+  static status call(const auto& executor, const sparse_conv_forward_args<T>& args) {
+    return sparse_conv_forward(executor, args);
+  }
+};
+
+}  // namespace kernels::support

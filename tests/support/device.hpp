@@ -1,0 +1,43 @@
+// The little of the CUDA runtime that tests and benchmarks need, for sources that compile without it.
+// Failures throw std::runtime_error.
+#pragma once
+
+#include <cstddef>
+#include <cstdlib>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include <kernels/core.hpp>
+#include <kernels/detail/device_traits.hpp>
+
+namespace kernels::support {
+
+/// Why no GPU can be used; empty if one can.
+const std::string& missing_gpu();
+
+/// Whether a missing GPU is a failure, and not a reason to skip.
+inline bool gpu_required() {
+  const char* value = std::getenv("KERNELS_REQUIRE_GPU");
+  return value != nullptr && std::string_view(value) == "1";
+}
+
+/// What the library sees of the GPU, in the sources under calls/.
+detail::device_traits device_traits();
+
+/// The one stream that all work goes to. It does not synchronise with the default stream.
+CUstream_st* stream();
+void synchronize();
+
+std::size_t free_device_bytes();
+std::shared_ptr<std::byte> allocate_on_device(std::size_t bytes);
+
+/// Between any two of host and device memory. Both return when the work is done.
+void copy_bytes(void* target, const void* source, std::size_t bytes);
+void fill_device(void* target, int byte, std::size_t bytes);
+
+/// Captures what `work` sends to the stream as a CUDA graph. The result replays it and returns the seconds it took.
+std::function<double()> capture(const std::function<void()>& work);
+
+}  // namespace kernels::support

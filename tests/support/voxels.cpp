@@ -1,0 +1,104 @@
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <numeric>
+#include <stdexcept>
+#include <string_view>
+
+#include <support/voxels.hpp>
+
+namespace kernels::support {
+namespace {
+
+template <class Generator>
+coordinates generate(int rows, Generator coordinate_of) {
+  coordinates coords;
+  for (int row = 0; row < rows; ++row) {
+    coords.insert(coords.end(), {0, coordinate_of(row, 0), coordinate_of(row, 1), coordinate_of(row, 2)});
+  }
+  return coords;
+}
+
+std::optional<coordinates> read_voxels(const std::string& name) {
+  const char* directory = std::getenv("KERNELS_DATA_DIR");
+  const auto path =
+      std::filesystem::path(directory != nullptr ? directory : KERNELS_DEFAULT_DATA_DIR) / "voxels" / (name + ".i32");
+  std::ifstream file(path, std::ios::binary);
+  if (!file) return std::nullopt;
+  const auto bytes = std::filesystem::file_size(path);
+  coordinates coords(bytes / 16 * 4);
+  if (bytes % 16 != 0 || !file.read(reinterpret_cast<char*>(coords.data()), static_cast<std::streamsize>(bytes))) {
+    throw std::runtime_error(path.string() + " is truncated");
+  }
+  return coords;
+}
+
+}  // namespace
+
+coordinates shell(int resolution) {
+  const auto square = [](std::int64_t value) { return value * value; };
+  const auto offset = [&](int cell) { return square(2 * cell + 1 - resolution); };
+  coordinates coords;
+  std::vector<int> upper;
+  for (int x = 0; x < resolution; ++x) {
+    for (int y = 0; y < resolution; ++y) {
+      // Walk inwards from the outer radius, and mirror.
+      const std::int64_t across = offset(x) + offset(y);
+      if (across > square(resolution)) continue;
+      upper.clear();
+      const auto reach = static_cast<int>(std::sqrt(static_cast<double>(square(resolution) - across)));
+      for (int z = (reach + resolution - 1) / 2; z >= resolution / 2; --z) {
+        if (4 * (across + offset(z)) < square(2 * resolution - 5)) break;
+        upper.push_back(z);
+      }
+      for (const int z : upper) {
+        if (resolution - 1 - z != z) coords.insert(coords.end(), {0, x, y, resolution - 1 - z});
+      }
+      std::reverse(upper.begin(), upper.end());
+      for (const int z : upper) coords.insert(coords.end(), {0, x, y, z});
+    }
+  }
+  return coords;
+}
+
+coordinates random_voxels(random_source& random, int rows, int size) {
+  coordinates coords = generate(rows, [&](int, int) { return random.between(0, size - 1) - size / 2; });
+  for (std::size_t i = 0; i < coords.size(); i += 4) coords[i] = random.between(0, 1);
+  return coords;
+}
+
+coordinates shuffled(const coordinates& coords) {
+  std::vector<std::int64_t> order(coords.size() / 4);
+  std::iota(order.begin(), order.end(), 0);
+  std::shuffle(order.begin(), order.end(), random_source(1).engine());
+  coordinates result;
+  for (const std::int64_t row : order)
+    result.insert(result.end(), coords.begin() + 4 * row, coords.begin() + 4 * row + 4);
+  return result;
+}
+
+std::optional<coordinates> voxel_set(const std::string& name) {
+  constexpr std::string_view suffix = "_shuffled";
+  if (name.ends_with(suffix)) {
+    const auto coords = voxel_set(name.substr(0, name.size() - suffix.size()));
+    return coords ? std::optional(shuffled(*coords)) : std::nullopt;
+  }
+  const auto number = [&] { return std::stoi(name.substr(name.find('_') + 1)); };
+  if (name.starts_with("shell_")) return shell(number());
+  if (name.starts_with("copies_")) return generate(number(), [](int, int axis) { return axis; });
+  if (name.starts_with("lattice_")) {
+    const int n = number();
+    return generate(n * n * n, [n](int row, int axis) {
+      return (axis == 0 ? row / n / n : axis == 1 ? row / n : row) % n << 20;
+    });
+  }
+  if (name.starts_with("scattered_")) {
+    random_source random(2);
+    return generate(number(), [&](int, int) { return random.between(INT32_MIN, INT32_MAX); });
+  }
+  return read_voxels(name);
+}
+
+}  // namespace kernels::support
