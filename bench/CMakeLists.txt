@@ -1,7 +1,8 @@
-add_library(kernels_bench_support STATIC support/main.cpp support/measure.cpp support/ceilings.cpp)
+add_library(kernels_bench_support STATIC support/main.cpp support/measure.cpp)
 target_include_directories(kernels_bench_support PUBLIC .)
 target_link_libraries(kernels_bench_support PUBLIC kernels_support benchmark::benchmark)
 if(KERNELS_HAVE_CUDA)
+  target_sources(kernels_bench_support PRIVATE support/ceilings.cu)
   target_link_libraries(kernels_bench_support PRIVATE CUDA::cublas)
 endif()
 

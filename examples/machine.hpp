@@ -21,12 +21,12 @@ inline void check(const kernels::status& outcome) {
 }
 
 /// Owns all that it allocates.
-template <class Machine>
+template <class Memory>
 class arena {
  public:
   template <class T>
   T* allocate(std::size_t count) {
-    blocks_.push_back(Machine::allocate_bytes(count * sizeof(T)));
+    blocks_.push_back(Memory::allocate_bytes(count * sizeof(T)));
     return static_cast<T*>(blocks_.back().get());
   }
 
@@ -35,14 +35,14 @@ class arena {
   template <class T>
   T* upload(const std::vector<T>& values) {
     T* data = allocate<T>(values.size());
-    Machine::copy_bytes(data, values.data(), values.size() * sizeof(T));
+    Memory::copy_bytes(data, values.data(), values.size() * sizeof(T));
     return data;
   }
 
   template <class T>
   std::vector<T> download(const T* data, std::size_t count) const {
     std::vector<T> values(count);
-    Machine::copy_bytes(values.data(), data, count * sizeof(T));
+    Memory::copy_bytes(values.data(), data, count * sizeof(T));
     return values;
   }
 
@@ -50,13 +50,15 @@ class arena {
   std::vector<std::shared_ptr<void>> blocks_;
 };
 
-struct host : arena<host> {
-  static constexpr bool is_gpu = false;
-
+struct host_memory {
   static std::shared_ptr<void> allocate_bytes(std::size_t bytes) {
     return {::operator new(bytes), [](void* data) { ::operator delete(data); }};
   }
   static void copy_bytes(void* target, const void* source, std::size_t bytes) { std::memcpy(target, source, bytes); }
+};
+
+struct host : arena<host_memory> {
+  static constexpr bool is_gpu = false;
   static kernels::cpu_reference executor(kernels::buffer /*workspace*/ = {}) { return {}; }
 
   template <class Work>
@@ -72,9 +74,7 @@ inline void check(cudaError_t error) {
   if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
 }
 
-struct device : arena<device> {
-  static constexpr bool is_gpu = true;
-
+struct device_memory {
   static std::shared_ptr<void> allocate_bytes(std::size_t bytes) {
     void* data = nullptr;
     check(cudaMalloc(&data, bytes));
@@ -84,6 +84,10 @@ struct device : arena<device> {
     check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, cudaStreamPerThread));
     check(cudaStreamSynchronize(cudaStreamPerThread));
   }
+};
+
+struct device : arena<device_memory> {
+  static constexpr bool is_gpu = true;
   static kernels::gpu executor(kernels::buffer workspace = {}) { return {cudaStreamPerThread, workspace}; }
 
   /// Captures what `work` launches as a CUDA graph, and returns a function that replays it.

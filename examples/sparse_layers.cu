@@ -98,7 +98,7 @@ double check_rows(const Machine& machine, kernels::sparse_conv_forward_args<floa
 }
 
 template <class Machine>
-void run(Machine machine, const std::vector<std::int32_t>& coords) {
+void run(Machine& machine, const std::vector<std::int32_t>& coords) {
   const std::size_t rows = coords.size() / 4;
   const auto executor_for = [&](const auto& args) {
     return Machine::executor(machine.buffer(kernels::workspace_bytes(Machine::executor(), args)));
@@ -161,7 +161,6 @@ int main(int argc, char** argv) {
     std::fputs("usage: sparse_layers [FILE.i32]\n", stderr);
     return 2;
   }
-  return example::run_example([&](auto machine) {
-    run(machine, argc == 2 ? read_voxels(argv[1]) : sphere(decltype(machine)::is_gpu ? 100 : 32));
-  });
+  return example::run_example(
+      [&](auto&& machine) { run(machine, argc == 2 ? read_voxels(argv[1]) : sphere(machine.is_gpu ? 100 : 32)); });
 }

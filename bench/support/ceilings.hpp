@@ -3,10 +3,10 @@
 
 namespace kernels::support {
 
-/// Bytes read plus bytes written per second, by a 512 MiB device-to-device copy.
+/// Bytes read plus bytes written per second, by a kernel that copies 512 MiB.
 double copy_bandwidth();
 
-/// Operations per second of cuBLAS on random fp16 matrices of 8192 x 8192, with sums in float.
+/// Operations per second of cuBLAS on a random fp16 product of 8192 x 4096 x 4096, with sums in float.
 double cublas_flops();
 
 }  // namespace kernels::support

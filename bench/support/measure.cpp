@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <exception>
+#include <thread>
 
 #include <support/ceilings.hpp>
 #include <support/measure.hpp>
@@ -25,8 +26,10 @@ void report(benchmark::State& state, bool on_gpu, const measurement& result) {
   const bool arithmetic = result.flops > 0;
   const double rate = (arithmetic ? result.flops : result.bytes) / result.seconds;
   state.counters[arithmetic ? "TFLOP/s" : "GB/s"] = rate / (arithmetic ? 1e12 : 1e9);
-  if (on_gpu)
+  if constexpr (KERNELS_HAVE_CUDA != 0) {
+    if (!on_gpu) return;
     state.counters[arithmetic ? "of_cublas_f16" : "of_copy"] = rate / (arithmetic ? cublas_flops() : copy_bandwidth());
+  }
 }
 
 }  // namespace
@@ -59,6 +62,8 @@ double seconds_per_call(bool on_gpu, const std::function<void()>& work) {
       return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     });
   }
+  // Under load the GPU lowers its clock within tens of milliseconds. A rest keeps one benchmark out of the next.
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
   const int calls = static_cast<int>(std::clamp(2e-3 / median_of(3, capture(work)), 5.0, 50.0));
   const auto replay = capture([&] {
     for (int i = 0; i < calls; ++i) work();

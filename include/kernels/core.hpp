@@ -13,8 +13,8 @@
 
 // The CUDA Toolkit's own types, declared so that this header need not include it.
 struct CUstream_st;
-struct __half;         // NOLINT(bugprone-reserved-identifier)
-struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier)
+struct __half;         // NOLINT(*-identifier*)
+struct __nv_bfloat16;  // NOLINT(*-identifier*)
 
 namespace kernels {
 

@@ -119,14 +119,14 @@ std::vector<double> output_of(const layer<T>& host) {
 
 /// Random features, weights and bias over a map, scaled so that the outputs are about 1.
 template <class T>
-layer<T> random_layer(random_source& random, std::vector<std::int32_t> neighbors, int in_rows, int taps,
+layer<T> random_layer(random_source& random, const std::vector<std::int32_t>& neighbors, int in_rows, int taps,
                       int in_channels, int out_channels) {
   const std::int64_t products = std::int64_t{taps} * in_channels;
   return {.in_rows = in_rows,
           .in_channels = in_channels,
           .out_channels = out_channels,
           .taps = taps,
-          .neighbors = std::move(neighbors),
+          .neighbors = neighbors,
           .input = random.normal<T>(std::int64_t{in_rows} * in_channels),
           .weight = random.normal<T>(out_channels * products, 1 / std::sqrt(static_cast<double>(products) + 1)),
           .bias = random.normal<T>(out_channels)};

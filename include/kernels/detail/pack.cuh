@@ -60,7 +60,9 @@ KERNELS_DEVICE void store_streaming(T* target, const pack<T, N>& values) {
 #pragma unroll
     for (int i = 0; i < static_cast<int>(sizeof(values)) / vector_bytes; ++i) {
       const std::uint32_t* word = values.word + 4 * i;
-      __stcs(reinterpret_cast<uint4*>(target) + i, uint4{word[0], word[1], word[2], word[3]});
+      asm volatile("st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};"
+                   :
+                   : "l"(target + i * vector_elements<T>), "r"(word[0]), "r"(word[1]), "r"(word[2]), "r"(word[3]));
     }
   } else {
     store_aligned<N>(target, values);

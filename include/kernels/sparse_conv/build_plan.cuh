@@ -20,7 +20,10 @@ inline constexpr int key_bits = key_passes * radix_bits;
 inline constexpr int window_rows = 1 << 20;
 
 /// Tiles are worked through by region of about this many rows, so that what they gather stays in the L2 cache.
-inline constexpr int region_rows = 1 << 17;
+/// Fewer than `min_regions` would gain less than they cost in balance.
+inline constexpr int region_rows = 1 << 16;
+inline constexpr int min_regions = 4;
+static_assert(window_rows % (tile_rows * radix_chunk) == 0);
 
 struct plan_scratch {
   radix_shape rows, tiles;
@@ -90,7 +93,7 @@ KERNELS_DEVICE std::uint32_t schedule_key(const map_view& map, int listed, std::
   static_assert(window_rows / region_rows * weights <= radix_digits);
   const int position = sample_row % window_rows;
   const int rows = static_cast<int>(min(map.rows - (sample_row - position), std::int64_t{window_rows}));
-  const int regions = max(rows / region_rows, 1);
+  const int regions = rows < min_regions * region_rows ? 1 : rows / region_rows;
   const int region = position * regions / rows;
   const int weight = listed * (weights - 1) / map.taps;
   const int digit = region * weights + ((regions - region) % 2 == 0 ? weight : weights - 1 - weight);

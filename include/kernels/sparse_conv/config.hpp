@@ -63,13 +63,15 @@ inline bool can_run(sparse_conv_path path, const conv_shape& shape, const device
 
 inline sparse_conv_path best_path(const conv_shape& shape, const device_traits& device, bool must_split) {
   // The narrow kernel gathers again for every 32 output channels, and does not split.
+  const bool wgmma = can_run(sparse_conv_path::wgmma, shape, device);
+  const int most_outputs = wgmma && shape.in_channels > 16 ? 32 : 64;
   if (can_run(sparse_conv_path::narrow, shape, device) && !must_split &&
-      (shape.out_channels <= 64 || shape.in_channels < 16)) {
+      (shape.out_channels <= most_outputs || shape.in_channels < 16)) {
     return sparse_conv_path::narrow;
   }
   // Only the SIMT kernel packs several taps into a step.
   if (shape.in_channels <= 8) return sparse_conv_path::simt;
-  if (can_run(sparse_conv_path::wgmma, shape, device)) return sparse_conv_path::wgmma;
+  if (wgmma) return sparse_conv_path::wgmma;
   return can_run(sparse_conv_path::mma, shape, device) ? sparse_conv_path::mma : sparse_conv_path::simt;
 }
 
@@ -100,6 +102,8 @@ inline void split_last_round(conv_config& config, const conv_shape& shape, const
   const std::int64_t tiles = config.whole_tiles;
   const std::int64_t whole_tiles = tiles * column_tiles / slots * slots / column_tiles;
   const std::int64_t blocks = (tiles - whole_tiles) * column_tiles;
+  // After several rounds the blocks are nearly level, and the idle ones leave their power to the rest.
+  if (tiles * column_tiles >= 4 * slots) return;
 
   // The heaviest tiles list every tap; the lightest, which come last, about a third.
   const double taps = whole_tiles == 0 ? shape.taps : shape.taps / 3.0;

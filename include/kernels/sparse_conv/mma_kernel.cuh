@@ -7,7 +7,7 @@
 #include <kernels/detail/pack.cuh>
 #include <kernels/detail/ptx/async_copy.cuh>
 #include <kernels/detail/ptx/mma.cuh>
-#include <kernels/sparse_conv/epilogue.cuh>
+#include <kernels/sparse_conv/fragment_epilogue.cuh>
 
 namespace kernels::detail {
 
@@ -77,7 +77,9 @@ struct stage_loader {
     if (position < work.last) {
       if (problem.alignment == 16) {
         copy<16>(stage);
-      } else if (problem.alignment >= 4) {
+      } else if (problem.alignment == 8) {
+        copy<8>(stage);
+      } else if (problem.alignment == 4) {
         copy<4>(stage);
       } else {
         copy<sizeof(T)>(stage);
@@ -144,14 +146,13 @@ static __global__ void __launch_bounds__(Tiling::threads, 2)
     if (step >= 0) multiply_stage<Tiling, T>(ptx::shared_address(stage(step)), sums);
   }
 
-  const int first_slot = warp_index() % 4 * 32;
-  fragment_rows rows[2];
-  rows[0].load(problem.plan, work.tile, first_slot);
-  rows[1].load(problem.plan, work.tile, first_slot + group_rows);
+  const fragment_place<2> place(problem.plan, work.tile, warp_index() % 4 * 32, group_rows,
+                                work.column + warp_index() / 4 * Tiling::warp_columns);
   ptx::wait_copies<0>();
   __syncthreads();
-  emit_fragments(output, work, rows, first_slot, group_rows, work.column + warp_index() / 4 * Tiling::warp_columns,
-                 sums, reinterpret_cast<float*>(swizzled_memory + warp_index() * fragment_staging_bytes));
+  auto& terms = reinterpret_cast<channel_terms<Tiling::warp_columns>*>(swizzled_memory)[warp_index()];
+  terms.load(output, place.column);
+  finish_fragments(output, work, place, terms, sums);
 #endif
 }
 

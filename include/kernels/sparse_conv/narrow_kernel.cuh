@@ -12,17 +12,18 @@
 #include <kernels/detail/pack.cuh>
 #include <kernels/detail/ptx/mma.cuh>
 #include <kernels/sparse_conv/epilogue.cuh>
+#include <kernels/sparse_conv/problem.cuh>
 
 namespace kernels::detail {
 
-template <int Depth, int Columns, int Threads = 1024, int Batch = 64 / Depth>
+template <int Depth, int Columns>
 struct narrow_tiling {
   static constexpr int columns = Columns;
-  static constexpr int threads = Threads;
+  static constexpr int threads = 768;
   static constexpr int warps = threads / warp_size;
   static constexpr int lane_channels = Depth / 4;
   static constexpr int column_blocks = columns / 8;
-  static constexpr int batch = Batch;  ///< taps whose rows are in flight together
+  static constexpr int batch = 64 / Depth;  ///< taps whose rows are in flight together
 };
 
 template <class Tiling, class T>

@@ -5,6 +5,7 @@
 
 #include <kernels/detail/launch.cuh>
 #include <kernels/sparse_conv/epilogue.cuh>
+#include <kernels/sparse_conv/problem.cuh>
 
 namespace kernels::detail {
 

@@ -7,6 +7,7 @@
 #include <kernels/detail/launch.cuh>
 #include <kernels/detail/pack.cuh>
 #include <kernels/sparse_conv/epilogue.cuh>
+#include <kernels/sparse_conv/problem.cuh>
 
 namespace kernels::detail {
 
@@ -111,8 +112,16 @@ static __global__ void __launch_bounds__(Tiling::threads, sizeof(T) == 8 ? 1 : 2
     }
     const int first_slot = slot + part % row_parts * 4;
     const auto rows = load_aligned<4>(problem.plan.outputs_of(work.tile) + first_slot);
-    output.emit(work, {rows.get(0), rows.get(1), rows.get(2), rows.get(3)}, first_slot, 1,
-                work.column + column + part / row_parts * run_step, values);
+    const int first_column = work.column + column + part / row_parts * run_step;
+    if (work.partial < 0) {
+      output.finish({rows.get(0), rows.get(1), rows.get(2), rows.get(3)}, first_column, values);
+    } else if (first_column < output.channels) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        store_aligned<4>(output.partial_row(work.partial, first_slot + i) + first_column,
+                         round_pack<compute>(values[i]));
+      }
+    }
   }
 }
 

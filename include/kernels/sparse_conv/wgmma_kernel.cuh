@@ -12,15 +12,39 @@
 #include <kernels/detail/ptx/mbarrier.cuh>
 #include <kernels/detail/ptx/tensor_copy.cuh>
 #include <kernels/detail/ptx/wgmma.cuh>
-#include <kernels/sparse_conv/epilogue.cuh>
+#include <kernels/sparse_conv/fragment_epilogue.cuh>
 
 namespace kernels::detail {
 
-template <int Columns, int Resident = wgmma_blocks_per_multiprocessor(Columns), int Consumers = (Resident == 1 ? 2 : 1)>
+/// The next taps of an item, and their input rows for the 32 slots of one producer warp. A step is shorter than a
+/// read from device memory, so they are requested a whole batch ahead. Registers would not do: a wait for one load
+/// also waits for later ones.
+struct alignas(16) tap_batch {
+  static constexpr int size = 8;
+  std::int32_t rows[size][warp_size];
+  std::int32_t entries[size];
+
+  KERNELS_DEVICE void request(const plan_layout& plan, const work_item& work) {
+    const int lane = lane_index();
+    const int count = min(work.last - work.first, size);
+    const std::int32_t* source = plan.inputs_of(work.tile, work.first) + warp_index() * warp_size + lane % 8 * 4;
+#pragma unroll
+    for (int pass = 0; pass < size / 4; ++pass) {
+      const int i = pass * 4 + lane / 8;
+      if (i < count) ptx::copy_or_zero(ptx::shared_address(&rows[i][lane % 8 * 4]), source + i * tile_rows, true);
+    }
+    if (lane < count)
+      ptx::copy_or_zero<4>(ptx::shared_address(entries + lane), plan.taps_of(work.tile) + work.first + lane, true);
+    ptx::commit_copies();
+  }
+};
+
+/// Up to 128 columns, two blocks share a multiprocessor and hide each other's waits. Wider sums need two consumers.
+template <int Columns>
 struct wgmma_tiling {
   static constexpr int columns = Columns;
-  static constexpr int resident = Resident;
-  static constexpr int consumers = Consumers;
+  static constexpr int resident = wgmma_blocks_per_multiprocessor(columns);
+  static constexpr int consumers = 2 / resident;
   static constexpr int consumer_warps = 4 * consumers;
   static constexpr int row_blocks = 2 / consumers;  ///< of 64 rows, per consumer
   static constexpr int threads = (1 + consumers) * ptx::warpgroup_size;
@@ -28,16 +52,19 @@ struct wgmma_tiling {
   static constexpr int input_bytes = tile_rows * step_bytes;
   static constexpr int weight_bytes = columns * step_bytes;
   static constexpr int stage_bytes = input_bytes + weight_bytes;
-  static constexpr int staging_bytes = consumer_warps * fragment_staging_bytes;
+  static constexpr int terms_bytes = consumer_warps * sizeof(channel_terms<columns>);
+  static constexpr int batch_bytes = 4 * 2 * sizeof(tap_batch);
   // A multiprocessor has 228 KB, of which each block loses 1 KB.
-  static constexpr int stages = (228 * 1024 / resident - 1024 - staging_bytes) / (stage_bytes + 16);
-  static constexpr int shared_bytes = stages * (stage_bytes + 16) + staging_bytes;
+  static constexpr int stages = (228 * 1024 / resident - 1024 - terms_bytes - batch_bytes) / (stage_bytes + 16);
+  static constexpr int terms_offset = stages * stage_bytes;
+  static constexpr int batch_offset = terms_offset + terms_bytes;
+  static constexpr int barrier_offset = batch_offset + batch_bytes;
+  static constexpr int shared_bytes = barrier_offset + stages * 16;
 
-  // Where an even share of the registers cannot hold the sums and the epilogue, the producer gives up some of its own.
+  // An even share of the registers cannot hold the widest sums, so the producer gives up some of its own.
   static constexpr int even_registers = 65536 / (threads * resident) / 8 * 8;
-  static constexpr bool trades_registers = row_blocks * columns / 2 + 48 > even_registers;
-  static constexpr int producer_registers = 72;
-  static constexpr int consumer_registers = (even_registers * (1 + consumers) - producer_registers) / consumers / 8 * 8;
+  static constexpr int producer_registers = 56;
+  static constexpr int consumer_registers = even_registers + (even_registers - producer_registers) / consumers;
 };
 
 /// One side's place in the ring of stages. Both sides step through it alike, across work items.
@@ -49,7 +76,7 @@ struct stage_ring {
   KERNELS_DEVICE std::uint32_t inputs() const { return base + stage * Tiling::stage_bytes; }
   KERNELS_DEVICE std::uint32_t weights() const { return inputs() + Tiling::input_bytes; }
   KERNELS_DEVICE ptx::mbarrier full() const {
-    return {base + Tiling::stages * Tiling::stage_bytes + Tiling::staging_bytes + stage * 2 * ptx::mbarrier::bytes};
+    return {base + Tiling::barrier_offset + stage * 2 * ptx::mbarrier::bytes};
   }
   KERNELS_DEVICE ptx::mbarrier empty() const { return {full().address + ptx::mbarrier::bytes}; }
   KERNELS_DEVICE void advance() {
@@ -78,42 +105,16 @@ struct work_queue {
   }
 };
 
-/// The next taps of an item: each producer thread has the input rows of its own slot, and lane i has tap i.
-/// A step is shorter than a read from device memory, so they are read a whole batch ahead.
-struct tap_batch {
-  static constexpr int size = 8;
-  std::int32_t rows[size];
-  std::int32_t entry;
-
-  KERNELS_DEVICE void load(const plan_layout& plan, const work_item& work) {
-    const int count = work.last - work.first;
-    const std::int32_t* source = plan.inputs_of(work.tile, work.first) + thread_index();
-#pragma unroll
-    for (int i = 0; i < size; ++i) rows[i] = i < count ? source[i * tile_rows] : no_neighbor;
-    entry = lane_index() < min(count, size) ? plan.taps_of(work.tile)[work.first + lane_index()] : 0;
-  }
-
-  KERNELS_DEVICE std::int32_t pop_row() {
-    const std::int32_t row = rows[0];
-#pragma unroll
-    for (int i = 1; i < size; ++i) rows[i - 1] = rows[i];
-    return row;
-  }
-};
-
-/// Fills the stages of one tap. Eight lanes copy a row, so a warp covers its 32 slots in eight passes.
+/// Fills the stages of one tap. Eight lanes copy a row, and a lane copies its chunk of eight rows.
 template <class Tiling, class T>
 KERNELS_DEVICE void produce_tap(const conv_problem<T>& problem, const CUtensorMap& weights, stage_ring<Tiling>& ring,
-                                std::int32_t own_row, int tap, int column) {
+                                const pack<std::int32_t, 8>& rows, int tap, int column) {
   const int chunk = lane_index() % 8;
-  const int first_lane = lane_index() / 8;
+  const auto own_offset = static_cast<std::uint32_t>(thread_index() / 8 * 8 * step_bytes + chunk * vector_bytes);
   const auto pitch = static_cast<std::uint32_t>(problem.input_stride) * static_cast<std::uint32_t>(sizeof(T));
-  std::uint32_t rows[8];
-#pragma unroll
-  for (int i = 0; i < 8; ++i) rows[i] = static_cast<std::uint32_t>(__shfl_sync(all_lanes, own_row, first_lane + 4 * i));
-
+  int channel = 0;
 #pragma unroll 1
-  for (int channel = 0; channel < problem.in_channels; channel += step_bytes / static_cast<int>(sizeof(T))) {
+  do {
     const int own_channel = channel + chunk * vector_elements<T>;
     const auto* source = reinterpret_cast<const char*>(problem.input + own_channel);
     const auto row_limit = static_cast<std::uint32_t>(own_channel < problem.in_channels ? problem.in_rows : 0);
@@ -124,32 +125,38 @@ KERNELS_DEVICE void produce_tap(const conv_problem<T>& problem, const CUtensorMa
     }
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const int slot = warp_index() * warp_size + first_lane + 4 * i;
-      const int offset = slot * step_bytes + (chunk ^ (first_lane + i % 2 * 4)) * vector_bytes;
-      ptx::copy_or_zero(ring.inputs() + offset, source + std::uint64_t{rows[i]} * pitch, rows[i] < row_limit);
+      const std::uint32_t swizzled = (ring.inputs() + own_offset) ^ (i * vector_bytes);
+      ptx::copy_or_zero(swizzled + i * step_bytes, source + std::uint64_t{rows.word[i]} * pitch,
+                        rows.word[i] < row_limit);
     }
     ring.full().arrive_after_copies();
     ring.advance();
-  }
+    channel += step_bytes / static_cast<int>(sizeof(T));
+  } while (channel < problem.in_channels);
 }
 
 template <class Tiling, class T>
-KERNELS_DEVICE void produce(const conv_problem<T>& problem, const CUtensorMap& weights, stage_ring<Tiling> ring) {
+KERNELS_DEVICE void produce(const conv_problem<T>& problem, const CUtensorMap& weights, stage_ring<Tiling> ring,
+                            tap_batch* batches) {
   work_queue queue(problem.work);
   work_item work;
   bool more = queue.pop(problem.work, work);
-  tap_batch next;
-  next.load(problem.plan, work);
-  while (more) {
-    tap_batch batch = next;
+  batches[0].request(problem.plan, work);
+  for (int current = 0; more; current ^= 1) {
+    // The batch was requested before the last batch's gathers, which may stay in flight.
+    ptx::commit_copies();
+    ptx::wait_copies<1>();
+    __syncwarp();
     const int count = min(work.last - work.first, tap_batch::size);
     const int column = work.column;
     work.first += count;
     if (work.first == work.last) more = queue.pop(problem.work, work);
-    next.load(problem.plan, work);
+    batches[current ^ 1].request(problem.plan, work);
+    const tap_batch& batch = batches[current];
 #pragma unroll 1
     for (int i = 0; i < count; ++i) {
-      produce_tap(problem, weights, ring, batch.pop_row(), tap_of(__shfl_sync(all_lanes, batch.entry, i)), column);
+      produce_tap(problem, weights, ring, load_aligned<8>(&batch.rows[i][lane_index() / 8 * 8]),
+                  tap_of(batch.entries[i]), column);
     }
   }
   ptx::commit_copies();
@@ -158,20 +165,20 @@ KERNELS_DEVICE void produce(const conv_problem<T>& problem, const CUtensorMap& w
 
 template <class Tiling, class T, class Output>
 KERNELS_DEVICE void consume(const conv_problem<T>& problem, const Output& output, stage_ring<Tiling> ring,
-                            float* staging) {
+                            channel_terms<Tiling::columns>* warp_terms) {
   const int warp = __shfl_sync(all_lanes, warp_index(), 0) - 4;
   const int first_block = warp / 4;
-  const int first_slot = warp * group_rows;
+  channel_terms<Tiling::columns>& terms = warp_terms[warp];
+  int terms_column = -1;
   const int steps_per_tap = ceil_div(problem.in_channels * static_cast<int>(sizeof(T)), step_bytes);
   work_queue queue(problem.work);
   for (work_item work; queue.pop(problem.work, work);) {
-    fragment_rows rows[Tiling::row_blocks];
+    const fragment_place<Tiling::row_blocks> place(problem.plan, work.tile, warp * group_rows, 64, work.column);
+    if (terms_column != work.column) terms.load(output, work.column);
+    terms_column = work.column;
     float sums[Tiling::row_blocks][Tiling::columns / 2] = {};
 #pragma unroll
-    for (int block = 0; block < Tiling::row_blocks; ++block) {
-      rows[block].load(problem.plan, work.tile, first_slot + block * 64);
-      ptx::pin(sums[block]);
-    }
+    for (int block = 0; block < Tiling::row_blocks; ++block) ptx::pin(sums[block]);
 
     // One step's products stay in flight while the next is issued; a stage is handed back a step late.
     ptx::mbarrier in_flight{0};
@@ -202,7 +209,7 @@ KERNELS_DEVICE void consume(const conv_problem<T>& problem, const Output& output
     hand_back();
 #pragma unroll
     for (int block = 0; block < Tiling::row_blocks; ++block) ptx::pin(sums[block]);
-    emit_fragments(output, work, rows, first_slot, 64, work.column, sums, staging + warp * fragment_staging_bytes / 4);
+    finish_fragments(output, work, place, terms, sums);
   }
 }
 
@@ -224,11 +231,13 @@ static __global__ void __launch_bounds__(Tiling::threads, Tiling::resident)
   await_previous_kernel();
 
   if (thread_index() < ptx::warpgroup_size) {
-    if constexpr (Tiling::trades_registers) ptx::release_registers<Tiling::producer_registers>();
-    produce(problem, weights, ring);
+    ptx::release_registers<Tiling::producer_registers>();
+    produce(problem, weights, ring,
+            reinterpret_cast<tap_batch*>(swizzled_memory + Tiling::batch_offset) + 2 * warp_index());
   } else {
-    if constexpr (Tiling::trades_registers) ptx::acquire_registers<Tiling::consumer_registers>();
-    consume(problem, output, ring, reinterpret_cast<float*>(swizzled_memory + Tiling::stages * Tiling::stage_bytes));
+    ptx::acquire_registers<Tiling::consumer_registers>();
+    consume(problem, output, ring,
+            reinterpret_cast<channel_terms<Tiling::columns>*>(swizzled_memory + Tiling::terms_offset));
   }
 #endif
 }

@@ -11,15 +11,17 @@ KERNELS_DEVICE std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-/// Where `present` is false, writes zeros and does not read `source`. Only 16-byte copies can bypass the L1 cache.
+/// Where `present` is false, writes zeros and does not read `source`. Only 16-byte copies can bypass the L1 cache;
+/// they also ask the L2 cache for the rest of their 256 bytes, which the next step is likely to want.
 template <int Bytes = 16>
 KERNELS_DEVICE void copy_or_zero(std::uint32_t target, const void* source, bool present) {
   const auto flag = static_cast<std::uint32_t>(present);
   if constexpr (Bytes == 16) {
-    asm volatile("{ .reg .pred absent; setp.eq.u32 absent, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, absent; }"
-                 :
-                 : "r"(target), "l"(source), "r"(flag)
-                 : "memory");
+    asm volatile(
+        "{ .reg .pred absent; setp.eq.u32 absent, %2, 0; cp.async.cg.shared.global.L2::256B [%0], [%1], 16, absent; }"
+        :
+        : "r"(target), "l"(source), "r"(flag)
+        : "memory");
   } else {
     asm volatile("{ .reg .pred absent; setp.eq.u32 absent, %2, 0; cp.async.ca.shared.global [%0], [%1], %3, absent; }"
                  :

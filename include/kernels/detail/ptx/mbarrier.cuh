@@ -32,7 +32,7 @@ struct mbarrier {
   /// Waits for the end of the phase of this parity. On a new barrier, parity 1 has already ended.
   KERNELS_DEVICE void wait(std::uint32_t parity) const {
     std::uint32_t done = 0;
-    while (done == 0) {
+    while (done == 0) {  // NOLINT(bugprone-infinite-loop): the asm sets it
       asm volatile(
           "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;\n"
           "  selp.u32 %0, 1, 0, p; }"
