@@ -93,7 +93,7 @@ TEMPLATE_TEST_CASE("random maps match a search of all pairs", "[neighbor_map]", 
   }
 }
 
-TEMPLATE_TEST_CASE("generated shells have their known pair counts", "[neighbor_map]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("generated shells have their known pair counts", "[neighbor_map][long]", cpu_reference, gpu) {
   require_executor<TestType>();
   CHECK(row_count(shell(16)) == 848);
   CHECK(pair_count(map_of<TestType>(shell(16))) == 10'544);

@@ -23,7 +23,7 @@ void check_build([[maybe_unused]] sparse_conv_path expected) {
 
 }  // namespace
 
-TEST_CASE("each source file of a program keeps the kernels of its own architecture", "[sparse_conv][jit]") {
+TEST_CASE("each source file of a program keeps the kernels of its own architecture", "[sparse_conv]") {
   require_gpu();
   check_build<75>(sparse_conv_path::simt);
   if (device_traits().instructions >= detail::instruction_set::sm80) check_build<80>(sparse_conv_path::mma);

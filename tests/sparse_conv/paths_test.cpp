@@ -30,7 +30,7 @@ TEMPLATE_TEST_CASE("stems and odd channel counts match the reference", "[sparse_
   require_gpu_matches_reference(random_layer<TestType>(random, coords, 3, 32, 5));
 }
 
-TEMPLATE_TEST_CASE("every tile width matches the reference, whole and split", "[sparse_conv]", float16, bfloat16,
+TEMPLATE_TEST_CASE("every tile width matches the reference, whole and split", "[sparse_conv][long]", float16, bfloat16,
                    float) {
   require_gpu();
   random_source random(2);
@@ -56,7 +56,33 @@ TEMPLATE_TEST_CASE("every tile width matches the reference, whole and split", "[
   }
 }
 
-TEMPLATE_TEST_CASE("random layers match the reference", "[sparse_conv]", float16, bfloat16, float, double) {
+// Ten taps take each pipeline round its stages, and the wgmma kernel through two batches of taps.
+TEMPLATE_TEST_CASE("every kernel matches the reference at a size that racecheck can afford", "[sparse_conv]", float16,
+                   bfloat16, float) {
+  require_gpu();
+  random_source random(7);
+  for (const int out_channels : {16, 32, 64, 96, 128, 192, 256}) {
+    auto host = random_layer<TestType>(random, std::vector<std::int32_t>(30, 1), 2, 10, out_channels == 32 ? 24 : 8,
+                                       out_channels);
+    host.allow_tf32 = true;
+    host.force.split_k = out_channels == 96 ? 2 : 1;
+    require_gpu_matches_reference(host);
+  }
+}
+
+TEST_CASE("wgmma blocks carry their pipeline from tile to tile", "[sparse_conv]") {
+  require_gpu();
+  if (device_traits().instructions != detail::instruction_set::sm90a) skip("no wgmma: not sm_90a");
+  random_source random(8);
+  for (const int out_channels : {16, 264}) {
+    const int rows = (device_traits().multiprocessors * (out_channels == 16 ? 2 : 1) + 9) * detail::tile_rows;
+    auto host = random_layer<float16>(random, std::vector<std::int32_t>(rows, 1), 2, 1, 8, out_channels);
+    host.force.path = sparse_conv_path::wgmma;
+    require_matches<float16>(output_of<gpu>(host), output_of<cpu_reference>(host));
+  }
+}
+
+TEMPLATE_TEST_CASE("random layers match the reference", "[sparse_conv][long]", float16, bfloat16, float, double) {
   require_gpu();
   random_source random(sizeof(TestType));
   for (int trial = 0; trial < 24; ++trial) {
@@ -79,7 +105,7 @@ TEMPLATE_TEST_CASE("random layers match the reference", "[sparse_conv]", float16
   }
 }
 
-TEST_CASE("blocks that take several tiles each match the reference", "[sparse_conv]") {
+TEST_CASE("blocks that take several tiles each match the reference", "[sparse_conv][long]") {
   require_gpu();
   random_source random(3);
   constexpr int rows = 70'000;
@@ -89,7 +115,7 @@ TEST_CASE("blocks that take several tiles each match the reference", "[sparse_co
   }
 }
 
-TEMPLATE_TEST_CASE("every path gives the same bits twice", "[sparse_conv]", float16, float) {
+TEMPLATE_TEST_CASE("every path gives the same bits twice", "[sparse_conv][long]", float16, float) {
   require_gpu();
   random_source random(4);
   auto host = random_layer<TestType>(random, shuffled(shell(32)), 32, 64);

@@ -48,7 +48,7 @@ double fullness(const coordinates& coords, bool sort_rows) {
 
 }  // namespace
 
-TEST_CASE("sorting fills the tiles, whatever the order of the rows", "[sparse_conv]") {
+TEST_CASE("sorting fills the tiles, whatever the order of the rows", "[sparse_conv][long]") {
   require_gpu();
   CHECK(fullness(shell(256), false) < 0.55);
   CHECK(fullness(shell(256), true) > 0.86);
