@@ -12,3 +12,6 @@ endfunction()
 
 kernels_add_example(sparse_layers)
 add_custom_target(demo COMMAND sparse_layers USES_TERMINAL)
+
+kernels_add_example(adam_voxel_grid)
+kernels_add_example(adam_functor)

@@ -14,6 +14,12 @@
 
 #include <kernels/core.hpp>
 
+#ifdef __CUDACC__
+#define EXAMPLE_HOST_DEVICE __host__ __device__
+#else
+#define EXAMPLE_HOST_DEVICE
+#endif
+
 namespace example {
 
 inline void check(const kernels::status& outcome) {
@@ -61,6 +67,16 @@ struct host : arena<host_memory> {
   static constexpr bool is_gpu = false;
   static kernels::cpu_reference executor(kernels::buffer /*workspace*/ = {}) { return {}; }
 
+  template <class Body>
+  static void for_each_index(int count, const Body& body) {
+    for (int i = 0; i < count; ++i) body(i);
+  }
+
+  template <class Work>
+  static Work capture(const Work& work) {
+    return work;
+  }
+
   template <class Work>
   static double seconds(const Work& work) {
     const auto start = std::chrono::steady_clock::now();
@@ -72,6 +88,12 @@ struct host : arena<host_memory> {
 #ifdef __CUDACC__
 inline void check(cudaError_t error) {
   if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
+}
+
+template <class Body>
+static __global__ void run_each_index(int count, Body body) {
+  const auto i = static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
+  if (i < count) body(i);
 }
 
 struct device_memory {
@@ -89,6 +111,13 @@ struct device_memory {
 struct device : arena<device_memory> {
   static constexpr bool is_gpu = true;
   static kernels::gpu executor(kernels::buffer workspace = {}) { return {cudaStreamPerThread, workspace}; }
+
+  /// Launches a kernel that calls body(i) for each i below `count`.
+  template <class Body>
+  static void for_each_index(int count, const Body& body) {
+    run_each_index<<<(count + 255) / 256, 256, 0, cudaStreamPerThread>>>(count, body);
+    check(cudaGetLastError());
+  }
 
   /// Captures what `work` launches as a CUDA graph, and returns a function that replays it.
   template <class Work>

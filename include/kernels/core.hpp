@@ -18,6 +18,19 @@ struct __nv_bfloat16;  // NOLINT(*-identifier*)
 
 namespace kernels {
 
+namespace detail {
+
+/// Writes `parts` into zeroed `text`, as far as they fit before its last byte.
+template <std::size_t Size>
+constexpr void join(std::array<char, Size>& text, std::initializer_list<const char*> parts) {
+  std::size_t length = 0;
+  for (const char* part : parts) {
+    for (; *part != '\0' && length + 1 < Size; ++part) text[length++] = *part;
+  }
+}
+
+}  // namespace detail
+
 enum class errc { ok, invalid_argument, workspace_too_small, unsupported, cuda_error };
 
 /// The outcome of a call. Trivially copyable; it owns its text.
@@ -28,8 +41,8 @@ class [[nodiscard]] status {
   /// A failure whose message is the concatenation of `parts`. Text that does not fit is cut.
   constexpr status(errc code, const char* argument, std::initializer_list<const char*> parts, int cuda_error = 0)
       : code_(code), cuda_error_(cuda_error) {
-    join(argument_, {argument});
-    join(message_, parts);
+    detail::join(argument_, {argument});
+    detail::join(message_, parts);
   }
 
   [[nodiscard]] constexpr bool ok() const { return code_ == errc::ok; }
@@ -42,14 +55,6 @@ class [[nodiscard]] status {
   [[nodiscard]] constexpr int cuda_error() const { return cuda_error_; }
 
  private:
-  template <std::size_t Size>
-  static constexpr void join(std::array<char, Size>& text, std::initializer_list<const char*> parts) {
-    std::size_t length = 0;
-    for (const char* part : parts) {
-      for (; *part != '\0' && length + 1 < Size; ++part) text[length++] = *part;
-    }
-  }
-
   errc code_ = errc::ok;
   int cuda_error_ = 0;
   std::array<char, 48> argument_{};
@@ -144,6 +149,7 @@ namespace detail {
 /// As a struct's first member, makes positional initialisation a compile error, so that the struct can grow.
 struct named_fields {
   explicit named_fields() = default;
+  constexpr bool operator==(const named_fields&) const = default;
 };
 
 }  // namespace detail

@@ -1,6 +1,8 @@
 // Every family, for every executor.
 #pragma once
 
+#include <kernels/adam.cuh>
+#include <kernels/dyt.cuh>
 #include <kernels/kernels.hpp>
 #include <kernels/neighbor_map.cuh>
 #include <kernels/sparse_conv.cuh>

@@ -1,6 +1,8 @@
 // Every family's arguments and CPU reference. Needs no CUDA Toolkit.
 #pragma once
 
+#include <kernels/adam.hpp>
 #include <kernels/core.hpp>
+#include <kernels/dyt.hpp>
 #include <kernels/neighbor_map.hpp>
 #include <kernels/sparse_conv.hpp>

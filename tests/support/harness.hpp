@@ -47,6 +47,7 @@ class harness {
   /// A poisoned array that starts `misalign` elements past a 256-byte boundary.
   template <class T>
   array<Executor, T> output(std::int64_t size, int misalign = 0) {
+    if (size == 0) return {};
     const std::size_t before = guard_bytes + static_cast<std::size_t>(misalign) * sizeof(T);
     const std::size_t bytes = static_cast<std::size_t>(size) * sizeof(T);
     const auto memory = allocate<Executor>(before + bytes + guard_bytes);

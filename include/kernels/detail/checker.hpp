@@ -1,16 +1,29 @@
 // Argument validation that all families and executors share.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdint>
-#include <cstring>
-#include <initializer_list>
+#include <string_view>
 
 #include <kernels/core.hpp>
 #include <kernels/detail/math.hpp>
 
 namespace kernels::detail {
+
+inline std::array<char, 24> decimal(std::int64_t value) {
+  std::array<char, 24> text{};
+  std::to_chars(text.data(), text.data() + text.size() - 1, value);
+  return text;
+}
+
+/// "list[index].field", cut to fit.
+inline std::array<char, 48> item_name(const char* list, std::int64_t index, const char* field) {
+  std::array<char, 48> text{};
+  join(text, {list, "[", decimal(index).data(), "].", field});
+  return text;
+}
 
 /// A row-major matrix, in elements. A stride of 0 means packed rows.
 struct extent {
@@ -19,13 +32,16 @@ struct extent {
 
 inline std::int64_t row_stride(std::int64_t stride, std::int64_t cols) { return stride == 0 ? cols : stride; }
 
+/// The names of the arrays that a written one may coincide with, element for element.
+using aliases = std::array<std::string_view, 2>;
+
 /// The bytes of one array argument.
 struct region {
   const char* name = "";
   std::uintptr_t begin = 0;
   std::uint64_t span = 0, row_bytes = 0, pitch = 0;
   bool written = false;
-  const char* may_be = nullptr;  ///< the one array that it may coincide with, element for element
+  aliases may_be = {};
 
   [[nodiscard]] bool coincides_with(const region& other) const {
     return begin == other.begin && span == other.span && row_bytes == other.row_bytes && pitch == other.pitch;
@@ -46,11 +62,32 @@ struct region {
 /// broken the later ones are not evaluated, so they may rely on the earlier ones.
 class checker {
  public:
+  static constexpr int max_arrays = 24;  // more than any call has
+
   explicit checker(const char* call) : call_(call) {}
 
   [[nodiscard]] bool ok() const { return status_.ok(); }
   [[nodiscard]] const char* call() const { return call_; }
   status result() const { return status_; }
+
+  void fail(errc code, const char* name, const char* rule, const char* more = "") {
+    if (!ok()) return;
+    const auto qualified = item_name(list_ != nullptr ? list_ : "", index_, name);
+    if (list_ != nullptr && !names_call_array(name)) name = qualified.data();
+    status_ = status(code, name, {call_, ": ", name, " ", rule, more});
+  }
+
+  /// Applies `rules` to one item of a list, whose fields are then named "list[index].field". Its arrays are checked
+  /// against each other and the call's own, and then forgotten.
+  template <class Rules>
+  void item(const char* list, std::int64_t index, Rules rules) {
+    list_ = list;
+    index_ = index;
+    call_arrays_ = count_;
+    rules();
+    count_ = call_arrays_;
+    list_ = nullptr;
+  }
 
   void require(bool holds, const char* name, const char* rule, errc code = errc::invalid_argument) {
     if (!holds) fail(code, name, rule);
@@ -83,7 +120,7 @@ class checker {
   }
 
   template <class T>
-  void writes(const char* name, T* data, extent shape, const char* may_be = nullptr) {
+  void writes(const char* name, T* data, extent shape, aliases may_be = {}) {
     add({.name = name, .written = true, .may_be = may_be}, data, shape, sizeof(T), alignof(T));
   }
 
@@ -93,7 +130,7 @@ class checker {
   }
 
   template <class T>
-  void writes_optional(const char* name, T* data, extent shape, const char* may_be = nullptr) {
+  void writes_optional(const char* name, T* data, extent shape, aliases may_be = {}) {
     if (data != nullptr) writes(name, data, shape, may_be);
   }
 
@@ -106,16 +143,9 @@ class checker {
   }
 
  private:
-  static std::array<char, 24> decimal(std::int64_t value) {
-    std::array<char, 24> text{};
-    std::to_chars(text.data(), text.data() + text.size() - 1, value);
-    return text;
-  }
-
-  static bool names_match(const char* a, const char* b) { return a != nullptr && std::strcmp(a, b) == 0; }
-
-  void fail(errc code, const char* name, const char* rule, const char* more = "") {
-    if (ok()) status_ = status(code, name, {call_, ": ", name, " ", rule, more});
+  [[nodiscard]] bool names_call_array(const char* name) const {
+    return std::any_of(arrays_.begin(), arrays_.begin() + call_arrays_,
+                       [&](const region& array) { return array.name == name; });
   }
 
   void add(region array, const void* data, extent shape, std::int64_t element_bytes, std::size_t alignment) {
@@ -139,7 +169,7 @@ class checker {
     if (!(later.written || earlier.written) || !later.overlaps(earlier)) return;
     const region& written = later.written ? later : earlier;
     const region& other = later.written ? earlier : later;
-    if (!names_match(written.may_be, other.name)) {
+    if (std::ranges::find(written.may_be, other.name) == written.may_be.end()) {
       fail(errc::invalid_argument, written.name, "must not overlap ", other.name);
     } else if (!written.coincides_with(other)) {
       fail(errc::invalid_argument, written.name, "must either be, or not overlap, ", other.name);
@@ -148,8 +178,10 @@ class checker {
 
   const char* call_;
   status status_;
-  std::array<region, 24> arrays_{};  // more than any call has
-  std::size_t count_ = 0;
+  std::array<region, max_arrays> arrays_{};
+  std::size_t count_ = 0, call_arrays_ = 0;
+  const char* list_ = nullptr;
+  std::int64_t index_ = 0;
 };
 
 }  // namespace kernels::detail

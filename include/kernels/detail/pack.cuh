@@ -94,11 +94,39 @@ KERNELS_DEVICE void store_elements(T* target, const pack<T, N>& values, int coun
   }
 }
 
+/// The mask of a whole run.
+template <int N>
+inline constexpr unsigned all_of = (1U << N) - 1;
+
+/// The elements whose bits are set in `mask`, and zeros; or all of them as one vector, if `whole`.
+template <int N, class T>
+KERNELS_DEVICE pack<T, N> load_masked(const T* source, unsigned mask, bool whole) {
+  if (whole) return load_aligned<N>(source);
+  pack<T, N> values{};
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if ((mask >> i & 1U) != 0) values.set(i, source[i]);
+  }
+  return values;
+}
+
+template <int N, class T>
+KERNELS_DEVICE void store_masked(T* target, const pack<T, N>& values, unsigned mask, bool whole) {
+  if (whole) {
+    store_aligned<N>(target, values);
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if ((mask >> i & 1U) != 0) target[i] = values.get(i);
+  }
+}
+
 /// Rounds N values, two per instruction where the device can.
-template <class T, int N>
-KERNELS_DEVICE pack<T, N> round_pack(const compute_t<T> (&values)[N]) {
+template <class T, class Compute, int N>
+KERNELS_DEVICE pack<T, N> round_pack(const Compute (&values)[N]) {
   pack<T, N> rounded{};
-  if constexpr (KERNELS_ARCH >= 800 && sizeof(T) == 2) {
+  if constexpr (KERNELS_ARCH >= 800 && sizeof(T) == 2 && sizeof(Compute) == 4) {
 #pragma unroll
     for (int i = 0; i < N / 2; ++i) {
       if constexpr (std::is_same_v<T, float16>) {

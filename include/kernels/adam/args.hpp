@@ -1,0 +1,126 @@
+// The contract of the adam family.
+//
+//   status adam_step<T, Grad, State>(executor, adam_args)                  one tensor
+//   status adam_step_list<T, Grad, State>(executor, adam_list_args)        many, with the bits of separate calls
+//   status adam_grad_norm<T, Grad, State>(executor, adam_grad_norm_args)   the norm, clipping and the skip flag
+//   status adam_advance_steps(executor, adam_advance_args)                 step counts that live in memory
+//   size_t workspace_bytes(executor, any of the four)                      0, except for the norm
+//
+// With g the scaled gradient and t the step:
+//   m = b1 m + (1 - b1) g;   v = b2 v + (1 - b2) g g;   c1 = 1 - b1^t;   c2 = 1 - b2^t
+// The update is computed in compute_t<T>. No array that is written may overlap another, across a list too.
+#pragma once
+
+#include <cstdint>
+
+#include <kernels/core.hpp>
+
+namespace kernels {
+
+enum class adam_form {
+  standard,        ///< p -= lr (m / c1) / (sqrt(v / c2) + eps)
+  folded_epsilon,  ///< p -= lr sqrt(c2) / c1 m / (sqrt(v) + eps)
+  uncorrected,     ///< p -= lr m / (sqrt(v) + eps)
+};
+
+enum class adam_decay {
+  decoupled,  ///< p -= lr weight_decay p, beside the step
+  l2,         ///< g += weight_decay p
+};
+
+struct adam_options {
+  detail::named_fields named_ = detail::named_fields();
+  double lr = 1e-3, beta1 = 0.9, beta2 = 0.999, eps = 1e-8, weight_decay = 0;
+  adam_form form = adam_form::standard;
+  adam_decay decay = adam_decay::decoupled;
+  bool skip_zero_grad = false;  ///< where grad == 0, param and the moments stay as they are
+  bool amsgrad = false;         ///< the step divides by the largest v so far
+  bool maximize = false;        ///< negates the gradient
+  double grad_scale = 1;        ///< multiplies the gradient
+
+  bool operator==(const adam_options&) const = default;
+};
+
+/// Optional values, each [1], that are read from the executor's memory when the call runs: a graph can then be
+/// replayed with new ones. They cannot be validated.
+struct adam_scalars {
+  detail::named_fields named_ = detail::named_fields();
+  const std::int32_t* step = nullptr;  ///< replaces `step`; below 1 counts as 1
+  const float* lr = nullptr;           ///< replaces options.lr
+  const float* grad_scale = nullptr;   ///< multiplies options.grad_scale
+  const std::int32_t* skip = nullptr;  ///< if not 0, nothing is updated; zero_grad still applies
+
+  bool operator==(const adam_scalars&) const = default;
+};
+
+/// Rounds every bfloat16 result, moments too, up or down with the probability that makes it unbiased. The choice
+/// depends on the seed, the step, tensor_id and first_index + i, and on nothing else.
+struct adam_rounding {
+  detail::named_fields named_ = detail::named_fields();
+  bool stochastic = false;
+  std::uint64_t seed = 0;
+  integer tensor_id = {};   ///< required if stochastic: a number of your choice, different for each tensor
+  integer first_index = 0;  ///< where this shard starts in the whole tensor
+};
+
+template <class T, class Grad = T, class State = compute_t<T>>
+struct adam_args {
+  detail::named_fields named_ = detail::named_fields();
+  integer count = {};
+  T* param = nullptr;
+  const Grad* grad = nullptr;
+  State* exp_avg = nullptr;  ///< m; float16 is refused, since v underflows in it
+  State* exp_avg_sq = nullptr;
+  integer step = {};  ///< from 1; required unless scalars.step is given
+  adam_options options = {};
+  const compute_t<T>* lr_scale = nullptr;  ///< optional [count]: multiplies lr
+
+  State* max_exp_avg_sq = nullptr;  ///< [count], if and only if options.amsgrad
+  float* master = nullptr;          ///< optional [count], for 16-bit T: it is updated, and param is its rounded copy
+
+  integer row_width = 1;                    ///< divides count
+  const std::uint8_t* visible = nullptr;    ///< optional [count / row_width]: a row with 0 is not touched at all
+  const std::int32_t* row_steps = nullptr;  ///< optional [count / row_width]: each row's own t; below 1 counts as 1
+
+  bool zero_grad = false;  ///< clears grad after reading it, in visible rows; grad must then be writable
+  adam_scalars scalars = {};
+  adam_rounding rounding = {};
+};
+
+template <class T, class Grad = T, class State = compute_t<T>>
+struct adam_list_args {
+  detail::named_fields named_ = detail::named_fields();
+  integer count = {};
+  const adam_args<T, Grad, State>* tensors = nullptr;  ///< [count], on the host; not needed after the call returns
+};
+
+///   norm        = |s| sqrt(other_squares + the sum of grad^2 over the visible rows),  s = grad_scale * *scale
+///   clip_scale  = s min(1, max_norm / (norm + 1e-6)), or s without clipping; for adam_scalars::grad_scale
+///   skip        = 1 if norm is infinite or NaN, else 0; for adam_scalars::skip
+/// Of each tensor it reads count, grad, row_width and visible.
+template <class T, class Grad = T, class State = compute_t<T>>
+struct adam_grad_norm_args {
+  detail::named_fields named_ = detail::named_fields();
+  integer count = {};
+  const adam_args<T, Grad, State>* tensors = nullptr;  ///< [count], on the host
+  double max_norm = 0;                                 ///< 0: no clipping
+  double grad_scale = 1;                               ///< such as 1 / the loss scale
+  const float* scale = nullptr;                        ///< optional [1]: the same, in memory
+  const double* other_squares = nullptr;               ///< optional [1]: `squares` of other lists or devices
+  float* norm = nullptr;                               ///< optional [1], like all the outputs
+  float* clip_scale = nullptr;
+  std::int32_t* skip = nullptr;
+  double* squares = nullptr;  ///< what is under the root; may be other_squares
+};
+
+/// Adds 1 to each count whose row is visible, unless *skip; a count stops at INT32_MAX. Call it before the step.
+/// With one row, it advances adam_scalars::step.
+struct adam_advance_args {
+  detail::named_fields named_ = detail::named_fields();
+  integer rows = {};
+  std::int32_t* steps = nullptr;          ///< [rows]
+  const std::uint8_t* visible = nullptr;  ///< optional [rows]
+  const std::int32_t* skip = nullptr;     ///< optional [1]
+};
+
+}  // namespace kernels
