@@ -15,3 +15,4 @@ add_custom_target(demo COMMAND sparse_layers USES_TERMINAL)
 
 kernels_add_example(adam_voxel_grid)
 kernels_add_example(adam_functor)
+kernels_add_example(dyt_training)

@@ -5,6 +5,7 @@ target_link_libraries(kernels_tests PRIVATE kernels_support Catch2::Catch2WithMa
 if(KERNELS_HAVE_CUDA)
   file(GLOB device_sources CONFIGURE_DEPENDS */*_test.cu)
   target_sources(kernels_tests PRIVATE ${device_sources})
+  set_source_files_properties(dyt/fast_math_test.cu PROPERTIES COMPILE_OPTIONS --use_fast_math)
 
   # The same calls for older architectures, in the same program. PTX, so that any newer GPU runs them.
   foreach(architecture 75 80)

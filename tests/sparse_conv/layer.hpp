@@ -49,7 +49,7 @@ class loaded_layer {
                                        .in_channels = host.in_channels,
                                        .out_channels = host.out_channels,
                                        .taps = host.taps,
-                                       .input = upload(padded(host.input, host.in_channels)),
+                                       .input = upload(padded(host.input, host.in_channels, padding_)),
                                        .weight = upload(host.weight),
                                        .bias = upload(host.bias),
                                        .neighbors = upload(host.neighbors),
@@ -59,7 +59,7 @@ class loaded_layer {
                                        .output_stride = padding_ == 0 ? 0 : host.out_channels + padding_,
                                        .scale = upload(host.scale),
                                        .shift = upload(host.shift),
-                                       .residual = upload(padded(host.residual, host.out_channels)),
+                                       .residual = upload(padded(host.residual, host.out_channels, padding_)),
                                        .residual_stride = padding_ == 0 ? 0 : host.out_channels + padding_,
                                        .activation = host.activation,
                                        .leaky_slope = 0.25,
@@ -78,16 +78,7 @@ class loaded_layer {
   loaded_layer(const loaded_layer&) = delete;
   loaded_layer& operator=(const loaded_layer&) = delete;
 
-  /// Packed. Requires that nothing between the rows was written.
-  [[nodiscard]] std::vector<T> output() const {
-    const std::vector<T> spread = output_.read();
-    std::vector<T> packed;
-    for (auto row = spread.begin(); row != spread.end(); row += args.out_channels + padding_) {
-      packed.insert(packed.end(), row, row + args.out_channels);
-    }
-    REQUIRE(same_bits(padded(packed, args.out_channels), spread));
-    return packed;
-  }
+  [[nodiscard]] std::vector<T> output() const { return unpadded(output_.read(), args.out_channels, padding_); }
 
   std::vector<T> run() {
     on.run(args);
@@ -97,16 +88,6 @@ class loaded_layer {
   }
 
  private:
-  [[nodiscard]] std::vector<T> padded(const std::vector<T>& packed, std::int64_t cols) const {
-    const std::vector<T> gap = poison<T>(padding_);
-    std::vector<T> spread;
-    for (auto row = packed.begin(); row != packed.end(); row += cols) {
-      spread.insert(spread.end(), row, row + cols);
-      spread.insert(spread.end(), gap.begin(), gap.end());
-    }
-    return spread;
-  }
-
   int padding_;
   sparse_conv_plan plan_;
   array<Executor, T> output_;

@@ -39,6 +39,28 @@ bool same_bits(const std::vector<T>& a, const std::vector<T>& b) {
   return a.size() == b.size() && (a.empty() || std::memcmp(a.data(), b.data(), a.size() * sizeof(T)) == 0);
 }
 
+/// Packed rows of `cols`, each followed by `padding` poisoned elements.
+template <class T>
+std::vector<T> padded(const std::vector<T>& packed, std::int64_t cols, int padding) {
+  const std::vector<T> gap = poison<T>(padding);
+  std::vector<T> spread;
+  for (auto row = packed.begin(); row != packed.end(); row += cols) {
+    spread.insert(spread.end(), row, row + cols);
+    spread.insert(spread.end(), gap.begin(), gap.end());
+  }
+  return spread;
+}
+
+/// The inverse. Requires that nothing between the rows was written.
+template <class T>
+std::vector<T> unpadded(const std::vector<T>& spread, std::int64_t cols, int padding) {
+  std::vector<T> packed;
+  for (auto row = spread.begin(); row != spread.end(); row += cols + padding)
+    packed.insert(packed.end(), row, row + cols);
+  REQUIRE(same_bits(padded(packed, cols, padding), spread));
+  return packed;
+}
+
 template <class Executor>
 class harness {
  public:

@@ -36,7 +36,8 @@ auto describe(const adam_args<T, Grad, State>& args) {
                 .tensor_id = args.rounding.tensor_id,
                 .first_index = args.rounding.first_index,
                 .group = 0,
-.has_extras = args.max_exp_avg_sq != nullptr || args.master != nullptr || args.lr_scale != nullptr || args.row_steps != nullptr};
+                .has_extras = args.max_exp_avg_sq != nullptr || args.master != nullptr || args.lr_scale != nullptr ||
+                              args.row_steps != nullptr};
 }
 
 template <class Compute>
@@ -52,7 +53,7 @@ static void launch_steps(launcher& launch, std::span<const Args> list) {
   step_batch<tensor_type, Capacity, Groups> batch;
   static_assert(sizeof(batch) <= 32764);
   const auto flush = [&] {
-    launch(adam_kernel<tensor_type, Capacity, Groups>, {batch.blocks(), walk_threads}, batch);
+    launch(adam_kernel<tensor_type, Capacity, Groups>, {batch.blocks(), step_threads}, batch);
     batch.restart();
     batch.group_count = 0;
   };
@@ -154,7 +155,7 @@ static status adam_grad_norm(const gpu& executor, const adam_grad_norm_args<T, G
   detail::norm_batch<format_t<Grad>> batch;
   double* partial_sums = workspace.partial_sums;
   const auto flush = [&] {
-    launch(detail::sum_squares<format_t<Grad>>, {batch.blocks(), detail::walk_threads}, batch, partial_sums);
+    launch(detail::sum_squares<format_t<Grad>>, {batch.blocks(), detail::squares_threads}, batch, partial_sums);
     partial_sums += batch.blocks();
     batch.restart();
   };

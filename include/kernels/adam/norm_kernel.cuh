@@ -8,11 +8,13 @@
 
 namespace kernels::detail {
 
+inline constexpr int squares_threads = 256;
+
 template <class Grad>
 struct norm_tensor {
   static constexpr int width = vector_elements<Grad>;
   static constexpr int runs = 32 / width < 8 ? 32 / width : 8;
-  using walk = thread_walk<width, runs>;
+  using walk = thread_walk<width, runs, squares_threads>;
 
   tensor_span span;
   const Grad* grad;
@@ -22,7 +24,7 @@ template <class Grad>
 using norm_batch = tensor_batch<norm_tensor<Grad>, 256>;
 
 template <class Grad>
-static __global__ void __launch_bounds__(walk_threads)
+static __global__ void __launch_bounds__(squares_threads)
     sum_squares(const __grid_constant__ norm_batch<Grad> batch, double* partial_sums) {
   using tensor_type = norm_tensor<Grad>;
   constexpr int width = tensor_type::width;

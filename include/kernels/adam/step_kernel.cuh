@@ -12,6 +12,9 @@
 
 namespace kernels::detail {
 
+/// Small blocks, since a block holds its place until the last of its warps has no work.
+inline constexpr int step_threads = 128;
+
 /// What tensors of a list usually have in common.
 struct step_settings {
   adam_options options;
@@ -35,7 +38,7 @@ struct step_tensor {
   using compute = compute_t<T>;
   static constexpr int width = vector_bytes / static_cast<int>(std::max({sizeof(T), sizeof(Grad), sizeof(State)}));
   static constexpr int runs = width == 8 ? 4 : 8;
-  using walk = thread_walk<width, runs>;
+  using walk = thread_walk<width, runs, step_threads>;
 
   tensor_span span;
   T* param;
@@ -97,7 +100,7 @@ struct run_access {
 template <bool Extras, class T, class Grad, class State, int N, class Compute = compute_t<T>>
 KERNELS_DEVICE void update_run(const step_tensor<T, Grad, State>& tensor, const step_group<Compute>& group,
                                const step_constants<Compute>& constants, const run_access<N>& run,
-                               const std::int32_t (&row_steps)[N]) {
+                               const pack<Grad, N>* kept_grad, const std::int32_t (&row_steps)[N]) {
   const bool has_master = Extras && sizeof(T) == 2 && tensor.master != nullptr;
   const bool has_largest = Extras && tensor.max_exp_avg_sq != nullptr;
   const bool has_rates = Extras && tensor.lr_scale != nullptr;
@@ -105,7 +108,7 @@ KERNELS_DEVICE void update_run(const step_tensor<T, Grad, State>& tensor, const 
   pack<float, N> master = {};
   pack<State, N> largest = {};
   pack<Compute, N> rates = {};
-  const pack<Grad, N> grad = run.load(tensor.grad);
+  const pack<Grad, N> grad = kept_grad != nullptr ? *kept_grad : run.load(tensor.grad);
   const pack<State, N> first = run.load(tensor.exp_avg);
   const pack<State, N> second = run.load(tensor.exp_avg_sq);
   if (has_master) master = run.load(tensor.master);
@@ -155,13 +158,16 @@ KERNELS_DEVICE void update_run(const step_tensor<T, Grad, State>& tensor, const 
   if (has_largest) run.store(tensor.max_exp_avg_sq, round_pack<State>(largest_v));
 }
 
-/// Of the `visible` elements, those whose gradient is not zero. The update reads those again, from the cache.
-template <class Tensor>
+/// Of the `visible` elements, those whose gradient is not zero. It keeps the gradients in shared memory, since
+/// they would leave the cache before the last of them is used.
+template <class Tensor, class Pack>
 KERNELS_DEVICE std::uint32_t nonzero_elements(const Tensor& tensor, const typename Tensor::walk& walk,
-                                              std::uint32_t visible) {
+                                              std::uint32_t visible, Pack (&kept)[Tensor::runs][step_threads]) {
   constexpr int width = Tensor::width;
-  pack<std::remove_pointer_t<decltype(Tensor::grad)>, width> grads[Tensor::runs];
+  Pack grads[Tensor::runs];
   walk.load(tensor.grad, visible, grads);
+#pragma unroll
+  for (int run = 0; run < Tensor::runs; ++run) kept[run][thread_index()] = grads[run];
   std::uint32_t nonzero = 0;
 #pragma unroll
   for (int i = 0; i < Tensor::runs * width; ++i)
@@ -170,7 +176,8 @@ KERNELS_DEVICE std::uint32_t nonzero_elements(const Tensor& tensor, const typena
 }
 
 template <class Tensor, int Capacity, int Groups>
-static __global__ void __launch_bounds__(walk_threads, sizeof(typename Tensor::compute) == 4 ? 3 : 2)
+static __global__ void __launch_bounds__(step_threads,
+                                         (sizeof(typename Tensor::compute) == 4 ? 768 : 512) / step_threads)
     adam_kernel(const __grid_constant__ step_batch<Tensor, Capacity, Groups> batch) {
   constexpr int width = Tensor::width;
   using walk_type = typename Tensor::walk;
@@ -183,7 +190,9 @@ static __global__ void __launch_bounds__(walk_threads, sizeof(typename Tensor::c
   if (tensor.span.visible != nullptr || tensor.row_steps != nullptr) walk.locate_rows();
 
   std::uint32_t pending = walk.visible_elements();
-  if (group.settings.options.skip_zero_grad) pending = nonzero_elements(tensor, walk, pending);
+  __shared__ pack<std::remove_pointer_t<decltype(Tensor::grad)>, width> kept[Tensor::runs][step_threads];
+  const bool masked = group.settings.options.skip_zero_grad;
+  if (masked) pending = nonzero_elements(tensor, walk, pending, kept);
   __syncthreads();
   if (constants.skip && !group.settings.zero_grad) pending = 0;
 
@@ -195,10 +204,11 @@ static __global__ void __launch_bounds__(walk_threads, sizeof(typename Tensor::c
     std::int32_t row_steps[width] = {};
     if (tensor.row_steps != nullptr)
       walk.each_row(run, [&](int i, std::int64_t row) { row_steps[i] = tensor.row_steps[row]; });
+    const auto* kept_grad = masked ? &kept[run][thread_index()] : nullptr;
     if (tensor.has_extras) {
-      update_run<true>(tensor, group, constants, access, row_steps);
+      update_run<true>(tensor, group, constants, access, kept_grad, row_steps);
     } else {
-      update_run<false>(tensor, group, constants, access, row_steps);
+      update_run<false>(tensor, group, constants, access, kept_grad, row_steps);
     }
   }
   batch.leave();

@@ -9,8 +9,6 @@
 
 namespace kernels::detail {
 
-inline constexpr int walk_threads = 256;
-
 /// A tensor's elements. Runs start `lead` elements before the first, which aligns a slice of a larger buffer.
 struct tensor_span {
   std::int64_t count;
@@ -67,11 +65,11 @@ struct tensor_batch {
 };
 
 /// A warp has `Runs` x 32 adjacent runs of N elements.
-template <int N, int Runs>
+template <int N, int Runs, int Threads>
 class thread_walk {
  public:
   static constexpr int warp_elements = N * Runs * warp_size;
-  static constexpr int block_elements = N * Runs * walk_threads;
+  static constexpr int block_elements = N * Runs * Threads;
   static_assert(N * Runs <= 32);
 
   static std::int64_t blocks(const tensor_span& span) {
@@ -117,13 +115,14 @@ class thread_walk {
   /// N bits for each run. If the span has a visibility mask, locate_rows must have been called.
   KERNELS_DEVICE std::uint32_t visible_elements() const {
     std::uint32_t masks = 0;
-    if (span_.visible == nullptr) {
+    const sight seen = span_.visible == nullptr ? sight::all : look_at_rows();
+    if (seen == sight::all) {
 #pragma unroll
       for (int run = 0; run < Runs; ++run) {
         const auto below = [&](int limit) { return (1U << min(max(limit - offset(run), 0), N)) - 1; };
         masks |= (below(end_) & ~below(begin_)) << (run * N);
       }
-    } else if (any_row_visible()) {
+    } else if (seen == sight::some) {
 #pragma unroll
       for (int run = 0; run < Runs; ++run) {
         each_row(run, [&](int i, std::int64_t row) { masks |= (span_.visible[row] != 0 ? 1U : 0U) << (run * N + i); });
@@ -147,14 +146,17 @@ class thread_walk {
  private:
   KERNELS_DEVICE static int offset(int run) { return (run * warp_size + lane_index()) * N; }
 
-  /// A quick look by the whole warp, since most are hidden when few rows are visible.
-  KERNELS_DEVICE bool any_row_visible() const {
-    if (end_ <= begin_) return false;
+  enum class sight { none, some, all };
+
+  /// A quick look by the whole warp, whose rows are often all hidden or all visible.
+  KERNELS_DEVICE sight look_at_rows() const {
+    if (end_ <= begin_) return sight::none;
     const auto rows = static_cast<int>((first_column_ + (end_ - begin_ - 1)) / span_.row_width) + 1;
     unsigned seen = 0;
 #pragma unroll 4
-    for (int row = lane_index(); row < rows; row += warp_size) seen |= span_.visible[first_row_ + row];
-    return __any_sync(all_lanes, seen != 0) != 0;
+    for (int row = lane_index(); row < rows; row += warp_size) seen |= span_.visible[first_row_ + row] != 0 ? 1 : 2;
+    if (__any_sync(all_lanes, seen & 1U) == 0) return sight::none;
+    return __any_sync(all_lanes, seen & 2U) != 0 ? sight::some : sight::all;
   }
 
   const tensor_span& span_;

@@ -1,0 +1,86 @@
+// How dyt's kernels cut up a matrix. Plain host code.
+//
+// A lane keeps the same positions in every line that it visits, so its channels never change. A line is `fold` rows
+// side by side, which lets narrow and odd widths fill whole vectors and whole warps. Or, where a few rows have large
+// channel planes, it is the same slice of each plane of a row. Nothing here depends on alignment, so neither does the
+// order of any sum.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <numeric>
+
+#include <kernels/detail/math.hpp>
+
+namespace kernels::detail {
+
+inline constexpr int dyt_warps = 8;  // per block
+inline constexpr int dyt_backward_resident = 2;
+inline constexpr int dyt_turn = 4;  // the lines that a backward warp takes at a time
+
+struct dyt_lines {
+  int row_width;
+  int slice_bits = 0;      ///< a row has 2^slice_bits lines
+  int cols, inner, width;  ///< of a row, or of its slice
+  int fold, length;        ///< rows and positions per line
+  int strips;              ///< a warp covers a strip: 32 vectors of a line
+  std::int64_t full_lines;
+  int last_length;  ///< of the partial line after them
+
+  dyt_lines(std::int64_t rows, std::int64_t col_count, std::int64_t inner_count, int vector)
+      : row_width(static_cast<int>(col_count * inner_count)),
+        cols(static_cast<int>(col_count)),
+        inner(static_cast<int>(inner_count)) {
+    const int strip = vector * warp_size;
+    for (; rows > 0 && rows < 128 && inner >= 2 * strip && inner % (2 * vector) == 0; rows *= 2) {
+      inner /= 2;
+      ++slice_bits;
+    }
+    width = cols * inner;
+    const auto wasteful = [&](int positions) {
+      return positions % vector != 0 || round_up(positions, strip) - positions > positions / 32;
+    };
+    fold = 1;
+    while (slice_bits == 0 && width > 0 && wasteful(fold * width) && fold < rows && fold * width <= 1 << 28) fold *= 2;
+    length = fold * width;
+    strips = ceil_div(length, strip);
+    full_lines = width == 0 ? 0 : rows / fold;
+    last_length = static_cast<int>(rows % fold) * width;
+  }
+
+  [[nodiscard]] KERNELS_HOST_DEVICE std::int64_t count() const { return full_lines + (last_length > 0 ? 1 : 0); }
+};
+
+/// Whether the backward pass is bound by latency, and takes the small kernel.
+inline bool is_small_backward(std::int64_t rows, std::int64_t cols, std::int64_t inner) {
+  return inner == 1 && rows > 0 && rows <= 32 && cols <= 16'384;
+}
+
+/// A backward block has `strip_warps` strips, with the rest of its warps on other lines. `splits` blocks share each
+/// strip's lines, and each leaves a sum per `merge` adjacent positions, which are of one channel.
+struct dyt_backward_config {
+  int strip_warps, tiles, splits, merge;
+
+  dyt_backward_config(const dyt_lines& lines, int multiprocessors) {
+    const std::int64_t warps_worth = std::clamp<std::int64_t>(lines.count() / 2, 1, dyt_warps);
+    const auto line_warps = static_cast<int>(std::bit_floor(static_cast<unsigned>(warps_worth)));
+    strip_warps = dyt_warps / line_warps;
+    tiles = ceil_div(lines.strips, strip_warps);
+    // A block's start and closing sums cost time, but so do blocks that end unevenly: long work gets more rounds.
+    // Where a round cannot be filled, there must be enough of them for the last not to matter.
+    const int slots = multiprocessors * dyt_backward_resident;
+    const int across = std::max(tiles, 1);
+    const std::int64_t turns = ceil_div(lines.count(), line_warps * dyt_turn);
+    const int most_rounds = lines.cols < warp_size ? 1 : 4;  // few channels get few blocks in the second kernel
+    const auto rounds = static_cast<int>(std::clamp<std::int64_t>(turns * across / slots / 12, 1, most_rounds));
+    const int filling = rounds * slots / across;
+    const int wanted = filling * across * 8 >= rounds * slots * 7 ? filling : ceil_div(4 * slots, across);
+    splits = static_cast<int>(std::min<std::int64_t>(wanted, turns));
+    merge = std::gcd(lines.inner, warp_size);
+  }
+
+  [[nodiscard]] KERNELS_HOST_DEVICE std::int64_t blocks() const { return std::int64_t{tiles} * splits; }
+};
+
+}  // namespace kernels::detail

@@ -1,0 +1,176 @@
+#include <cmath>
+#include <tuple>
+
+#include <dyt/layer.hpp>
+#include <kernels/dyt/config.hpp>
+
+namespace kernels::support {
+namespace {
+
+template <class T, class W>
+void require_matches_reference(const dyt_layer<T, W>& host) {
+  const dyt_results actual = results_of<gpu>(host);
+  const dyt_results expected = results_of<cpu_reference>(host);
+  // Terms are up to about 4, and their errors add up as a random walk.
+  constexpr double term_error = sizeof(T) == 2 ? 2e-5 : 16 * epsilon<T>;
+  const auto sum_error = [&](int sums) { return term_error * std::sqrt(static_cast<double>(host.x.size()) / sums); };
+  require_close(actual.y, expected.y, epsilon<T>, sizeof(T) == 2 ? 4 * 0x1p-11 : term_error);
+  require_close(actual.dx, expected.dx, epsilon<T> + term_error, term_error);
+  require_close(actual.dgamma, expected.dgamma, epsilon<W> + term_error, sum_error(host.cols));
+  require_close(actual.dbeta, expected.dbeta, epsilon<W> + term_error, sum_error(host.cols));
+  require_close(actual.dalpha, expected.dalpha, epsilon<W> + term_error, sum_error(1));
+  require_close(actual.dshift, expected.dshift, epsilon<W> + term_error, sum_error(1));
+}
+
+template <class T, class W = T>
+void check_random_layers() {
+  random_source random(sizeof(T) + sizeof(W));
+  for (int trial = 0; trial < 50; ++trial) {
+    const int inner = random.one_of({1, 1, 1, 1, 3, 49, 64, 196, 1024});
+    const int cols = random.one_of(
+        {1, 8, random.between(1, 40), 8 * random.between(1, 1 + 200 / inner), random.between(1, 3000 / inner)});
+    const int rows = random.between(1, random.one_of({9, 1 + 200'000 / (cols * inner)}));
+    auto host =
+        dyt_layer<T, W>::random(random, rows, cols, inner, random.one_of({dyt_function::tanh, dyt_function::erf}));
+    if (random.chance(0.2)) host.gamma.clear();
+    if (random.chance(0.2)) host.beta.clear();
+    host.padding = random.one_of({0, 0, 0, 8, 8 - cols * inner % 8, 3});
+    host.misalign.at(random.between(0, 4)) = random.one_of({0, 0, 1});
+    host.in_place = random.chance(0.3);
+    host.accumulate = dyt_accumulate{.dx = random.chance(0.3),
+                                     .dalpha = random.chance(0.3),
+                                     .dgamma = random.chance(0.3),
+                                     .dbeta = random.chance(0.3),
+                                     .dshift = random.chance(0.3)};
+    CAPTURE(trial, epsilon<T>, rows, cols, inner, host.padding);
+    require_matches_reference(host);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("random layers of any shape and layout match the reference", "[dyt]") {
+  require_gpu();
+  check_random_layers<float>();
+  check_random_layers<double>();
+  check_random_layers<float16, float>();
+  check_random_layers<bfloat16>();
+}
+
+TEST_CASE("very wide and very long layers match the reference", "[dyt][long]") {
+  require_gpu();
+  random_source random(1);
+  for (const auto& [rows, cols, inner] :
+       {std::tuple{1, 65'536, 1}, {70, 65'536, 1}, {3'000'001, 1, 1}, {4001, 1023, 1}, {3, 24, 40'000}}) {
+    CAPTURE(rows, cols, inner);
+    require_matches_reference(dyt_layer<float16, float>::random(random, rows, cols, inner));
+  }
+}
+
+TEMPLATE_TEST_CASE("alignment and repetition change no bit", "[dyt]", cpu_reference, gpu) {
+  random_source random(2);
+  const auto check = [](auto host) {
+    const dyt_results aligned = results_of<TestType>(host);
+    for (std::size_t run = 0; run < 20; ++run) {
+      host.misalign.fill(0);
+      if (run < host.misalign.size()) host.misalign.at(run) = 1;
+      REQUIRE((results_of<TestType>(host) == aligned));
+    }
+  };
+  check(dyt_layer<float16, float>::random(random, 131, 1023));
+  check(dyt_layer<float>::random(random, 77, 1024, 1, dyt_function::erf));
+}
+
+TEMPLATE_TEST_CASE("each gradient can be had alone", "[dyt]", cpu_reference, gpu) {
+  harness<TestType> on;
+  random_source random(3);
+  const auto host = dyt_layer<float>::random(random, 50, 12);
+  const dyt_results all = results_of<TestType>(host);
+  using args_type = dyt_backward_args<float>;
+  for (const auto& [field, expected] : {std::pair{&args_type::dx, all.dx},
+                                        {&args_type::dalpha, all.dalpha},
+                                        {&args_type::dgamma, all.dgamma},
+                                        {&args_type::dbeta, all.dbeta}}) {
+    args_type args = {.rows = 50,
+                      .cols = 12,
+                      .x = on.input(host.x),
+                      .dy = on.input(host.dy),
+                      .alpha = on.input(host.alpha),
+                      .gamma = on.input(host.gamma)};
+    const auto gradient = on.template output<float>(std::ssize(expected));
+    args.*field = gradient;
+    on.run(args);
+    CHECK(doubles(gradient.read()) == expected);
+  }
+}
+
+TEST_CASE("both passes reach elements past 2^31", "[dyt][large]") {
+  require_gpu(10);
+  constexpr std::size_t cols = 1023;
+  constexpr std::size_t rows = (std::size_t{1} << 31) / cols + 9;
+  harness<gpu> on;
+  const auto filled = [&] {
+    auto values = on.output<float16>(rows * cols);
+    values.tile(std::vector(1 << 20, round_to<float16>(1.0)));
+    return values;
+  };
+  const auto x = filled();
+  const auto dy = filled();
+  const auto alpha = on.input(std::vector{0.5F});
+  const auto dbeta = on.output<float>(cols);
+  on.run(dyt_backward_args<float16, float>{
+      .rows = rows, .cols = cols, .x = x, .dy = dy, .alpha = alpha, .dx = dy, .dbeta = dbeta});
+  on.run(dyt_forward_args<float16, float>{.rows = rows, .cols = cols, .x = x, .alpha = alpha, .y = x});
+  CHECK(dbeta.read() == std::vector(cols, static_cast<float>(rows)));
+  for (const std::size_t row : {std::size_t{0}, rows - 9, rows - 1}) {
+    require_close(doubles(x.read(row * cols, cols)), std::vector(cols, 0.462117), 1e-3, 0);
+    require_close(doubles(dy.read(row * cols, cols)), std::vector(cols, 0.393224), 1e-3, 0);
+  }
+}
+
+TEST_CASE("the partial sums stop growing with the rows", "[dyt]") {
+  for (const int cols : {1, 768, 1023, 65'536}) {
+    const auto sums = [&](std::int64_t rows) {
+      const detail::dyt_lines lines(rows, cols, 1, 8);
+      return std::int64_t{detail::dyt_backward_config(lines, 132).splits} * lines.length;
+    };
+    CHECK(sums(1 << 30) == sums(std::int64_t{1} << 40));
+    CHECK(sums(1 << 30) <= (4 * 264 + 256) * 256);
+  }
+}
+
+TEMPLATE_TEST_CASE("dyt names a bad argument and writes nothing", "[dyt]", cpu_reference, gpu) {
+  harness<TestType> on;
+  const auto fresh = [&] { return on.template output<float>(6).data(); };
+  const dyt_forward_args<float> forward = {
+      .rows = 2, .cols = 3, .x = fresh(), .alpha = fresh(), .gamma = fresh(), .y = fresh()};
+  const dyt_backward_args<float> backward = {
+      .rows = 2, .cols = 3, .x = fresh(), .dy = fresh(), .alpha = fresh(), .dx = fresh(), .dgamma = fresh()};
+  const auto refuses = [&](auto args, const char* argument, auto spoil) {
+    spoil(args);
+    on.refuses(args, argument);
+  };
+  const auto both_refuse = [&](const char* argument, auto spoil) {
+    refuses(forward, argument, spoil);
+    refuses(backward, argument, spoil);
+  };
+  both_refuse("rows", [](auto& args) { args.rows = integer(); });
+  both_refuse("cols", [](auto& args) { args.cols = -1; });
+  both_refuse("inner", [](auto& args) { args.inner = 1 << 29; });
+  both_refuse("x", [](auto& args) { args.rows = INT64_MAX / 2; });
+  both_refuse("x", [](auto& args) { args.x = nullptr; });
+  both_refuse("x_stride", [](auto& args) { args.x_stride = 2; });
+  both_refuse("alpha", [](auto& args) { args.alpha = nullptr; });
+  both_refuse("shift", [](auto& args) { args.shift = args.alpha; });
+  both_refuse("function", [](auto& args) { args.function = detail::bit_cast<dyt_function>(2); });
+  refuses(forward, "y", [](auto& args) { args.y = nullptr; });
+  refuses(forward, "y", [](auto& args) { args.x = args.y + 1; });
+  refuses(forward, "y", [](auto& args) { args.beta = args.y; });
+  refuses(backward, "dy", [](auto& args) { args.dy = nullptr; });
+  refuses(backward, "dx", [](auto& args) { args.dy = args.dx + 3; });
+  refuses(backward, "dbeta", [](auto& args) { args.dbeta = args.dgamma + 2; });
+  refuses(backward, "dshift", [](auto& args) { args.dshift = args.dgamma + 4; });
+  if constexpr (is_gpu<TestType>) on.refuses(gpu{stream()}, backward, "workspace", errc::workspace_too_small);
+}
+
+}  // namespace kernels::support
