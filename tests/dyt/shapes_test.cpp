@@ -25,11 +25,11 @@ void require_matches_reference(const dyt_layer<T, W>& host) {
 template <class T, class W = T>
 void check_random_layers() {
   random_source random(sizeof(T) + sizeof(W));
-  for (int trial = 0; trial < 50; ++trial) {
+  for (int trial = 0; trial < 60; ++trial) {
     const int inner = random.one_of({1, 1, 1, 1, 3, 49, 64, 196, 1024});
     const int cols = random.one_of(
         {1, 8, random.between(1, 40), 8 * random.between(1, 1 + 200 / inner), random.between(1, 3000 / inner)});
-    const int rows = random.between(1, random.one_of({9, 1 + 200'000 / (cols * inner)}));
+    const int rows = random.between(1, random.one_of({9, 40, 1 + 200'000 / (cols * inner)}));
     auto host =
         dyt_layer<T, W>::random(random, rows, cols, inner, random.one_of({dyt_function::tanh, dyt_function::erf}));
     if (random.chance(0.2)) host.gamma.clear();

@@ -10,6 +10,7 @@
 #include <kernels/detail/carver.hpp>
 #include <kernels/dyt/backward_kernel.cuh>
 #include <kernels/dyt/forward_kernel.cuh>
+#include <kernels/dyt/small_backward_kernel.cuh>
 #include <kernels/dyt/validate.hpp>
 
 namespace kernels {
@@ -69,6 +70,33 @@ inline int finish_channels(const dyt_lines& lines, const dyt_backward_config& co
   const std::int64_t terms = std::int64_t{config.splits} * lines.fold * (lines.inner / config.merge);
   const auto threads = static_cast<unsigned>(std::clamp<std::int64_t>(ceil_div(terms, 8), 1, dyt_finish_threads));
   return dyt_finish_threads / static_cast<int>(std::bit_ceil(threads));
+}
+
+template <class T, class W>
+static void launch_backward(launcher& launch, const dyt_backward_problem<T, W>& problem, dyt_function function,
+                            bool sums) {
+  with_variant(function, moves_as_vectors<T>(problem.lines, problem.x, problem.dy, problem.dx),
+               [&](auto curve, auto vectors) {
+                 launch(dyt_backward_kernel<T, W, decltype(curve)::value, decltype(vectors)::value>,
+                        {problem.config.blocks(), dyt_warps * warp_size}, problem);
+               });
+  const int channels = finish_channels(problem.lines, problem.config);
+  if (sums)
+    launch(dyt_finish_kernel<T, W>, {ceil_div(problem.lines.cols, channels) + 1, dyt_finish_threads}, problem,
+           channels);
+}
+
+/// Its partial sums, one per 32 columns, fit where the other kernel's go.
+template <class T, class W>
+static void launch_small_backward(launcher& launch, dyt_backward_problem<T, W> problem, dyt_function function,
+                                  int rows) {
+  const int blocks = ceil_div(problem.lines.cols, warp_size);
+  problem.scalar_sums = problem.channel_sums;
+  launch(function == dyt_function::tanh ? dyt_small_backward_kernel<T, W, dyt_function::tanh>
+                                        : dyt_small_backward_kernel<T, W, dyt_function::erf>,
+         {blocks, dyt_small_warps * warp_size}, problem, rows);
+  if (problem.dalpha != nullptr || problem.dshift != nullptr)
+    launch(dyt_small_finish_kernel<T, W>, {1, warp_size}, problem, blocks);
 }
 
 }  // namespace detail
@@ -142,15 +170,10 @@ static status dyt_backward(const gpu& executor, const dyt_backward_args<T, W>& a
                                                                   .accumulate = args.accumulate,
                                                                   .channel_sums = workspace.channel_sums,
                                                                   .scalar_sums = workspace.scalar_sums};
-  with_variant(
-      args.function, moves_as_vectors<T>(lines, problem.x, problem.dy, problem.dx), [&](auto function, auto vectors) {
-        launch(dyt_backward_kernel<format_t<T>, format_t<W>, decltype(function)::value, decltype(vectors)::value>,
-               {config.blocks(), dyt_warps * warp_size}, problem);
-      });
-  if (sums) {
-    const int channels = finish_channels(lines, config);
-    launch(dyt_finish_kernel<format_t<T>, format_t<W>>, {ceil_div(lines.cols, channels) + 1, dyt_finish_threads},
-           problem, channels);
+  if (is_small_backward(args.rows, args.cols, args.inner)) {
+    launch_small_backward(launch, problem, args.function, static_cast<int>(args.rows));
+  } else {
+    launch_backward(launch, problem, args.function, sums);
   }
   return launch.result(check.call());
 }
