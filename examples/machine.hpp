@@ -41,8 +41,13 @@ class arena {
   template <class T>
   T* upload(const std::vector<T>& values) {
     T* data = allocate<T>(values.size());
-    Memory::copy_bytes(data, values.data(), values.size() * sizeof(T));
+    write(data, values);
     return data;
+  }
+
+  template <class T>
+  void write(T* data, const std::vector<T>& values) const {
+    Memory::copy_bytes(data, values.data(), values.size() * sizeof(T));
   }
 
   template <class T>

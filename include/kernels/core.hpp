@@ -95,6 +95,15 @@ struct gpu {
 /// Runs a call as the textbook formula, in double, on one thread, with host pointers.
 struct cpu_reference {};
 
+/// Runs the calls that have a tuned CPU version, with host pointers and without allocating. Large inputs are cut into
+/// tasks, which go to `parallel_for` if it is set, else to OpenMP if it is enabled, else run in turn.
+struct cpu {
+  using task = void (*)(const void* work, std::int64_t index);
+  /// Must call run(work, i) once for each i below `count`, on any threads, and return when all are done.
+  void (*parallel_for)(void* context, std::int64_t count, task run, const void* work) = nullptr;
+  void* context = nullptr;
+};
+
 /// IEEE 754 binary16.
 struct float16 {
   std::uint16_t bits;

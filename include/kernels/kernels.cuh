@@ -5,4 +5,5 @@
 #include <kernels/dyt.cuh>
 #include <kernels/kernels.hpp>
 #include <kernels/neighbor_map.cuh>
+#include <kernels/recurrent_state.cuh>
 #include <kernels/sparse_conv.cuh>

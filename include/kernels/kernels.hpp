@@ -5,4 +5,5 @@
 #include <kernels/core.hpp>
 #include <kernels/dyt.hpp>
 #include <kernels/neighbor_map.hpp>
+#include <kernels/recurrent_state.hpp>
 #include <kernels/sparse_conv.hpp>

@@ -26,11 +26,13 @@ struct gpu_entry {
 template <class Executor>
 inline constexpr bool is_gpu = std::is_same_v<Executor, gpu>;
 
-template <class Args>
+template <class Executor, class Args>
 struct cpu_entry {
-  static status call(cpu_reference executor, const Args& args) { return entry<Args>::call(executor, args); }
-  static std::size_t workspace(cpu_reference executor, const Args& args) { return workspace_bytes(executor, args); }
-  static std::size_t storage(cpu_reference executor, const Args& args) { return entry<Args>::storage(executor, args); }
+  static status call(const Executor& executor, const Args& args) { return entry<Args>::call(executor, args); }
+  static std::size_t workspace(const Executor& executor, const Args& args) { return workspace_bytes(executor, args); }
+  static std::size_t storage(const Executor& executor, const Args& args) {
+    return entry<Args>::storage(executor, args);
+  }
 };
 
 template <class Args>
@@ -41,7 +43,7 @@ struct missing_entry {
 };
 
 template <class Executor, class Args>
-using entry_for = std::conditional_t<!is_gpu<Executor>, cpu_entry<Args>,
+using entry_for = std::conditional_t<!is_gpu<Executor>, cpu_entry<Executor, Args>,
                                      std::conditional_t<KERNELS_HAVE_CUDA != 0, gpu_entry<Args>, missing_entry<Args>>>;
 
 template <class Executor, class Args>

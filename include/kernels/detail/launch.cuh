@@ -34,13 +34,16 @@ KERNELS_DEVICE void await_previous_kernel() {
 #endif
 }
 
-/// In place of await_previous_kernel, for a later launch of the same call that shares no data with the earlier ones,
-/// and so may run beside them. It must end with outlast_previous_kernel, so that its end still implies theirs.
-KERNELS_DEVICE void run_beside_previous_kernel() {
+/// Before await_previous_kernel, in a kernel so short that the next launch should not wait for it to start.
+KERNELS_DEVICE void launch_next_kernel() {
 #if KERNELS_ARCH >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
+
+/// In place of await_previous_kernel, for a later launch of the same call that shares no data with the earlier ones,
+/// and so may run beside them. It must end with outlast_previous_kernel, so that its end still implies theirs.
+KERNELS_DEVICE void run_beside_previous_kernel() { launch_next_kernel(); }
 
 KERNELS_DEVICE void outlast_previous_kernel() {
   if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) await_previous_kernel();

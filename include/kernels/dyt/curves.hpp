@@ -6,6 +6,7 @@
 #include <numbers>
 #include <type_traits>
 
+#include <kernels/detail/ptx/approximate.hpp>
 #include <kernels/detail/rounded.hpp>
 #include <kernels/dyt/args.hpp>
 
@@ -30,16 +31,6 @@ KERNELS_HOST_DEVICE curve_point<double> curve_in_double(double u) {
 }
 
 #if KERNELS_ARCH
-KERNELS_DEVICE float approximate_tanh(float u) {
-  asm("tanh.approx.f32 %0, %0;" : "+f"(u));
-  return u;
-}
-
-KERNELS_DEVICE float approximate_reciprocal(float u) {
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(u));
-  return u;
-}
-
 /// exp(-(a + error)), for a >= 0. If `Fine`, it also makes up for rounding a * log2(e), which costs as many units
 /// in the last place as that product is large.
 template <bool Fine>
@@ -47,8 +38,7 @@ KERNELS_DEVICE float exp_of_minus(float a, float error) {
   constexpr auto high = static_cast<float>(std::numbers::log2e);
   constexpr auto low = static_cast<float>(std::numbers::log2e - high);
   const float exponent = rounded::multiply(a, high);
-  float power = -exponent;
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+  const float power = ptx::approximate_exp2(-exponent);
   const float missed = fmaf(fmaf(a, low, fmaf(a, high, -exponent)), std::numbers::ln2_v<float>, error);
   return !Fine || power == 0 ? power : fmaf(-power, missed, power);
 }
@@ -73,7 +63,7 @@ template <dyt_function Function, bool Fine>
 KERNELS_DEVICE curve_point<float> curve_in_float(float u, float error) {
   if constexpr (Function == dyt_function::tanh) {
     const float e = exp_of_minus<Fine>(fabsf(u), u < 0 ? -error : error);
-    const float sech = 2 * e * approximate_reciprocal(fmaf(e, e, 1));
+    const float sech = 2 * e * ptx::approximate_reciprocal(fmaf(e, e, 1));
     const bool near_zero = fabsf(u) < (Fine ? 1.0F : 0.0625F);
     return {near_zero ? tanh_near_zero<Fine>(u) : copysignf(fmaf(-e, sech, 1), u), sech * sech};
   } else {
@@ -104,7 +94,7 @@ template <class T, dyt_function Function, class Compute = compute_t<T>>
 KERNELS_HOST_DEVICE Compute curve_value(Compute alpha, Compute x, Compute shift) {
 #if KERNELS_ARCH
   if constexpr (sizeof(T) == 2 && Function == dyt_function::tanh) {
-    return approximate_tanh(fmaf(alpha, x, shift));  // good to 2^-11
+    return ptx::approximate_tanh(fmaf(alpha, x, shift));  // good to 2^-11
   } else
 #endif
   {

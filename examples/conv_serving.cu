@@ -1,0 +1,118 @@
+// Serves the causal convolution of a Qwen3.5 layer for three sequences: one ragged prefill, then steps of speculative
+// decoding, which on a GPU replay one CUDA graph. The kept outputs must have the bits of a single pass.
+#include <algorithm>
+#include <cstdint>
+#include <cstdio>
+#include <random>
+#include <vector>
+
+#ifdef __CUDACC__
+#include <kernels/recurrent_state.cuh>
+#else
+#include <kernels/recurrent_state.hpp>
+#endif
+
+#include "machine.hpp"
+
+namespace {
+
+using example::check;
+using kernels::bfloat16;
+using rows = std::vector<bfloat16>;
+using counts = std::vector<std::int32_t>;
+constexpr int channels = 2048 + 2048 + 4096;
+constexpr int history = 3;
+constexpr int sequences = 3;
+constexpr int drafts = 2;  // after one certain token
+
+rows random_rows(int count) {
+  static std::mt19937 engine(1);
+  std::normal_distribution<float> normal;
+  rows values(static_cast<std::size_t>(count) * channels);
+  for (bfloat16& value : values) value = kernels::round_to<bfloat16>(normal(engine));
+  return values;
+}
+
+void append(rows& target, const rows& source, int first, int count) {
+  target.insert(target.end(), source.begin() + first * channels, source.begin() + (first + count) * channels);
+}
+
+template <class Machine>
+void run(Machine& machine) {
+  const bfloat16* weight = machine.upload(random_rows(history + 1));
+  // q, k and v are columns of one projection, and so are the outputs.
+  const auto layer = [&](int count, int tokens, const bfloat16* x, bfloat16* out) {
+    return kernels::causal_conv_forward_args<bfloat16>{.shape = {count, tokens, history, 2048, 2048, 4096},
+                                                       .q = x,
+                                                       .k = x + 2048,
+                                                       .v = x + 4096,
+                                                       .weight = weight,
+                                                       .silu = true,
+                                                       .out_q = out,
+                                                       .out_k = out + 2048,
+                                                       .out_v = out + 4096,
+                                                       .strides = {channels, channels, channels},
+                                                       .out_strides = {channels, channels, channels}};
+  };
+  const kernels::conv_state_format format = {
+      .layout = kernels::conv_state_layout::history_first, .slots = 8, .length = history + drafts};
+  bfloat16* pool = machine.upload(random_rows(8 * (history + drafts)));  // what earlier requests left
+  const std::int32_t* slots = machine.upload(counts{5, 0, 2});
+  const auto with_pool = [&](kernels::causal_conv_forward_args<bfloat16> args) {
+    args.state_in = args.state_out = pool;
+    args.state = format;
+    args.slots = slots;
+    return args;
+  };
+
+  const counts offsets = {0, 37, 39, 100};
+  const rows prompts = random_rows(offsets.back());
+  auto prefill = with_pool(layer(sequences, offsets.back(), machine.upload(prompts), machine.upload(prompts)));
+  prefill.offsets = machine.upload(offsets);
+  prefill.has_initial_state = machine.upload(std::vector<std::uint8_t>(sequences, 0));
+  check(kernels::causal_conv_forward(Machine::executor(), prefill));
+  const rows prefilled = machine.download(prefill.out_q, prompts.size());
+  std::vector<rows> inputs(sequences);
+  std::vector<rows> outputs(sequences);
+  for (int s = 0; s < sequences; ++s) {
+    append(inputs[s], prompts, offsets[s], offsets[s + 1] - offsets[s]);
+    append(outputs[s], prefilled, offsets[s], offsets[s + 1] - offsets[s]);
+  }
+
+  constexpr int step_tokens = 1 + drafts;
+  bfloat16* x = machine.upload(random_rows(sequences * step_tokens));
+  std::int32_t* accepted = machine.upload(counts(sequences, 0));
+  auto decode = with_pool(layer(sequences, step_tokens, x, machine.upload(random_rows(sequences * step_tokens))));
+  decode.draft_tokens = machine.upload(counts(sequences, drafts));
+  decode.accepted_tokens = accepted;
+  const auto step = Machine::capture([&] { check(kernels::causal_conv_forward(Machine::executor(), decode)); });
+  for (const counts& verdict : {counts{2, 2, 2}, counts{2, 0, 1}, counts{0, 1, 2}, counts{1, 2, 0}}) {
+    const rows tokens = random_rows(sequences * step_tokens);
+    machine.write(x, tokens);
+    step();
+    const rows result = machine.download(decode.out_q, tokens.size());
+    machine.write(accepted, verdict);  // a model would decide this on the device
+    std::printf("decode step: %d, %d and %d of %d drafts accepted\n", verdict[0], verdict[1], verdict[2], drafts);
+    for (int s = 0; s < sequences; ++s) {
+      append(inputs[s], tokens, s * step_tokens, 1 + verdict[s]);
+      append(outputs[s], result, s * step_tokens, 1 + verdict[s]);
+    }
+  }
+
+  for (int s = 0; s < sequences; ++s) {
+    const auto tokens = static_cast<int>(inputs[s].size() / channels);
+    const auto whole = layer(1, tokens, machine.upload(inputs[s]), machine.upload(inputs[s]));
+    check(kernels::causal_conv_forward(Machine::executor(), whole));
+    if (!std::ranges::equal(machine.download(whole.out_q, inputs[s].size()), outputs[s], {}, &bfloat16::bits,
+                            &bfloat16::bits)) {
+      throw std::runtime_error("serving disagrees with a single pass");
+    }
+    std::printf("sequence %d: %d tokens have the bits of a single pass\n", s, tokens);
+  }
+}
+
+}  // namespace
+
+int main() {
+  return example::run_example([](auto&& machine) { run(machine); });
+}

@@ -1,0 +1,6 @@
+// recurrent_state.hpp, and the same calls for the gpu executor.
+#pragma once
+
+#include <kernels/recurrent_state.hpp>
+#include <kernels/recurrent_state/conv_launch.cuh>
+#include <kernels/recurrent_state/launch.cuh>

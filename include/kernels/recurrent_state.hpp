@@ -1,0 +1,10 @@
+// The conv state of Gated DeltaNet and Mamba layers: arguments, the CPU reference and the cpu executor.
+// The contracts are in recurrent_state/args.hpp and recurrent_state/conv_args.hpp.
+#pragma once
+
+#include <kernels/core.hpp>
+#include <kernels/recurrent_state/args.hpp>
+#include <kernels/recurrent_state/conv_args.hpp>
+#include <kernels/recurrent_state/conv_reference.hpp>
+#include <kernels/recurrent_state/cpu.hpp>
+#include <kernels/recurrent_state/reference.hpp>

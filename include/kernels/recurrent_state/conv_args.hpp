@@ -1,0 +1,87 @@
+// The contract of the fused causal convolution, for the gpu and cpu_reference executors.
+//
+//   status causal_conv_forward<T, State>(executor, causal_conv_forward_args)
+//   status causal_conv_backward<T, State>(executor, causal_conv_backward_args)
+//   size_t workspace_bytes(executor, either)      0 for the forward pass
+//
+// A channel's window is its `history` initial values followed by the sequence's tokens, and width = history + 1:
+//   out[t, c] = activation(bias[c] + sum over j < width of weight[c, j] * window[c, t + j])
+// Products and sums are in compute_t<T>, in that order, so the bits do not depend on how a sequence is cut into calls
+// as long as State holds every value of T. Outputs must not overlap inputs, except where a field says so.
+#pragma once
+
+#include <cstdint>
+
+#include <kernels/core.hpp>
+#include <kernels/recurrent_state/args.hpp>
+
+namespace kernels {
+
+enum class conv_state_layout {
+  channels_first,  ///< [channels, length]
+  history_first,   ///< [length, channels]
+};
+
+/// How states are stored: `slots` of them, each with `length` values per channel.
+struct conv_state_format {
+  detail::named_fields named_ = detail::named_fields();
+  conv_state_layout layout = conv_state_layout::channels_first;
+  integer slots = {};   ///< by default, the sequences; required with slot indices
+  integer length = {};  ///< by default, the history; more leaves room for draft tokens
+  integer pitch = 0;    ///< elements from one slot to the next; 0 is packed
+};
+
+/// The arrays of int32 and uint8 are in the executor's memory and are not validated. A value out of range is clamped
+/// or, for a slot, ignored as stated, and never leads outside an array.
+template <class T, class State = T>
+struct causal_conv_forward_args {
+  detail::named_fields named_ = detail::named_fields();
+  recurrent_state_shape shape = {};                  ///< with `offsets`, tokens is the total
+  const T *q = nullptr, *k = nullptr, *v = nullptr;  ///< [all tokens, dim]
+  const T* weight = nullptr;                         ///< [channels, history + 1]
+  const T* bias = nullptr;                           ///< optional [channels]
+  bool silu = false;
+  T *out_q = nullptr, *out_k = nullptr, *out_v = nullptr;  ///< [all tokens, dim]
+  qkv_strides strides = {}, out_strides = {};
+  /// Optional [sequences + 1], ascending: sequence s has the tokens from offsets[s] to offsets[s + 1]. The outputs of
+  /// other tokens are not written.
+  const std::int32_t* offsets = nullptr;
+
+  const State* state_in = nullptr;  ///< optional: zeros
+  State* state_out = nullptr;       ///< optional; may be state_in, if no sequence writes a slot that another reads
+  conv_state_format state = {};
+  /// Optional [sequences]: the slot to read; by default s. One outside the pool marks padding: the sequence's inputs
+  /// are not read, its outputs are 0 and it writes no state.
+  const std::int32_t* slots = nullptr;
+  const std::int32_t* write_slots = nullptr;  ///< optional [sequences], by default `slots`; outside the pool: none
+  const std::uint8_t* has_initial_state = nullptr;  ///< optional [sequences]: 0 starts from zeros
+
+  /// Optional [sequences]: how many of the sequence's last tokens are drafts, at most state.length - history. The
+  /// state then keeps the history before them, followed by them.
+  const std::int32_t* draft_tokens = nullptr;
+  /// Optional [sequences]: how many of the drafts in the state that is read were accepted.
+  const std::int32_t* accepted_tokens = nullptr;
+};
+
+/// Sequence s has slot s of every state. Each gradient is optional, d_q, d_k and d_v together, and is overwritten.
+template <class T, class State = T>
+struct causal_conv_backward_args {
+  detail::named_fields named_ = detail::named_fields();
+  recurrent_state_shape shape = {};
+  const T *q = nullptr, *k = nullptr, *v = nullptr;
+  const T *weight = nullptr, *bias = nullptr;
+  bool silu = false;
+  const T *d_out_q = nullptr, *d_out_k = nullptr, *d_out_v = nullptr;
+  T *d_q = nullptr, *d_k = nullptr, *d_v = nullptr;
+  T *d_weight = nullptr, *d_bias = nullptr;
+  qkv_strides strides = {}, d_out_strides = {}, d_strides = {};
+  const std::int32_t* offsets = nullptr;
+
+  const State* state_in = nullptr;     ///< optional: zeros
+  const State* d_state_out = nullptr;  ///< optional: zero
+  State* d_state_in = nullptr;
+  conv_state_format state = {};
+  const std::uint8_t* has_initial_state = nullptr;  ///< where 0, d_state_in is 0
+};
+
+}  // namespace kernels
