@@ -1,13 +1,31 @@
 #include <array>
 #include <cstdint>
+#include <numeric>
+#include <vector>
 
 #include <kernels/kernels.hpp>
 
-int main() {
+static bool builds_a_map() {
   const std::array<std::int32_t, 8> coords = {0, 0, 0, 0, 0, 1, 0, 0};
   std::array<std::int32_t, 6> neighbors{};
   const auto outcome = kernels::build_neighbor_map(
       kernels::cpu_reference{},
       {.rows = 2, .coords = coords.data(), .kernel = {3, 1, 1}, .neighbors = neighbors.data()});
-  return outcome.ok() && neighbors == std::array<std::int32_t, 6>{-1, 0, 1, 0, 1, -1} ? 0 : 1;
+  return outcome.ok() && neighbors == std::array<std::int32_t, 6>{-1, 0, 1, 0, 1, -1};
 }
+
+/// Large enough for the cpu executor to use OpenMP, where this project found it.
+static bool updates_a_state() {
+  std::vector<float> tokens(std::size_t{1000} * 700);
+  std::iota(tokens.begin(), tokens.end(), 1.0F);
+  const auto windows_from = [&](auto executor) {
+    std::vector<float> windows(tokens.size());
+    const auto outcome = kernels::recurrent_state_forward<float>(
+        executor, {.shape = {1, 1000, 0, 700}, .q = tokens.data(), .conv_x = windows.data()});
+    return outcome.ok() ? windows : std::vector<float>();
+  };
+  const std::vector<float> windows = windows_from(kernels::cpu{});
+  return !windows.empty() && windows == windows_from(kernels::cpu_reference{});
+}
+
+int main() { return builds_a_map() && updates_a_state() ? 0 : 1; }
