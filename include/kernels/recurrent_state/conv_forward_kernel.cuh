@@ -163,7 +163,7 @@ KERNELS_DEVICE void forward_body(const causal_forward_problem<T, State>& problem
 #pragma unroll
     for (int j = 1; j < Width; ++j) filter.push(before[j - 1]);
     // The next batch is in flight while this one is computed.
-    while (left > -batch) {
+    while (left > -batch) {  // NOLINT(bugprone-infinite-loop): load() counts it down
       const int count = left + batch;
       channel_run<T> current[batch];
 #pragma unroll
