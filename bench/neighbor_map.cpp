@@ -1,4 +1,7 @@
-// neighbor_map/VOXELS[/VARIANT] and map_and_plan/VOXELS[/unsorted]. The bytes are the coordinates and the map.
+// neighbor_map/VOXELS[/VARIANT], map_and_plan/VOXELS[/unsorted], strided_map_and_plan/VOXELS/WINDOW, voxelize/POINTS
+// and subdivide_voxels/VOXELS. The bytes are those of the inputs and outputs.
+#include <sstream>
+
 #include <support/scene.hpp>
 
 namespace kernels::support {
@@ -23,6 +26,58 @@ void add_map_and_plan(const std::string& voxels, bool sort_rows = true) {
   });
 }
 
+template <class Executor = gpu>
+void add_strided(const std::string& voxels, int batches, size3 grid, int kernel, int padding) {
+  std::ostringstream name;
+  name << "strided_map_and_plan/" << voxels << "/k" << kernel << "s2p" << padding;
+  add<Executor>(name.str(), [=] {
+    const strided_scene<Executor> set(voxels, batches, grid, kernel, padding);
+    const double seconds = seconds_per_call(is_gpu<Executor>, [&] {
+      set.build_map();
+      set.build_plan();
+    });
+    const double words = 4 * static_cast<double>(set.rows) + set.outputs() * static_cast<double>(4 + set.taps);
+    return measurement{.seconds = seconds, .bytes = 4 * words};
+  });
+}
+
+measurement measure_voxelize() {
+  const array<gpu, float> points(required(point_set("lidar_sweep")));
+  const std::size_t rows = points.size() / 4;
+  const array<gpu, std::int32_t> coords(4 * rows);
+  const array<gpu, float16> features(4 * rows);
+  const array<gpu, produced_rows> produced(1);
+  const double seconds = seconds_per_call(true, prepare<gpu>(voxelize_args<float16>{.rows = rows,
+                                                                                    .channels = 4,
+                                                                                    .points = points,
+                                                                                    .position = {2, 1, 0},
+                                                                                    .origin = {-5, -54, -54},
+                                                                                    .cell_size = {0.2F, 0.075F, 0.075F},
+                                                                                    .grid = {40, 1440, 1440},
+                                                                                    .out_capacity = rows,
+                                                                                    .out_coords = coords,
+                                                                                    .features = features,
+                                                                                    .produced = produced}));
+  return {.seconds = seconds, .bytes = 16 * static_cast<double>(rows) + 24.0 * produced.read()[0].count};
+}
+
+/// Half of every voxel's children.
+measurement measure_subdivide() {
+  const array<gpu, std::int32_t> coords(required(voxel_set("spot_256")));
+  const std::size_t rows = coords.size() / 4;
+  const array<gpu, std::uint8_t> masks(std::vector<std::uint8_t>(rows, 0x5a));
+  const array<gpu, std::int32_t> children(16 * rows), parents(4 * rows);
+  const array<gpu, produced_rows> produced(1);
+  const auto subdivide = prepare<gpu>(subdivide_args{.in_rows = rows,
+                                                     .in_coords = coords,
+                                                     .masks = masks,
+                                                     .out_capacity = 4 * rows,
+                                                     .out_coords = children,
+                                                     .parents = parents,
+                                                     .produced = produced});
+  return {.seconds = seconds_per_call(true, subdivide), .bytes = (17 + 4 * 20) * static_cast<double>(rows)};
+}
+
 }  // namespace
 
 void register_benchmarks() {
@@ -44,6 +99,14 @@ void register_benchmarks() {
     add_map_and_plan(voxels);
   }
   add_map<cpu_reference>("shell_64");
+
+  add_strided("lidar_x6", 6, {41, 1440, 1440}, 3, 1);
+  add_strided("lidar_x6_shuffled", 6, {41, 1440, 1440}, 3, 1);
+  add_strided("spot_256", 1, {256, 256, 256}, 2, 0);
+  add_strided("shell_512", 1, {512, 512, 512}, 3, 1);
+  add_strided<cpu_reference>("shell_64", 1, {64, 64, 64}, 3, 1);
+  add<gpu>("voxelize/lidar_sweep", measure_voxelize);
+  add<gpu>("subdivide_voxels/spot_256", measure_subdivide);
 }
 
 }  // namespace kernels::support

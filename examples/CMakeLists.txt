@@ -13,6 +13,8 @@ endfunction()
 kernels_add_example(sparse_layers)
 add_custom_target(demo COMMAND sparse_layers USES_TERMINAL)
 
+kernels_add_example(lidar_backbone)
+kernels_add_example(sparse_unet)
 kernels_add_example(adam_voxel_grid)
 kernels_add_example(adam_functor)
 kernels_add_example(dyt_training)

@@ -69,8 +69,7 @@ void run(Machine& machine) {
                                                       .dalpha = grads + count - 1,
                                                       .dgamma = grads,
                                                       .dbeta = grads + cols};
-  const auto with_workspace =
-      Machine::executor(machine.buffer(kernels::workspace_bytes(Machine::executor(), backward)));
+  const auto with_workspace = example::executor_for(machine, backward);
 
   float error = 0;
   for (int step = 1; step <= 400; ++step) {

@@ -156,6 +156,12 @@ struct device : arena<device_memory> {
 };
 #endif
 
+/// An executor with the workspace that a call needs.
+template <class Machine, class Args>
+auto executor_for(Machine& machine, const Args& args) {
+  return Machine::executor(machine.buffer(workspace_bytes(Machine::executor(), args)));
+}
+
 /// Calls body(device) if there is a GPU, else body(host), and returns the program's exit status.
 template <class Body>
 int run_example(const Body& body) {

@@ -5,10 +5,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
-#include <filesystem>
-#include <fstream>
 #include <random>
-#include <string>
 #include <vector>
 
 #ifdef __CUDACC__
@@ -17,48 +14,15 @@
 #include <kernels/sparse_conv.hpp>
 #endif
 
+#include "data.hpp"
 #include "machine.hpp"
 
 namespace {
 
 using example::check;
+using example::executor_for;
 using kernels::float16;
 constexpr std::size_t taps = 27;
-
-std::vector<std::int32_t> read_voxels(const std::string& path) {
-  const auto fail = [&](const std::string& cause) { throw std::runtime_error(path + ": " + cause); };
-  std::error_code error;
-  const std::uintmax_t bytes = std::filesystem::file_size(path, error);
-  if (error) fail(error.message());
-  if (bytes == 0) fail("the file is empty");
-  if (bytes % 16 != 0) fail("the file is truncated: " + std::to_string(bytes) + " bytes are not whole rows of 16");
-  std::vector<std::int32_t> coords(bytes / 4);
-  std::ifstream file(path, std::ios::binary);
-  if (!file.read(reinterpret_cast<char*>(coords.data()), static_cast<std::streamsize>(bytes)))
-    fail("the file cannot be read");
-  return coords;
-}
-
-std::vector<std::int32_t> sphere(int radius) {
-  std::vector<std::int32_t> coords;
-  for (int x = -radius; x <= radius; ++x) {
-    for (int y = -radius; y <= radius; ++y) {
-      for (int z = -radius; z <= radius; ++z) {
-        const int square = x * x + y * y + z * z;
-        if (square <= radius * radius && square > radius * (radius - 3)) coords.insert(coords.end(), {0, x, y, z});
-      }
-    }
-  }
-  return coords;
-}
-
-std::vector<float16> random_values(std::size_t count, double deviation) {
-  std::mt19937_64 engine(count);
-  std::normal_distribution<double> normal(0, deviation);
-  std::vector<float16> values(count);
-  for (float16& value : values) value = kernels::round_to<float16>(normal(engine));
-  return values;
-}
 
 /// Runs some of a layer's rows again on the CPU reference, and returns the largest error.
 template <class Machine>
@@ -100,20 +64,21 @@ double check_rows(const Machine& machine, kernels::sparse_conv_forward_args<floa
 template <class Machine>
 void run(Machine& machine, const std::vector<std::int32_t>& coords) {
   const std::size_t rows = coords.size() / 4;
-  const auto executor_for = [&](const auto& args) {
-    return Machine::executor(machine.buffer(kernels::workspace_bytes(Machine::executor(), args)));
+  std::mt19937_64 engine(1);
+  const auto random_values = [&](std::size_t count, double deviation) {
+    return example::normal_values<float16>(engine, count, deviation);
   };
 
   // The map and the plan depend only on the coordinates: all the layers of a resolution share them.
   auto* neighbors = machine.template allocate<std::int32_t>(rows * taps);
   const kernels::neighbor_map_args map_args = {.rows = rows, .coords = machine.upload(coords), .neighbors = neighbors};
-  const auto for_map = executor_for(map_args);
+  const auto for_map = executor_for(machine, map_args);
   const double map_time = Machine::seconds([&] { check(kernels::build_neighbor_map(for_map, map_args)); });
 
   kernels::sparse_conv_plan plan;
   kernels::sparse_conv_plan_args plan_args = {.rows = rows, .taps = taps, .neighbors = neighbors, .plan = &plan};
   plan_args.storage = machine.buffer(kernels::plan_bytes(Machine::executor(), plan_args));
-  const auto for_plan = executor_for(plan_args);
+  const auto for_plan = executor_for(machine, plan_args);
   const double plan_time = Machine::seconds([&] { check(kernels::build_sparse_conv_plan(for_plan, plan_args)); });
 
   const auto map = machine.download(neighbors, rows * taps);
@@ -144,7 +109,7 @@ void run(Machine& machine, const std::vector<std::int32_t>& coords) {
         .plan = &plan,
         .activation = kernels::activation::relu,
         .launched = &launched};
-    const auto for_layer = executor_for(layer);
+    const auto for_layer = executor_for(machine, layer);
     const double time = Machine::seconds([&] { check(kernels::sparse_conv_forward(for_layer, layer)); });
     std::printf("conv %3zu to %-4zu %12.1f %9.3f  %-10s %.1e\n", in, out, time * 1e6,
                 2e-12 * static_cast<double>(pairs) * static_cast<double>(in * out) / time,
@@ -161,6 +126,7 @@ int main(int argc, char** argv) {
     std::fputs("usage: sparse_layers [FILE.i32]\n", stderr);
     return 2;
   }
-  return example::run_example(
-      [&](auto&& machine) { run(machine, argc == 2 ? read_voxels(argv[1]) : sphere(machine.is_gpu ? 100 : 32)); });
+  return example::run_example([&](auto&& machine) {
+    run(machine, argc == 2 ? example::read_rows<std::int32_t>(argv[1]) : example::sphere(machine.is_gpu ? 100 : 32));
+  });
 }

@@ -41,6 +41,10 @@ foreach(method find_package add_subdirectory)
 endforeach()
 
 if(KERNELS_BUILD_EXAMPLES)
-  add_test(NAME example_sparse_layers_files
-           COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:sparse_layers> -P ${CMAKE_CURRENT_SOURCE_DIR}/example_files.cmake)
+  foreach(case "sparse_layers;2 voxels, 4 pairs" "lidar_backbone;2 points")
+    list(POP_FRONT case program)
+    add_test(NAME example_${program}_files
+             COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:${program}> -DGOOD=${case}
+                     -P ${CMAKE_CURRENT_SOURCE_DIR}/example_files.cmake)
+  endforeach()
 endif()

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include <support/calls/sparse_conv.hpp>
@@ -10,6 +11,12 @@
 #include <support/voxels.hpp>
 
 namespace kernels::support {
+
+template <class T>
+T required(std::optional<T> data) {
+  if (!data) throw skipped{missing_data};
+  return *std::move(data);
+}
 
 template <class Executor>
 struct scene {
@@ -21,7 +28,7 @@ struct scene {
   std::function<void()> build_map, build_plan;
 
   explicit scene(const std::string& name, int kernel = 3, int dilation = 1, bool sort_rows = true)
-      : coords(load(name)),
+      : coords(required(voxel_set(name))),
         rows(static_cast<std::int64_t>(coords.size() / 4)),
         taps(std::int64_t{kernel} * kernel * kernel),
         neighbors(static_cast<std::size_t>(rows * taps)),
@@ -45,12 +52,51 @@ struct scene {
   [[nodiscard]] double pairs() const {
     return static_cast<double>(std::ranges::count_if(neighbors.read(), [](std::int32_t row) { return row >= 0; }));
   }
+};
 
- private:
-  static coordinates load(const std::string& name) {
-    auto found = voxel_set(name);
-    if (!found) throw skipped{missing_data};
-    return *std::move(found);
+/// A voxel set and its strided outputs. Like a network, it knows their count only on the device, and has room for as
+/// many as there are inputs.
+template <class Executor>
+struct strided_scene {
+  array<Executor, std::int32_t> in_coords;
+  std::int64_t rows, taps;
+  array<Executor, std::int32_t> out_coords, neighbors;
+  array<Executor, produced_rows> produced{1};
+  const std::int32_t* count = &produced.data()->count;
+  array<Executor, std::byte> storage;
+  sparse_conv_plan plan;
+  std::function<void()> build_map, build_plan;
+
+  strided_scene(const std::string& name, int batches, size3 grid, int kernel, int padding)
+      : in_coords(required(voxel_set(name))),
+        rows(static_cast<std::int64_t>(in_coords.size() / 4)),
+        taps(std::int64_t{kernel} * kernel * kernel),
+        out_coords(in_coords.size()),
+        neighbors(static_cast<std::size_t>(rows * taps)),
+        storage(storage_for<Executor>(sparse_conv_plan_args{.rows = rows, .taps = taps})),
+        build_map(prepare<Executor>(strided_map_args{
+            .in_rows = rows,
+            .in_coords = in_coords,
+            .batches = batches,
+            .grid = grid,
+            .window = {.kernel = {kernel, kernel, kernel}, .stride = {2, 2, 2}, .padding = {padding, padding, padding}},
+            .out_capacity = rows,
+            .out_coords = out_coords,
+            .neighbors = neighbors,
+            .produced = produced})),
+        build_plan(prepare<Executor>(sparse_conv_plan_args{.rows = rows,
+                                                           .taps = taps,
+                                                           .neighbors = neighbors,
+                                                           .storage = storage,
+                                                           .plan = &plan,
+                                                           .row_count = count})) {}
+  strided_scene(const strided_scene&) = delete;
+  strided_scene& operator=(const strided_scene&) = delete;
+
+  [[nodiscard]] double outputs() const {
+    const produced_rows made = produced.read()[0];
+    if (made.overflow != 0) throw std::runtime_error("the strided map overflowed");
+    return made.count;
   }
 };
 

@@ -3,3 +3,5 @@
 
 #include <kernels/neighbor_map.hpp>
 #include <kernels/neighbor_map/launch.cuh>
+#include <kernels/neighbor_map/strided_launch.cuh>
+#include <kernels/neighbor_map/voxel_launch.cuh>

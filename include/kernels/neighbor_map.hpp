@@ -1,7 +1,9 @@
-// Neighbour maps and coordinate lookup for sparse voxels: arguments and the CPU reference.
+// Neighbour maps, coordinate lookup and voxelisation: arguments and the CPU reference.
 // The contract is in neighbor_map/args.hpp.
 #pragma once
 
 #include <kernels/core.hpp>
 #include <kernels/neighbor_map/args.hpp>
 #include <kernels/neighbor_map/reference.hpp>
+#include <kernels/neighbor_map/strided_reference.hpp>
+#include <kernels/neighbor_map/voxel_reference.hpp>

@@ -1,8 +1,11 @@
-// Sparse convolution over a neighbour map: arguments and the CPU reference.
+// Sparse convolution, its gradients, pooling, and dense tensors: arguments and the CPU reference.
 // The contract is in sparse_conv/args.hpp.
 #pragma once
 
 #include <kernels/core.hpp>
 #include <kernels/neighbor_map.hpp>
 #include <kernels/sparse_conv/args.hpp>
+#include <kernels/sparse_conv/backward_reference.hpp>
+#include <kernels/sparse_conv/dense_reference.hpp>
+#include <kernels/sparse_conv/pool_reference.hpp>
 #include <kernels/sparse_conv/reference.hpp>

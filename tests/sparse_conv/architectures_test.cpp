@@ -1,4 +1,4 @@
-#include <sparse_conv/layer.hpp>
+#include <sparse_conv/gradients.hpp>
 #include <sparse_conv/older_architecture.hpp>
 
 namespace kernels::support {
@@ -18,6 +18,14 @@ void check_build([[maybe_unused]] sparse_conv_path expected) {
 
     loaded.args.force.path = sparse_conv_path::wgmma;
     CHECK(compiled_for<Architecture>::forward(executor, loaded.args).code() == errc::unsupported);
+
+    const auto problem = random_backward<bfloat16>(random, submanifold_pairs(shell(16)), 64, 64);
+    loaded_backward<gpu, bfloat16> backward(problem);
+    const gpu roomy = {stream(), backward.on.bytes(compiled_for<Architecture>::workspace(backward.args))};
+    backward.on.finish(compiled_for<Architecture>::backward(roomy, backward.args));
+    CHECK(backward.launched.path == expected);
+    CHECK(backward.weight_path == expected);
+    require_same_gradients<bfloat16>(backward.result(), gradients_of<cpu_reference>(problem));
   }
 }
 

@@ -1,4 +1,4 @@
-#include <kernels/sparse_conv/config.hpp>
+#include <kernels/sparse_conv/weight_grad_config.hpp>
 #include <support/harness.hpp>
 #include <support/random.hpp>
 
@@ -54,6 +54,45 @@ TEST_CASE("any shape has a kernel, and its partial sums do not grow with the row
     REQUIRE((config.path != path::automatic && can_run(config.path, shape, h100)));
     REQUIRE((config.splits == 1) == (config.whole_tiles == ceil_div(shape.rows, tile_rows)));
     REQUIRE(partial_sum_count(config, shape) <= std::int64_t{max_split_k} * 132 * tile_rows * 320);
+  }
+}
+
+TEST_CASE("the weight gradient's kernel follows the architecture, the type and the alignment", "[sparse_conv]") {
+  CHECK(choose_weight_grad(wide, h100).path == path::wgmma);
+  CHECK(choose_weight_grad(wide, {instruction_set::sm80, 108, 163 * 1024}).path == path::mma);
+  CHECK(choose_weight_grad(wide, {instruction_set::sm75, 40, 64 * 1024}).path == path::simt);
+  CHECK(choose_weight_grad({.rows = 100, .in_channels = 3, .out_channels = 32, .taps = 27}, h100).path == path::narrow);
+  CHECK(choose_weight_grad({.rows = 100, .in_channels = 32, .out_channels = 40, .taps = 27}, h100).path == path::wgmma);
+  conv_shape tf32 = wide;
+  tf32.element_bytes = 4;
+  CHECK(choose_weight_grad(tf32, h100).path == path::mma);
+  CHECK(choose_weight_grad(tf32, h100, path::wgmma).path == path::automatic);
+}
+
+TEST_CASE("the slots of a 3x3x3 kernel visit every tap, each beside the last", "[sparse_conv]") {
+  const grad_columns columns = {27, 8};
+  unsigned visited = 1U << columns.tap_in(0);
+  for (int slot = 1; slot < 27; ++slot) {
+    const offset3 from = tap_offset(columns.tap_in(slot - 1), {3, 3, 3});
+    const offset3 to = tap_offset(columns.tap_in(slot), {3, 3, 3});
+    CHECK(std::abs(to.x - from.x) + std::abs(to.y - from.y) + std::abs(to.z - from.z) == 1);
+    visited |= 1U << columns.tap_in(slot);
+  }
+  CHECK(visited == (1U << 27) - 1);
+}
+
+TEST_CASE("every strip of a weight gradient has a piece, and the pieces do not grow with the rows", "[sparse_conv]") {
+  support::random_source random(2);
+  for (int trial = 0; trial < 2000; ++trial) {
+    const conv_shape shape = {.rows = random.between(1, 1 << random.between(1, 30)),
+                              .in_channels = random.between(1, 1 << random.between(1, 14)),
+                              .out_channels = random.between(1, 1 << random.between(1, 20)),
+                              .taps = random.one_of({1, 8, 27, 125}),
+                              .element_bytes = random.one_of({2, 4, 8}),
+                              .tensor_cores = random.chance(0.8)};
+    const weight_grad_config config = choose_weight_grad(shape, h100);
+    REQUIRE(config.pieces >= config.strips);
+    REQUIRE(config.blocks() <= std::int64_t{config.strips} * config.row_tiles + 10 * 132);
   }
 }
 

@@ -9,6 +9,8 @@ template <int Architecture>
 struct compiled_for {
   static std::size_t workspace(const sparse_conv_forward_args<bfloat16>& args);
   static status forward(const gpu& executor, const sparse_conv_forward_args<bfloat16>& args);
+  static std::size_t workspace(const sparse_conv_backward_args<bfloat16>& args);
+  static status backward(const gpu& executor, const sparse_conv_backward_args<bfloat16>& args);
 };
 
 }  // namespace kernels::support

@@ -1,6 +1,6 @@
 #include <limits>
 
-#include <sparse_conv/layer.hpp>
+#include <sparse_conv/gradients.hpp>
 
 namespace kernels::support {
 namespace {
@@ -17,11 +17,7 @@ layer<float> small_layer() {
 TEMPLATE_TEST_CASE("sparse_conv_forward names a bad argument and writes nothing", "[sparse_conv]", cpu_reference, gpu) {
   loaded_layer<TestType, float> loaded(small_layer());
   float* const output = loaded.args.output;
-  const auto refuses = [&](const char* argument, auto spoil) {
-    auto args = loaded.args;
-    spoil(args);
-    loaded.on.refuses(args, argument);
-  };
+  const auto refuses = loaded.on.refusals_of(loaded.args);
   refuses("in_rows", [](auto& args) { args.in_rows = integer(); });
   refuses("out_rows", [](auto& args) { args.out_rows = -3; });
   refuses("in_channels", [](auto& args) { args.in_channels = INT64_MAX; });
@@ -46,6 +42,8 @@ TEMPLATE_TEST_CASE("sparse_conv_forward names a bad argument and writes nothing"
   refuses("force.path", [](auto& args) { args.force.path = detail::bit_cast<sparse_conv_path>(-1); });
   refuses("plan", [](auto& args) { args.out_rows = 2; });
   refuses("plan", [](auto& args) { args.taps = 9; });
+  const std::int32_t* count = loaded.on.count(3);
+  refuses("plan", [&](auto& args) { args.out_count = count; });
   const sparse_conv_plan unbuilt;
   refuses("plan", [&](auto& args) { args.plan = &unbuilt; });
 }
@@ -82,6 +80,58 @@ TEST_CASE("the GPU refuses a kernel that cannot run, a bad workspace and the ref
   const loaded_layer<cpu_reference, float> on_host(small_layer());
   args.plan = on_host.args.plan;
   loaded.on.refuses(args, "plan");
+}
+
+TEMPLATE_TEST_CASE("sparse_conv_backward names a bad argument and writes nothing", "[sparse_conv]", cpu_reference,
+                   gpu) {
+  random_source random(1);
+  loaded_backward<TestType, float> loaded(random_backward<float>(random, submanifold_pairs(along_x({0, 1, 2})), 4, 4));
+  const auto refuses = loaded.on.refusals_of(loaded.args);
+  const std::int32_t* count = loaded.on.count(3);
+  refuses("in_rows", [](auto& args) { args.in_rows = integer(); });
+  refuses("taps", [](auto& args) {
+    args.taps = args.out_channels = 1 << 20;
+    args.d_output_stride = 0;
+  });
+  refuses("d_output_stride", [](auto& args) { args.d_output_stride = 3; });
+  refuses("d_input_stride", [](auto& args) { args.d_input_stride = -1; });
+  refuses("symmetric", [](auto& args) { args.in_rows = 2; });
+  refuses("symmetric", [&](auto& args) { args.in_count = count; });
+  refuses("plan", [&](auto& args) { args.in_count = args.out_count = count; });
+  refuses("transposed_plan", [](auto& args) { args.transposed_plan = args.plan; });
+  refuses("transposed_plan", [](auto& args) {
+    args.symmetric = false;
+    args.in_rows = 2;
+    args.transposed_plan = args.plan;
+  });
+  refuses("input", [](auto& args) { args.input = nullptr; });
+  refuses("weight", [](auto& args) { args.weight = nullptr; });
+  refuses("d_output", [](auto& args) { args.d_output = nullptr; });
+  refuses("neighbors", [](auto& args) { args.neighbors = nullptr; });
+  refuses("d_input", [](auto& args) { args.d_output = args.d_input; });
+  refuses("d_weight", [](auto& args) { args.weight = args.d_weight; });
+  refuses("d_bias", [](auto& args) { args.d_bias = args.d_weight + 5; });
+  refuses("force_weight_path", [](auto& args) { args.force_weight_path = detail::bit_cast<sparse_conv_path>(7); });
+  if constexpr (is_gpu<TestType>) {
+    loaded.on.refuses(gpu{stream()}, loaded.args, "workspace", errc::workspace_too_small);
+    for (const auto path : {sparse_conv_path::wgmma, sparse_conv_path::mma, sparse_conv_path::narrow}) {
+      loaded.args.force_weight_path = path;
+      loaded.on.refuses(loaded.args, "force_weight_path", errc::unsupported);
+    }
+  }
+}
+
+TEST_CASE("the reference refuses a map that has no transpose, or is wrongly called symmetric", "[sparse_conv]") {
+  random_source random(1);
+  const auto refuses = [&](const row_pairs& map, const char* argument, std::optional<int> count = {}) {
+    auto host = random_backward<float>(random, map, 1, 1);
+    host.in_count = count;
+    loaded_backward<cpu_reference, float> loaded(host);
+    loaded.on.refuses(loaded.args, argument);
+  };
+  refuses({2, 1, {0, 0}}, "neighbors");
+  refuses({2, 3, {-1, 0, 1, -1, 1, -1}, true}, "symmetric");
+  refuses({2, 3, {-1, 0, 1, 0, 1, -1}, true}, "symmetric", 1);
 }
 
 }  // namespace kernels::support

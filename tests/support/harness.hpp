@@ -5,6 +5,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cstddef>
 #include <cstring>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,15 @@ std::vector<T> poison(std::size_t count) {
 template <class T>
 bool same_bits(const std::vector<T>& a, const std::vector<T>& b) {
   return a.size() == b.size() && (a.empty() || std::memcmp(a.data(), b.data(), a.size() * sizeof(T)) == 0);
+}
+
+/// The first `count` values. Requires that the rest were not written.
+template <class T>
+std::vector<T> written_part(std::vector<T> values, std::int64_t count) {
+  const std::vector<T> rest(values.begin() + count, values.end());
+  REQUIRE(same_bits(rest, poison<T>(rest.size())));
+  values.resize(count);
+  return values;
 }
 
 /// Packed rows of `cols`, each followed by `padding` poisoned elements.
@@ -87,6 +97,11 @@ class harness {
     return result;
   }
 
+  /// A row count in the executor's memory, or null.
+  const std::int32_t* count(std::optional<std::int32_t> rows) {
+    return rows ? input(std::vector<std::int32_t>{*rows}).data() : nullptr;
+  }
+
   /// Exactly this many poisoned bytes, badly aligned.
   buffer bytes(std::size_t count) { return output<std::byte>(static_cast<std::int64_t>(count), 2); }
 
@@ -119,6 +134,16 @@ class harness {
   template <class Args>
   void refuses(const Args& args, const std::string& argument, errc code = errc::invalid_argument) {
     refuses(executor(args), args, argument, code);
+  }
+
+  /// A function of (argument, spoil), which requires that of `args` after spoil(args).
+  template <class Args>
+  auto refusals_of(const Args& args) {
+    return [this, args](const std::string& argument, auto spoil) {
+      Args spoiled = args;
+      spoil(spoiled);
+      refuses(spoiled, argument);
+    };
   }
 
   template <class Args>

@@ -21,18 +21,19 @@ coordinates generate(int rows, Generator coordinate_of) {
   return coords;
 }
 
-std::optional<coordinates> read_voxels(const std::string& name) {
+/// Rows of four values.
+template <class T>
+std::optional<std::vector<T>> read_data(const std::string& name) {
   const char* directory = std::getenv("KERNELS_DATA_DIR");
-  const auto path =
-      std::filesystem::path(directory != nullptr ? directory : KERNELS_DEFAULT_DATA_DIR) / "voxels" / (name + ".i32");
+  const auto path = std::filesystem::path(directory != nullptr ? directory : KERNELS_DEFAULT_DATA_DIR) / name;
   std::ifstream file(path, std::ios::binary);
   if (!file) return std::nullopt;
   const auto bytes = std::filesystem::file_size(path);
-  coordinates coords(bytes / 16 * 4);
-  if (bytes % 16 != 0 || !file.read(reinterpret_cast<char*>(coords.data()), static_cast<std::streamsize>(bytes))) {
+  std::vector<T> values(bytes / 16 * 4);
+  if (bytes % 16 != 0 || !file.read(reinterpret_cast<char*>(values.data()), static_cast<std::streamsize>(bytes))) {
     throw std::runtime_error(path.string() + " is truncated");
   }
-  return coords;
+  return values;
 }
 
 }  // namespace
@@ -98,7 +99,11 @@ std::optional<coordinates> voxel_set(const std::string& name) {
     random_source random(2);
     return generate(number(), [&](int, int) { return random.between(INT32_MIN, INT32_MAX); });
   }
-  return read_voxels(name);
+  return read_data<std::int32_t>("voxels/" + name + ".i32");
+}
+
+std::optional<std::vector<float>> point_set(const std::string& name) {
+  return read_data<float>("points/" + name + ".bin");
 }
 
 }  // namespace kernels::support

@@ -31,6 +31,9 @@ coordinates shuffled(const coordinates& coords);
 ///   NAME_shuffled      NAME in a random order
 std::optional<coordinates> voxel_set(const std::string& name);
 
+/// points/NAME.bin in the data directory, if it is there: rows of (x, y, z, intensity).
+std::optional<std::vector<float>> point_set(const std::string& name);
+
 /// Why a set that voxel_set does not find is skipped.
 inline constexpr const char* missing_data = "no real data: set KERNELS_DATA_DIR";
 

@@ -38,7 +38,7 @@ inline void check_options(checker& check, const adam_options& options) {
 }
 
 template <class Args>
-void check_rows(checker& check, const Args& args) {
+void check_row_width(checker& check, const Args& args) {
   check.size("count", args.count, 0, max_adam_count);
   check.size("row_width", args.row_width, 1, INT32_MAX);
   if (check.ok()) check.require(args.count % args.row_width == 0, "row_width", "must divide count");
@@ -78,7 +78,7 @@ void list_arrays(auto& arrays, const adam_args<T, Grad, State>& args) {
 template <class T, class Grad, class State>
 void check_tensor(checker& check, const adam_args<T, Grad, State>& args) {
   check.require(holds_moments<State>, "exp_avg", "must not be fp16, in which the moments underflow");
-  check_rows(check, args);
+  check_row_width(check, args);
   if (args.scalars.step == nullptr) check.size("step", args.step, 1);
   check_options(check, args.options);
   check.require(args.options.amsgrad || args.max_exp_avg_sq == nullptr, "max_exp_avg_sq", "needs options.amsgrad");
@@ -122,7 +122,7 @@ checker validate_shape(const adam_grad_norm_args<T, Grad, State>& args) {
   checker check("adam_grad_norm");
   check_list(check, args);
   for (std::int64_t i = 0; check.ok() && i < args.count; ++i) {
-    check.item("tensors", i, [&] { check_rows(check, args.tensors[i]); });
+    check.item("tensors", i, [&] { check_row_width(check, args.tensors[i]); });
   }
   return check;
 }

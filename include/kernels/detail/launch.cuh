@@ -4,6 +4,7 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <cstdint>
 
 #include <kernels/core.hpp>
@@ -83,6 +84,13 @@ class launcher {
 
   [[nodiscard]] const device_traits& device() const { return device_; }
   [[nodiscard]] bool ok() const { return error_ == cudaSuccess; }
+
+  /// For a kernel whose threads loop over the items, of which the device may find far fewer than `most`.
+  [[nodiscard]] launch_shape looping_over(std::int64_t most) const {
+    launch_shape shape = thread_per_item(most);
+    shape.blocks = std::min(shape.blocks, std::int64_t{device_.multiprocessors} * 32);
+    return shape;
+  }
 
   bool record(cudaError_t error) {
     if (ok()) error_ = error;

@@ -8,6 +8,11 @@
 //
 // Coordinates are rows of (batch, x, y, z): any int32 values, in any order. Nothing wraps around at the ends of
 // int32. Of the rows that repeat a coordinate, the lowest takes part. No output may overlap another array.
+//
+// Every number of rows has an optional `count` beside it: one int32 in the executor's memory, which is read when the
+// call runs. The number is then a capacity, and the count is clamped to it. Later rows are neither read nor written.
+//
+// Maps between two sets of voxels are in strided_args.hpp; making voxels, in voxel_args.hpp.
 #pragma once
 
 #include <cstdint>
@@ -48,6 +53,7 @@ struct neighbor_map_args {
   size3 dilation = {1, 1, 1};              ///< from 1
   std::int32_t* neighbors = nullptr;       ///< [rows, taps]
   std::int32_t* duplicate_rows = nullptr;  ///< optional [1]: how many rows repeat a lower row
+  const std::int32_t* row_count = nullptr;
 };
 
 namespace detail {
@@ -66,6 +72,7 @@ struct brick_table {
   std::uint32_t* slots = nullptr;
   brick* bricks = nullptr;
   std::uint32_t* cell_rows = nullptr;
+  std::uint32_t* slots_in_use = nullptr;  ///< if the rows were counted on the device, this replaces slot_count
 };
 
 struct table_access;
@@ -91,6 +98,7 @@ struct coordinate_table_args {
   const std::int32_t* coords = nullptr;  ///< [rows, 4]
   buffer storage = {};                   ///< table_bytes(executor, args) long; its contents are private
   coordinate_table* table = nullptr;     ///< on the host
+  const std::int32_t* row_count = nullptr;
 };
 
 /// rows[i] is the lowest row of the table at coords[i], or no_neighbor.
@@ -100,6 +108,7 @@ struct coordinate_lookup_args {
   integer queries = {};
   const std::int32_t* coords = nullptr;  ///< [queries, 4]
   std::int32_t* rows = nullptr;          ///< [queries]
+  const std::int32_t* query_count = nullptr;
 };
 
 namespace detail {

@@ -51,6 +51,24 @@ KERNELS_DEVICE voxel load_voxel(const std::int32_t* coords, std::int64_t row) {
   return {at[0], at[1], at[2], at[3]};
 }
 
+KERNELS_DEVICE void store_voxel(std::int32_t* coords, std::int64_t row, const voxel& at) {
+  std::int32_t* target = coords + 4 * row;
+  if (is_aligned(coords, sizeof(voxel))) {
+    *reinterpret_cast<voxel*>(target) = at;
+  } else {
+    target[0] = at.batch;
+    target[1] = at.x;
+    target[2] = at.y;
+    target[3] = at.z;
+  }
+}
+
+/// The table with its true number of slots, which every search needs.
+KERNELS_DEVICE brick_table opened(brick_table table) {
+  if (table.slots_in_use != nullptr) table.slot_count = *table.slots_in_use;
+  return table;
+}
+
 KERNELS_DEVICE std::uint32_t home_slot(const brick_table& table, const voxel& key) {
   // The products are 64 bits wide so that coordinates on a power-of-two lattice lose none of their bits.
   const auto times = [](std::int32_t value, std::uint32_t odd) {

@@ -6,6 +6,7 @@
 #include <cuda/atomic>
 
 #include <kernels/detail/carver.hpp>
+#include <kernels/detail/counted_rows.hpp>
 #include <kernels/detail/launch.cuh>
 #include <kernels/neighbor_map/brick_table.cuh>
 
@@ -17,9 +18,12 @@ struct table_layout {
   brick_table table;
 
   /// Two slots per row, since every row may have a brick of its own.
-  table_layout(carver& memory, std::int64_t rows)
-      : table{static_cast<std::uint32_t>(2 * rows), memory.take<std::uint32_t>(2 * rows), memory.take<brick>(rows),
-              memory.take<std::uint32_t>(rows)} {}
+  table_layout(carver& memory, counted_rows rows)
+      : table{static_cast<std::uint32_t>(2 * rows.capacity), memory.take<std::uint32_t>(2 * rows.capacity),
+              memory.take<brick>(rows.capacity), memory.take<std::uint32_t>(rows.capacity),
+              memory.take<std::uint32_t>(rows.capacity > 0 ? 1 : 0)} {
+    if (rows.count == nullptr || rows.capacity == 0) table.slots_in_use = nullptr;
+  }
 };
 
 /// Needed only while building.
@@ -35,7 +39,7 @@ struct table_scratch {
 };
 
 struct table_build {
-  std::int64_t rows;
+  counted_rows rows;
   const std::int32_t* coords;
   brick_table table;
   table_scratch scratch;
@@ -52,7 +56,9 @@ static __global__ void __launch_bounds__(table_threads) clear_table(table_build 
   await_previous_kernel();
   const std::int64_t row = grid_thread_index();
   if (row == 0 && build.counter_to_clear != nullptr) *build.counter_to_clear = 0;
-  if (row >= build.rows) return;
+  const std::int64_t rows = build.rows.used();
+  if (row == 0 && build.table.slots_in_use != nullptr) *build.table.slots_in_use = static_cast<std::uint32_t>(2 * rows);
+  if (row >= rows) return;
   if (row == 0) *build.scratch.places_used = 0;
   store_aligned<2>(build.table.slots + 2 * row, {vacant, vacant});
   build.table.cell_rows[row] = vacant;
@@ -63,15 +69,16 @@ template <int Lazy>
 static __global__ void __launch_bounds__(table_threads) claim_bricks(table_build build) {
   await_previous_kernel();
   const std::int64_t row = grid_thread_index();
-  if (row >= build.rows) return;
+  if (row >= build.rows.used()) return;
+  const brick_table table = opened(build.table);
   const voxel at = load_voxel(build.coords, row);
   const std::uint64_t bit = std::uint64_t{1} << at.cell();
 
   // A key has 122 bits, so a slot is claimed with a row number, and that row's coordinate stands for the key.
   // Reading before each atomic keeps many copies of a coordinate from queueing at one address.
-  for (std::uint32_t slot = home_slot(build.table, at.brick_key());; slot = next_slot(build.table, slot)) {
-    std::uint32_t owner = atomically(build.table.slots[slot]).load(cuda::memory_order_relaxed);
-    if (owner == vacant) owner = atomicCAS(build.table.slots + slot, vacant, static_cast<std::uint32_t>(row));
+  for (std::uint32_t slot = home_slot(table, at.brick_key());; slot = next_slot(table, slot)) {
+    std::uint32_t owner = atomically(table.slots[slot]).load(cuda::memory_order_relaxed);
+    if (owner == vacant) owner = atomicCAS(table.slots + slot, vacant, static_cast<std::uint32_t>(row));
     if (owner == vacant) owner = static_cast<std::uint32_t>(row);
     const auto mask = atomically(build.scratch.masks[owner]);
     const std::uint64_t known = mask.load(cuda::memory_order_relaxed);
@@ -90,7 +97,9 @@ static __global__ void __launch_bounds__(table_threads) place_bricks(table_build
   __shared__ std::uint32_t block_first;
   await_previous_kernel();
   const std::int64_t row = grid_thread_index();
-  const std::uint64_t mask = row < build.rows ? build.scratch.masks[row] : 0;
+  const std::int64_t rows = build.rows.used();
+  if (row - thread_index() >= rows) return;
+  const std::uint64_t mask = row < rows ? build.scratch.masks[row] : 0;
   const voxel at = mask != 0 ? load_voxel(build.coords, row) : voxel{};
 
   std::uint32_t before = 0;
@@ -105,7 +114,7 @@ template <int Lazy>
 static __global__ void __launch_bounds__(table_threads) fill_cells(table_build build) {
   await_previous_kernel();
   const std::int64_t row = grid_thread_index();
-  if (row >= build.rows) return;
+  if (row >= build.rows.used()) return;
   const brick_cells cells = build.table.bricks[build.scratch.owners[row]].cells;
   const std::int32_t place = cells.place_of(load_voxel(build.coords, row).cell());
   // Of neighbouring lanes with one coordinate, only the first can hold the lowest row.
@@ -117,12 +126,29 @@ static __global__ void __launch_bounds__(table_threads) fill_cells(table_build b
 
 template <int Lazy>
 static void build_brick_table(launcher& launch, const table_build& build) {
-  const launch_shape shape = thread_per_item(build.rows, table_threads);
-  const bool only_counter = build.rows == 0 && build.counter_to_clear != nullptr;
+  const launch_shape shape = thread_per_item(build.rows.capacity, table_threads);
+  const bool only_counter = build.rows.capacity == 0 && build.counter_to_clear != nullptr;
   launch(clear_table<Lazy>, only_counter ? thread_per_item(1) : shape, build);
   launch(claim_bricks<Lazy>, shape, build);
   launch(place_bricks<Lazy>, shape, build);
   launch(fill_cells<Lazy>, shape, build);
+}
+
+/// A table that lives for one call.
+struct passing_table {
+  counted_rows rows;
+  table_layout layout;
+  table_scratch scratch;
+
+  passing_table(carver& memory, counted_rows counted)
+      : rows(counted), layout(memory, counted), scratch(memory, counted.capacity) {}
+};
+
+template <int Lazy>
+static brick_table build_passing_table(launcher& launch, const passing_table& memory, const std::int32_t* coords,
+                                       std::int32_t* counter_to_clear = nullptr) {
+  build_brick_table<Lazy>(launch, {memory.rows, coords, memory.layout.table, memory.scratch, counter_to_clear});
+  return memory.layout.table;
 }
 
 }  // namespace kernels::detail

@@ -4,13 +4,14 @@
 
 #include <cstdint>
 
+#include <kernels/detail/counted_rows.hpp>
 #include <kernels/detail/launch.cuh>
 #include <kernels/neighbor_map/brick_table.cuh>
 
 namespace kernels::detail {
 
 struct map_query {
-  std::int64_t rows;
+  counted_rows rows;
   const std::int32_t* coords;
   brick_table table;
   std::int32_t* neighbors;
@@ -96,11 +97,13 @@ static __global__ void __launch_bounds__(Window::threads) compact_map(map_query 
   const int taps = window.taps();
   const int lane = lane_index();
   const std::int64_t row = grid_thread_index();
+  const std::int64_t rows = query.rows.used();
+  if (row - lane >= rows) return;
   std::int32_t* places = block_places + thread_index() * taps;
 
   bool duplicate = false;
-  if (row < query.rows) {
-    find_places(query.table, load_voxel(query.coords, row), window, places);
+  if (row < rows) {
+    find_places(opened(query.table), load_voxel(query.coords, row), window, places);
     duplicate = row_at(query.table, places[taps / 2]) != row;
     if (duplicate) {
       for (int tap = 0; tap < taps; ++tap) places[tap] = no_neighbor;
@@ -112,7 +115,7 @@ static __global__ void __launch_bounds__(Window::threads) compact_map(map_query 
 
   // The warp turns its 32 rows of places into rows, in the order of the output, so that the stores coalesce.
   constexpr int in_flight = 9;
-  const std::int64_t rows_left = query.rows - (row - lane);
+  const std::int64_t rows_left = rows - (row - lane);
   const int entries = static_cast<int>(rows_left < warp_size ? rows_left : warp_size) * taps;
   const std::int32_t* warp_places = places - lane * taps;
   std::int32_t* warp_neighbors = query.neighbors + (row - lane) * taps;

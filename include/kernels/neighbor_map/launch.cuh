@@ -14,16 +14,9 @@
 namespace kernels {
 namespace detail {
 
-struct map_workspace {
-  table_layout layout;
-  table_scratch scratch;
-
-  map_workspace(carver& memory, std::int64_t rows) : layout(memory, rows), scratch(memory, rows) {}
-};
-
 template <int Lazy, class Window>
 static void launch_compact_map(launcher& launch, const map_query& query, const Window& window) {
-  launch_shape shape = thread_per_item(query.rows, Window::threads);
+  launch_shape shape = thread_per_item(query.rows.capacity, Window::threads);
   shape.shared_bytes = Window::threads * window.taps() * static_cast<int>(sizeof(std::int32_t));
   launch(compact_map<Window>, shape, query, window);
 }
@@ -32,10 +25,18 @@ inline int3 to_int3(size3 size) {
   return {static_cast<int>(size.x), static_cast<int>(size.y), static_cast<int>(size.z)};
 }
 
+inline conv_window submanifold_window(size3 kernel, size3 dilation) {
+  return {.kernel = kernel,
+          .padding = {kernel.x / 2 * dilation.x, kernel.y / 2 * dilation.y, kernel.z / 2 * dilation.z},
+          .dilation = dilation};
+}
+
 }  // namespace detail
 
 inline std::size_t workspace_bytes(const gpu&, const neighbor_map_args& args) {
-  return detail::valid_row_count(args.rows) ? detail::carved_bytes<detail::map_workspace>(args.rows) : 0;
+  return detail::valid_row_count(args.rows)
+             ? detail::carved_bytes<detail::passing_table>(detail::counted_rows{args.rows})
+             : 0;
 }
 
 inline std::size_t workspace_bytes(const gpu&, const coordinate_table_args& args) {
@@ -45,7 +46,9 @@ inline std::size_t workspace_bytes(const gpu&, const coordinate_table_args& args
 inline std::size_t workspace_bytes(const gpu&, const coordinate_lookup_args&) { return 0; }
 
 inline std::size_t table_bytes(const gpu&, const coordinate_table_args& args) {
-  return detail::valid_row_count(args.rows) ? detail::carved_bytes<detail::table_layout>(args.rows) : 0;
+  return detail::valid_row_count(args.rows)
+             ? detail::carved_bytes<detail::table_layout>(detail::counted_rows{args.rows})
+             : 0;
 }
 
 template <int Lazy = 0>
@@ -55,16 +58,15 @@ static status build_neighbor_map(const gpu& executor, const neighbor_map_args& a
   if (!check.ok()) return check.result();
 
   detail::carver memory(executor.workspace.data);
-  const detail::map_workspace workspace(memory, args.rows);
-  const detail::brick_table& table = workspace.layout.table;
+  const detail::counted_rows rows = {args.rows, args.row_count};
   auto launch = detail::make_launcher<Lazy>(executor);
-  detail::build_brick_table<Lazy>(launch, {args.rows, args.coords, table, workspace.scratch, args.duplicate_rows});
+  const auto table = detail::build_passing_table<Lazy>(launch, {memory, rows}, args.coords, args.duplicate_rows);
 
-  const detail::map_query query = {args.rows, args.coords, table, args.neighbors, args.duplicate_rows};
+  const detail::map_query query = {rows, args.coords, table, args.neighbors, args.duplicate_rows};
   const auto taps = static_cast<int>(detail::tap_count(args.kernel));
   if (!detail::compact_window::covers(args.kernel, args.dilation)) {
-    launch(detail::general_map<Lazy>, {.blocks = detail::ceil_div(query.rows, detail::general_map_rows)}, query,
-           args.kernel, args.dilation, taps);
+    detail::launch_general_map<Lazy>(launch, query, table, detail::submanifold_window(args.kernel, args.dilation),
+                                     true);
   } else if (taps == 27 && args.dilation.x * args.dilation.y * args.dilation.z == 1) {
     detail::launch_compact_map<Lazy>(launch, query, detail::window_3x3x3{});
   } else {
@@ -83,9 +85,10 @@ static status build_coordinate_table(const gpu& executor, const coordinate_table
 
   detail::carver storage(args.storage.data);
   detail::carver workspace(executor.workspace.data);
-  const detail::brick_table table = detail::table_layout(storage, args.rows).table;
+  const detail::counted_rows rows = {args.rows, args.row_count};
+  const detail::brick_table table = detail::table_layout(storage, rows).table;
   auto launch = detail::make_launcher<Lazy>(executor);
-  detail::build_brick_table<Lazy>(launch, {args.rows, args.coords, table, {workspace, args.rows}, nullptr});
+  detail::build_brick_table<Lazy>(launch, {rows, args.coords, table, {workspace, args.rows}, nullptr});
   if (launch.ok()) {
     *args.table = detail::table_access::make(args.rows,
                                              {detail::built_storage::owner::device, {args.storage.data, bytes}}, table);
@@ -99,14 +102,14 @@ static status lookup_coordinates(const gpu& executor, const coordinate_lookup_ar
   if (!check.ok()) return check.result();
   auto launch = detail::make_launcher<Lazy>(executor);
   launch(detail::lookup_rows<Lazy>, detail::thread_per_item(args.queries), detail::table_access::bricks(*args.table),
-         args.queries, args.coords, args.rows);
+         detail::counted_rows{args.queries, args.query_count}, args.coords, args.rows);
   return launch.result(check.call());
 }
 
 /// From device code: the lowest row at a coordinate, or no_neighbor. The table must have been built on the GPU.
 KERNELS_DEVICE std::int32_t find_row(const coordinate_table& table, std::int32_t batch, std::int32_t x, std::int32_t y,
                                      std::int32_t z) {
-  return detail::find_row(detail::table_access::bricks(table), {batch, x, y, z});
+  return detail::find_row(detail::opened(detail::table_access::bricks(table)), {batch, x, y, z});
 }
 
 }  // namespace kernels

@@ -5,9 +5,12 @@
 #include <cstdint>
 
 #include <kernels/detail/checker.hpp>
+#include <kernels/detail/counted_rows.hpp>
 #include <kernels/neighbor_map/args.hpp>
 
 namespace kernels::detail {
+
+inline constexpr std::int64_t max_channels = 1 << 20;
 
 inline bool valid_row_count(std::int64_t rows) { return rows >= 0 && rows <= max_sparse_rows; }
 
@@ -21,18 +24,31 @@ inline void check_built(checker& check, const char* name, const built_storage& s
               {.cols = static_cast<std::int64_t>(storage.memory.bytes)});
 }
 
+/// Returns the number of taps.
+inline std::int64_t check_kernel(checker& check, const char* name, size3 kernel) {
+  std::int64_t taps = 1;
+  for (const std::int64_t size : {kernel.x, kernel.y, kernel.z}) {
+    check.size(name, size, 1);
+    check.require(size <= max_taps / taps, name, "must have fewer than 2^23 taps");
+    if (check.ok()) taps *= size;
+  }
+  return taps;
+}
+
+inline void check_axes(checker& check, const char* name, size3 sizes, std::int64_t least,
+                       std::int64_t most = INT32_MAX) {
+  for (const std::int64_t size : {sizes.x, sizes.y, sizes.z}) check.size(name, size, least, most);
+}
+
 inline checker validate(const neighbor_map_args& args) {
   checker check("build_neighbor_map");
   check.size("rows", args.rows, 0, max_sparse_rows);
-  std::int64_t taps = 1;
   for (const std::int64_t size : {args.kernel.x, args.kernel.y, args.kernel.z}) {
     check.require(size > 0 && size % 2 == 1, "kernel", "must be odd and positive on every axis");
-    check.require(size <= max_taps / taps, "kernel", "must have fewer than 2^23 taps");
-    if (check.ok()) taps *= size;
   }
-  for (const std::int64_t step : {args.dilation.x, args.dilation.y, args.dilation.z}) {
-    check.size("dilation", step, 1, INT32_MAX);
-  }
+  const std::int64_t taps = check_kernel(check, "kernel", args.kernel);
+  check_axes(check, "dilation", args.dilation, 1);
+  check.reads_optional("row_count", args.row_count, {});
   check.reads("coords", args.coords, {args.rows, 4});
   check.writes("neighbors", args.neighbors, {args.rows, taps});
   check.writes_optional("duplicate_rows", args.duplicate_rows, {});
@@ -43,6 +59,7 @@ inline checker validate(const coordinate_table_args& args, std::size_t storage_b
   checker check("build_coordinate_table");
   check.size("rows", args.rows, 0, max_sparse_rows);
   check.reads("coords", args.coords, {args.rows, 4});
+  check.reads_optional("row_count", args.row_count, {});
   check.scratch("storage", args.storage, storage_bytes);
   check.require(args.table != nullptr, "table", "must not be null");
   return check;
@@ -54,6 +71,7 @@ inline checker validate(const coordinate_lookup_args& args, built_storage::owner
   if (args.table != nullptr) check_built(check, "table", table_access::storage(*args.table), reader);
   check.size("queries", args.queries);
   check.reads("coords", args.coords, {args.queries, 4});
+  check.reads_optional("query_count", args.query_count, {});
   check.writes("rows", args.rows, {args.queries});
   return check;
 }

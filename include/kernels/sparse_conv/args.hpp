@@ -4,6 +4,8 @@
 //   status sparse_conv_forward<T>(executor, sparse_conv_forward_args<T>[, epilogue])
 //   size_t plan_bytes(executor, sparse_conv_plan_args)
 //   size_t workspace_bytes(executor, either of the two)
+//
+// The counts are those of neighbor_map/args.hpp. See also backward_args.hpp, pool_args.hpp and dense_args.hpp.
 #pragma once
 
 #include <cstdint>
@@ -27,6 +29,7 @@ class sparse_conv_plan {
  private:
   friend struct detail::plan_access;
   std::int64_t rows_ = 0, taps_ = 0;
+  const std::int32_t* row_count_ = nullptr;
   detail::built_storage storage_;
 };
 
@@ -38,6 +41,7 @@ struct sparse_conv_plan_args {
   sparse_conv_plan* plan = nullptr;         ///< on the host
   /// Groups rows that use the same taps. Without it the plan takes one launch, and each convolution takes longer.
   bool sort_rows = true;
+  const std::int32_t* row_count = nullptr;  ///< calls that use the plan must give this same pointer
 };
 
 enum class activation { none, relu, leaky_relu, silu, gelu };
@@ -106,19 +110,22 @@ struct sparse_conv_forward_args {
 
   sparse_conv_kernel force = {};           ///< errc::unsupported if that kernel cannot run this call
   sparse_conv_kernel* launched = nullptr;  ///< optional, on the host: receives the kernel that was chosen
+  const std::int32_t* out_count = nullptr;
 };
 
 namespace detail {
 
 struct plan_access {
-  static sparse_conv_plan make(std::int64_t rows, std::int64_t taps, built_storage storage) {
+  static sparse_conv_plan make(const sparse_conv_plan_args& args, built_storage storage) {
     sparse_conv_plan plan;
-    plan.rows_ = rows;
-    plan.taps_ = taps;
+    plan.rows_ = args.rows;
+    plan.taps_ = args.taps;
+    plan.row_count_ = args.row_count;
     plan.storage_ = storage;
     return plan;
   }
   static const built_storage& storage(const sparse_conv_plan& plan) { return plan.storage_; }
+  static const std::int32_t* row_count(const sparse_conv_plan& plan) { return plan.row_count_; }
 };
 
 }  // namespace detail

@@ -7,9 +7,9 @@
 
 #include <kernels/detail/launch.cuh>
 #include <kernels/detail/pack.cuh>
-#include <kernels/neighbor_map/args.hpp>
+#include <kernels/detail/radix_pass.cuh>
+#include <kernels/sparse_conv/args.hpp>
 #include <kernels/sparse_conv/plan_layout.hpp>
-#include <kernels/sparse_conv/radix_pass.cuh>
 
 namespace kernels::detail {
 
@@ -43,7 +43,7 @@ struct plan_scratch {
 };
 
 struct map_view {
-  std::int64_t rows;
+  counted_rows rows;
   int taps;
   const std::int32_t* neighbors;
 };
@@ -70,7 +70,9 @@ static __global__ void __launch_bounds__(128) make_keys(map_view map, plan_scrat
   for (std::int64_t i = row; i < scratch.run_counters; i += grid_thread_count()) scratch.run_counts[i] = 0;
 
   const std::int64_t first_row = row - lane;
-  const int rows = has_bit ? static_cast<int>(min(map.rows - first_row, std::int64_t{warp_size})) : 0;
+  const std::int64_t map_rows = map.rows.used();
+  if (first_row >= map_rows) return;
+  const int rows = has_bit ? static_cast<int>(min(map_rows - first_row, std::int64_t{warp_size})) : 0;
   const std::int32_t* column = map.neighbors + first_row * map.taps + tap;
   std::int32_t entries[warp_size];
 #pragma unroll
@@ -83,19 +85,19 @@ static __global__ void __launch_bounds__(128) make_keys(map_view map, plan_scrat
   }
 #pragma unroll
   for (int shift = 1; shift < warp_size; shift *= 2) key ^= key >> shift;
-  if (row < map.rows) scratch.sorted[row] = {key, static_cast<std::int32_t>(row)};
+  if (row < map_rows) scratch.sorted[row] = {key, static_cast<std::int32_t>(row)};
 }
 
 /// Regions in turn; within one, by weight, so that tiles dealt out together cost about the same. The direction
 /// alternates, which avoids jumps in weight, and the last region ends with its lightest tiles.
-KERNELS_DEVICE std::uint32_t schedule_key(const map_view& map, int listed, std::int32_t sample_row) {
+KERNELS_DEVICE std::uint32_t schedule_key(std::int64_t map_rows, int taps, int listed, std::int32_t sample_row) {
   constexpr int weights = 32;
   static_assert(window_rows / region_rows * weights <= radix_digits);
   const int position = sample_row % window_rows;
-  const int rows = static_cast<int>(min(map.rows - (sample_row - position), std::int64_t{window_rows}));
+  const int rows = static_cast<int>(min(map_rows - (sample_row - position), std::int64_t{window_rows}));
   const int regions = rows < min_regions * region_rows ? 1 : rows / region_rows;
   const int region = position * regions / rows;
-  const int weight = listed * (weights - 1) / map.taps;
+  const int weight = listed * (weights - 1) / taps;
   const int digit = region * weights + ((regions - region) % 2 == 0 ? weight : weights - 1 - weight);
   return static_cast<std::uint32_t>(listed) << radix_bits | static_cast<std::uint32_t>(digit);
 }
@@ -109,12 +111,17 @@ static __global__ void __launch_bounds__(tile_groups* warp_size)
   __shared__ std::uint32_t group_masks[tile_groups];
   await_previous_kernel();
   const int tile = block_index();
+  const std::int64_t map_rows = map.rows.used();
+  if (std::int64_t{tile} * tile_rows >= map_rows) {
+    if (thread_index() == 0) plan.schedule[tile] = no_tile();
+    return;
+  }
   const int group = warp_index();
   const int lane = lane_index();
   const int slot = group * group_rows + lane % group_rows;
   const std::int64_t position = std::int64_t{tile} * tile_rows + slot;
   std::int32_t row = no_neighbor;
-  if (position < map.rows) row = sorted != nullptr ? sorted[position].index : static_cast<std::int32_t>(position);
+  if (position < map_rows) row = sorted != nullptr ? sorted[position].index : static_cast<std::int32_t>(position);
   if (lane < group_rows) plan.outputs_of(tile)[slot] = row;
 
   int listed = 0;
@@ -147,7 +154,7 @@ static __global__ void __launch_bounds__(tile_groups* warp_size)
     }
     listed += __popc(mask);
   }
-  if (thread_index() == 0) tile_keys[tile] = {schedule_key(map, listed, row), tile};
+  if (thread_index() == 0) tile_keys[tile] = {schedule_key(map_rows, map.taps, listed, row), tile};
 }
 
 template <int Lazy>
@@ -162,16 +169,38 @@ static void build_sorted_plan(launcher& launch, const map_view& map, const plan_
     build_unsorted_plan<Lazy>(launch, map, plan);
     return;
   }
-  launch(make_keys<Lazy>, thread_per_item(map.rows, 128), map, scratch);
+  launch(make_keys<Lazy>, thread_per_item(map.rows.capacity, 128), map, scratch);
   int* run_counts = scratch.run_counts;
   for (int shift = 0; shift < std::min(map.taps, key_bits); shift += radix_bits) {
-    sort_by_digit<Lazy>(launch, {scratch.rows, shift, scratch.sorted, scratch.spare, scratch.chunk_counts, run_counts});
+    sort_by_digit<keyed_index>(launch, {map.rows, 0, scratch.rows.window_chunks, shift, scratch.sorted, scratch.spare,
+                                        scratch.chunk_counts, run_counts});
     std::swap(scratch.sorted, scratch.spare);
     run_counts += scratch.rows.run_counters();
   }
   launch(fill_tiles<Lazy>, {.blocks = plan.tiles, .threads = tile_groups * warp_size}, map, scratch.sorted, plan,
          scratch.spare);
-  sort_by_digit<Lazy>(launch, {scratch.tiles, 0, scratch.spare, plan.schedule, scratch.chunk_counts, run_counts});
+  sort_by_digit<keyed_index>(launch, {map.rows, tile_shift, scratch.tiles.window_chunks, 0, scratch.spare,
+                                      plan.schedule, scratch.chunk_counts, run_counts});
+}
+
+/// The caller's plan, or else the room to build one for a single call.
+struct plan_source {
+  const sparse_conv_plan* given;
+  plan_layout own;
+  plan_scratch scratch;
+
+  plan_source(carver& memory, const sparse_conv_plan* plan, std::int64_t rows, std::int64_t taps)
+      : given(plan), own(memory, plan == nullptr ? rows : 0, taps), scratch(memory, plan == nullptr ? rows : 0) {}
+};
+
+template <int Lazy>
+static plan_layout obtain_plan(launcher& launch, const plan_source& source, const map_view& map) {
+  if (source.given == nullptr) {
+    build_sorted_plan<Lazy>(launch, map, source.own, source.scratch);
+    return source.own;
+  }
+  carver storage(plan_access::storage(*source.given).memory.data);
+  return {storage, map.rows.capacity, map.taps};
 }
 
 }  // namespace kernels::detail

@@ -15,10 +15,12 @@
 namespace kernels {
 namespace detail {
 
+inline constexpr const char* cannot_run = "names a kernel that cannot run this type, shape or alignment in this build";
+
 /// The shape if the pointers are aligned.
-template <class T>
-conv_shape shape_of(const sparse_conv_forward_args<T>& args) {
-  constexpr std::int64_t bytes = sizeof(T);
+template <class Args>
+conv_shape shape_of(const Args& args) {
+  constexpr std::int64_t bytes = sizeof(*args.input);
   return {.rows = args.out_rows,
           .in_channels = static_cast<int>(args.in_channels),
           .out_channels = static_cast<int>(args.out_channels),
@@ -29,24 +31,47 @@ conv_shape shape_of(const sparse_conv_forward_args<T>& args) {
                      args.input_stride <= UINT32_MAX / bytes};
 }
 
+/// The kernel for a call, or a failure in `check`.
+template <class T>
+conv_config checked_config(checker& check, const sparse_conv_forward_args<T>& args, const device_traits& device) {
+  conv_shape shape = shape_of(args);
+  shape.aligned = shape.aligned && operand_alignment(args) == vector_bytes;
+  const conv_config config = choose_config(shape, device, args.force);
+  check.require(config.path != sparse_conv_path::automatic, "force", cannot_run, errc::unsupported);
+  if (check.ok()) {
+    check.require(work_item_count(config, shape) <= INT32_MAX / 2, "output", "has too many tiles", errc::unsupported);
+  }
+  return config;
+}
+
 /// The same size whatever the alignment of the pointers, which may decide between two kernels.
+inline std::int64_t most_partial_sums(conv_shape shape, const device_traits& device, sparse_conv_kernel force) {
+  const std::int64_t if_aligned = partial_sum_count(choose_config(shape, device, force), shape);
+  shape.aligned = false;
+  return std::max(if_aligned, partial_sum_count(choose_config(shape, device, force), shape));
+}
+
 template <class T>
 struct conv_workspace {
   compute_t<T>* partial_sums;
-  plan_layout own_plan;
-  plan_scratch scratch;
+  plan_source plan;
 
   conv_workspace(carver& memory, const sparse_conv_forward_args<T>& args, const device_traits& device)
       : partial_sums(memory.take<compute_t<T>>(most_partial_sums(shape_of(args), device, args.force))),
-        own_plan(memory, args.plan == nullptr ? args.out_rows : integer{0}, args.taps),
-        scratch(memory, args.plan == nullptr ? args.out_rows : integer{0}) {}
-
-  static std::int64_t most_partial_sums(conv_shape shape, const device_traits& device, sparse_conv_kernel force) {
-    const std::int64_t if_aligned = partial_sum_count(choose_config(shape, device, force), shape);
-    shape.aligned = false;
-    return std::max(if_aligned, partial_sum_count(choose_config(shape, device, force), shape));
-  }
+        plan(memory, args.plan, args.out_rows, args.taps) {}
 };
+
+template <class T, class Epilogue>
+static void convolve(launcher& launch, const sparse_conv_forward_args<T>& args, const conv_config& config,
+                     const plan_layout& plan, compute_t<T>* partial_sums, const Epilogue& epilogue) {
+  const conv_shape shape = shape_of(args);
+  launch_convolution(launch, config, shape, make_problem(args, shape, config, plan),
+                     make_output(args, partial_sums, epilogue));
+}
+
+inline void report_kernel(sparse_conv_kernel* launched, const conv_config& config) {
+  if (launched != nullptr) *launched = sparse_conv_kernel{.path = config.path, .split_k = config.splits};
+}
 
 }  // namespace detail
 
@@ -76,7 +101,7 @@ static status build_sparse_conv_plan(const gpu& executor, const sparse_conv_plan
   detail::carver storage(args.storage.data);
   detail::carver workspace(executor.workspace.data);
   const detail::plan_layout plan(storage, args.rows, args.taps);
-  const detail::map_view map = {args.rows, plan.taps, args.neighbors};
+  const detail::map_view map = {{args.rows, args.row_count}, plan.taps, args.neighbors};
   auto launch = detail::make_launcher<Lazy>(executor);
   if (args.sort_rows) {
     detail::build_sorted_plan<Lazy>(launch, map, plan, {workspace, args.rows});
@@ -84,8 +109,7 @@ static status build_sparse_conv_plan(const gpu& executor, const sparse_conv_plan
     detail::build_unsorted_plan<Lazy>(launch, map, plan);
   }
   if (launch.ok()) {
-    *args.plan = detail::plan_access::make(args.rows, args.taps,
-                                           {detail::built_storage::owner::device, {args.storage.data, bytes}});
+    *args.plan = detail::plan_access::make(args, {detail::built_storage::owner::device, {args.storage.data, bytes}});
   }
   return launch.result(check.call());
 }
@@ -98,14 +122,7 @@ static status sparse_conv_forward(const gpu& executor, const sparse_conv_forward
   auto launch = detail::make_launcher(executor);
   if (!launch.ok()) return launch.result(check.call());
 
-  detail::conv_shape shape = detail::shape_of(args);
-  shape.aligned = shape.aligned && detail::operand_alignment(args) == detail::vector_bytes;
-  const detail::conv_config config = detail::choose_config(shape, launch.device(), args.force);
-  check.require(config.path != sparse_conv_path::automatic, "force",
-                "names a kernel that cannot run this type, shape or alignment in this build", errc::unsupported);
-  if (!check.ok()) return check.result();
-  check.require(detail::work_item_count(config, shape) <= INT32_MAX / 2, "output", "has too many tiles",
-                errc::unsupported);
+  const detail::conv_config config = detail::checked_config(check, args, launch.device());
   check.scratch("workspace", executor.workspace,
                 detail::carved_bytes<detail::conv_workspace<T>>(args, launch.device()));
   if (!check.ok()) return check.result();
@@ -113,18 +130,11 @@ static status sparse_conv_forward(const gpu& executor, const sparse_conv_forward
   if (args.out_rows > 0 && args.out_channels > 0) {
     detail::carver memory(executor.workspace.data);
     const detail::conv_workspace<T> workspace(memory, args, launch.device());
-    detail::plan_layout plan = workspace.own_plan;
-    if (args.plan == nullptr) {
-      detail::build_sorted_plan<0>(launch, {args.out_rows, plan.taps, args.neighbors}, plan, workspace.scratch);
-    } else {
-      detail::carver storage(detail::plan_access::storage(*args.plan).memory.data);
-      plan = detail::plan_layout(storage, args.out_rows, args.taps);
-    }
-    detail::launch_convolution(launch, config, shape, detail::make_problem(args, shape, config, plan),
-                               detail::make_output(args, workspace.partial_sums, epilogue));
+    const detail::map_view map = {{args.out_rows, args.out_count}, static_cast<int>(args.taps), args.neighbors};
+    detail::convolve(launch, args, config, detail::obtain_plan<0>(launch, workspace.plan, map), workspace.partial_sums,
+                     epilogue);
   }
-  if (args.launched != nullptr && launch.ok())
-    *args.launched = sparse_conv_kernel{.path = config.path, .split_k = config.splits};
+  if (launch.ok()) detail::report_kernel(args.launched, config);
   return launch.result(check.call());
 }
 

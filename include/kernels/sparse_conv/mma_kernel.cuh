@@ -11,7 +11,8 @@
 
 namespace kernels::detail {
 
-/// Eight warps, four down and two across. The widest tiling fits the 99 KB of sm_86 and sm_120.
+/// Eight warps, four down and two across. In a stage, the weights' rows follow the inputs'.
+/// The widest tiling fits the 99 KB of sm_86 and sm_120.
 template <int Columns>
 struct mma_tiling {
   static constexpr int columns = Columns;
@@ -21,9 +22,6 @@ struct mma_tiling {
   static constexpr int stage_bytes = (tile_rows + columns) * step_bytes;
   static constexpr int shared_bytes = stages * stage_bytes;
 };
-
-/// Where a 16-byte chunk of a row is in a stage. The weights' rows follow the inputs'.
-KERNELS_DEVICE int swizzled_offset(int row, int chunk) { return row * step_bytes + (chunk ^ row % 8) * vector_bytes; }
 
 /// Copies a chunk, of which `count` elements exist, in the widest pieces that `Alignment` allows.
 template <int Alignment, class T>
@@ -132,6 +130,7 @@ static __global__ void __launch_bounds__(Tiling::threads, 2)
   };
   await_previous_kernel();
   const work_item work = problem.work[block_index()];
+  if (work.tile < 0) return;
   const int steps = (work.last - work.first) * ceil_div(problem.in_channels * static_cast<int>(sizeof(T)), step_bytes);
   stage_loader<Tiling, T> loader = {problem, work};
   loader.read_tap();

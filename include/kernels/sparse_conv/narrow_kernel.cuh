@@ -95,7 +95,7 @@ KERNELS_DEVICE void sum_group(const conv_problem<T>& problem, const narrow_opera
     const int position = first + lane_index();
     const std::int32_t entry = position < listed_taps(tile) ? problem.plan.taps_of(tile.index)[position] : 0;
     const std::int32_t* input_rows = problem.plan.inputs_of(tile.index, first) + slot;
-    std::uint32_t remaining = __ballot_sync(all_lanes, (entry >> (slot / group_rows) & 1) != 0);
+    std::uint32_t remaining = __ballot_sync(all_lanes, uses_group(entry, slot / group_rows));
     narrow_batch<Tiling> batch;
     batch.load(remaining, input_rows);
     while (batch.positions != 0) {
@@ -134,15 +134,13 @@ static __global__ void __launch_bounds__(Tiling::threads)
   const int worker = warp_index() * blocks + block_index() / column_tiles;
   // Groups are dealt out back and forth, which evens out a schedule that is sorted by weight.
   const auto group_of = [&](int round) { return round * workers + (round % 2 == 0 ? worker : workers - 1 - worker); };
-  const auto fetch = [&](int group) {
-    return group < groups ? problem.plan.schedule[group / tile_groups] : keyed_index{};
-  };
+  const auto fetch = [&](int group) { return group < groups ? problem.plan.schedule[group / tile_groups] : no_tile(); };
   await_previous_kernel();
   keyed_index ahead = fetch(group_of(0));
   load_weights<Tiling, Aligned>(problem, first_column, weights);
   __syncthreads();
 
-  for (int round = 0; group_of(round) < groups; ++round) {
+  for (int round = 0; ahead.index >= 0; ++round) {
     const keyed_index tile = ahead;
     ahead = fetch(group_of(round + 1));
     const int slot = group_of(round) % tile_groups * group_rows + lane_index() / 4 * 2;

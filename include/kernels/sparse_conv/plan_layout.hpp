@@ -6,14 +6,15 @@
 
 #include <kernels/detail/carver.hpp>
 #include <kernels/detail/math.hpp>
+#include <kernels/detail/radix_shape.hpp>
 
 namespace kernels::detail {
 
-inline constexpr int tile_rows = 128;
-inline constexpr int group_rows = 16;  // what one mma instruction covers
+inline constexpr int tile_shift = 7;
+inline constexpr int tile_rows = 1 << tile_shift;
+inline constexpr int group_shift = 4;
+inline constexpr int group_rows = 1 << group_shift;  // what one mma instruction covers
 inline constexpr int tile_groups = tile_rows / group_rows;
-
-inline constexpr int radix_bits = 9;
 
 /// What is sorted: a row under its tap mask, or a tile under its place in the schedule.
 struct alignas(8) keyed_index {
@@ -21,11 +22,16 @@ struct alignas(8) keyed_index {
   std::int32_t index;
 };
 
+/// Fills the end of the schedule where a row count leaves tiles unused. Such tiles hold nothing.
+KERNELS_HOST_DEVICE inline keyed_index no_tile() { return {0, -1}; }
+
 /// A tile's key has its number of listed taps above the one digit that is sorted.
 KERNELS_HOST_DEVICE inline int listed_taps(keyed_index tile) { return static_cast<int>(tile.key >> radix_bits); }
 
 /// An entry of a tap list has the tap above a bit for each group of rows that uses it.
 KERNELS_HOST_DEVICE inline int tap_of(std::int32_t entry) { return entry >> tile_groups; }
+
+KERNELS_HOST_DEVICE inline bool uses_group(std::int32_t entry, int group) { return (entry >> group & 1) != 0; }
 
 struct plan_layout {
   int tiles, taps;

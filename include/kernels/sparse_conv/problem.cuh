@@ -10,7 +10,7 @@ namespace kernels::detail {
 
 /// One block's share: some channels of a tile, over some positions of the tile's tap list.
 struct work_item {
-  int tile = 0, column = 0;
+  int tile = 0, column = 0;  ///< a negative tile is not in use, and neither are later ones
   int first = 0, last = 0;
   int partial = -1;  ///< which tile of partial sums it writes; negative if it writes the output
 };
@@ -22,7 +22,7 @@ struct work_list {
 
   /// The only read of memory, apart so that it can be done ahead of time.
   KERNELS_DEVICE keyed_index fetch(int item) const {
-    if (item >= items) return {};
+    if (item >= items) return no_tile();
     const int piece = item / column_tiles;
     return schedule[piece < whole_tiles ? piece : whole_tiles + (piece - whole_tiles) / splits];
   }

@@ -21,7 +21,9 @@ static __global__ void __launch_bounds__(256)
   const auto split_tile = static_cast<int>(position / tile_rows);
   const auto slot = static_cast<int>(position % tile_rows);
   if (work.whole_tiles + split_tile >= plan.tiles) return;
-  const std::int32_t rows[1] = {plan.outputs_of(plan.schedule[work.whole_tiles + split_tile].index)[slot]};
+  const int tile = plan.schedule[work.whole_tiles + split_tile].index;
+  if (tile < 0) return;
+  const std::int32_t rows[1] = {plan.outputs_of(tile)[slot]};
   if (rows[0] < 0) return;
 
   compute_t<T> sums[1][reduce_channels] = {};

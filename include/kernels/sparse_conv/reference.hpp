@@ -37,7 +37,7 @@ std::size_t workspace_bytes(cpu_reference, const sparse_conv_forward_args<T>&) {
 
 inline status build_sparse_conv_plan(cpu_reference, const sparse_conv_plan_args& args) {
   if (const auto check = detail::validate(args, 0); !check.ok()) return check.result();
-  *args.plan = detail::plan_access::make(args.rows, args.taps, {.built_on = detail::built_storage::owner::host});
+  *args.plan = detail::plan_access::make(args, {.built_on = detail::built_storage::owner::host});
   return {};
 }
 
@@ -54,7 +54,8 @@ status sparse_conv_forward(cpu_reference, const sparse_conv_forward_args<T>& arg
   std::vector<double> features(static_cast<std::size_t>(in_channels));
   std::vector<double> sums(static_cast<std::size_t>(args.out_channels));
 
-  for (std::int64_t i = 0; i < args.out_rows; ++i) {
+  const std::int64_t out_rows = detail::counted_rows{args.out_rows, args.out_count}.used();
+  for (std::int64_t i = 0; i < out_rows; ++i) {
     std::fill(sums.begin(), sums.end(), 0.0);
     for (std::int64_t t = 0; t < args.taps; ++t) {
       const std::int64_t j = args.neighbors[i * args.taps + t];

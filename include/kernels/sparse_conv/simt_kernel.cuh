@@ -74,6 +74,7 @@ static __global__ void __launch_bounds__(Tiling::threads, sizeof(T) == 8 ? 1 : 2
   __shared__ simt_stage<Tiling, compute> stage;
   await_previous_kernel();
   const work_item work = problem.work[block_index()];
+  if (work.tile < 0) return;
   const int slot = thread_index() / Tiling::threads_across * Tiling::thread_rows;
   const int column = thread_index() % Tiling::threads_across * 4;
   const int begin = work.first * problem.in_channels;

@@ -9,10 +9,9 @@
 
 #include <kernels/detail/launch.cuh>
 #include <kernels/detail/ptx/async_copy.cuh>
-#include <kernels/detail/ptx/mbarrier.cuh>
 #include <kernels/detail/ptx/tensor_copy.cuh>
-#include <kernels/detail/ptx/wgmma.cuh>
 #include <kernels/sparse_conv/fragment_epilogue.cuh>
+#include <kernels/sparse_conv/stage_ring.cuh>
 
 namespace kernels::detail {
 
@@ -49,9 +48,9 @@ struct wgmma_tiling {
   static constexpr int row_blocks = 2 / consumers;  ///< of 64 rows, per consumer
   static constexpr int threads = (1 + consumers) * ptx::warpgroup_size;
 
-  static constexpr int input_bytes = tile_rows * step_bytes;
+  static constexpr int left_bytes = tile_rows * step_bytes;  ///< the inputs
   static constexpr int weight_bytes = columns * step_bytes;
-  static constexpr int stage_bytes = input_bytes + weight_bytes;
+  static constexpr int stage_bytes = left_bytes + weight_bytes;
   static constexpr int terms_bytes = consumer_warps * sizeof(channel_terms<columns>);
   static constexpr int batch_bytes = 4 * 2 * sizeof(tap_batch);
   // A multiprocessor has 228 KB, of which each block loses 1 KB.
@@ -67,26 +66,6 @@ struct wgmma_tiling {
   static constexpr int consumer_registers = even_registers + (even_registers - producer_registers) / consumers;
 };
 
-/// One side's place in the ring of stages. Both sides step through it alike, across work items.
-template <class Tiling>
-struct stage_ring {
-  std::uint32_t base;
-  std::uint32_t stage = 0, parity = 0;
-
-  KERNELS_DEVICE std::uint32_t inputs() const { return base + stage * Tiling::stage_bytes; }
-  KERNELS_DEVICE std::uint32_t weights() const { return inputs() + Tiling::input_bytes; }
-  KERNELS_DEVICE ptx::mbarrier full() const {
-    return {base + Tiling::barrier_offset + stage * 2 * ptx::mbarrier::bytes};
-  }
-  KERNELS_DEVICE ptx::mbarrier empty() const { return {full().address + ptx::mbarrier::bytes}; }
-  KERNELS_DEVICE void advance() {
-    if (++stage == Tiling::stages) {
-      stage = 0;
-      parity ^= 1;
-    }
-  }
-};
-
 /// A block's items. They are dealt out back and forth, which evens out a schedule that is sorted by weight.
 struct work_queue {
   int round = 0;
@@ -97,7 +76,7 @@ struct work_queue {
     return round * block_count() + (round % 2 == 0 ? block_index() : block_count() - 1 - block_index());
   }
   KERNELS_DEVICE bool pop(const work_list& list, work_item& work) {
-    if (item() >= list.items) return false;
+    if (ahead.index < 0) return false;
     work = list.decode(item(), ahead);
     ++round;
     ahead = list.fetch(item());
@@ -121,11 +100,11 @@ KERNELS_DEVICE void produce_tap(const conv_problem<T>& problem, const CUtensorMa
     ring.empty().wait(ring.parity ^ 1);
     if (thread_index() == 0) {
       ring.full().arrive_expecting(Tiling::weight_bytes);
-      ptx::load_box(ring.weights(), weights, channel, tap, column, ring.full());
+      ptx::load_box(ring.right(), weights, channel, tap, column, ring.full());
     }
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const std::uint32_t swizzled = (ring.inputs() + own_offset) ^ (i * vector_bytes);
+      const std::uint32_t swizzled = (ring.left() + own_offset) ^ (i * vector_bytes);
       ptx::copy_or_zero(swizzled + i * step_bytes, source + std::uint64_t{rows.word[i]} * pitch,
                         rows.word[i] < row_limit);
     }
@@ -177,38 +156,19 @@ KERNELS_DEVICE void consume(const conv_problem<T>& problem, const Output& output
     if (terms_column != work.column) terms.load(output, work.column);
     terms_column = work.column;
     float sums[Tiling::row_blocks][Tiling::columns / 2] = {};
+    multiply_stages(ring, (work.last - work.first) * steps_per_tap, sums, [&] {
+      const std::uint64_t inputs = ptx::swizzled_operand(ring.left() + first_block * 64 * step_bytes);
+      const std::uint64_t weights = ptx::swizzled_operand(ring.right());
+      return [&sums, inputs, weights] {
 #pragma unroll
-    for (int block = 0; block < Tiling::row_blocks; ++block) ptx::pin(sums[block]);
-
-    // One step's products stay in flight while the next is issued; a stage is handed back a step late.
-    ptx::mbarrier in_flight{0};
-    const auto hand_back = [&] {
-      if (in_flight.address != 0 && lane_index() == 0) in_flight.arrive();
-    };
-#pragma unroll 1
-    for (int steps = (work.last - work.first) * steps_per_tap; steps > 0; --steps) {
-      const std::uint64_t inputs = ptx::swizzled_operand(ring.inputs() + first_block * 64 * step_bytes);
-      const std::uint64_t weights = ptx::swizzled_operand(ring.weights());
-      ring.full().wait(ring.parity);
-      ptx::fence_async_proxy();
-      ptx::wgmma_begin();
+        for (int k = 0; k < step_bytes; k += 32) {
 #pragma unroll
-      for (int k = 0; k < step_bytes; k += 32) {
-#pragma unroll
-        for (int block = 0; block < Tiling::row_blocks; ++block) {
-          ptx::wgmma<T>(sums[block], inputs + (block * 64 * step_bytes + k) / 16, weights + k / 16);
+          for (int block = 0; block < Tiling::row_blocks; ++block) {
+            ptx::wgmma<T>(sums[block], inputs + (block * 64 * step_bytes + k) / 16, weights + k / 16);
+          }
         }
-      }
-      ptx::wgmma_commit();
-      ptx::wgmma_wait<1>();
-      hand_back();
-      in_flight = ring.empty();
-      ring.advance();
-    }
-    ptx::wgmma_wait<0>();
-    hand_back();
-#pragma unroll
-    for (int block = 0; block < Tiling::row_blocks; ++block) ptx::pin(sums[block]);
+      };
+    });
     finish_fragments(output, work, place, terms, sums);
   }
 }
@@ -221,13 +181,7 @@ static __global__ void __launch_bounds__(Tiling::threads, Tiling::resident)
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(1024) std::byte swizzled_memory[];
   const stage_ring<Tiling> ring = {ptx::shared_address(swizzled_memory)};
-  if (thread_index() < Tiling::stages) {
-    const stage_ring<Tiling> own = {ring.base, threadIdx.x};
-    own.full().init(ptx::warpgroup_size + 1);
-    own.empty().init(Tiling::consumer_warps);
-    ptx::fence_async_proxy();
-  }
-  __syncthreads();
+  ring.init(ptx::warpgroup_size + 1);
   await_previous_kernel();
 
   if (thread_index() < ptx::warpgroup_size) {

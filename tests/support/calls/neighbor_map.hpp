@@ -27,4 +27,31 @@ struct entry<coordinate_lookup_args> {
   }
 };
 
+template <>
+struct entry<strided_map_args> {
+  static status call(const auto& executor, const strided_map_args& args) { return build_strided_map(executor, args); }
+};
+
+template <>
+struct entry<map_onto_args> {
+  static status call(const auto& executor, const map_onto_args& args) { return build_map_onto(executor, args); }
+};
+
+template <>
+struct entry<transpose_map_args> {
+  static status call(const auto& executor, const transpose_map_args& args) {
+    return transpose_neighbor_map(executor, args);
+  }
+};
+
+template <>
+struct entry<subdivide_args> {
+  static status call(const auto& executor, const subdivide_args& args) { return subdivide_voxels(executor, args); }
+};
+
+template <class T>
+struct entry<voxelize_args<T>> {
+  static status call(const auto& executor, const voxelize_args<T>& args) { return voxelize(executor, args); }
+};
+
 }  // namespace kernels::support

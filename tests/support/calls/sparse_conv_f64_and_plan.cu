@@ -6,5 +6,10 @@ namespace kernels::support {
 
 template struct gpu_entry<sparse_conv_forward_args<double>>;
 template struct gpu_entry<sparse_conv_plan_args>;
+template struct gpu_entry<sparse_conv_backward_args<double>>;
+template struct gpu_entry<sparse_pool_forward_args<double>>;
+template struct gpu_entry<sparse_pool_backward_args<double>>;
+template struct gpu_entry<sparse_to_dense_args<double>>;
+template struct gpu_entry<dense_to_sparse_args<double>>;
 
 }  // namespace kernels::support

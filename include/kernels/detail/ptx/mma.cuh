@@ -16,6 +16,14 @@ KERNELS_DEVICE void load_matrices(std::uint32_t (&fragment)[4], std::uint32_t ad
                : "memory");
 }
 
+/// The same, with each matrix transposed as 8 x 8 elements of 16 bits.
+KERNELS_DEVICE void load_matrices_transposed(std::uint32_t (&fragment)[4], std::uint32_t address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
+               : "r"(address)
+               : "memory");
+}
+
 #define KERNELS_MMA(shape, type)                                                 \
   asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type           \
                ".f32 "                                                           \

@@ -17,6 +17,11 @@ KERNELS_DEVICE std::uint64_t swizzled_operand(std::uint32_t address) {
   return swizzle_128 | group_pitch | ((address & 0x3ffffU) / 16);
 }
 
+/// The same rows for wgmma_transposed, where a row is one k. Each 64 columns are a panel, `panel_bytes` from the last.
+KERNELS_DEVICE std::uint64_t transposed_operand(std::uint32_t address, std::uint32_t panel_bytes) {
+  return swizzled_operand(address) | std::uint64_t{panel_bytes / 16} << 16;
+}
+
 KERNELS_DEVICE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 KERNELS_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
@@ -89,6 +94,16 @@ KERNELS_WGMMA(48, "m64n96", "%48, %49")
 KERNELS_WGMMA(64, "m64n128", "%64, %65")
 KERNELS_WGMMA(96, "m64n192", "%96, %97")
 KERNELS_WGMMA(128, "m64n256", "%128, %129")
+
+/// sums[64 x 256] += a[16 x 64]^T * b[16 x 256], for the 16-bit types.
+template <class T>
+KERNELS_DEVICE void wgmma_transposed(float (&sums)[128], std::uint64_t a, std::uint64_t b) {
+  if constexpr (std::is_same_v<T, float16>) {
+    KERNELS_WGMMA_AS(128, "m64n256k16", "f16", "%128, %129", ", 1, 1");
+  } else {
+    KERNELS_WGMMA_AS(128, "m64n256k16", "bf16", "%128, %129", ", 1, 1");
+  }
+}
 // clang-format on
 
 #undef KERNELS_WGMMA

@@ -1,0 +1,163 @@
+// What a sparse network needs beside the forward convolution.
+//
+//   sparse_conv_{input,weight,bias}_grad/TYPE/VOXELS/CHANNELS[/VARIANT]    3x3x3, with a plan built beforehand
+//   sparse_pool_forward/KIND                                               spot_512 by 2x2x2, 128 channels of fp16
+//   trellis_decoder/f16                                                    35 convolutions with their maps and plans
+#include <cmath>
+#include <deque>
+#include <sstream>
+
+#include <support/scene.hpp>
+
+namespace kernels::support {
+namespace {
+
+enum class gradient { input, weight, bias };
+
+struct workload {
+  std::string voxels;
+  int channels;
+  sparse_conv_path path = sparse_conv_path::automatic;  ///< of the weight gradient
+};
+
+template <class Executor, class T>
+measurement measure_gradient(gradient which, const workload& work, bool allow_tf32) {
+  const scene<Executor> set(work.voxels);
+  set.build_map();
+  set.build_plan();
+  const std::int64_t features = set.rows * work.channels;
+  const std::int64_t weights = set.taps * work.channels * work.channels;
+  const auto input = random_array<Executor, T>(features);
+  const auto weight = random_array<Executor, T>(weights, 1 / std::sqrt(set.taps * work.channels));
+  const auto d_output = random_array<Executor, T>(features + 1);
+  const array<Executor, T> result(std::max(features, weights));
+  const auto if_wanted = [&](gradient kind) { return which == kind ? result.data() : nullptr; };
+  sparse_conv_kernel launched;
+  sparse_conv_path weight_path = {};
+  const auto backward = prepare<Executor>(sparse_conv_backward_args<T>{.in_rows = set.rows,
+                                                                       .out_rows = set.rows,
+                                                                       .in_channels = work.channels,
+                                                                       .out_channels = work.channels,
+                                                                       .taps = set.taps,
+                                                                       .input = input,
+                                                                       .weight = weight,
+                                                                       .d_output = d_output,
+                                                                       .neighbors = set.neighbors,
+                                                                       .d_input = if_wanted(gradient::input),
+                                                                       .d_weight = if_wanted(gradient::weight),
+                                                                       .d_bias = if_wanted(gradient::bias),
+                                                                       .plan = &set.plan,
+                                                                       .symmetric = true,
+                                                                       .allow_tf32 = allow_tf32,
+                                                                       .launched = &launched,
+                                                                       .force_weight_path = work.path,
+                                                                       .launched_weight_path = &weight_path});
+  const double seconds = seconds_per_call(is_gpu<Executor>, backward);
+  if (which == gradient::bias) return {.seconds = seconds, .bytes = static_cast<double>(features * sizeof(T))};
+  return {.seconds = seconds,
+          .flops = 2 * set.pairs() * work.channels * work.channels,
+          .kernel = is_gpu<Executor> ? to_string(which == gradient::input ? launched.path : weight_path) : "reference"};
+}
+
+template <class T, class Executor = gpu>
+void add_gradient(gradient which, const std::string& type, const workload& work) {
+  constexpr std::array names = {"input", "weight", "bias"};
+  std::ostringstream name;
+  name << "sparse_conv_" << names[static_cast<std::size_t>(which)] << "_grad/" << type << '/' << work.voxels << '/'
+       << work.channels;
+  if (work.path != sparse_conv_path::automatic) name << '/' << to_string(work.path);
+  add<Executor>(name.str(), [=] { return measure_gradient<Executor, T>(which, work, type == "tf32"); });
+}
+
+measurement measure_pooling(pooling kind) {
+  constexpr int channels = 128;
+  const strided_scene<gpu> set("spot_512", 1, {512, 512, 512}, 2, 0);
+  set.build_map();
+  const auto input = random_array<gpu, float16>(set.rows * channels);
+  const array<gpu, float16> output(input.size());
+  const auto pool = prepare<gpu>(sparse_pool_forward_args<float16>{.in_rows = set.rows,
+                                                                   .out_rows = set.rows,
+                                                                   .channels = channels,
+                                                                   .taps = set.taps,
+                                                                   .kind = kind,
+                                                                   .input = input,
+                                                                   .neighbors = set.neighbors,
+                                                                   .output = output,
+                                                                   .out_count = set.count});
+  return {.seconds = seconds_per_call(true, pool),
+          .bytes = (static_cast<double>(set.rows) + set.outputs()) * channels * sizeof(float16)};
+}
+
+/// Each layer has weights of its own, and reads the last one's output. The weights keep that at about the same size.
+measurement measure_decoder() {
+  struct stage {
+    const char* voxels;
+    int channels, layers;
+  };
+  std::deque<scene<gpu>> scenes;
+  std::vector<array<gpu, float16>> arrays;
+  std::vector<std::function<void()>> calls;
+  double flops = 0;
+  for (const auto& [voxels, channels, layers] :
+       {stage{"spot_64", 1024, 4}, {"spot_128", 512, 17}, {"spot_256", 256, 9}, {"spot_512", 128, 5}}) {
+    const scene<gpu>& set = scenes.emplace_back(voxels);
+    calls.insert(calls.end(), {set.build_map, set.build_plan});
+    set.build_map();
+    const double pairs = set.pairs();
+    const double deviation = 1 / std::sqrt(pairs / static_cast<double>(set.rows) * channels);
+    const auto keep = [&](const array<gpu, float16>& values) { return arrays.emplace_back(values).data(); };
+    const auto features = [&, size = set.rows * channels] { return keep(random_array<gpu, float16>(size)); };
+    const float16* input = features();
+    const std::array outputs = {features(), features()};
+    for (int layer = 0; layer < layers; ++layer) {
+      calls.push_back(prepare<gpu>(sparse_conv_forward_args<float16>{
+          .in_rows = set.rows,
+          .out_rows = set.rows,
+          .in_channels = channels,
+          .out_channels = channels,
+          .taps = set.taps,
+          .input = input,
+          .weight = keep(random_array<gpu, float16>(set.taps * channels * channels + layer, deviation)),
+          .bias = keep(random_array<gpu, float16>(channels, 0.1)),
+          .neighbors = set.neighbors,
+          .output = outputs[layer % 2],
+          .plan = &set.plan}));
+      input = outputs[layer % 2];
+      flops += 2 * pairs * channels * channels;
+    }
+  }
+  const auto decode = [&] {
+    for (const auto& next : calls) next();
+  };
+  return {.seconds = seconds_per_call(true, decode), .flops = flops};
+}
+
+}  // namespace
+
+void register_benchmarks() {
+  for (const gradient which : {gradient::input, gradient::weight}) {
+    for (const workload& work : std::vector<workload>{{"spot_64", 1024},
+                                                      {"spot_128", 512},
+                                                      {"spot_256", 256},
+                                                      {"spot_512", 128},
+                                                      {"shell_512", 64},
+                                                      {"office", 96},
+                                                      {"office", 32},
+                                                      {"lidar_x6", 64},
+                                                      {"lidar_x6", 16}}) {
+      add_gradient<float16>(which, "f16", work);
+    }
+    add_gradient<bfloat16>(which, "bf16", {"spot_256", 256});
+    add_gradient<float>(which, "tf32", {"spot_256", 256});
+    add_gradient<float>(which, "f32", {"lidar_x6", 64});
+    add_gradient<float, cpu_reference>(which, "f32", {"shell_16", 32});
+  }
+  add_gradient<float16>(gradient::weight, "f16", {"spot_256", 256, sparse_conv_path::mma});
+  add_gradient<float16>(gradient::weight, "f16", {"office", 32, sparse_conv_path::wgmma});
+  add_gradient<float16>(gradient::bias, "f16", {"spot_512", 128});
+  add<gpu>("sparse_pool_forward/max", [] { return measure_pooling(pooling::max); });
+  add<gpu>("sparse_pool_forward/average", [] { return measure_pooling(pooling::average); });
+  add<gpu>("trellis_decoder/f16", measure_decoder);
+}
+
+}  // namespace kernels::support

@@ -1,0 +1,94 @@
+// The contract of maps between two sets of voxels. The rules at the top of args.hpp apply.
+//
+//   status build_strided_map(executor, strided_map_args)
+//   status build_map_onto(executor, map_onto_args)
+//   status transpose_neighbor_map(executor, transpose_map_args)
+//   size_t workspace_bytes(executor, any of the three)
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include <kernels/neighbor_map/args.hpp>
+
+namespace kernels {
+
+/// On each axis, tap k joins the cells   in = out * stride - padding + k * dilation   as in PyTorch's conv3d,
+/// or if `transposed`,                   out = in * stride - padding + k * dilation   as in its conv_transpose3d.
+/// tap = (kx * kernel.y + ky) * kernel.z + kz.
+struct conv_window {
+  detail::named_fields named_ = detail::named_fields();
+  size3 kernel = {};  ///< odd or even
+  size3 stride = {1, 1, 1}, padding = {0, 0, 0}, dilation = {1, 1, 1};
+  bool transposed = false;
+};
+
+/// The grid of a dense convolution's output. It is 0 on an axis where the window does not fit, or a size is invalid.
+inline size3 output_grid(size3 grid, const conv_window& window) {
+  const auto on = [&](integer size3::* axis) -> std::int64_t {
+    const std::int64_t size = grid.*axis;
+    const std::int64_t kernel = window.kernel.*axis;
+    const std::int64_t stride = window.stride.*axis;
+    const std::int64_t padding = window.padding.*axis;
+    const std::int64_t dilation = window.dilation.*axis;
+    if (std::min({size, kernel, stride, dilation}) < 1 || padding < 0) return 0;
+    if (std::max({size, kernel, stride, dilation, padding}) > INT32_MAX) return 0;
+    const std::int64_t excess = 2 * padding - (kernel - 1) * dilation - 1;
+    if (window.transposed) return std::max<std::int64_t>((size - 1) * stride - excess, 0);
+    return size + excess < 0 ? 0 : (size + excess) / stride + 1;
+  };
+  return {on(&size3::x), on(&size3::y), on(&size3::z)};
+}
+
+/// Written, in the executor's memory, by a call that makes rows. If they do not fit, the first that do are kept.
+struct produced_rows {
+  std::int32_t count;     ///< the rows written; pass its address as the count of later calls
+  std::int32_t needed;    ///< the capacity that would hold them all
+  std::int32_t overflow;  ///< 1 if that is more than the capacity, else 0
+  std::int32_t dropped;   ///< the inputs that were left out as invalid
+
+  bool operator==(const produced_rows&) const = default;
+};
+
+/// Makes every cell of the output grid that a tap joins to an input row, once, in order of (batch, x, y, z), and the
+/// map from them to the inputs. Rows outside the batches or the grid are dropped.
+struct strided_map_args {
+  detail::named_fields named_ = detail::named_fields();
+  integer in_rows = {};
+  const std::int32_t* in_coords = nullptr;  ///< [in_rows, 4]
+  integer batches = {};
+  size3 grid = {};  ///< of the input, from (0, 0, 0)
+  conv_window window = {};
+  integer out_capacity = {};
+  std::int32_t* out_coords = nullptr;  ///< [out_capacity, 4]
+  std::int32_t* neighbors = nullptr;   ///< [out_capacity, taps]
+  produced_rows* produced = nullptr;   ///< [1]
+  size3 out_grid = {};                 ///< an axis that is left unset is that of output_grid(grid, window)
+  const std::int32_t* in_count = nullptr;
+};
+
+/// The map of a window onto output coordinates that the caller gives. There is no grid. An output row that repeats a
+/// lower one has no neighbours.
+struct map_onto_args {
+  detail::named_fields named_ = detail::named_fields();
+  integer in_rows = {}, out_rows = {};
+  const std::int32_t* in_coords = nullptr;   ///< [in_rows, 4]
+  const std::int32_t* out_coords = nullptr;  ///< [out_rows, 4]
+  conv_window window = {};
+  std::int32_t* neighbors = nullptr;       ///< [out_rows, taps]
+  std::int32_t* duplicate_rows = nullptr;  ///< optional [1]: how many output rows repeat a lower one
+  const std::int32_t *in_count = nullptr, *out_count = nullptr;
+};
+
+/// transposed[j, t] is the row i with neighbors[i, t] = j, or no_neighbor. A convolution over it is the inverse
+/// convolution. No map from this library has two such rows; of several, the lowest is kept.
+struct transpose_map_args {
+  detail::named_fields named_ = detail::named_fields();
+  integer in_rows = {}, out_rows = {}, taps = {};
+  const std::int32_t* neighbors = nullptr;  ///< [out_rows, taps]; entries that are not input rows are ignored
+  std::int32_t* transposed = nullptr;       ///< [in_rows, taps]
+  std::int32_t* lost_pairs = nullptr;       ///< optional [1]: how many entries gave way to a lower row, modulo 2^32
+  const std::int32_t *in_count = nullptr, *out_count = nullptr;
+};
+
+}  // namespace kernels

@@ -1,0 +1,56 @@
+// The contract of the calls that make voxels. The rules at the top of args.hpp apply.
+//
+//   status voxelize<T>(executor, voxelize_args<T>)
+//   status subdivide_voxels(executor, subdivide_args)
+//   size_t workspace_bytes(executor, either of the two)
+#pragma once
+
+#include <cstdint>
+
+#include <kernels/neighbor_map/strided_args.hpp>
+
+namespace kernels {
+
+struct point3 {
+  float x = 0, y = 0, z = 0;
+};
+
+/// On each axis a point's cell is floor((p - origin) / cell_size), each step rounded in float. Makes the occupied
+/// cells, in order of (batch, x, y, z), each with the mean of its points. A point is dropped if it is outside the
+/// batches or the grid, or if any of its channels is NaN.
+template <class T>
+struct voxelize_args {
+  detail::named_fields named_ = detail::named_fields();
+  integer rows = {}, channels = {};
+  const float* points = nullptr;                ///< [rows, channels]
+  size3 position = {0, 1, 2};                   ///< the channel of each axis; {2, 1, 0} puts a LiDAR's height first
+  const std::int32_t* point_batches = nullptr;  ///< optional [rows]; else all are in batch 0
+  integer batches = 1;
+  point3 origin = {}, cell_size = {};
+  size3 grid = {};
+  integer out_capacity = {};
+  std::int32_t* out_coords = nullptr;    ///< [out_capacity, 4]
+  T* features = nullptr;                 ///< optional [out_capacity, channels]
+  std::int32_t* point_voxels = nullptr;  ///< optional [rows]: no_neighbor if dropped, or if the voxel did not fit
+  std::int32_t* voxel_points = nullptr;  ///< optional [out_capacity]: how many points each has
+  produced_rows* produced = nullptr;     ///< [1]
+  const std::int32_t* row_count = nullptr;
+  integer points_stride = 0, features_stride = 0;  ///< elements from one row to the next; 0 is packed
+};
+
+/// Bit k of a row's mask makes the child at 2 * (x, y, z) + (k % 2, k / 2 % 2, k / 4), as in TRELLIS.2. Children are in
+/// order of parent, then k. A row is dropped if twice its coordinates are not in int32.
+struct subdivide_args {
+  detail::named_fields named_ = detail::named_fields();
+  integer in_rows = {};                     ///< under 2^28
+  const std::int32_t* in_coords = nullptr;  ///< [in_rows, 4]
+  const std::uint8_t* masks = nullptr;      ///< [in_rows]
+  integer out_capacity = {};
+  std::int32_t* out_coords = nullptr;  ///< [out_capacity, 4]
+  std::int32_t* parents = nullptr;     ///< optional [out_capacity]
+  std::int32_t* octants = nullptr;     ///< optional [out_capacity]: 8 * parent + k
+  produced_rows* produced = nullptr;   ///< [1]
+  const std::int32_t* in_count = nullptr;
+};
+
+}  // namespace kernels

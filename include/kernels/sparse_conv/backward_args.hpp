@@ -1,0 +1,62 @@
+// The contract of sparse convolution's gradients.
+//
+//   status sparse_conv_backward<T, W>(executor, sparse_conv_backward_args<T, W>)
+//   size_t workspace_bytes(executor, sparse_conv_backward_args<T, W>)
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+
+#include <kernels/sparse_conv/args.hpp>
+
+namespace kernels {
+
+/// Weight and bias gradients are in the layer's type, or in float beside a 16-bit one.
+template <class W, class T>
+concept gradient_of = element<T> && (std::same_as<W, T> || std::same_as<W, compute_t<T>>);
+
+/// The gradients of  bias[o] + sum over t, c of weight[o, t, c] * input[neighbors[i, t], c],  given d_output:
+///
+///   d_input[j, c]     = sum over (i, t) with neighbors[i, t] = j, and over o, of weight[o, t, c] * d_output[i, o]
+///   d_weight[o, t, c] = sum over i of d_output[i, o] * input[neighbors[i, t], c]
+///   d_bias[o]         = sum over i of d_output[i, o]
+///
+/// All in compute_t<T>, and rounded once. For d_input, no two rows of `neighbors` may name one input under one tap,
+/// which holds for every map from this library; only the reference can check that, and `symmetric`.
+/// The gradients must not overlap any other array. Weights must be finite. A d_output that is not may spoil the
+/// d_weight of taps that its row does not have.
+template <class T, class W = T>
+struct sparse_conv_backward_args {
+  detail::named_fields named_ = detail::named_fields();
+  integer in_rows = {}, out_rows = {}, in_channels = {}, out_channels = {}, taps = {};
+  const T* input = nullptr;                 ///< [in_rows, in_channels]; needed for d_weight
+  const T* weight = nullptr;                ///< [out_channels, taps, in_channels]; needed for d_input
+  const T* d_output = nullptr;              ///< [out_rows, out_channels]
+  const std::int32_t* neighbors = nullptr;  ///< [out_rows, taps]
+  T* d_input = nullptr;                     ///< optional [in_rows, in_channels]
+  W* d_weight = nullptr;                    ///< optional [out_channels, taps, in_channels]
+  W* d_bias = nullptr;                      ///< optional [out_channels]
+  const sparse_conv_plan* plan = nullptr;   ///< optional, on the host: the forward pass's
+  /// Says that the map is its own transpose with the taps reversed, as those of build_neighbor_map are. With
+  /// a count, it must have been built for that count. d_input then runs on `plan`.
+  bool symmetric = false;
+  /// Optional, on the host: for d_input over any other map, the plan of its transpose_neighbor_map.
+  /// The call builds the maps and plans that it lacks in the workspace.
+  const sparse_conv_plan* transposed_plan = nullptr;
+  bool allow_tf32 = false;
+  bool accumulate = false;        ///< adds to d_weight and d_bias
+  bool accumulate_input = false;  ///< adds to d_input, as where a skip connection branches off
+
+  integer input_stride = 0, d_output_stride = 0,
+          d_input_stride = 0;  ///< elements from one row to the next; 0 is packed
+  const std::int32_t *in_count = nullptr, *out_count = nullptr;
+
+  sparse_conv_kernel force = {};           ///< for d_input, which runs the forward pass's kernels
+  sparse_conv_kernel* launched = nullptr;  ///< optional, on the host
+  /// For d_weight. narrow takes 16-bit layers of at most 32 channels on either side; wgmma, 16-bit ones whose rows of
+  /// input and d_output are aligned to 16 bytes.
+  sparse_conv_path force_weight_path = sparse_conv_path::automatic;
+  sparse_conv_path* launched_weight_path = nullptr;  ///< optional, on the host
+};
+
+}  // namespace kernels
