@@ -153,7 +153,7 @@ void register_benchmarks() {
     add_gradient<float, cpu_reference>(which, "f32", {"shell_16", 32});
   }
   add_gradient<float16>(gradient::weight, "f16", {"spot_256", 256, sparse_conv_path::mma});
-  add_gradient<float16>(gradient::weight, "f16", {"office", 32, sparse_conv_path::wgmma});
+  add_gradient<float16>(gradient::weight, "f16", {"office", 32, sparse_conv_path::narrow});
   add_gradient<float16>(gradient::bias, "f16", {"spot_512", 128});
   add<gpu>("sparse_pool_forward/max", [] { return measure_pooling(pooling::max); });
   add<gpu>("sparse_pool_forward/average", [] { return measure_pooling(pooling::average); });

@@ -62,7 +62,7 @@ TEST_CASE("the weight gradient's kernel follows the architecture, the type and t
   CHECK(choose_weight_grad(wide, {instruction_set::sm80, 108, 163 * 1024}).path == path::mma);
   CHECK(choose_weight_grad(wide, {instruction_set::sm75, 40, 64 * 1024}).path == path::simt);
   CHECK(choose_weight_grad({.rows = 100, .in_channels = 3, .out_channels = 32, .taps = 27}, h100).path == path::narrow);
-  CHECK(choose_weight_grad({.rows = 100, .in_channels = 32, .out_channels = 40, .taps = 27}, h100).path == path::wgmma);
+  CHECK(choose_weight_grad({.rows = 100, .in_channels = 32, .out_channels = 32, .taps = 27}, h100).path == path::wgmma);
   conv_shape tf32 = wide;
   tf32.element_bytes = 4;
   CHECK(choose_weight_grad(tf32, h100).path == path::mma);

@@ -79,13 +79,21 @@ inline weight_grad_config narrow_weight_grad(const conv_shape& shape, const devi
           .pieces = static_cast<int>(turns) * shape.taps};
 }
 
+inline sparse_conv_path best_weight_path(const conv_shape& shape, const device_traits& device) {
+  const auto can = [&](sparse_conv_path path) { return can_run_weight_grad(path, shape, device); };
+  // The narrow kernel gathers d_output again for every tap, which wgmma beats once both sides are over 16 channels.
+  const bool wgmma = can(sparse_conv_path::wgmma);
+  if (can(sparse_conv_path::narrow) && (!wgmma || std::min(shape.in_channels, shape.out_channels) <= 16)) {
+    return sparse_conv_path::narrow;
+  }
+  if (wgmma) return sparse_conv_path::wgmma;
+  return can(sparse_conv_path::mma) ? sparse_conv_path::mma : sparse_conv_path::simt;
+}
+
 /// `shape.aligned` is that of input and d_output.
 inline weight_grad_config choose_weight_grad(const conv_shape& shape, const device_traits& device,
                                              sparse_conv_path path = sparse_conv_path::automatic) {
-  for (const auto best :
-       {sparse_conv_path::narrow, sparse_conv_path::wgmma, sparse_conv_path::mma, sparse_conv_path::simt}) {
-    if (path == sparse_conv_path::automatic && can_run_weight_grad(best, shape, device)) path = best;
-  }
+  if (path == sparse_conv_path::automatic) path = best_weight_path(shape, device);
   if (!can_run_weight_grad(path, shape, device)) return {};
   if (path == sparse_conv_path::narrow) return narrow_weight_grad(shape, device);
 
