@@ -96,73 +96,87 @@ void add_cpu_updates(int threads) {
 
 enum class pass { forward, forward_ragged, forward_channels_first, backward };
 
+/// What both passes of the convolution read.
+template <class Executor>
+struct conv_layer {
+  using values = array<Executor, bfloat16>;
+  recurrent_state_shape shape;
+  conv_state_format format;
+  token_arrays<Executor, bfloat16> x{shape.sequences * shape.tokens};
+  values weight = random_array<Executor, bfloat16>(channels * (history + 1), 0.5);
+  values bias = random_array<Executor, bfloat16>(channels);
+  values state = random_array<Executor, bfloat16>(shape.sequences * channels * history);
+
+  template <class Args>
+  [[nodiscard]] Args inputs() const {
+    return {.shape = shape,
+            .q = x.q,
+            .k = x.k,
+            .v = x.v,
+            .weight = weight,
+            .bias = bias,
+            .silu = true,
+            .state_in = state,
+            .state = format};
+  }
+
+  /// The call moves `passes` arrays of tokens, and the state twice.
+  [[nodiscard]] measurement timed(const auto& args, std::size_t passes) const {
+    return {.seconds = seconds_per_call(is_gpu<Executor>, prepare<Executor>(args)),
+            .bytes = static_cast<double>(sizeof(bfloat16) * (passes * x.all.size() + 2 * state.size()))};
+  }
+};
+
+template <class Executor>
+measurement measure_conv_forward(const conv_layer<Executor>& layer, bool ragged) {
+  const recurrent_state_shape& shape = layer.shape;
+  const token_arrays<Executor, bfloat16> out(shape.sequences * shape.tokens);
+  std::vector<std::int32_t> starts(ragged ? shape.sequences + 1 : 0);
+  for (std::size_t s = 1; s < starts.size(); ++s) starts[s] = starts[s - 1] + static_cast<std::int32_t>(shape.tokens);
+  const array<Executor, std::int32_t> offsets(starts);
+  auto args = layer.template inputs<causal_conv_forward_args<bfloat16>>();
+  if (ragged) args.shape.tokens = starts.back();
+  args.out_q = out.q;
+  args.out_k = out.k;
+  args.out_v = out.v;
+  args.offsets = offsets;
+  args.state_out = layer.state;
+  return layer.timed(args, 2);
+}
+
+template <class Executor>
+measurement measure_conv_backward(const conv_layer<Executor>& layer) {
+  const token_arrays<Executor, bfloat16> d_out(layer.shape.sequences * layer.shape.tokens);
+  const token_arrays<Executor, bfloat16> dx(layer.shape.sequences * layer.shape.tokens);
+  const array<Executor, bfloat16> d_weight(layer.weight.size());
+  const array<Executor, bfloat16> d_bias(layer.bias.size());
+  const array<Executor, bfloat16> d_state(layer.state.size());
+  auto args = layer.template inputs<causal_conv_backward_args<bfloat16>>();
+  args.d_out_q = d_out.q;
+  args.d_out_k = d_out.k;
+  args.d_out_v = d_out.v;
+  args.d_q = dx.q;
+  args.d_k = dx.k;
+  args.d_v = dx.v;
+  args.d_weight = d_weight;
+  args.d_bias = d_bias;
+  args.d_state_in = d_state;
+  return layer.timed(args, 3);
+}
+
 template <class Executor = gpu>
 void add_conv(int sequences, int tokens, pass kind = pass::forward) {
-  using T = bfloat16;
-  const char* variant = kind == pass::forward_ragged           ? "/ragged"
-                        : kind == pass::forward_channels_first ? "/channels_first"
-                                                               : "";
-  add<Executor>(name_of(kind == pass::backward ? "causal_conv_backward" : "causal_conv_forward", "bf16",
-                        shape_of(sequences, tokens), variant),
-                [=] {
-                  const token_arrays<Executor, T> x(sequences * tokens);
-                  const token_arrays<Executor, T> y(sequences * tokens);
-                  const auto weight = random_array<Executor, T>(channels * (history + 1), 0.5);
-                  const auto bias = random_array<Executor, T>(channels);
-                  const auto state = random_array<Executor, T>(sequences * channels * history);
-                  const conv_state_format format = {.layout = kind == pass::forward_channels_first
-                                                                  ? conv_state_layout::channels_first
-                                                                  : conv_state_layout::history_first};
-                  const auto timed = [&](const auto& args, std::size_t token_arrays) {
-                    return measurement{
-                        .seconds = seconds_per_call(is_gpu<Executor>, prepare<Executor>(args)),
-                        .bytes = static_cast<double>(sizeof(T) * (token_arrays * x.all.size() + 2 * state.size()))};
-                  };
-                  if (kind == pass::backward) {
-                    const token_arrays<Executor, T> dx(sequences * tokens);
-                    const array<Executor, T> d_weight(weight.size());
-                    const array<Executor, T> d_bias(bias.size());
-                    const array<Executor, T> d_state(state.size());
-                    return timed(causal_conv_backward_args<T>{.shape = shape_of(sequences, tokens),
-                                                              .q = x.q,
-                                                              .k = x.k,
-                                                              .v = x.v,
-                                                              .weight = weight,
-                                                              .bias = bias,
-                                                              .silu = true,
-                                                              .d_out_q = y.q,
-                                                              .d_out_k = y.k,
-                                                              .d_out_v = y.v,
-                                                              .d_q = dx.q,
-                                                              .d_k = dx.k,
-                                                              .d_v = dx.v,
-                                                              .d_weight = d_weight,
-                                                              .d_bias = d_bias,
-                                                              .state_in = state,
-                                                              .d_state_in = d_state,
-                                                              .state = format},
-                                 3);
-                  }
-                  std::vector<std::int32_t> starts(kind == pass::forward_ragged ? sequences + 1 : 0);
-                  for (std::size_t s = 1; s < starts.size(); ++s) starts[s] = starts[s - 1] + tokens;
-                  const array<Executor, std::int32_t> offsets(starts);
-                  return timed(causal_conv_forward_args<T>{.shape = shape_of(
-                                                               sequences, starts.empty() ? tokens : sequences * tokens),
-                                                           .q = x.q,
-                                                           .k = x.k,
-                                                           .v = x.v,
-                                                           .weight = weight,
-                                                           .bias = bias,
-                                                           .silu = true,
-                                                           .out_q = y.q,
-                                                           .out_k = y.k,
-                                                           .out_v = y.v,
-                                                           .offsets = offsets,
-                                                           .state_in = state,
-                                                           .state_out = state,
-                                                           .state = format},
-                               2);
-                });
+  const bool backward = kind == pass::backward;
+  const bool ragged = kind == pass::forward_ragged;
+  const bool channels_first = kind == pass::forward_channels_first;
+  const recurrent_state_shape shape = shape_of(sequences, tokens);
+  const conv_state_format format = {.layout = channels_first ? conv_state_layout::channels_first
+                                                             : conv_state_layout::history_first};
+  const char* variant = ragged ? "/ragged" : channels_first ? "/channels_first" : "";
+  add<Executor>(name_of(backward ? "causal_conv_backward" : "causal_conv_forward", "bf16", shape, variant), [=] {
+    const conv_layer<Executor> layer = {shape, format};
+    return backward ? measure_conv_backward(layer) : measure_conv_forward(layer, ragged);
+  });
 }
 
 }  // namespace

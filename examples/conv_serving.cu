@@ -12,6 +12,7 @@
 #include <kernels/recurrent_state.hpp>
 #endif
 
+#include "data.hpp"
 #include "machine.hpp"
 
 namespace {
@@ -26,11 +27,8 @@ constexpr int sequences = 3;
 constexpr int drafts = 2;  // after one certain token
 
 rows random_rows(int count) {
-  static std::mt19937 engine(1);
-  std::normal_distribution<float> normal;
-  rows values(static_cast<std::size_t>(count) * channels);
-  for (bfloat16& value : values) value = kernels::round_to<bfloat16>(normal(engine));
-  return values;
+  static std::mt19937_64 engine(1);
+  return example::normal_values<bfloat16>(engine, static_cast<std::size_t>(count) * channels, 1);
 }
 
 void append(rows& target, const rows& source, int first, int count) {

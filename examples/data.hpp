@@ -1,4 +1,4 @@
-// Inputs for the sparse examples: read from a file, or generated.
+// Inputs for the examples: read from a file, or generated.
 #pragma once
 
 #include <cstdint>

@@ -63,9 +63,9 @@ class unet {
 
     // A map and its inverse are each other's transpose. The skip connection passes its sum's gradient on unchanged, so
     // the two share it, and the layer that branches off adds its own.
-    const tensor encoded = add_layer(on_fine, nullptr, input, 16);
+    const tensor encoded = add_layer(on_fine, nullptr, input, 16, {});
     const tensor coarse = add_layer(down, &up, encoded, 32, {.accumulates = true});
-    const tensor mixed = add_layer(on_coarse, nullptr, coarse, 32);
+    const tensor mixed = add_layer(on_coarse, nullptr, coarse, 32, {});
     const tensor decoded = add_layer(up, &down, mixed, 16, {.skip = encoded});
     output = add_layer(on_fine, nullptr, decoded, 3, {.relu = false});
   }
@@ -157,11 +157,6 @@ class unet {
       example::check(kernels::sparse_conv_backward(executor, gradients));
     });
     return out;
-  }
-
-  tensor add_layer(const example::level_map& map, const example::level_map* transposed, const tensor& in,
-                   int channels) {
-    return add_layer(map, transposed, in, channels, layer_options{});
   }
 
   Machine& machine_;

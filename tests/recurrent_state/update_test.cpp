@@ -147,19 +147,17 @@ TEMPLATE_TEST_CASE("the state update names a bad argument and writes nothing", "
                                                        .state_out = fresh()};
   const recurrent_state_backward_args<float> backward = {
       .shape = forward.shape, .d_conv_x = fresh(), .d_state_in = fresh(), .d_q = fresh(), .d_k = fresh()};
-  const auto refuses = [&](auto args, const char* argument, auto spoil) {
-    spoil(args);
-    on.refuses(args, argument);
-  };
-  refuses(forward, "shape.history", [](auto& args) { args.shape.history = integer(); });
-  refuses(backward, "shape.tokens", [](auto& args) { args.shape.tokens = -1; });
-  refuses(forward, "q", [](auto& args) { args.shape = recurrent_state_shape{1 << 30, 1 << 30, 0, 1 << 20}; });
-  refuses(forward, "v", [](auto& args) { args.shape.v_dim = 1; });
-  refuses(forward, "strides", [](auto& args) { args.strides.k = 1; });
-  refuses(forward, "conv_x", [](auto& args) { args.q = args.conv_x + 19; });
-  refuses(forward, "state_out", [](auto& args) { args.state_in = args.state_out + 1; });
-  refuses(backward, "d_k", [](auto& args) { args.d_k = args.d_q + 1; });
-  refuses(backward, "d_state_in", [](auto& args) { args.d_state_in = nullptr; });
+  const auto forward_refuses = on.refusals_of(forward);
+  const auto backward_refuses = on.refusals_of(backward);
+  forward_refuses("shape.history", [](auto& args) { args.shape.history = integer(); });
+  backward_refuses("shape.tokens", [](auto& args) { args.shape.tokens = -1; });
+  forward_refuses("q", [](auto& args) { args.shape = recurrent_state_shape{1 << 30, 1 << 30, 0, 1 << 20}; });
+  forward_refuses("v", [](auto& args) { args.shape.v_dim = 1; });
+  forward_refuses("strides", [](auto& args) { args.strides.k = 1; });
+  forward_refuses("conv_x", [](auto& args) { args.q = args.conv_x + 19; });
+  forward_refuses("state_out", [](auto& args) { args.state_in = args.state_out + 1; });
+  backward_refuses("d_k", [](auto& args) { args.d_k = args.d_q + 1; });
+  backward_refuses("d_state_in", [](auto& args) { args.d_state_in = nullptr; });
 }
 
 }  // namespace kernels::support

@@ -9,6 +9,7 @@
 #include <kernels/detail/counted_rows.hpp>
 #include <kernels/detail/launch.cuh>
 #include <kernels/neighbor_map/brick_table.cuh>
+#include <kernels/neighbor_map/validate.hpp>
 
 namespace kernels::detail {
 
@@ -143,6 +144,11 @@ struct passing_table {
   passing_table(carver& memory, counted_rows counted)
       : rows(counted), layout(memory, counted), scratch(memory, counted.capacity) {}
 };
+
+/// 0 if the number of rows is invalid.
+inline std::size_t passing_table_bytes(std::int64_t rows) {
+  return valid_row_count(rows) ? carved_bytes<passing_table>(counted_rows{rows}) : 0;
+}
 
 template <int Lazy>
 static brick_table build_passing_table(launcher& launch, const passing_table& memory, const std::int32_t* coords,

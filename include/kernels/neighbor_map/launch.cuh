@@ -34,9 +34,7 @@ inline conv_window submanifold_window(size3 kernel, size3 dilation) {
 }  // namespace detail
 
 inline std::size_t workspace_bytes(const gpu&, const neighbor_map_args& args) {
-  return detail::valid_row_count(args.rows)
-             ? detail::carved_bytes<detail::passing_table>(detail::counted_rows{args.rows})
-             : 0;
+  return detail::passing_table_bytes(args.rows);
 }
 
 inline std::size_t workspace_bytes(const gpu&, const coordinate_table_args& args) {

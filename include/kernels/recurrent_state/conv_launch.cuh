@@ -19,6 +19,12 @@ auto format_parts(const recurrent_state_shape& shape, T* q, T* k, T* v, const qk
   return parts_of(shape, as_format(q), as_format(k), as_format(v), strides);
 }
 
+/// A ragged batch may have tokens and no sequence.
+template <class Args>
+std::int64_t tokens_to_visit(const Args& args) {
+  return args.shape.sequences > 0 ? total_tokens(args) : 0;
+}
+
 template <class T, class State, template <class, class> class Args>
 causal_inputs<format_t<T>, format_t<State>> inputs_of(const Args<T, State>& args) {
   return {.x = format_parts(args.shape, args.q, args.k, args.v, args.strides),
@@ -28,7 +34,7 @@ causal_inputs<format_t<T>, format_t<State>> inputs_of(const Args<T, State>& args
           .state_in = as_format(args.state_in),
           .has_initial_state = args.has_initial_state,
           .pool = state_pool(args.state, args.shape),
-          .tokens = args.shape.sequences > 0 ? total_tokens(args) : 0,
+          .tokens = tokens_to_visit(args),
           .sequences = static_cast<int>(args.shape.sequences),
           .tokens_each = static_cast<int>(args.shape.tokens),
           .history = static_cast<int>(args.shape.history),
@@ -102,7 +108,7 @@ struct causal_workspace {
   template <class Args>
   causal_workspace(carver& memory, const Args& args, const device_traits& device) {
     const auto channels = static_cast<int>(channel_count(args.shape));
-    const std::int64_t tokens = args.shape.sequences > 0 ? total_tokens(args) : 0;
+    const std::int64_t tokens = tokens_to_visit(args);
     const int rows =
         device.multiprocessors * causal_backward_resident / std::max(grid_of(channels, causal_run, 1).across, 1);
     chunk_tokens = std::clamp<std::int64_t>(ceil_div(tokens, std::max(rows, 1)), 16, 1 << 30);

@@ -79,9 +79,7 @@ static __global__ void gather_rows(counted_rows rows, const std::int32_t* coords
 
 template <element T>
 std::size_t workspace_bytes(const gpu&, const sparse_to_dense_args<T>& args) {
-  return detail::valid_row_count(args.rows)
-             ? detail::carved_bytes<detail::passing_table>(detail::counted_rows{args.rows})
-             : 0;
+  return detail::passing_table_bytes(args.rows);
 }
 
 template <element T>
