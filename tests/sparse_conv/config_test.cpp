@@ -92,7 +92,8 @@ TEST_CASE("every strip of a weight gradient has a piece, and the pieces do not g
                               .tensor_cores = random.chance(0.8)};
     const weight_grad_config config = choose_weight_grad(shape, h100);
     REQUIRE(config.pieces >= config.strips);
-    REQUIRE(config.blocks() <= std::int64_t{config.strips} * config.row_tiles + 10 * 132);
+    const int spare_blocks = config.path == path::narrow ? 10 * 132 : 2 * 264;
+    REQUIRE(config.blocks() <= std::int64_t{config.strips} * config.row_tiles + spare_blocks);
   }
 }
 
