@@ -25,6 +25,12 @@ double value_or(const W* array, std::int64_t index, double absent) {
   return array != nullptr ? to_compute(array[index]) : absent;
 }
 
+template <class Element>
+void store_gradient(Element* array, std::int64_t index, long double sum, bool accumulate) {
+  const auto value = static_cast<double>(sum);
+  if (array != nullptr) array[index] = round_to<Element>(accumulate ? to_compute(array[index]) + value : value);
+}
+
 }  // namespace detail
 
 template <class T, class W>
@@ -58,10 +64,6 @@ template <element T, detail::dyt_parameter<T> W = T>
 status dyt_backward(cpu_reference, const dyt_backward_args<T, W>& args) {
   using namespace detail;
   if (const auto check = validate(args); !check.ok()) return check.result();
-  const auto store = []<class Element>(Element* array, std::int64_t index, long double sum, bool accumulate) {
-    const auto value = static_cast<double>(sum);
-    if (array != nullptr) array[index] = round_to<Element>(accumulate ? to_compute(array[index]) + value : value);
-  };
   const std::int64_t width = args.cols * args.inner;
   // A plain sum in double would be less accurate than the GPU's tree.
   long double dalpha = 0;
@@ -76,18 +78,18 @@ status dyt_backward(cpu_reference, const dyt_backward_args<T, W>& args) {
       const double dy = to_compute(args.dy[r * row_stride(args.dy_stride, width) + i]);
       const double u = alpha * x + value_or(args.shift, 0, 0);
       const double du = dy * value_or(args.gamma, c, 1) * reference_slope(args.function, u);
-      store(args.dx, r * row_stride(args.dx_stride, width) + i, du * alpha, args.accumulate.dx);
+      store_gradient(args.dx, r * row_stride(args.dx_stride, width) + i, du * alpha, args.accumulate.dx);
       dalpha += du * x;
       dshift += du;
       dgamma[c] += dy * reference_curve(args.function, u);
       dbeta[c] += dy;
     }
   }
-  store(args.dalpha, 0, dalpha, args.accumulate.dalpha);
-  store(args.dshift, 0, dshift, args.accumulate.dshift);
+  store_gradient(args.dalpha, 0, dalpha, args.accumulate.dalpha);
+  store_gradient(args.dshift, 0, dshift, args.accumulate.dshift);
   for (std::int64_t c = 0; c < args.cols; ++c) {
-    store(args.dgamma, c, dgamma[c], args.accumulate.dgamma);
-    store(args.dbeta, c, dbeta[c], args.accumulate.dbeta);
+    store_gradient(args.dgamma, c, dgamma[c], args.accumulate.dgamma);
+    store_gradient(args.dbeta, c, dbeta[c], args.accumulate.dbeta);
   }
   return {};
 }

@@ -42,6 +42,9 @@ struct sparse_conv_plan_args {
   /// Groups rows that use the same taps. Without it the plan takes one launch, and each convolution takes longer.
   bool sort_rows = true;
   const std::int32_t* row_count = nullptr;  ///< calls that use the plan must give this same pointer
+  /// Says that `storage` holds what this program built from the same map, or a copy of that at the same address modulo
+  /// 256. The call then only sets `plan`: it launches nothing, and needs no workspace. It cannot check the contents.
+  bool already_built = false;
 };
 
 enum class activation { none, relu, leaky_relu, silu, gelu };

@@ -80,8 +80,8 @@ inline std::size_t plan_bytes(const gpu&, const sparse_conv_plan_args& args) {
 }
 
 inline std::size_t workspace_bytes(const gpu&, const sparse_conv_plan_args& args) {
-  return detail::validate_shape(args).ok() && args.sort_rows ? detail::carved_bytes<detail::plan_scratch>(args.rows)
-                                                             : 0;
+  const bool sorts = detail::validate_shape(args).ok() && args.sort_rows && !args.already_built;
+  return sorts ? detail::carved_bytes<detail::plan_scratch>(args.rows) : 0;
 }
 
 /// For the current device. Of the pointers, it matters only whether there is a plan: with one, no more is needed.
@@ -98,20 +98,21 @@ static status build_sparse_conv_plan(const gpu& executor, const sparse_conv_plan
   check.scratch("workspace", executor.workspace, workspace_bytes(executor, args));
   if (!check.ok()) return check.result();
 
-  detail::carver storage(args.storage.data);
-  detail::carver workspace(executor.workspace.data);
-  const detail::plan_layout plan(storage, args.rows, args.taps);
-  const detail::map_view map = {{args.rows, args.row_count}, plan.taps, args.neighbors};
-  auto launch = detail::make_launcher<Lazy>(executor);
-  if (args.sort_rows) {
-    detail::build_sorted_plan<Lazy>(launch, map, plan, {workspace, args.rows});
-  } else {
-    detail::build_unsorted_plan<Lazy>(launch, map, plan);
+  if (!args.already_built) {
+    detail::carver storage(args.storage.data);
+    detail::carver workspace(executor.workspace.data);
+    const detail::plan_layout plan(storage, args.rows, args.taps);
+    const detail::map_view map = {{args.rows, args.row_count}, plan.taps, args.neighbors};
+    auto launch = detail::make_launcher<Lazy>(executor);
+    if (args.sort_rows) {
+      detail::build_sorted_plan<Lazy>(launch, map, plan, {workspace, args.rows});
+    } else {
+      detail::build_unsorted_plan<Lazy>(launch, map, plan);
+    }
+    if (!launch.ok()) return launch.result(check.call());
   }
-  if (launch.ok()) {
-    *args.plan = detail::plan_access::make(args, {detail::built_storage::owner::device, {args.storage.data, bytes}});
-  }
-  return launch.result(check.call());
+  *args.plan = detail::plan_access::make(args, {detail::built_storage::owner::device, {args.storage.data, bytes}});
+  return {};
 }
 
 template <element T, class Epilogue = no_epilogue>

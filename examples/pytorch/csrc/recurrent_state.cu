@@ -1,0 +1,67 @@
+// The state update's operators.
+#include <tuple>
+#include <vector>
+
+#include <kernels/recurrent_state.cuh>
+
+#include "token_parts.cuh"
+
+namespace kernels_torch {
+
+static std::tuple<at::Tensor, at::Tensor> recurrent_state(at::TensorList parts, const at::Tensor& state) {
+  const operation op("recurrent_state", first_of(parts));
+  const part_shapes all(op, parts);
+  op.require_dims("state", state, 3);
+  const std::int64_t history = state.size(2);
+  const at::Tensor conv_x = empty_as(parts[0], {all.sequences, all.channels(), history + all.tokens});
+  const at::Tensor state_out = empty_as(parts[0], {all.sequences, all.channels(), history});
+  op.with_type("parts[0]", parts[0], [&]<class T>() {
+    const auto in = all.of<const T>("parts", parts);
+    op.run(kernels::recurrent_state_forward_args<T>{.shape = all.shape(history),
+                                                    .state_in = op.packed<const T>("state", state, state_out.sizes()),
+                                                    .q = in.q,
+                                                    .k = in.k,
+                                                    .v = in.v,
+                                                    .conv_x = op.packed<T>("conv_x", conv_x, conv_x.sizes()),
+                                                    .state_out = op.packed<T>("state", state_out, state_out.sizes()),
+                                                    .strides = in.strides},
+           KERNELS_TORCH_CALL(recurrent_state_forward));
+  });
+  return {conv_x, state_out};
+}
+
+/// The parts' gradients, then the state's.
+static std::vector<at::Tensor> recurrent_state_backward(const at::Tensor& d_conv_x, const at::Tensor& d_state_out,
+                                                        at::IntArrayRef dims) {
+  const operation op("recurrent_state_backward", d_conv_x);
+  op.require_dims("d_conv_x", d_conv_x, 3);
+  op.require_dims("d_state_out", d_state_out, 3);
+  const std::int64_t history = d_state_out.size(2);
+  op.require(d_conv_x.size(2) >= history, "d_conv_x must be at least as long as d_state_out");
+  const part_shapes all(op, d_conv_x.size(0), d_conv_x.size(2) - history, dims);
+  std::vector<at::Tensor> gradients = all.allocate(d_conv_x);
+  const at::Tensor d_state = empty_as(d_conv_x, {all.sequences, all.channels(), history});
+  op.with_type("d_conv_x", d_conv_x, [&]<class T>() {
+    const auto out = all.of<T>("d_parts", gradients);
+    op.run(
+        kernels::recurrent_state_backward_args<T>{
+            .shape = all.shape(history),
+            .d_conv_x = op.packed<const T>("d_conv_x", d_conv_x, {all.sequences, all.channels(), history + all.tokens}),
+            .d_state_out = op.packed<const T>("d_state_out", d_state_out, d_state.sizes()),
+            .d_state_in = op.packed<T>("d_state", d_state, d_state.sizes()),
+            .d_q = out.q,
+            .d_k = out.k,
+            .d_v = out.v},
+        KERNELS_TORCH_CALL(recurrent_state_backward));
+  });
+  gradients.push_back(d_state);
+  return gradients;
+}
+
+TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
+  define(library, "recurrent_state", "(Tensor[] parts, Tensor state) -> (Tensor, Tensor)", recurrent_state);
+  define(library, "recurrent_state_backward", "(Tensor d_conv_x, Tensor d_state_out, SymInt[] dims) -> Tensor[]",
+         recurrent_state_backward);
+}
+
+}  // namespace kernels_torch

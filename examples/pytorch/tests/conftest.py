@@ -1,0 +1,29 @@
+import os
+
+import pytest
+import torch
+
+
+@pytest.fixture
+def cuda():
+    if not torch.cuda.is_available():
+        if os.environ.get("KERNELS_REQUIRE_GPU") == "1":
+            pytest.fail("no GPU, but KERNELS_REQUIRE_GPU=1")
+        pytest.skip("no GPU")
+    return torch.device("cuda")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """Runs a test on the reference, and on the GPU."""
+    return request.getfixturevalue("cuda") if request.param == "cuda" else torch.device("cpu")
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_poisoned():
+    """In deterministic mode, PyTorch fills new tensors with NaN, so an element that is not written shows."""
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)

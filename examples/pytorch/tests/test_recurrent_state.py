@@ -1,0 +1,80 @@
+from itertools import pairwise
+
+import pytest
+import torch
+from support import FLOATS, assert_parity, depthwise, leaf, window
+
+import kernels_torch as kt
+
+SHAPES = [(37, 3, [8, 8, 16]), (1, 3, [12]), (2, 4, [5, 3]), (6, 0, [4])]
+
+
+def flat_conv(*args, **options):
+    outputs, state = kt.causal_conv(*args, **options)
+    return *outputs, state
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("tokens", "history", "dims"), SHAPES)
+def test_the_state_update_matches_cat(device, dtype, tokens, history, dims):
+    assert_parity(
+        lambda x, state: kt.recurrent_state(x.split(dims, 2), state),
+        lambda x, state: window(x.split(dims, 2), state),
+        [leaf(*shape, device=device, dtype=dtype) for shape in [(3, tokens, sum(dims)), (3, sum(dims), history)]],
+    )
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("silu", [False, True])
+@pytest.mark.parametrize(("tokens", "history", "dims"), SHAPES)
+def test_the_convolution_matches_conv1d(device, dtype, silu, tokens, history, dims):
+    channels = sum(dims)
+    shapes = [(3, tokens, channels), (channels, history + 1), (channels,), (3, channels, history)]
+    assert_parity(
+        lambda x, *rest: flat_conv(x.split(dims, 2), *rest, silu=silu),
+        lambda x, *rest: depthwise(x.split(dims, 2), *rest, silu),
+        [leaf(*shape, device=device, dtype=dtype) for shape in shapes],
+    )
+
+
+def test_a_ragged_batch_matches_its_sequences(device):
+    starts = [0, 5, 6, 40]
+
+    def theirs(x, weight):
+        results = [depthwise([x[:, a:b]], weight, None, x.new_zeros(1, 8, 3), True) for a, b in pairwise(starts)]
+        return torch.cat([out for out, _ in results], 1), torch.cat([state for _, state in results])
+
+    offsets = torch.tensor(starts, device=device, dtype=torch.int32)
+    inputs = [leaf(1, 40, 8, device=device), leaf(8, 4, device=device)]
+    assert_parity(lambda x, weight: flat_conv([x], weight, silu=True, offsets=offsets), theirs, inputs)
+
+
+@pytest.mark.parametrize("history_first", [False, True])
+@pytest.mark.parametrize("spare", [0, 2])
+def test_decoding_in_a_pool_gives_the_bits_of_one_prefill(device, history_first, spare):
+    x, weight, bias = (leaf(*shape, device=device, dtype=torch.bfloat16) for shape in [(3, 6, 16), (16, 4), (16,)])
+    (expected,), final = kt.causal_conv([x], weight, bias, silu=True)
+    pool = x.new_zeros(4, 3 + spare, 16)[:, :3].mT if history_first else x.new_zeros(4, 16 + spare, 3)[:, :16]
+    slots = torch.tensor([2, -1, 0], device=device, dtype=torch.int32)
+    out = torch.cat(
+        [kt.causal_conv_update([t], weight, bias, pool, silu=True, slots=slots)[0] for t in x.split(1, 1)], 1
+    )
+    assert not out.requires_grad
+    assert torch.equal(out[::2], expected[::2])
+    assert torch.equal(pool[[2, 0]], final[::2])
+    assert out[1].eq(0).all()
+    assert pool[1::2].eq(0).all()
+
+
+def test_gradcheck_of_the_state_update(device):
+    inputs = [leaf(*shape, device=device) for shape in [(2, 5, 3), (2, 2, 2), (2, 2, 3)]]
+    assert torch.autograd.gradcheck(lambda state, *parts: kt.recurrent_state(parts, state), inputs)
+
+
+@pytest.mark.parametrize("frozen", [(), (0,), (0, 1), (2,), (3, 4)])
+def test_gradcheck_of_the_convolution(device, frozen):
+    inputs = [leaf(*shape, device=device) for shape in [(2, 4, 2), (2, 4, 1), (3, 3), (3,), (2, 3, 2)]]
+    assert torch.autograd.gradcheck(
+        lambda q, k, *rest: flat_conv([q, k], *rest, silu=True),
+        [x.requires_grad_(i not in frozen) for i, x in enumerate(inputs)],
+    )

@@ -1,0 +1,53 @@
+"""opcheck: the schemas, the shapes given to tracing, and autograd's registrations."""
+
+import pytest
+import torch
+from support import leaf, voxels
+
+import kernels_torch as kt
+
+OPS = torch.ops.kernels_torch
+OPERATORS = sorted(
+    name.split("::")[1] for name in torch._C._dispatch_get_all_op_names() if name.startswith("kernels_torch::")
+)
+
+
+def samples(name, device):
+    def new(*shape, dtype=torch.float32):
+        return leaf(*shape, device=device, dtype=dtype).requires_grad_(not name.endswith(("backward", "update")))
+
+    def moments():
+        return [torch.rand(size, device=device) for size in (5, 300)]
+
+    def indices(values):
+        return torch.tensor(values, device=device, dtype=torch.int32)
+
+    cache = kt.build_neighbor_cache(voxels(200, device))
+    mapped = (cache.neighbors, cache.plan, True)
+    parts = [new(2, 5, 4), new(2, 5, 8)]
+    layer = (parts, new(12, 4), new(12), new(2, 12, 3), None)
+    d_results = ([new(2, 5, 4), new(2, 5, 8)], new(2, 12, 3))
+    x, half = new(3, 8), new(3, 8, 2, dtype=torch.bfloat16)
+    return {
+        "adam_upd": [(*torch.rand(5, 9, device=device).unbind(), 2, 0.9, 0.99, 0.1, 1e-8, True)],
+        "adam_step": [(*(moments() for _ in range(5)), indices(2), None, 0.1, 0.9, 0.99, 1e-8, 0.1, True, False)],
+        "dyt": [(x, new(1), new(8), new(8), -1), (half, new(), None, None, 1)],
+        "dyt_backward": [(x, x, new(1), new(8), -1, [True] * 4), (half, half, new(), None, 1, [1, 0, 0, 1])],
+        "neighbor_map": [(voxels(200, device), [3, 1, 5], [1, 1, 2])],
+        "sparse_conv_plan": [(cache.neighbors,)],
+        "sparse_conv": [(new(200, 8), new(4, 27, 8), bias, *mapped) for bias in (new(4), None)],
+        "sparse_conv_backward": [
+            (new(200, 4), new(200, 8), new(4, 27, 8), *mapped, wanted) for wanted in ([True] * 3, [False, True, False])
+        ],
+        "recurrent_state": [(parts, new(2, 12, 3))],
+        "recurrent_state_backward": [(new(2, 12, 8), new(2, 12, 3), [4, 8])],
+        "causal_conv": [(*layer, True), ([new(1, 9, 4)], new(4, 2), None, None, indices([0, 4, 9]), False)],
+        "causal_conv_update": [(*layer, indices([1, 0]), True, d_results[0])],
+        "causal_conv_backward": [(*d_results, *layer, True, wanted) for wanted in ([True] * 4, [0, 1, 0, 1])],
+    }[name]
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_opcheck(device, name):
+    for args in samples(name, device):
+        assert set(torch.library.opcheck(getattr(OPS, name), args).values()) == {"SUCCESS"}
