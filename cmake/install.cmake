@@ -9,3 +9,10 @@ install(EXPORT kernels NAMESPACE kernels:: FILE kernels-config.cmake DESTINATION
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/kernels-config-version.cmake
                                  COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 install(FILES ${PROJECT_BINARY_DIR}/kernels-config-version.cmake DESTINATION ${kernels_config_dir})
+
+# `cpack` packs what is installed. A consumer's own packaging is left alone.
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_PACKAGE_FILE_NAME kernels-${PROJECT_VERSION})
+  include(CPack)
+endif()

@@ -24,21 +24,28 @@ file(WRITE ${summary} "")
 file(WRITE ${PROJECT_BINARY_DIR}/CTestCustom.cmake
      "set(CTEST_CUSTOM_PRE_TEST \"cp /dev/null '${summary}'\")\nset(CTEST_CUSTOM_POST_TEST \"cat '${summary}'\")\n")
 
-# Each public .hpp compiles alone, with no path to the CUDA Toolkit.
-file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/kernels/*.hpp)
+# Each public header compiles alone: a .hpp with no path to the CUDA Toolkit.
+set(patterns *.hpp)
+if(KERNELS_HAVE_CUDA)
+  list(APPEND patterns *.cuh)
+endif()
+list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/include/kernels/)
+file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include ${patterns})
 add_library(kernels_headers_alone OBJECT)
 target_link_libraries(kernels_headers_alone PRIVATE kernels::kernels kernels_warnings)
 foreach(header ${headers})
-  file(CONFIGURE OUTPUT alone/${header}.cpp CONTENT "#include <${header}>\n")
-  target_sources(kernels_headers_alone PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cpp)
+  string(REGEX REPLACE "hpp$" "cpp" source ${header})
+  string(REGEX REPLACE "cuh$" "cu" source ${source})
+  file(CONFIGURE OUTPUT alone/${source} CONTENT "#include <${header}>\n")
+  target_sources(kernels_headers_alone PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/alone/${source})
 endforeach()
 
-foreach(method find_package add_subdirectory)
-  add_test(NAME consumer_${method}
-           COMMAND ${CMAKE_COMMAND} -DMETHOD=${method} -DSOURCE=${PROJECT_SOURCE_DIR} -DBUILD=${PROJECT_BINARY_DIR}
-                   -DCXX=${CMAKE_CXX_COMPILER} -DCUDA=$<$<BOOL:${KERNELS_HAVE_CUDA}>:${CMAKE_CUDA_COMPILER}>
-                   -P ${CMAKE_CURRENT_SOURCE_DIR}/consumer/run.cmake)
-endforeach()
+include(consumer/cases.cmake)
+if(KERNELS_HAVE_CUDA)
+  add_test(NAME docs_snippets
+           COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DWORK=${CMAKE_CURRENT_BINARY_DIR}/docs
+                   -DCUDA=${CMAKE_CUDA_COMPILER} -P ${CMAKE_CURRENT_SOURCE_DIR}/docs/compile.cmake)
+endif()
 
 if(KERNELS_BUILD_EXAMPLES)
   foreach(case "sparse_layers;2 voxels, 4 pairs" "lidar_backbone;2 points")

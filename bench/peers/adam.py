@@ -24,7 +24,9 @@ def _adamw(param: Tensor, grad: Tensor, exp_avg: Tensor, exp_avg_sq: Tensor, ste
     m = BETA1 * exp_avg.float() + (1 - BETA1) * grad.float()
     v = BETA2 * exp_avg_sq.float() + (1 - BETA2) * grad.float().square()
     update = m / (1 - BETA1**step) / ((v / (1 - BETA2**step)).sqrt() + EPS)
-    torch._foreach_copy_([param, exp_avg, exp_avg_sq], [param * (1 - LR * DECAY) - LR * update, m, v])
+    param.copy_(param * (1 - LR * DECAY) - LR * update)
+    exp_avg.copy_(m)
+    exp_avg_sq.copy_(v)
 
 
 def _masked(param: Tensor, grad: Tensor, exp_avg: Tensor, exp_avg_sq: Tensor, step: Tensor) -> None:

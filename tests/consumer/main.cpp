@@ -1,9 +1,12 @@
 #include <array>
 #include <cstdint>
 #include <numeric>
+#include <string_view>
 #include <vector>
 
 #include <kernels/kernels.hpp>
+
+#include "families.hpp"
 
 static bool builds_a_map() {
   const std::array<std::int32_t, 8> coords = {0, 0, 0, 0, 0, 1, 0, 0};
@@ -28,4 +31,15 @@ static bool updates_a_state() {
   return !windows.empty() && windows == windows_from(kernels::cpu_reference{});
 }
 
-int main() { return builds_a_map() && updates_a_state() ? 0 : 1; }
+/// CONSUMER_COPIES is how many copies of families.cu the program has.
+int main(int count, char** arguments) {
+  [[maybe_unused]] const auto how =
+      count > 1 && std::string_view(arguments[1]) == "threads" ? consumer::mode::threads : consumer::mode::capture;
+#if CONSUMER_COPIES >= 1
+  if (consumer::run_first_copy(how) != 0) return 1;
+#endif
+#if CONSUMER_COPIES == 2
+  if (consumer::run_second_copy(how) != 0) return 1;
+#endif
+  return builds_a_map() && updates_a_state() ? 0 : 1;
+}

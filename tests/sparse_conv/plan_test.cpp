@@ -60,6 +60,36 @@ TEST_CASE("a plan of several sort windows is whole", "[sparse_conv][large]") {
   CHECK(fullness(shell(800), true) > 0.9);
 }
 
+TEMPLATE_TEST_CASE("a copy of a plan's storage can be taken up, and is not written", "[sparse_conv]", cpu_reference,
+                   gpu) {
+  random_source random(8);
+  auto host = random_layer<float>(random, shell(12), 4, 4);
+  host.plan = planning::none;
+  loaded_layer<TestType, float> loaded(host);
+  sparse_conv_plan plan;
+  sparse_conv_plan_args args = {.rows = host.out_rows(), .taps = 27, .neighbors = loaded.args.neighbors, .plan = &plan};
+  const auto storage = loaded.on.template output<std::byte>(storage_for<TestType>(args), 2);
+  args.storage = storage;
+  loaded.on.run(args);
+  loaded.args.plan = &plan;
+  const std::vector<float> expected = loaded.run();
+
+  const std::vector<std::byte> built = storage.read();
+  const auto copy = loaded.on.input(built, 2);
+  storage.write(poison<std::byte>(built.size()));
+  args.storage = copy;
+  args.neighbors = loaded.on.input(std::vector<std::int32_t>(host.neighbors.size(), no_neighbor));
+  args.already_built = true;
+  CHECK(workspace_for<TestType>(args) == 0);
+  loaded.on.run(args);
+  CHECK(same_bits(copy.read(), built));
+  CHECK(same_bits(loaded.run(), expected));
+  if constexpr (is_gpu<TestType>) {
+    --args.storage.bytes;
+    loaded.on.refuses(args, "storage", errc::workspace_too_small);
+  }
+}
+
 TEST_CASE("workspace and plan grow linearly with the rows", "[sparse_conv]") {
   require_gpu();
   for (const std::size_t rows : {100'000, 10'000'000, 2'000'000'000}) {

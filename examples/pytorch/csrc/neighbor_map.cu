@@ -37,16 +37,15 @@ static std::array<std::int64_t, 2> plan_sizes(const operation& op, const at::Ten
 
 kernels::sparse_conv_plan plan_in(const operation& op, const at::Tensor& storage, const at::Tensor& neighbors,
                                   bool already_built) {
+  const auto* map = op.packed<const std::int32_t>("neighbors", neighbors, neighbors.sizes());
   const auto* data = op.packed<const std::int32_t>("plan", storage, plan_sizes(op, neighbors));
-  // The library lays a plan out from the next multiple of 256 bytes. PyTorch's own allocations, and so copies, start on
-  // one.
+  // A plan starts at a multiple of 256 bytes. So do PyTorch's allocations, and hence a copy.
   op.require(storage.is_cpu() || reinterpret_cast<std::uintptr_t>(data) % 256 == 0,
              "plan must be aligned to 256 bytes");
   kernels::sparse_conv_plan plan;
   op.run(kernels::sparse_conv_plan_args{.rows = neighbors.size(0),
                                         .taps = neighbors.size(1),
-                                        .neighbors =
-                                            op.packed<const std::int32_t>("neighbors", neighbors, neighbors.sizes()),
+                                        .neighbors = map,
                                         .storage = {const_cast<std::int32_t*>(data), storage.nbytes()},
                                         .plan = &plan,
                                         .already_built = already_built},

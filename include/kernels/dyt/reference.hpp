@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstdint>
 #include <numbers>
-#include <vector>
 
 #include <kernels/dyt/args.hpp>
 #include <kernels/dyt/validate.hpp>
@@ -26,7 +25,7 @@ double value_or(const W* array, std::int64_t index, double absent) {
 }
 
 template <class Element>
-void store_gradient(Element* array, std::int64_t index, long double sum, bool accumulate) {
+void reference_store(Element* array, std::int64_t index, long double sum, bool accumulate) {
   const auto value = static_cast<double>(sum);
   if (array != nullptr) array[index] = round_to<Element>(accumulate ? to_compute(array[index]) + value : value);
 }
@@ -68,29 +67,28 @@ status dyt_backward(cpu_reference, const dyt_backward_args<T, W>& args) {
   // A plain sum in double would be less accurate than the GPU's tree.
   long double dalpha = 0;
   long double dshift = 0;
-  std::vector<long double> dgamma(static_cast<std::size_t>(args.cols));
-  std::vector<long double> dbeta(dgamma.size());
-  for (std::int64_t r = 0; width > 0 && r < args.rows; ++r) {
-    for (std::int64_t i = 0; i < width; ++i) {
-      const std::int64_t c = i / args.inner;
-      const double alpha = to_compute(*args.alpha);
-      const double x = to_compute(args.x[r * row_stride(args.x_stride, width) + i]);
-      const double dy = to_compute(args.dy[r * row_stride(args.dy_stride, width) + i]);
-      const double u = alpha * x + value_or(args.shift, 0, 0);
-      const double du = dy * value_or(args.gamma, c, 1) * reference_slope(args.function, u);
-      store_gradient(args.dx, r * row_stride(args.dx_stride, width) + i, du * alpha, args.accumulate.dx);
-      dalpha += du * x;
-      dshift += du;
-      dgamma[c] += dy * reference_curve(args.function, u);
-      dbeta[c] += dy;
-    }
-  }
-  store_gradient(args.dalpha, 0, dalpha, args.accumulate.dalpha);
-  store_gradient(args.dshift, 0, dshift, args.accumulate.dshift);
   for (std::int64_t c = 0; c < args.cols; ++c) {
-    store_gradient(args.dgamma, c, dgamma[c], args.accumulate.dgamma);
-    store_gradient(args.dbeta, c, dbeta[c], args.accumulate.dbeta);
+    long double dgamma = 0;
+    long double dbeta = 0;
+    for (std::int64_t r = 0; args.inner > 0 && r < args.rows; ++r) {
+      for (std::int64_t i = c * args.inner; i < (c + 1) * args.inner; ++i) {
+        const double alpha = to_compute(*args.alpha);
+        const double x = to_compute(args.x[r * row_stride(args.x_stride, width) + i]);
+        const double dy = to_compute(args.dy[r * row_stride(args.dy_stride, width) + i]);
+        const double u = alpha * x + value_or(args.shift, 0, 0);
+        const double du = dy * value_or(args.gamma, c, 1) * reference_slope(args.function, u);
+        reference_store(args.dx, r * row_stride(args.dx_stride, width) + i, du * alpha, args.accumulate.dx);
+        dalpha += du * x;
+        dshift += du;
+        dgamma += dy * reference_curve(args.function, u);
+        dbeta += dy;
+      }
+    }
+    reference_store(args.dgamma, c, dgamma, args.accumulate.dgamma);
+    reference_store(args.dbeta, c, dbeta, args.accumulate.dbeta);
   }
+  reference_store(args.dalpha, 0, dalpha, args.accumulate.dalpha);
+  reference_store(args.dshift, 0, dshift, args.accumulate.dshift);
   return {};
 }
 

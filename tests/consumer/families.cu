@@ -1,0 +1,265 @@
+// Every family, forward and backward, against the reference. A program may hold this file twice, compiled differently;
+// CONSUMER_SECOND marks the second copy. CONSUMER_QUICK leaves out the sparse convolution, which compiles slowly.
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cmath>
+#include <data.hpp>
+#include <deque>
+#include <functional>
+#include <future>
+#include <latch>
+#include <machine.hpp>
+
+#include <kernels/kernels.cuh>
+
+#include "families.hpp"
+
+namespace consumer {
+namespace {
+
+using example::check;
+using values = std::vector<std::vector<float>>;
+
+void require(bool holds, const std::string& rule) {
+  if (!holds) throw std::runtime_error(rule);
+}
+
+/// Making it calls nothing in the library, so that the first call can be a captured one.
+template <class Machine>
+class workload {
+ public:
+  explicit workload(int channels) : channels_(channels) {
+    add_adam();
+    add_dyt();
+    add_recurrent_state();
+    add_sparse();
+  }
+
+  void run() {
+    for (const auto& call : calls_) check(call());
+  }
+
+  [[nodiscard]] values results() const {
+    values all;
+    for (const auto& read : readers_) all.push_back(read());
+    return all;
+  }
+
+  kernels::sparse_conv_kernel launched;
+
+ private:
+  template <class T>
+  T* input(std::size_t count, double deviation = 1) {
+    return machine_.upload(example::normal_values<T>(engine_, count, deviation));
+  }
+
+  template <class T>
+  T* output(std::size_t count) {
+    T* data = machine_.upload(std::vector<T>(count));
+    readers_.push_back([this, data, count] {
+      std::vector<float> floats;
+      for (const T value : machine_.download(data, count)) {
+        if constexpr (std::is_integral_v<T>) {
+          floats.push_back(static_cast<float>(value));
+        } else {
+          floats.push_back(kernels::to_compute(value));
+        }
+      }
+      return floats;
+    });
+    return data;
+  }
+
+  template <class Args, class Call>
+  void add(const Args& args, Call call) {
+    calls_.push_back([this, args, call] { return call(Machine::executor(workspace_), args); });
+  }
+
+  void add_adam() {
+    using args = kernels::adam_args<__nv_bfloat16>;
+    add(args{.count = size(),
+             .param = output<__nv_bfloat16>(size()),
+             .grad = input<__nv_bfloat16>(size()),
+             .exp_avg = output<float>(size()),
+             .exp_avg_sq = output<float>(size()),
+             .step = 3},
+        [](auto on, const args& fields) { return kernels::adam_step(on, fields); });
+  }
+
+  void add_dyt() {
+    const auto *x = input<__half>(size()), *alpha = input<__half>(1), *gamma = input<__half>(channels_);
+    add(
+        kernels::dyt_forward_args<__half>{
+            .rows = rows_, .cols = channels_, .x = x, .alpha = alpha, .gamma = gamma, .y = output<__half>(size())},
+        [](auto on, const auto& fields) { return kernels::dyt_forward(on, fields); });
+    add(kernels::dyt_backward_args<__half>{.rows = rows_,
+                                           .cols = channels_,
+                                           .x = x,
+                                           .dy = input<__half>(size()),
+                                           .alpha = alpha,
+                                           .gamma = gamma,
+                                           .dx = output<__half>(size()),
+                                           .dgamma = output<__half>(channels_)},
+        [](auto on, const auto& fields) { return kernels::dyt_backward(on, fields); });
+  }
+
+  void add_recurrent_state() {
+    using bf16 = __nv_bfloat16;
+    const kernels::recurrent_state_shape shape = {1, rows_, 3, channels_};
+    const auto *q = input<bf16>(size()), *state = input<bf16>(3 * channels_), *weight = input<bf16>(4 * channels_);
+    add(kernels::recurrent_state_forward_args<bf16>{.shape = shape,
+                                                    .state_in = state,
+                                                    .q = q,
+                                                    .conv_x = output<bf16>(size() + 3 * channels_),
+                                                    .state_out = output<bf16>(3 * channels_)},
+        [](auto on, const auto& fields) { return kernels::recurrent_state_forward(on, fields); });
+    add(
+        kernels::causal_conv_forward_args<bf16>{
+            .shape = shape, .q = q, .weight = weight, .silu = true, .out_q = output<bf16>(size()), .state_in = state},
+        [](auto on, const auto& fields) { return kernels::causal_conv_forward(on, fields); });
+    add(kernels::causal_conv_backward_args<bf16>{.shape = shape,
+                                                 .q = q,
+                                                 .weight = weight,
+                                                 .silu = true,
+                                                 .d_out_q = input<bf16>(size()),
+                                                 .d_q = output<bf16>(size()),
+                                                 .d_weight = output<bf16>(4 * channels_)},
+        [](auto on, const auto& fields) { return kernels::causal_conv_backward(on, fields); });
+  }
+
+  void add_sparse() {
+    auto* neighbors = output<std::int32_t>(rows_ * 27);
+    add(kernels::neighbor_map_args{.rows = rows_, .coords = machine_.upload(coords_), .neighbors = neighbors},
+        [](auto on, const auto& fields) { return kernels::build_neighbor_map(on, fields); });
+#ifndef CONSUMER_QUICK
+    const std::size_t weights = 27 * channels_ * channels_;
+    const auto *x = input<__half>(size()), *weight = input<__half>(weights, 0.03);
+    add(kernels::sparse_conv_forward_args<__half>{.in_rows = rows_,
+                                                  .out_rows = rows_,
+                                                  .in_channels = channels_,
+                                                  .out_channels = channels_,
+                                                  .taps = 27,
+                                                  .input = x,
+                                                  .weight = weight,
+                                                  .neighbors = neighbors,
+                                                  .output = output<__half>(size()),
+                                                  .activation = kernels::activation::gelu,
+                                                  .launched = &launched},
+        [](auto on, const auto& fields) { return kernels::sparse_conv_forward(on, fields); });
+    add(kernels::sparse_conv_backward_args<__half>{.in_rows = rows_,
+                                                   .out_rows = rows_,
+                                                   .in_channels = channels_,
+                                                   .out_channels = channels_,
+                                                   .taps = 27,
+                                                   .input = x,
+                                                   .weight = weight,
+                                                   .d_output = input<__half>(size()),
+                                                   .neighbors = neighbors,
+                                                   .d_input = output<__half>(size()),
+                                                   .d_weight = output<__half>(weights),
+                                                   .d_bias = output<__half>(channels_),
+                                                   .symmetric = true},
+        [](auto on, const auto& fields) { return kernels::sparse_conv_backward(on, fields); });
+#endif
+  }
+
+  [[nodiscard]] std::size_t size() const { return rows_ * channels_; }
+
+  Machine machine_;
+  std::mt19937_64 engine_;
+  std::vector<std::int32_t> coords_ = example::sphere(5);
+  std::size_t rows_ = coords_.size() / 4, channels_;
+  kernels::buffer workspace_ = machine_.buffer(Machine::is_gpu ? 64 << 20 : 0);
+  std::vector<std::function<kernels::status()>> calls_;
+  std::vector<std::function<std::vector<float>()>> readers_;
+};
+
+/// The kernel that this copy's architecture should get.
+struct name_path {
+  kernels::sparse_conv_path* path;
+  __host__ __device__ void operator()(int /*index*/) const {
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+    *path = kernels::sparse_conv_path::wgmma;
+#elif __CUDA_ARCH__ >= 800
+    *path = kernels::sparse_conv_path::mma;
+#elif defined(__CUDA_ARCH__)
+    *path = kernels::sparse_conv_path::simt;
+#else
+    *path = kernels::sparse_conv_path::automatic;
+#endif
+  }
+};
+
+/// Runs the workload alone, and requires the reference's results, from the right kernel. Returns those of the last run.
+template <class Machine>
+values checked_results([[maybe_unused]] Machine& machine, int channels, int runs = 1) {
+  workload<Machine> work(channels);
+  workload<example::host> reference(channels);
+  work.run();
+  reference.run();
+  const values actual = work.results();
+  const values expected = reference.results();
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    const float largest = std::abs(std::ranges::max(expected[i], {}, [](float x) { return std::abs(x); }));
+    const auto near = [&](float a, float b) { return std::abs(a - b) <= std::abs(b) / 128 + largest / 2048; };
+    require(largest > 0 && std::ranges::equal(actual[i], expected[i], near),
+            "result " + std::to_string(i) + " is wrong");
+  }
+#ifndef CONSUMER_QUICK
+  auto* path = machine.template allocate<kernels::sparse_conv_path>(1);
+  Machine::for_each_index(1, name_path{path});
+  require(work.launched.path == machine.download(path, 1)[0], "the kernel is another architecture's");
+  std::printf("%d channels match the reference, on the %s kernel\n", channels, to_string(work.launched.path));
+#endif
+  for (int run = 1; run < runs; ++run) work.run();
+  return work.results();
+}
+
+template <class Machine>
+void capture_first(Machine& machine) {
+  workload<Machine> work(64);
+  Machine::capture([&] { work.run(); })();
+  require(work.results() == checked_results(machine, 64), "the graph's bits differ from direct calls'");
+}
+
+template <class Machine>
+constexpr int rounds = Machine::is_gpu ? 50 : 1;
+
+/// Each thread has a stream of its own, and two threads share each width.
+template <class Machine>
+void run_threads(Machine& machine) {
+  constexpr int threads = 8;
+  const auto width = [](int thread) { return 40 + 32 * (thread / 2); };
+  std::deque<workload<Machine>> works;
+  for (int thread = 0; thread < threads; ++thread) works.emplace_back(width(thread));
+  std::latch start(threads);
+  std::vector<std::future<values>> futures;
+  futures.reserve(threads);
+  for (auto& work : works) {
+    futures.push_back(std::async(std::launch::async, [&] {
+      start.arrive_and_wait();
+      for (int round = 0; round < rounds<Machine>; ++round) work.run();
+      return work.results();
+    }));
+  }
+  for (const auto& future : futures) future.wait();
+  for (int thread = 0; thread < threads; thread += 2) {
+    const values alone = checked_results(machine, width(thread), rounds<Machine>);
+    require(futures[thread].get() == alone && futures[thread + 1].get() == alone,
+            "a thread's bits differ from those of calls made alone");
+  }
+}
+
+}  // namespace
+
+#ifdef CONSUMER_SECOND
+int run_second_copy(mode how) {
+#else
+int run_first_copy(mode how) {
+#endif
+  return example::run_example(
+      [how](auto machine) { how == mode::capture ? capture_first(machine) : run_threads(machine); });
+}
+
+}  // namespace consumer

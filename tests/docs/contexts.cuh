@@ -1,0 +1,69 @@
+// The variables that each page's snippets take for granted.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <cstdio>
+#include <vector>
+
+#include <kernels/kernels.cuh>
+
+struct my_half {
+  std::uint16_t bits;
+};
+
+extern cudaStream_t stream;
+extern kernels::buffer workspace, storage;
+extern kernels::gpu executor;
+extern kernels::status s;
+extern int n;
+extern std::int32_t *coords, *neighbors;
+
+namespace readme {
+extern __half *x, *w, *b, *y;
+}
+
+namespace adam {
+extern float *p, *g, *m, *v, *inverse_loss_scale, *clip_scale;
+extern int t, gaussians;
+extern std::int32_t *row_steps, *step, *skip;
+extern std::uint8_t* visible;
+extern kernels::adam_args<__half>* tensors;
+std::vector<kernels::adam_args<float>> describe_model();
+}  // namespace adam
+
+namespace dyt {
+extern int d;
+extern __nv_bfloat16 *x, *dy, *alpha, *gamma, *beta, *y, *dx, *dalpha, *dgamma, *dbeta;
+extern kernels::dyt_backward_args<float> args;
+extern float a, x_i, dy_i, gamma_c, beta_c;
+}  // namespace dyt
+
+namespace neighbor_map {
+extern int m;
+extern std::int32_t *duplicates, *queries, *found;
+}  // namespace neighbor_map
+
+namespace sparse_conv {
+extern kernels::sparse_conv_plan plan;
+extern kernels::sparse_conv_forward_args<__half> layer;
+extern __half *x, *w, *dy, *dx;
+extern float *dw, *db;
+}  // namespace sparse_conv
+
+namespace sparse_networks {
+extern int capacity;
+extern kernels::size3 grid;
+extern std::int32_t *coarse, *count;
+extern kernels::produced_rows* produced;
+extern float* points;
+extern __half* means;
+}  // namespace sparse_networks
+
+namespace recurrent_state {
+extern int sequences, tokens, pool;
+extern float *state, *q, *k, *v, *conv_x;
+extern kernels::recurrent_state_forward_args<float> args;
+}  // namespace recurrent_state
