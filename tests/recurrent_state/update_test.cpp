@@ -98,6 +98,35 @@ TEMPLATE_TEST_CASE("random updates have the reference's bits", "[recurrent_state
   check_random_updates<TestType, bfloat16>();
 }
 
+TEMPLATE_TEST_CASE("steps of decoding have the reference's bits", "[recurrent_state]", float16, bfloat16, float,
+                   double) {
+  require_gpu();
+  random_source random(3);
+  for (int trial = 0; trial < 24; ++trial) {
+    const auto dim = [&](int least) { return 8 * random.between(least, 50); };
+    auto host = update<TestType>::random(random, {random.between(1, 5), 1, 1 + trial % 3, dim(1), dim(0), dim(0)});
+    if (trial % 4 == 0) host.d_state.clear();
+    host.padding = 8 * random.between(0, 1);
+    host.misalign = trial >= 21 ? 1 : 0;
+    const auto expected = results_of<cpu_reference>(host);
+    host.in_place = trial % 2 == 0 || trial > 12;
+    CAPTURE(trial);
+    REQUIRE((results_of<gpu>(host) == expected));
+  }
+}
+
+TEST_CASE("one aligned token takes the kernel for decoding", "[recurrent_state]") {
+  alignas(16) std::array<float, 2> data{};
+  const auto takes = [&](recurrent_state_shape shape, int misalign = 0) {
+    const recurrent_state_forward_args<float> args = {
+        .shape = shape, .state_in = data.data() + misalign, .q = data.data()};
+    return detail::problem_of(args).is_one_token_in_runs_of(4);
+  };
+  CHECK((takes({5, 1, 1, 8}) && takes({5, 1, 3, 8, 4, 4})));
+  CHECK_FALSE((takes({5, 2, 3, 8}) || takes({5, 1, 4, 8}) || takes({5, 1, 0, 8}) || takes({5, 1, 3, 6})));
+  CHECK_FALSE(takes({5, 1, 3, 8}, 1));
+}
+
 TEMPLATE_TEST_CASE("many sequences, in place, have the bits of out of place", "[recurrent_state][long]", cpu_reference,
                    cpu, gpu) {
   require_executor<TestType>();

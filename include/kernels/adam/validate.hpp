@@ -26,7 +26,8 @@ inline void check_not_negative(checker& check, const char* name, double value) {
 
 inline void check_options(checker& check, const adam_options& options) {
   check_not_negative(check, "options.lr", options.lr);
-  for (const auto& [name, beta] : {std::pair{"options.beta1", options.beta1}, {"options.beta2", options.beta2}}) {
+  for (const auto& [name, beta] :
+       {std::pair{"options.beta1", options.beta1}, std::pair{"options.beta2", options.beta2}}) {
     check.require(beta >= 0 && beta < 1, name, "must be in [0, 1)");
     check.finite(name, beta);
   }

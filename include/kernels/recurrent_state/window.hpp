@@ -38,6 +38,13 @@ struct window_problem {
     return windows + (s * channels + c) * (history + tokens);
   }
 
+  /// Whether it is a step of decoding in which every array moves in aligned runs of this many channels.
+  [[nodiscard]] bool is_one_token_in_runs_of(int size) const {
+    const auto aligned = [&](const T* data) { return is_aligned(data, size * sizeof(T)); };
+    return tokens == 1 && history >= 1 && history <= 3 && parts.has_runs_of(size) && aligned(windows) &&
+           aligned(read_state) && aligned(written_state);
+  }
+
   /// Everything of one channel but its bulk.
   KERNELS_HOST_DEVICE void finish_ends(std::int64_t s, int c) const {
     entry* own = window(s, c);
