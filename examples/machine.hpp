@@ -65,7 +65,9 @@ struct host_memory {
   static std::shared_ptr<void> allocate_bytes(std::size_t bytes) {
     return {::operator new(bytes), [](void* data) { ::operator delete(data); }};
   }
-  static void copy_bytes(void* target, const void* source, std::size_t bytes) { std::memcpy(target, source, bytes); }
+  static void copy_bytes(void* target, const void* source, std::size_t bytes) {
+    if (bytes > 0) std::memcpy(target, source, bytes);
+  }
 };
 
 struct host : arena<host_memory> {

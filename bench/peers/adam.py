@@ -21,6 +21,7 @@ SIZES = {
 
 
 def _adamw(param: Tensor, grad: Tensor, exp_avg: Tensor, exp_avg_sq: Tensor, step: Tensor) -> None:
+    step += 1
     m = BETA1 * exp_avg.float() + (1 - BETA1) * grad.float()
     v = BETA2 * exp_avg_sq.float() + (1 - BETA2) * grad.float().square()
     update = m / (1 - BETA1**step) / ((v / (1 - BETA2**step)).sqrt() + EPS)
@@ -68,7 +69,7 @@ def _dense(dtype: torch.dtype, sizes: Sequence[int]) -> Contenders:
         "PyTorch fused": lambda: _by_optimizer(partial(torch.optim.AdamW, fused=True, capturable=True), params, grads),
     }
     if len(sizes) == 1:
-        step = torch.ones(())
+        step = torch.zeros(())
         contenders["torch.compile"] = lambda: _by_function(torch.compile(_adamw), params[0], grads[0], step)
     return contenders
 

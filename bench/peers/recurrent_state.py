@@ -20,6 +20,12 @@ def _window(parts: list[Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
     return conv_x, conv_x[..., -HISTORY:].contiguous()
 
 
+def _window_backward(d_conv_x: Tensor, d_state: Tensor) -> list[Tensor]:
+    """Autograd's gradients are channel-major views, which leave the transpose to the next layer. These are not."""
+    total = d_conv_x + functional.pad(d_state, (d_conv_x.shape[2] - HISTORY, 0))
+    return [part.contiguous() for part in (*total[..., HISTORY:].mT.split(DIMS, 2), total[..., :HISTORY])]
+
+
 def _convolve(window: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """`window` is token-major. Shifted products fuse into one kernel, which `conv1d` does not."""
     tokens = window.shape[1] - HISTORY
@@ -44,10 +50,13 @@ def _update_contenders(backward: bool, dtype: torch.dtype, sequences: int, token
     def through(layer: Callable[[list[Tensor], Tensor], Sequence[Tensor]]) -> Work:
         return forward_or_backward(backward, lambda: layer(parts, state), [*parts, state], d_results)
 
-    return {
+    contenders: Contenders = {
         OURS: lambda: through(kernels_torch.recurrent_state),
         "torch.compile": lambda: through(torch.compile(_window)),
     }
+    if backward:
+        contenders["torch.compile, token-major"] = lambda: partial(torch.compile(_window_backward), *d_results)
+    return contenders
 
 
 def _layer(sequences: int, tokens: int) -> list[Tensor]:

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <adam/tensor.hpp>
+#include <kernels/adam/config.hpp>
 
 namespace kernels::support {
 namespace {
@@ -64,7 +65,39 @@ void check_random_steps() {
   }
 }
 
+template <class T, class Grad = T, class State = compute_t<T>>
+void check_dense_steps() {
+  random_source random(sizeof(T) + 2 * sizeof(State));
+  for (int trial = 0; trial < 20; ++trial) {
+    CAPTURE(trial, sizeof(T), sizeof(Grad), sizeof(State));
+    const auto drawn = random_tensor<T, Grad, State>(random);
+    tensor<T, Grad, State> host = {.param = drawn.param,
+                                   .grad = drawn.grad,
+                                   .exp_avg = drawn.exp_avg,
+                                   .exp_avg_sq = drawn.exp_avg_sq,
+                                   .settings = drawn.settings,
+                                   .misalign = drawn.misalign,
+                                   .grad_misalign = drawn.grad_misalign};
+    host.settings.options.skip_zero_grad = host.settings.options.amsgrad = false;
+    harness<gpu> on;
+    REQUIRE(detail::is_dense(loaded_tensor(on, host).args));
+    const auto dense = stepped<gpu>(host);
+    if (host.param.empty()) continue;
+    host.hide_rows(random, 0);
+    REQUIRE_FALSE(detail::is_dense(loaded_tensor(on, host).args));
+    REQUIRE(dense.has_bits_of(stepped<gpu>(host)));
+  }
+}
+
 }  // namespace
+
+TEST_CASE("the dense kernel gives the bits of the sparse one", "[adam]") {
+  require_gpu();
+  check_dense_steps<float>();
+  check_dense_steps<double>();
+  check_dense_steps<float16>();
+  check_dense_steps<bfloat16, bfloat16, bfloat16>();
+}
 
 TEST_CASE("random steps with every feature match the reference", "[adam]") {
   require_gpu();

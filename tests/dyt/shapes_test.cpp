@@ -23,13 +23,15 @@ void require_matches_reference(const dyt_layer<T, W>& host) {
 }
 
 template <class T, class W = T>
-void check_random_layers() {
+void check_random_layers(bool large = false) {
   random_source random(sizeof(T) + sizeof(W));
-  for (int trial = 0; trial < 60; ++trial) {
+  for (int trial = 0; trial < (large ? 12 : 60); ++trial) {
     const int inner = random.one_of({1, 1, 1, 1, 3, 49, 64, 196, 1024});
     const int cols = random.one_of(
         {1, 8, random.between(1, 40), 8 * random.between(1, 1 + 200 / inner), random.between(1, 3000 / inner)});
-    const int rows = random.between(1, random.one_of({9, 40, 1 + 200'000 / (cols * inner)}));
+    const int least_rows = large ? 2'200'000 / static_cast<int>(sizeof(T)) / (cols * inner) : 0;
+    const int rows = least_rows + random.between(1, random.one_of({9, 40, 1 + 200'000 / (cols * inner)}));
+    if (large) REQUIRE_FALSE(detail::is_small_forward({rows, cols, inner, 16 / sizeof(T)}, 132));
     auto host =
         dyt_layer<T, W>::random(random, rows, cols, inner, random.one_of({dyt_function::tanh, dyt_function::erf}));
     if (random.chance(0.2)) host.gamma.clear();
@@ -55,6 +57,15 @@ TEST_CASE("random layers of any shape and layout match the reference", "[dyt]") 
   check_random_layers<double>();
   check_random_layers<float16, float>();
   check_random_layers<bfloat16>();
+}
+
+TEST_CASE("random layers too large for the small forward kernel match the reference", "[dyt][long]") {
+  require_gpu();
+  CHECK(detail::is_small_forward({16, 4096, 1, 8}, 132));
+  check_random_layers<float>(true);
+  check_random_layers<double>(true);
+  check_random_layers<float16, float>(true);
+  check_random_layers<bfloat16>(true);
 }
 
 TEST_CASE("very wide and very long layers match the reference", "[dyt][long]") {

@@ -66,5 +66,7 @@ def test_voxel_sets(monkeypatch, tmp_path):
 )
 def test_the_formulas_given_to_torch_compile_agree_with_ours(monkeypatch, contenders):
     monkeypatch.setattr(torch, "compile", lambda function: function)
-    both = Case("x", lambda: {key: work for key, work in contenders().items() if key in (OURS, "torch.compile")})
-    assert list(measure(both, lambda work: 1.0).microseconds) == [OURS, "torch.compile"]
+    ours_and_compiled = {key: work for key, work in contenders().items() if key == OURS or "compile" in key}
+    names = list(ours_and_compiled)
+    assert list(measure(Case("x", lambda: ours_and_compiled), lambda work: 1.0).microseconds) == names
+    assert len(names) > 1

@@ -58,6 +58,7 @@ static void adam_upd(const at::Tensor& param, const at::Tensor& grad, const at::
   });
 }
 
+/// Adds 1 to `step`, and takes that step.
 static void adam_step(at::TensorList param, at::TensorList grad, at::TensorList exp_avg, at::TensorList exp_avg_sq,
                       at::TensorList max_exp_avg_sq, const at::Tensor& step, const optional_tensor& lr_tensor,
                       double lr, double beta1, double beta2, double eps, double weight_decay, bool decoupled,
@@ -78,8 +79,8 @@ static void adam_step(at::TensorList param, at::TensorList grad, at::TensorList 
                                          .decay = decoupled ? kernels::adam_decay::decoupled : kernels::adam_decay::l2,
                                          .amsgrad = amsgrad,
                                          .maximize = maximize};
-  const kernels::adam_scalars scalars = {.step = op.data<const std::int32_t>("step", step, {}),
-                                         .lr = op.data<const float>("lr", or_absent(lr_tensor), {})};
+  auto* const count = op.data<std::int32_t>("step", step, {});
+  const kernels::adam_scalars scalars = {.step = count, .lr = op.data<const float>("lr", or_absent(lr_tensor), {})};
   with_adam_types(op, param[0], exp_avg[0], [&]<class T, class State>() {
     std::vector<kernels::adam_args<T, T, State>> tensors;
     tensors.reserve(param.size());
@@ -90,8 +91,14 @@ static void adam_step(at::TensorList param, at::TensorList grad, at::TensorList 
       args.scalars = scalars;
       if (amsgrad) args.max_exp_avg_sq = laid_out_as<State>(op, param[i], "max_exp_avg_sq" + index, max_exp_avg_sq[i]);
     }
-    op.run(kernels::adam_list_args<T, T, State>{.count = tensors.size(), .tensors = tensors.data()},
-           KERNELS_TORCH_CALL(adam_step_list));
+    op.run(kernels::adam_advance_args{.rows = 1, .steps = count}, KERNELS_TORCH_CALL(adam_advance_steps));
+    try {
+      op.run(kernels::adam_list_args<T, T, State>{.count = tensors.size(), .tensors = tensors.data()},
+             KERNELS_TORCH_CALL(adam_step_list));
+    } catch (const c10::ValueError&) {
+      step.sub_(1);  // a refused step does not count
+      throw;
+    }
   });
 }
 
@@ -102,7 +109,8 @@ TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
          adam_upd);
   define(library, "adam_step",
          "(Tensor(a!)[] param, Tensor[] grad, Tensor(b!)[] exp_avg, Tensor(c!)[] exp_avg_sq, "
-         "Tensor(d!)[] max_exp_avg_sq, Tensor step, Tensor? lr_tensor, float lr, float beta1, float beta2, float eps, "
+         "Tensor(d!)[] max_exp_avg_sq, Tensor(e!) step, Tensor? lr_tensor, "
+         " float lr, float beta1, float beta2, float eps, "
          "float weight_decay, bool decoupled, bool maximize) -> ()",
          adam_step);
 }

@@ -101,7 +101,7 @@ class AdamW(torch.optim.Optimizer):
                     [state["exp_avg"] for state in states],
                     [state["exp_avg_sq"] for state in states],
                     [state["max_exp_avg_sq"] for state in states] if group["amsgrad"] else [],
-                    count + 1,
+                    count,
                     lr.to(count.device, torch.float32).reshape(()) if lr_on_device else None,
                     0.0 if lr_on_device else float(lr),
                     *group["betas"],
@@ -110,7 +110,6 @@ class AdamW(torch.optim.Optimizer):
                     group.get("decoupled_weight_decay", True),
                     group["maximize"],
                 )
-                count += 1  # only now, so that a refused step leaves it as it was
 
     def _by_step_count(self, group: dict[str, Any]) -> list[list[Tensor]]:
         """The parameters that have gradients, in lists that each have one count to themselves."""

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 
+#include <kernels/adam/config.hpp>
 #include <kernels/adam/norm_kernel.cuh>
 #include <kernels/adam/step_kernel.cuh>
 #include <kernels/adam/validate.hpp>
@@ -20,9 +21,9 @@ inline constexpr int short_list = 8;
 inline constexpr int long_list = 232;
 inline constexpr int long_list_groups = 24;
 
-template <class T, class Grad, class State>
+template <bool Dense, class T, class Grad, class State>
 auto describe(const adam_args<T, Grad, State>& args) {
-  using tensor = step_tensor<format_t<T>, format_t<Grad>, format_t<State>>;
+  using tensor = step_tensor<format_t<T>, format_t<Grad>, format_t<State>, Dense>;
   return tensor{.span = span_of<tensor::width>(args, args.param, args.grad, args.exp_avg, args.exp_avg_sq,
                                                args.max_exp_avg_sq, args.master, args.lr_scale),
                 .param = as_format(args.param),
@@ -36,8 +37,7 @@ auto describe(const adam_args<T, Grad, State>& args) {
                 .tensor_id = args.rounding.tensor_id,
                 .first_index = args.rounding.first_index,
                 .group = 0,
-                .has_extras = args.max_exp_avg_sq != nullptr || args.master != nullptr || args.lr_scale != nullptr ||
-                              args.row_steps != nullptr};
+                .has_extras = has_extras(args)};
 }
 
 template <class Compute>
@@ -47,20 +47,25 @@ step_group<Compute> make_group(const step_settings& settings) {
           static_cast<Compute>(std::log(options.beta2))};
 }
 
-template <int Capacity, int Groups, class Args>
-static void launch_steps(launcher& launch, std::span<const Args> list) {
-  using tensor_type = decltype(describe(list[0]));
+template <bool Dense, int Capacity, int Groups, class Args>
+static void launch_batches(launcher& launch, std::span<const Args> list) {
+  using tensor_type = decltype(describe<Dense>(list[0]));
   step_batch<tensor_type, Capacity, Groups> batch;
   static_assert(sizeof(batch) <= 32764);
   const auto flush = [&] {
-    launch(adam_kernel<tensor_type, Capacity, Groups>, {batch.blocks(), step_threads}, batch);
+    const launch_shape shape = {batch.blocks(), step_threads};
+    if constexpr (Dense) {
+      launch(dense_adam_kernel<tensor_type, Capacity, Groups>, shape, batch);
+    } else {
+      launch(sparse_adam_kernel<tensor_type, Capacity, Groups>, shape, batch);
+    }
     batch.restart();
     batch.group_count = 0;
   };
 
   for (const Args& args : list) {
     if (args.count == 0) continue;
-    tensor_type tensor = describe(args);
+    tensor_type tensor = describe<Dense>(args);
     const std::int64_t blocks = tensor_type::walk::blocks(tensor.span);
     const step_settings settings = {
         args.options, args.scalars, args.step, args.rounding.seed, args.rounding.stochastic, args.zero_grad};
@@ -74,6 +79,15 @@ static void launch_steps(launcher& launch, std::span<const Args> list) {
     batch.push(tensor, blocks);
   }
   flush();
+}
+
+template <int Capacity, int Groups, class Args>
+static void launch_steps(launcher& launch, std::span<const Args> list) {
+  if (std::ranges::all_of(list, is_dense<Args>)) {
+    launch_batches<true, Capacity, Groups>(launch, list);
+  } else {
+    launch_batches<false, Capacity, Groups>(launch, list);
+  }
 }
 
 /// A sum must not depend on alignment, so its runs have no lead.

@@ -1,5 +1,5 @@
-// The Adam step, for one tensor or many. A thread first works out which of its elements change, and then reads only
-// their runs, so the same kernel serves dense, masked and partly visible tensors.
+// The Adam step, for one tensor or many. In the sparse kernel, a thread first works out which of its elements change,
+// and then reads only their runs. It can take any tensor, but the dense kernel's short blocks keep the memory busier.
 #pragma once
 
 #include <algorithm>
@@ -33,12 +33,14 @@ struct step_group {
   Compute log_beta1, log_beta2;   ///< for per-row steps
 };
 
-template <class T, class Grad, class State>
+/// A `Dense` tensor has every element updated, and none of the optional arrays.
+template <class T, class Grad, class State, bool Dense>
 struct step_tensor {
   using compute = compute_t<T>;
   static constexpr int width = vector_bytes / static_cast<int>(std::max({sizeof(T), sizeof(Grad), sizeof(State)}));
-  static constexpr int runs = width == 8 ? 4 : 8;
+  static constexpr int runs = Dense ? 1 : width == 8 ? 4 : 8;
   using walk = thread_walk<width, runs, step_threads>;
+  using grad_run = pack<Grad, width>;
 
   tensor_span span;
   T* param;
@@ -96,11 +98,12 @@ struct run_access {
   }
 };
 
-/// Without `Extras`, the tensor has none of the optional arrays, and the code for them is left out.
-template <bool Extras, class T, class Grad, class State, int N, class Compute = compute_t<T>>
-KERNELS_DEVICE void update_run(const step_tensor<T, Grad, State>& tensor, const step_group<Compute>& group,
-                               const step_constants<Compute>& constants, const run_access<N>& run,
-                               const pack<Grad, N>* kept_grad, const std::int32_t (&row_steps)[N]) {
+/// Without `Extras`, the tensor has none of the optional arrays, and the code for them is left out. `get_constants` is
+/// called once the loads are in flight.
+template <bool Extras, class T, class Grad, class State, bool Dense, int N, class Get, class Compute = compute_t<T>>
+KERNELS_DEVICE void update_run(const step_tensor<T, Grad, State, Dense>& tensor, const step_group<Compute>& group,
+                               const Get& get_constants, const run_access<N>& run, const pack<Grad, N>* kept_grad,
+                               const std::int32_t (&row_steps)[N]) {
   const bool has_master = Extras && sizeof(T) == 2 && tensor.master != nullptr;
   const bool has_largest = Extras && tensor.max_exp_avg_sq != nullptr;
   const bool has_rates = Extras && tensor.lr_scale != nullptr;
@@ -116,6 +119,7 @@ KERNELS_DEVICE void update_run(const step_tensor<T, Grad, State>& tensor, const 
   if (has_largest) largest = run.load(tensor.max_exp_avg_sq);
   if (has_rates) rates = run.load(tensor.lr_scale);
 
+  const step_constants<Compute>& constants = get_constants();
   if (group.settings.zero_grad) run.store(tensor.grad, pack<Grad, N>{});
   if (constants.skip) return;
 
@@ -178,7 +182,7 @@ KERNELS_DEVICE std::uint32_t nonzero_elements(const Tensor& tensor, const typena
 template <class Tensor, int Capacity, int Groups>
 static __global__ void __launch_bounds__(step_threads,
                                          (sizeof(typename Tensor::compute) == 4 ? 768 : 512) / step_threads)
-    adam_kernel(const __grid_constant__ step_batch<Tensor, Capacity, Groups> batch) {
+    sparse_adam_kernel(const __grid_constant__ step_batch<Tensor, Capacity, Groups> batch) {
   constexpr int width = Tensor::width;
   using walk_type = typename Tensor::walk;
   const int index = batch.enter();
@@ -190,11 +194,12 @@ static __global__ void __launch_bounds__(step_threads,
   if (tensor.span.visible != nullptr || tensor.row_steps != nullptr) walk.locate_rows();
 
   std::uint32_t pending = walk.visible_elements();
-  __shared__ pack<std::remove_pointer_t<decltype(Tensor::grad)>, width> kept[Tensor::runs][step_threads];
+  __shared__ typename Tensor::grad_run kept[Tensor::runs][step_threads];
   const bool masked = group.settings.options.skip_zero_grad;
   if (masked) pending = nonzero_elements(tensor, walk, pending, kept);
   __syncthreads();
   if (constants.skip && !group.settings.zero_grad) pending = 0;
+  const auto get_constants = [&]() -> const auto& { return constants; };
 
   // Each lane takes its own next run, so that a warp with scattered work waits for memory as few times as it can.
   while (pending != 0) {
@@ -206,11 +211,32 @@ static __global__ void __launch_bounds__(step_threads,
       walk.each_row(run, [&](int i, std::int64_t row) { row_steps[i] = tensor.row_steps[row]; });
     const auto* kept_grad = masked ? &kept[run][thread_index()] : nullptr;
     if (tensor.has_extras) {
-      update_run<true>(tensor, group, constants, access, kept_grad, row_steps);
+      update_run<true>(tensor, group, get_constants, access, kept_grad, row_steps);
     } else {
-      update_run<false>(tensor, group, constants, access, kept_grad, row_steps);
+      update_run<false>(tensor, group, get_constants, access, kept_grad, row_steps);
     }
   }
+  batch.leave();
+}
+
+/// Its registers are not capped: even a small spill costs 5% and more.
+template <class Tensor, int Capacity, int Groups>
+static __global__ void __launch_bounds__(step_threads, 1)
+    dense_adam_kernel(const __grid_constant__ step_batch<Tensor, Capacity, Groups> batch) {
+  const int index = batch.enter();
+  const Tensor& tensor = batch.tensors[index];
+  const auto& group = batch.groups[tensor.group];
+  __shared__ step_constants<typename Tensor::compute> constants;
+  const auto get_constants = [&]() -> const auto& {
+    if (thread_index() == 0) constants = constants_of(group);
+    __syncthreads();
+    return constants;
+  };
+  const typename Tensor::walk walk(tensor.span, block_index() - batch.first_block[index]);
+  const run_access<Tensor::width> access = {walk.index(0), walk.existing_elements(), walk.whole(0)};
+  const typename Tensor::grad_run* const no_kept_grad = nullptr;
+  const std::int32_t no_row_steps[Tensor::width] = {};
+  update_run<false>(tensor, group, get_constants, access, no_kept_grad, no_row_steps);
   batch.leave();
 }
 

@@ -112,17 +112,23 @@ class thread_walk {
     }
   }
 
-  /// N bits for each run. If the span has a visibility mask, locate_rows must have been called.
-  KERNELS_DEVICE std::uint32_t visible_elements() const {
+  /// N bits for each run.
+  KERNELS_DEVICE std::uint32_t existing_elements() const {
     std::uint32_t masks = 0;
-    const sight seen = span_.visible == nullptr ? sight::all : look_at_rows();
-    if (seen == sight::all) {
 #pragma unroll
-      for (int run = 0; run < Runs; ++run) {
-        const auto below = [&](int limit) { return (1U << min(max(limit - offset(run), 0), N)) - 1; };
-        masks |= (below(end_) & ~below(begin_)) << (run * N);
-      }
-    } else if (seen == sight::some) {
+    for (int run = 0; run < Runs; ++run) {
+      const auto below = [&](int limit) { return (1U << min(max(limit - offset(run), 0), N)) - 1; };
+      masks |= (below(end_) & ~below(begin_)) << (run * N);
+    }
+    return masks;
+  }
+
+  /// Likewise. If the span has a visibility mask, locate_rows must have been called.
+  KERNELS_DEVICE std::uint32_t visible_elements() const {
+    const sight seen = span_.visible == nullptr ? sight::all : look_at_rows();
+    if (seen == sight::all) return existing_elements();
+    std::uint32_t masks = 0;
+    if (seen == sight::some) {
 #pragma unroll
       for (int run = 0; run < Runs; ++run) {
         each_row(run, [&](int i, std::int64_t row) { masks |= (span_.visible[row] != 0 ? 1U : 0U) << (run * N + i); });

@@ -59,7 +59,9 @@ struct backward_lane {
     }
     if (!has_parameters) {  // only now, so that their reads wait beside the first lines'
       const auto alpha = *problem.alpha;
-      lane.gather(problem.gamma, compute{1}, gamma);
+      const auto gathered = lane.gather(problem.gamma, 1);
+#pragma unroll
+      for (int i = 0; i < size; ++i) gamma[i] = to_compute(gathered.get(i));
       functor = load_functor<decltype(functor)>(&alpha, problem.shift);
       has_parameters = true;
     }

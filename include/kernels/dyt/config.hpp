@@ -52,6 +52,13 @@ struct dyt_lines {
   [[nodiscard]] KERNELS_HOST_DEVICE std::int64_t count() const { return full_lines + (last_length > 0 ? 1 : 0); }
 };
 
+inline constexpr int dyt_forward_lines = 4;  // per warp
+
+/// Whether the forward pass is bound by latency: all its warps fit on the device at once, even with one line each.
+inline bool is_small_forward(const dyt_lines& lines, int multiprocessors) {
+  return lines.count() * lines.strips <= multiprocessors * 4 * dyt_warps;
+}
+
 /// Whether the backward pass is bound by latency, and takes the small kernel.
 inline bool is_small_backward(std::int64_t rows, std::int64_t cols, std::int64_t inner) {
   return inner == 1 && rows > 0 && rows <= 32 && cols <= 16'384;

@@ -38,18 +38,15 @@ class dyt_lane {
     }
   }
 
-  /// An optional array's value for each position's channel.
-  template <class W, class Compute>
-  KERNELS_DEVICE void gather(const W* array, Compute absent, Compute (&result)[size]) const {
+  /// An optional array's value for each position's channel. They are left unconverted, so that nothing waits for them.
+  template <class W>
+  KERNELS_DEVICE pack<W, size> gather(const W* array, float absent) const {
+    pack<W, size> result = {};
 #pragma unroll
-    for (int i = 0; i < size; ++i) result[i] = absent;
-    if (array == nullptr || full_mask_ == 0) return;
-    if (Vectors && lines_.inner == 1 && lines_.cols % size == 0 && is_aligned(array, vector_bytes)) {
-      const auto loaded = load_aligned<size>(array + column(0));
-#pragma unroll
-      for (int i = 0; i < size; ++i) result[i] = to_compute(loaded.get(i));
-      return;
-    }
+    for (int i = 0; i < size; ++i) result.set(i, round_to<W>(absent));
+    if (array == nullptr || full_mask_ == 0) return result;
+    if (Vectors && lines_.inner == 1 && lines_.cols % size == 0 && is_aligned(array, vector_bytes))
+      return load_aligned<size>(array + column(0));
     int channel = 0;
     int within = 0;
 #pragma unroll
@@ -61,8 +58,9 @@ class dyt_lane {
         within = 0;
         channel = channel + 1 == lines_.cols ? 0 : channel + 1;
       }
-      if ((full_mask_ >> i & 1U) != 0) result[i] = to_compute(array[channel]);
+      if ((full_mask_ >> i & 1U) != 0) result.set(i, array[channel]);
     }
+    return result;
   }
 
   /// Whether the lines before `end` have all of this lane's positions; load and store may then be told `Whole`.

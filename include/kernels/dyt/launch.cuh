@@ -56,6 +56,21 @@ static void with_variant(dyt_function function, bool vectors, Use use) {
   }
 }
 
+inline std::int64_t forward_warps(const dyt_lines& lines, int lines_per_warp) {
+  return ceil_div(lines.count(), lines_per_warp) * lines.strips;
+}
+
+template <class T, class W>
+static void launch_forward(launcher& launch, const dyt_forward_problem<T, W>& problem, dyt_function function) {
+  const bool small = is_small_forward(problem.lines, launch.device().multiprocessors);
+  const std::int64_t warps = forward_warps(problem.lines, small ? 1 : dyt_forward_lines);
+  with_variant(function, moves_as_vectors<T>(problem.lines, problem.x, problem.y), [&](auto curve, auto vectors) {
+    launch(small ? dyt_forward_kernel<T, W, decltype(curve)::value, decltype(vectors)::value, 1>
+                 : dyt_forward_kernel<T, W, decltype(curve)::value, decltype(vectors)::value, dyt_forward_lines>,
+           {ceil_div(warps, dyt_warps), dyt_warps * warp_size}, problem);
+  });
+}
+
 template <class T>
 struct dyt_workspace {
   sum_pair<compute_t<T>>*channel_sums, *scalar_sums;
@@ -121,8 +136,8 @@ static status dyt_forward(const gpu& executor, const dyt_forward_args<T, W>& arg
   auto check = validate(args);
   if (!check.ok()) return check.result();
   const dyt_lines lines = lines_of<T>(args);
-  const std::int64_t warps = ceil_div(lines.count(), dyt_forward_lines) * lines.strips;
-  check.require(warps <= INT32_MAX, "rows", "are too many for one launch", errc::unsupported);
+  check.require(forward_warps(lines, dyt_forward_lines) <= INT32_MAX, "rows", "are too many for one launch",
+                errc::unsupported);
   if (!check.ok()) return check.result();
 
   const dyt_forward_problem<format_t<T>, format_t<W>> problem = {lines,
@@ -133,10 +148,7 @@ static status dyt_forward(const gpu& executor, const dyt_forward_args<T, W>& arg
                                                                  as_format(args.gamma),
                                                                  as_format(args.beta)};
   auto launch = make_launcher(executor);
-  with_variant(args.function, moves_as_vectors<T>(lines, problem.x, problem.y), [&](auto function, auto vectors) {
-    launch(dyt_forward_kernel<format_t<T>, format_t<W>, decltype(function)::value, decltype(vectors)::value>,
-           {ceil_div(warps, dyt_warps), dyt_warps * warp_size}, problem);
-  });
+  launch_forward(launch, problem, args.function);
   return launch.result(check.call());
 }
 
