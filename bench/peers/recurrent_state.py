@@ -23,7 +23,7 @@ def _window(parts: list[Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
 def _window_backward(d_conv_x: Tensor, d_state: Tensor) -> list[Tensor]:
     """Autograd's gradients are channel-major views, which leave the transpose to the next layer. These are not."""
     total = d_conv_x + functional.pad(d_state, (d_conv_x.shape[2] - HISTORY, 0))
-    return [part.contiguous() for part in (*total[..., HISTORY:].mT.split(DIMS, 2), total[..., :HISTORY])]
+    return [part.contiguous() for part in (*torch.split(total[..., HISTORY:].mT, list(DIMS), 2), total[..., :HISTORY])]
 
 
 def _convolve(window: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

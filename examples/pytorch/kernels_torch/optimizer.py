@@ -20,6 +20,12 @@ def _moment_dtype(param: Tensor) -> torch.dtype:
     return torch.float32 if param.dtype == torch.float16 else param.dtype
 
 
+def _refuse_capture(param: Tensor) -> None:
+    """State that is made inside a graph would be made again by each replay."""
+    if param.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError("AdamW: take one step before capturing, with gradients for the same parameters")
+
+
 class AdamW(torch.optim.Optimizer):
     """The formula, arguments and defaults of `torch.optim.AdamW`.
 
@@ -124,8 +130,7 @@ class AdamW(torch.optim.Optimizer):
             if param.grad.layout != torch.strided:
                 raise ValueError("AdamW: grad must be dense")
             if not (state := self.state[param]):
-                if param.is_cuda and torch.cuda.is_current_stream_capturing():
-                    raise RuntimeError("AdamW: take one step before capturing, or each replay would reset the state")
+                _refuse_capture(param)
                 kind = (param.device, param.dtype)
                 if kind not in new_counts:
                     new_counts[kind] = torch.zeros((), dtype=torch.int32, device=param.device)
@@ -134,6 +139,7 @@ class AdamW(torch.optim.Optimizer):
                     state[name] = torch.zeros_like(param, dtype=_moment_dtype(param))
             stepping[id(state["step"])].append(param)
         for shared in stepping.keys() & resting:
+            _refuse_capture(stepping[shared][0])
             own = self.state[stepping[shared][0]]["step"].clone()
             for param in stepping[shared]:
                 self.state[param]["step"] = own

@@ -64,11 +64,13 @@ def sparse_submanifold_conv3d(
     bias: Tensor | None = None,
     neighbor_cache: NeighborCache | None = None,
     dilation: int | Sequence[int] = (1, 1, 1),
-) -> tuple[Tensor, NeighborCache]:
+    cache_neighbor_map: bool = True,
+) -> tuple[Tensor, NeighborCache | None]:
     """FlexGEMM's call of this name. `weight` is [Co, Kx, Ky, Kz, Ci].
 
-    Pass the cache that it returns to the later layers on the same `coords`. `shape` is (X, Y, Z) or (N, C, X, Y, Z);
-    the map needs no grid, so voxels outside it are neighbours like any others.
+    Pass the cache that it returns to the later layers on the same `coords`; without ComfyUI's `cache_neighbor_map`, it
+    returns no new one. `shape` is (X, Y, Z) or (N, C, X, Y, Z). The map needs no grid, so voxels outside it are
+    neighbours like any others.
     """
     name = "sparse_submanifold_conv3d"
     if len(shape) not in (3, 5):
@@ -90,7 +92,8 @@ def sparse_submanifold_conv3d(
         raise ValueError(f"{name}: neighbor_cache was built for kernel {cache.kernel} and dilation {cache.dilation}")
     if cache.neighbors.shape[0] != coords.shape[0] or cache.neighbors.device != coords.device:
         raise ValueError(f"{name}: neighbor_cache was built for other coords")
-    return sparse_conv(feats, weight.flatten(1, 3), bias, cache.neighbors, cache.plan, symmetric=True), cache
+    out = sparse_conv(feats, weight.flatten(1, 3), bias, cache.neighbors, cache.plan, symmetric=True)
+    return out, cache if cache_neighbor_map else neighbor_cache
 
 
 def _map_fake(coords: Tensor, kernel: Sequence[int], dilation: Sequence[int]) -> Tensor:

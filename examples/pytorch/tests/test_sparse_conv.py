@@ -34,6 +34,7 @@ def test_a_cache_serves_later_layers_as_it_is(device):
     assert torch.equal(again, out)
     copied = kt.sparse_conv(feats, weight.flatten(1, 3), None, cache.neighbors.clone(), cache.plan.clone())
     assert torch.equal(copied, out)
+    assert kt.sparse_submanifold_conv3d(feats, coords, GRID, weight, None, None, 1, False)[1] is None
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
