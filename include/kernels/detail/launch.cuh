@@ -70,7 +70,7 @@ inline launch_shape thread_per_item(std::int64_t items, int threads = 256) {
 }
 
 /// The launches of one call. After the first error it launches nothing more.
-class launcher {
+class KERNELS_PER_LIBRARY launcher {
  public:
   launcher(cudaStream_t stream, const void* probe) : stream_(stream) {
     cudaFuncAttributes attributes{};

@@ -8,6 +8,14 @@
 #define KERNELS_HOST_DEVICE
 #endif
 
+// For what calls the CUDA runtime and cannot be static. Each shared library may link a runtime of its own, which knows
+// only that library's kernels, so one must never run another's copy of such code.
+#ifdef __GNUC__
+#define KERNELS_PER_LIBRARY __attribute__((visibility("hidden")))
+#else
+#define KERNELS_PER_LIBRARY
+#endif
+
 // The architecture being compiled, as 750, 800, ...; 0 in host code.
 #ifdef __CUDA_ARCH__
 #define KERNELS_ARCH __CUDA_ARCH__

@@ -14,8 +14,8 @@ namespace kernels::detail::ptx {
 /// Describes a packed 3D array, innermost size first, whose boxes land in the 128-byte swizzle. What a box
 /// reaches outside the array reads as zero. The driver is found at run time, so users need not link libcuda.
 template <class T>
-cudaError_t describe_tensor(CUtensorMap& map, const T* data, std::array<cuuint64_t, 3> sizes,
-                            std::array<cuuint32_t, 3> box) {
+static cudaError_t describe_tensor(CUtensorMap& map, const T* data, std::array<cuuint64_t, 3> sizes,
+                                   std::array<cuuint32_t, 3> box) {
   static_assert(sizeof(T) == 2 || sizeof(T) == 4);
   void* entry = nullptr;
   const cudaError_t error =
