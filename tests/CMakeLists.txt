@@ -1,9 +1,9 @@
-file(GLOB sources CONFIGURE_DEPENDS *_test.cpp */*_test.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(kernels_tests support/harness.cpp ${sources})
 target_link_libraries(kernels_tests PRIVATE kernels_support Catch2::Catch2WithMain)
 
 if(KERNELS_HAVE_CUDA)
-  file(GLOB device_sources CONFIGURE_DEPENDS */*_test.cu)
+  file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS *_test.cu)
   target_sources(kernels_tests PRIVATE ${device_sources})
   set_source_files_properties(dyt/fast_math_test.cu PROPERTIES COMPILE_OPTIONS --use_fast_math)
 

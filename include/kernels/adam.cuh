@@ -2,4 +2,4 @@
 #pragma once
 
 #include <kernels/adam.hpp>
-#include <kernels/adam/launch.cuh>
+#include <kernels/adam/detail/launch.cuh>

@@ -2,6 +2,6 @@
 #pragma once
 
 #include <kernels/adam/args.hpp>
+#include <kernels/adam/detail/reference.hpp>
 #include <kernels/adam/functor.hpp>
-#include <kernels/adam/reference.hpp>
 #include <kernels/core.hpp>

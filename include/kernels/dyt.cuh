@@ -2,4 +2,4 @@
 #pragma once
 
 #include <kernels/dyt.hpp>
-#include <kernels/dyt/launch.cuh>
+#include <kernels/dyt/detail/launch.cuh>

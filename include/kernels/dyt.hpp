@@ -3,5 +3,5 @@
 
 #include <kernels/core.hpp>
 #include <kernels/dyt/args.hpp>
+#include <kernels/dyt/detail/reference.hpp>
 #include <kernels/dyt/functor.hpp>
-#include <kernels/dyt/reference.hpp>

@@ -2,6 +2,6 @@
 #pragma once
 
 #include <kernels/neighbor_map.hpp>
-#include <kernels/neighbor_map/launch.cuh>
-#include <kernels/neighbor_map/strided_launch.cuh>
-#include <kernels/neighbor_map/voxel_launch.cuh>
+#include <kernels/neighbor_map/detail/strided/launch.cuh>
+#include <kernels/neighbor_map/detail/submanifold/launch.cuh>
+#include <kernels/neighbor_map/detail/voxels/launch.cuh>

@@ -4,6 +4,6 @@
 
 #include <kernels/core.hpp>
 #include <kernels/neighbor_map/args.hpp>
-#include <kernels/neighbor_map/reference.hpp>
-#include <kernels/neighbor_map/strided_reference.hpp>
-#include <kernels/neighbor_map/voxel_reference.hpp>
+#include <kernels/neighbor_map/detail/strided/reference.hpp>
+#include <kernels/neighbor_map/detail/submanifold/reference.hpp>
+#include <kernels/neighbor_map/detail/voxels/reference.hpp>

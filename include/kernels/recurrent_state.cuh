@@ -2,5 +2,5 @@
 #pragma once
 
 #include <kernels/recurrent_state.hpp>
-#include <kernels/recurrent_state/conv_launch.cuh>
-#include <kernels/recurrent_state/launch.cuh>
+#include <kernels/recurrent_state/detail/causal_conv/launch.cuh>
+#include <kernels/recurrent_state/detail/window/launch.cuh>

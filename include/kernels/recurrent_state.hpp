@@ -5,6 +5,6 @@
 #include <kernels/core.hpp>
 #include <kernels/recurrent_state/args.hpp>
 #include <kernels/recurrent_state/conv_args.hpp>
-#include <kernels/recurrent_state/conv_reference.hpp>
-#include <kernels/recurrent_state/cpu.hpp>
-#include <kernels/recurrent_state/reference.hpp>
+#include <kernels/recurrent_state/detail/causal_conv/reference.hpp>
+#include <kernels/recurrent_state/detail/window/cpu.hpp>
+#include <kernels/recurrent_state/detail/window/reference.hpp>

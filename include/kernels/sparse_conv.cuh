@@ -3,7 +3,7 @@
 
 #include <kernels/neighbor_map.cuh>
 #include <kernels/sparse_conv.hpp>
-#include <kernels/sparse_conv/backward_launch.cuh>
-#include <kernels/sparse_conv/dense.cuh>
-#include <kernels/sparse_conv/launch.cuh>
-#include <kernels/sparse_conv/pool.cuh>
+#include <kernels/sparse_conv/detail/backward/launch.cuh>
+#include <kernels/sparse_conv/detail/dense/launch.cuh>
+#include <kernels/sparse_conv/detail/forward/launch.cuh>
+#include <kernels/sparse_conv/detail/pool/launch.cuh>

@@ -5,7 +5,7 @@
 #include <kernels/core.hpp>
 #include <kernels/neighbor_map.hpp>
 #include <kernels/sparse_conv/args.hpp>
-#include <kernels/sparse_conv/backward_reference.hpp>
-#include <kernels/sparse_conv/dense_reference.hpp>
-#include <kernels/sparse_conv/pool_reference.hpp>
-#include <kernels/sparse_conv/reference.hpp>
+#include <kernels/sparse_conv/detail/backward/reference.hpp>
+#include <kernels/sparse_conv/detail/dense/reference.hpp>
+#include <kernels/sparse_conv/detail/forward/reference.hpp>
+#include <kernels/sparse_conv/detail/pool/reference.hpp>

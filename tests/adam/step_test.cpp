@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include <adam/tensor.hpp>
-#include <kernels/adam/config.hpp>
+#include <kernels/adam/detail/tuning.hpp>
 
 namespace kernels::support {
 namespace {

@@ -2,8 +2,8 @@
 #include <array>
 #include <string>
 
-#include <kernels/detail/carver.hpp>
-#include <kernels/detail/checker.hpp>
+#include <kernels/detail/host/carver.hpp>
+#include <kernels/detail/host/checker.hpp>
 #include <support/harness.hpp>
 #include <support/random.hpp>
 

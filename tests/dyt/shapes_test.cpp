@@ -2,7 +2,7 @@
 #include <tuple>
 
 #include <dyt/layer.hpp>
-#include <kernels/dyt/config.hpp>
+#include <kernels/dyt/detail/tuning.hpp>
 
 namespace kernels::support {
 namespace {

@@ -1,4 +1,4 @@
-#include <sparse_conv/gradients.hpp>
+#include <sparse_conv/backward/gradients.hpp>
 #include <sparse_conv/older_architecture.hpp>
 
 namespace kernels::support {

@@ -1,5 +1,5 @@
 // Each kind of convolution, with its gradients, against PyTorch's dense one.
-#include <sparse_conv/gradients.hpp>
+#include <sparse_conv/backward/gradients.hpp>
 #include <sparse_conv/pytorch_values.hpp>
 
 namespace kernels::support {

@@ -1,6 +1,6 @@
 #include <limits>
 
-#include <sparse_conv/gradients.hpp>
+#include <sparse_conv/backward/gradients.hpp>
 
 namespace kernels::support {
 namespace {

@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include <kernels/core.hpp>
-#include <kernels/detail/device_traits.hpp>
+#include <kernels/detail/host/device_traits.hpp>
 
 namespace kernels::support {
 

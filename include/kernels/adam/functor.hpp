@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include <kernels/adam/args.hpp>
-#include <kernels/detail/rounded.hpp>
+#include <kernels/detail/device/rounded.hpp>
 
 namespace kernels {
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <kernels/dyt/args.hpp>
-#include <kernels/dyt/curves.hpp>
+#include <kernels/dyt/detail/curves.hpp>
 
 namespace kernels {
 

@@ -1,4 +1,4 @@
-#include <kernels/detail/launch.cuh>
+#include <kernels/detail/host/launcher.cuh>
 #include <support/calls.hpp>
 
 namespace kernels::support {

@@ -1,0 +1,199 @@
+// adam on the GPU: packs tensors into as few launches as their descriptions fit in.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include <kernels/adam/detail/norm_kernel.cuh>
+#include <kernels/adam/detail/step_kernel.cuh>
+#include <kernels/adam/detail/tuning.hpp>
+#include <kernels/adam/detail/validate.hpp>
+#include <kernels/detail/host/carver.hpp>
+
+namespace kernels {
+namespace detail {
+
+/// Kernel parameters may take 32 KB, but all of them are copied at each launch: short lists use a small batch.
+inline constexpr int short_list = 8;
+inline constexpr int long_list = 232;
+inline constexpr int long_list_groups = 24;
+
+template <bool Dense, class T, class Grad, class State>
+auto describe(const adam_args<T, Grad, State>& args) {
+  using tensor = step_tensor<format_t<T>, format_t<Grad>, format_t<State>, Dense>;
+  return tensor{.span = span_of<tensor::width>(args, args.param, args.grad, args.exp_avg, args.exp_avg_sq,
+                                               args.max_exp_avg_sq, args.master, args.lr_scale),
+                .param = as_format(args.param),
+                .grad = as_format(const_cast<Grad*>(args.grad)),
+                .exp_avg = as_format(args.exp_avg),
+                .exp_avg_sq = as_format(args.exp_avg_sq),
+                .max_exp_avg_sq = as_format(args.max_exp_avg_sq),
+                .master = args.master,
+                .lr_scale = args.lr_scale,
+                .row_steps = args.row_steps,
+                .tensor_id = args.rounding.tensor_id,
+                .first_index = args.rounding.first_index,
+                .group = 0,
+                .has_extras = has_extras(args)};
+}
+
+template <class Compute>
+step_group<Compute> make_group(const step_settings& settings) {
+  const adam_options& options = settings.options;
+  return {settings, adam_functor<Compute>(options, settings.step), static_cast<Compute>(std::log(options.beta1)),
+          static_cast<Compute>(std::log(options.beta2))};
+}
+
+template <bool Dense, int Capacity, int Groups, class Args>
+static void launch_batches(launcher& launch, std::span<const Args> list) {
+  using tensor_type = decltype(describe<Dense>(list[0]));
+  step_batch<tensor_type, Capacity, Groups> batch;
+  static_assert(sizeof(batch) <= 32764);
+  const auto flush = [&] {
+    const launch_shape shape = {batch.blocks(), step_threads};
+    if constexpr (Dense) {
+      launch(dense_adam_kernel<tensor_type, Capacity, Groups>, shape, batch);
+    } else {
+      launch(sparse_adam_kernel<tensor_type, Capacity, Groups>, shape, batch);
+    }
+    batch.restart();
+    batch.group_count = 0;
+  };
+
+  for (const Args& args : list) {
+    if (args.count == 0) continue;
+    tensor_type tensor = describe<Dense>(args);
+    const std::int64_t blocks = tensor_type::walk::blocks(tensor.span);
+    const step_settings settings = {
+        args.options, args.scalars, args.step, args.rounding.seed, args.rounding.stochastic, args.zero_grad};
+    while (tensor.group < batch.group_count && batch.groups[tensor.group].settings != settings) ++tensor.group;
+    if (!batch.has_room(blocks) || tensor.group == Groups) {
+      flush();
+      tensor.group = 0;
+    }
+    if (tensor.group == batch.group_count)
+      batch.groups[batch.group_count++] = make_group<typename tensor_type::compute>(settings);
+    batch.push(tensor, blocks);
+  }
+  flush();
+}
+
+template <int Capacity, int Groups, class Args>
+static void launch_steps(launcher& launch, std::span<const Args> list) {
+  if (std::ranges::all_of(list, is_dense<Args>)) {
+    launch_batches<true, Capacity, Groups>(launch, list);
+  } else {
+    launch_batches<false, Capacity, Groups>(launch, list);
+  }
+}
+
+/// A sum must not depend on alignment, so its runs have no lead.
+template <class Args>
+auto describe_gradient(const Args& args) {
+  const auto* grad = as_format(args.grad);
+  const tensor_span span = {args.count, args.visible, static_cast<std::uint32_t>(args.row_width), 0,
+                            is_aligned(grad, vector_bytes)};
+  return norm_tensor<std::remove_cvref_t<decltype(*grad)>>{span, grad};
+}
+
+struct norm_workspace {
+  std::int64_t count = 0;
+  double* partial_sums;
+
+  template <class T, class Grad, class State>
+  norm_workspace(carver& memory, const adam_grad_norm_args<T, Grad, State>& args) {
+    for (std::int64_t i = 0; i < args.count; ++i) {
+      count += norm_tensor<format_t<Grad>>::walk::blocks(describe_gradient(args.tensors[i]).span);
+    }
+    partial_sums = memory.take<double>(count);
+  }
+};
+
+}  // namespace detail
+
+template <class T, class Grad, class State>
+std::size_t workspace_bytes(const gpu&, const adam_args<T, Grad, State>&) {
+  return 0;
+}
+
+template <class T, class Grad, class State>
+std::size_t workspace_bytes(const gpu&, const adam_list_args<T, Grad, State>&) {
+  return 0;
+}
+
+template <class T, class Grad, class State>
+std::size_t workspace_bytes(const gpu&, const adam_grad_norm_args<T, Grad, State>& args) {
+  return detail::validate_shape(args).ok() ? detail::carved_bytes<detail::norm_workspace>(args) : 0;
+}
+
+inline std::size_t workspace_bytes(const gpu&, const adam_advance_args&) { return 0; }
+
+template <element T, element Grad = T, element State = compute_t<T>>
+static status adam_step(const gpu& executor, const adam_args<T, Grad, State>& args) {
+  const auto check = detail::validate(args);
+  if (!check.ok()) return check.result();
+  auto launch = detail::make_launcher(executor);
+  if constexpr (detail::holds_moments<State>) {
+    detail::launch_steps<detail::short_list, detail::short_list>(launch, std::span(&args, 1));
+  }
+  return launch.result(check.call());
+}
+
+template <element T, element Grad = T, element State = compute_t<T>>
+static status adam_step_list(const gpu& executor, const adam_list_args<T, Grad, State>& args) {
+  const auto check = detail::validate(args);
+  if (!check.ok()) return check.result();
+  auto launch = detail::make_launcher(executor);
+  if constexpr (detail::holds_moments<State>) {
+    const std::span list(args.tensors, static_cast<std::size_t>(args.count));
+    if (args.count <= detail::short_list) {
+      detail::launch_steps<detail::short_list, detail::short_list>(launch, list);
+    } else {
+      detail::launch_steps<detail::long_list, detail::long_list_groups>(launch, list);
+    }
+  }
+  return launch.result(check.call());
+}
+
+template <element T, element Grad = T, element State = compute_t<T>>
+static status adam_grad_norm(const gpu& executor, const adam_grad_norm_args<T, Grad, State>& args) {
+  const auto check = detail::validate(args, executor.workspace, workspace_bytes(executor, args));
+  if (!check.ok()) return check.result();
+  auto launch = detail::make_launcher(executor);
+  detail::carver memory(executor.workspace.data);
+  const detail::norm_workspace workspace(memory, args);
+
+  detail::norm_batch<format_t<Grad>> batch;
+  double* partial_sums = workspace.partial_sums;
+  const auto flush = [&] {
+    launch(detail::sum_squares<format_t<Grad>>, {batch.blocks(), detail::squares_threads}, batch, partial_sums);
+    partial_sums += batch.blocks();
+    batch.restart();
+  };
+  for (std::int64_t i = 0; i < args.count; ++i) {
+    const auto tensor = detail::describe_gradient(args.tensors[i]);
+    const std::int64_t blocks = decltype(tensor)::walk::blocks(tensor.span);
+    if (blocks == 0) continue;
+    if (!batch.has_room(blocks)) flush();
+    batch.push(tensor, blocks);
+  }
+  flush();
+  launch(detail::finish_norm<adam_grad_norm_args<T, Grad, State>>, {1, detail::norm_threads}, args,
+         workspace.partial_sums, workspace.count);
+  return launch.result(check.call());
+}
+
+/// `Lazy` only delays compiling the kernel until the call is used.
+template <int Lazy = 0>
+static status adam_advance_steps(const gpu& executor, const adam_advance_args& args) {
+  const auto check = detail::validate(args);
+  if (!check.ok()) return check.result();
+  auto launch = detail::make_launcher<Lazy>(executor);
+  launch(detail::advance_steps<Lazy>, detail::thread_per_item(std::min<std::int64_t>(args.rows, 1 << 24)), args);
+  return launch.result(check.call());
+}
+
+}  // namespace kernels

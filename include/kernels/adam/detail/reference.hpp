@@ -1,0 +1,136 @@
+// adam on the CPU: the formulas, in double.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+#include <kernels/adam/args.hpp>
+#include <kernels/adam/detail/stochastic.hpp>
+#include <kernels/adam/detail/validate.hpp>
+
+namespace kernels {
+namespace detail {
+
+/// What lr multiplies.
+inline double reference_direction(const adam_options& options, double t, double m, double v) {
+  const double c1 = 1 - std::pow(options.beta1, t);
+  const double c2 = 1 - std::pow(options.beta2, t);
+  switch (options.form) {
+    case adam_form::standard: return (m / c1) / (std::sqrt(v / c2) + options.eps);
+    case adam_form::folded_epsilon: return std::sqrt(c2) / c1 * m / (std::sqrt(v) + options.eps);
+    case adam_form::uncorrected: break;
+  }
+  return m / (std::sqrt(v) + options.eps);
+}
+
+template <class T, class Grad, class State>
+void reference_step(const adam_args<T, Grad, State>& args) {
+  const adam_options& options = args.options;
+  const adam_scalars& scalars = args.scalars;
+  const std::int64_t step =
+      scalars.step != nullptr ? std::int64_t{std::max(*scalars.step, 1)} : std::int64_t{args.step};
+  const double base_lr = scalars.lr != nullptr ? *scalars.lr : options.lr;
+  const double grad_scale = options.grad_scale * (scalars.grad_scale != nullptr ? *scalars.grad_scale : 1);
+  const bool skip = scalars.skip != nullptr && *scalars.skip != 0;
+  const rounding_noise noise(args.rounding.seed, step, args.rounding.tensor_id);
+
+  for (std::int64_t i = 0; i < args.count; ++i) {
+    const std::int64_t row = i / args.row_width;
+    if (args.visible != nullptr && args.visible[row] == 0) continue;
+    double g = to_compute(args.grad[i]);
+    if (args.zero_grad) const_cast<Grad*>(args.grad)[i] = round_to<Grad>(0.0);
+    if (skip || (options.skip_zero_grad && g == 0)) continue;
+
+    const auto store = [&]<class Element>(Element* array, double value, noise_field field) {
+      if (is_bfloat16<Element> && args.rounding.stochastic) {
+        value = dither(static_cast<float>(value), noise.at(args.rounding.first_index + i), field);
+      }
+      array[i] = round_to<Element>(value);
+    };
+    const auto t = static_cast<double>(args.row_steps != nullptr ? std::max(args.row_steps[row], 1) : step);
+    const double lr = args.lr_scale != nullptr ? base_lr * args.lr_scale[i] : base_lr;
+    double p = args.master != nullptr ? args.master[i] : to_compute(args.param[i]);
+    g *= options.maximize ? -grad_scale : grad_scale;
+    if (options.weight_decay != 0 && options.decay == adam_decay::l2) g += options.weight_decay * p;
+    if (options.decay == adam_decay::decoupled) p *= 1 - lr * options.weight_decay;
+
+    const double m = options.beta1 * to_compute(args.exp_avg[i]) + (1 - options.beta1) * g;
+    double v = options.beta2 * to_compute(args.exp_avg_sq[i]) + (1 - options.beta2) * g * g;
+    store(args.exp_avg, m, noise_field::exp_avg);
+    store(args.exp_avg_sq, v, noise_field::exp_avg_sq);
+    if (options.amsgrad) {
+      v = std::max<double>(v, to_compute(args.max_exp_avg_sq[i]));
+      store(args.max_exp_avg_sq, v, noise_field::exp_avg_sq);
+    }
+    p -= lr * reference_direction(options, t, m, v);
+    if (args.master != nullptr) p = args.master[i] = static_cast<float>(p);
+    store(args.param, p, noise_field::param);
+  }
+}
+
+}  // namespace detail
+
+template <class T, class Grad, class State>
+std::size_t workspace_bytes(cpu_reference, const adam_args<T, Grad, State>&) {
+  return 0;
+}
+
+template <class T, class Grad, class State>
+std::size_t workspace_bytes(cpu_reference, const adam_list_args<T, Grad, State>&) {
+  return 0;
+}
+
+template <class T, class Grad, class State>
+std::size_t workspace_bytes(cpu_reference, const adam_grad_norm_args<T, Grad, State>&) {
+  return 0;
+}
+
+inline std::size_t workspace_bytes(cpu_reference, const adam_advance_args&) { return 0; }
+
+template <element T, element Grad = T, element State = compute_t<T>>
+status adam_step(cpu_reference, const adam_args<T, Grad, State>& args) {
+  if (const auto check = detail::validate(args); !check.ok()) return check.result();
+  detail::reference_step(args);
+  return {};
+}
+
+template <element T, element Grad = T, element State = compute_t<T>>
+status adam_step_list(cpu_reference, const adam_list_args<T, Grad, State>& args) {
+  if (const auto check = detail::validate(args); !check.ok()) return check.result();
+  for (std::int64_t i = 0; i < args.count; ++i) detail::reference_step(args.tensors[i]);
+  return {};
+}
+
+template <element T, element Grad = T, element State = compute_t<T>>
+status adam_grad_norm(cpu_reference, const adam_grad_norm_args<T, Grad, State>& args) {
+  if (const auto check = detail::validate(args); !check.ok()) return check.result();
+  double squares = args.other_squares != nullptr ? *args.other_squares : 0;
+  for (std::int64_t k = 0; k < args.count; ++k) {
+    const auto& tensor = args.tensors[k];
+    for (std::int64_t i = 0; i < tensor.count; ++i) {
+      if (tensor.visible == nullptr || tensor.visible[i / tensor.row_width] != 0) {
+        squares += std::pow(static_cast<double>(to_compute(tensor.grad[i])), 2);
+      }
+    }
+  }
+  const double scale = args.grad_scale * (args.scale != nullptr ? *args.scale : 1);
+  const double norm = std::abs(scale) * std::sqrt(squares);
+  const double clip = args.max_norm > 0 ? std::min(1.0, args.max_norm / (norm + 1e-6)) : 1;
+  if (args.squares != nullptr) *args.squares = squares;
+  if (args.norm != nullptr) *args.norm = static_cast<float>(norm);
+  if (args.clip_scale != nullptr) *args.clip_scale = static_cast<float>(scale * clip);
+  if (args.skip != nullptr) *args.skip = std::isfinite(static_cast<float>(norm)) ? 0 : 1;
+  return {};
+}
+
+inline status adam_advance_steps(cpu_reference, const adam_advance_args& args) {
+  if (const auto check = detail::validate(args); !check.ok()) return check.result();
+  if (args.skip != nullptr && *args.skip != 0) return {};
+  for (std::int64_t row = 0; row < args.rows; ++row) {
+    if ((args.visible == nullptr || args.visible[row] != 0) && args.steps[row] < INT32_MAX) ++args.steps[row];
+  }
+  return {};
+}
+
+}  // namespace kernels

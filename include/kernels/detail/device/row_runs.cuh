@@ -1,0 +1,52 @@
+// Matrices whose rows a kernel moves in runs of 16 bytes, one run per thread.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include <kernels/detail/device/pack.cuh>
+#include <kernels/detail/host/checker.hpp>
+#include <kernels/detail/host/launcher.cuh>
+
+namespace kernels::detail {
+
+template <class T>
+struct run_matrix {
+  using value = std::remove_const_t<T>;
+  static constexpr int run = vector_elements<value>;
+
+  T* data;
+  std::int64_t stride;
+  int channels;
+  bool aligned;
+
+  run_matrix(T* first, std::int64_t given_stride, std::int64_t columns)
+      : data(first),
+        stride(row_stride(given_stride, columns)),
+        channels(static_cast<int>(columns)),
+        aligned(common_alignment({first}, {stride}, sizeof(T)) == vector_bytes) {}
+
+  [[nodiscard]] KERNELS_HOST_DEVICE int runs_per_row() const { return ceil_div(channels, run); }
+
+  /// Calls use(row, first channel) for this thread's share of the first `rows` rows.
+  template <class Use>
+  KERNELS_DEVICE void for_each_run(std::int64_t rows, Use use) const {
+    for (std::int64_t i = grid_thread_index(); i < rows * runs_per_row(); i += grid_thread_count()) {
+      use(i / runs_per_row(), static_cast<int>(i % runs_per_row()) * run);
+    }
+  }
+
+  KERNELS_DEVICE pack<value, run> load(std::int64_t row, int channel) const {
+    return load_run<run>(data + row * stride + channel, channels - channel, aligned && channel + run <= channels);
+  }
+
+  KERNELS_DEVICE void store(std::int64_t row, int channel, const pack<value, run>& values) const {
+    if (aligned && channel + run <= channels) {
+      store_aligned<run>(data + row * stride + channel, values);
+    } else {
+      store_elements<run>(data + row * stride + channel, values, channels - channel);
+    }
+  }
+};
+
+}  // namespace kernels::detail

@@ -1,0 +1,140 @@
+// Launching kernels. Whatever reaches a kernel is a static template, so that each source file of a program
+// keeps the code for its own architectures, and compiles only what it calls.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include <kernels/core.hpp>
+#include <kernels/detail/host/device_traits.hpp>
+
+namespace kernels::detail {
+
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#define KERNELS_INSTRUCTION_SET 3
+#elif KERNELS_ARCH >= 900
+#define KERNELS_INSTRUCTION_SET 2
+#elif KERNELS_ARCH >= 800
+#define KERNELS_INSTRUCTION_SET 1
+#else
+#define KERNELS_INSTRUCTION_SET 0
+#endif
+
+/// Never launched. Its launch bound tells the host which of this source file's images the device has loaded.
+template <int Lazy>
+static __global__ void __launch_bounds__(warp_size*(KERNELS_INSTRUCTION_SET + 1)) instruction_set_probe() {}
+
+/// Every kernel calls this before it touches global memory. From sm_90 on, a kernel is launched while the one
+/// before it in the stream still runs, which hides the gap between them; here it waits for that one to finish.
+KERNELS_DEVICE void await_previous_kernel() {
+#if KERNELS_ARCH >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// Before await_previous_kernel, in a kernel so short that the next launch should not wait for it to start.
+KERNELS_DEVICE void launch_next_kernel() {
+#if KERNELS_ARCH >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// In place of await_previous_kernel, for a later launch of the same call that shares no data with the earlier ones,
+/// and so may run beside them. It must end with outlast_previous_kernel, so that its end still implies theirs.
+KERNELS_DEVICE void run_beside_previous_kernel() { launch_next_kernel(); }
+
+KERNELS_DEVICE void outlast_previous_kernel() {
+  if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) await_previous_kernel();
+}
+
+KERNELS_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+KERNELS_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
+KERNELS_DEVICE int block_count() { return static_cast<int>(gridDim.x); }
+KERNELS_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % warp_size); }
+KERNELS_DEVICE int warp_index() { return static_cast<int>(threadIdx.x / warp_size); }
+KERNELS_DEVICE std::int64_t grid_thread_index() { return std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+KERNELS_DEVICE std::int64_t grid_thread_count() { return std::int64_t{gridDim.x} * blockDim.x; }
+
+struct launch_shape {
+  std::int64_t blocks = 1;
+  int threads = 256;
+  int shared_bytes = 0;
+};
+
+/// Enough blocks for a thread per item.
+inline launch_shape thread_per_item(std::int64_t items, int threads = 256) {
+  return {.blocks = ceil_div(items, threads), .threads = threads};
+}
+
+/// The launches of one call. After the first error it launches nothing more.
+class KERNELS_PER_LIBRARY launcher {
+ public:
+  launcher(cudaStream_t stream, const void* probe) : stream_(stream) {
+    cudaFuncAttributes attributes{};
+    int ordinal = 0;
+    if (record(cudaGetDevice(&ordinal)) && record(cudaFuncGetAttributes(&attributes, probe)) &&
+        record(cudaDeviceGetAttribute(&device_.multiprocessors, cudaDevAttrMultiProcessorCount, ordinal)) &&
+        record(cudaDeviceGetAttribute(&device_.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, ordinal))) {
+      device_.instructions = static_cast<instruction_set>(attributes.maxThreadsPerBlock / warp_size - 1);
+    }
+  }
+
+  [[nodiscard]] const device_traits& device() const { return device_; }
+  [[nodiscard]] bool ok() const { return error_ == cudaSuccess; }
+
+  /// For a kernel whose threads loop over the items, of which the device may find far fewer than `most`.
+  [[nodiscard]] launch_shape looping_over(std::int64_t most) const {
+    launch_shape shape = thread_per_item(most);
+    shape.blocks = std::min(shape.blocks, std::int64_t{device_.multiprocessors} * 32);
+    return shape;
+  }
+
+  bool record(cudaError_t error) {
+    if (ok()) error_ = error;
+    return ok();
+  }
+
+  template <class... Parameters, class... Arguments>
+  void operator()(void (*kernel)(Parameters...), launch_shape shape, const Arguments&... arguments) {
+    if (!ok() || shape.blocks == 0) return;
+    if (shape.blocks > INT32_MAX) record(cudaErrorInvalidConfiguration);
+    // The limit is the same in every call, so that host threads cannot lower it under each other. Kernels that
+    // need this much have no static shared memory.
+    if (shape.shared_bytes > default_shared_bytes) {
+      record(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, device_.shared_bytes));
+    }
+    cudaLaunchAttribute overlap{};
+    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t config{};
+    config.gridDim = dim3(static_cast<unsigned>(shape.blocks));
+    config.blockDim = dim3(static_cast<unsigned>(shape.threads));
+    config.dynamicSmemBytes = static_cast<std::size_t>(shape.shared_bytes);
+    config.stream = stream_;
+    config.attrs = &overlap;
+    config.numAttrs = device_.instructions >= instruction_set::sm90 ? 1 : 0;
+    if (ok()) record(cudaLaunchKernelEx(&config, kernel, arguments...));
+  }
+
+  status result(const char* call) const {
+    if (ok()) return {};
+    return {errc::cuda_error, "", {call, ": ", cudaGetErrorString(error_)}, error_};
+  }
+
+ private:
+  static constexpr int default_shared_bytes = 48 * 1024;
+
+  cudaStream_t stream_;
+  device_traits device_;
+  cudaError_t error_ = cudaSuccess;
+};
+
+template <int Lazy = 0>
+static launcher make_launcher(const gpu& executor) {
+  return {executor.stream, reinterpret_cast<const void*>(&instruction_set_probe<Lazy>)};
+}
+
+}  // namespace kernels::detail

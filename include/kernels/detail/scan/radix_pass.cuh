@@ -1,0 +1,168 @@
+// One pass of a stable radix sort within fixed windows, on CUB's block-level ranking.
+//
+// cub::DeviceRadixSort does not serve here: it needs the number of items on the host; a 27-bit key takes it four passes
+// with a memset before each, which is most of the time of a small plan; and it reports a caller's earlier CUDA error
+// as its own.
+#pragma once
+
+#include <cstdint>
+#include <cub/block/block_radix_rank.cuh>
+#include <cub/block/block_scan.cuh>
+
+#include <kernels/detail/counted_rows.hpp>
+#include <kernels/detail/host/launcher.cuh>
+#include <kernels/detail/scan/radix_shape.hpp>
+
+namespace kernels::detail {
+
+/// An item has an unsigned `key`. There is one for every 2^row_shift of the rows in use.
+template <class Item>
+struct radix_pass {
+  counted_rows rows;
+  int row_shift, window_chunks;
+  int shift;
+  const Item* source;
+  Item* target;
+  int* chunk_counts;
+  int* run_counts;  ///< zero beforehand
+
+  [[nodiscard]] KERNELS_HOST_DEVICE radix_shape shape_for(std::int64_t row_count) const {
+    return {(row_count + (1 << row_shift) - 1) >> row_shift, window_chunks};
+  }
+
+  KERNELS_DEVICE std::uint32_t digit_of(const Item& item) const {
+    return static_cast<std::uint32_t>(item.key >> shift) & (radix_digits - 1);
+  }
+
+  /// The order in which CUB's ranking is stable.
+  KERNELS_DEVICE static std::int64_t position(int item) {
+    return std::int64_t{block_index()} * radix_chunk + (warp_index() * radix_items + item) * warp_size + lane_index();
+  }
+  KERNELS_DEVICE void load(Item (&items)[radix_items], std::int64_t count) const {
+    Item last = {};
+    last.key = ~last.key;
+#pragma unroll
+    for (int i = 0; i < radix_items; ++i) items[i] = position(i) < count ? source[position(i)] : last;
+  }
+};
+
+struct whole_key_as_digit {
+  // NOLINTNEXTLINE(readability-identifier-naming): the name that CUB calls
+  KERNELS_DEVICE std::uint32_t Digit(std::uint32_t key) const { return key; }
+};
+
+template <class Item>
+static __global__ void __launch_bounds__(radix_digits) count_digits(radix_pass<Item> pass) {
+  __shared__ int counts[radix_digits];
+  const int digit = thread_index();
+  counts[digit] = 0;
+  __syncthreads();
+  await_previous_kernel();
+  const radix_shape shape = pass.shape_for(pass.rows.used());
+  if (block_index() >= shape.chunks()) return;
+  Item items[radix_items];
+  pass.load(items, shape.count);
+#pragma unroll
+  for (int i = 0; i < radix_items; ++i) {
+    if (pass.position(i) < shape.count) atomicAdd(counts + pass.digit_of(items[i]), 1);
+  }
+  __syncthreads();
+  pass.chunk_counts[block_index() * radix_digits + digit] = counts[digit];
+  if (counts[digit] > 0) atomicAdd(pass.run_counts + shape.run_of(block_index()) * radix_digits + digit, counts[digit]);
+}
+
+/// Turns the count of each run into that of the run and all before it.
+template <class Item>
+static __global__ void __launch_bounds__(radix_digits) total_runs(radix_pass<Item> pass) {
+  constexpr int batch = 16;
+  await_previous_kernel();
+  const int runs = ceil_div(pass.shape_for(pass.rows.used()).chunks(), radix_run);
+  int* column = pass.run_counts + thread_index();
+  int total = 0;
+  for (int run = 0; run < runs; run += batch) {
+    int counts[batch];
+#pragma unroll
+    for (int i = 0; i < batch; ++i) counts[i] = run + i < runs ? column[(run + i) * radix_digits] : 0;
+#pragma unroll
+    for (int i = 0; i < batch; ++i) {
+      total += counts[i];
+      if (run + i < runs) column[(run + i) * radix_digits] = total;
+    }
+  }
+}
+
+/// How often this thread's digit occurs in the block's window, and how often before the block's chunk.
+struct digit_counts {
+  int total = 0, before = 0;
+
+  KERNELS_DEVICE void read(const radix_shape& shape, const int* chunk_counts, const int* run_counts) {
+    const int digit = thread_index();
+    const int chunk = block_index();
+    const int first_chunk = chunk - chunk % shape.window_chunks;
+    const int own_run = shape.run_of(chunk);
+    const int last_run = shape.run_of(min(first_chunk + shape.window_chunks, shape.chunks()) - 1);
+#pragma unroll
+    for (int back = 1; back < radix_run; ++back) {
+      if (back <= (chunk - first_chunk) % radix_run) before += chunk_counts[(chunk - back) * radix_digits + digit];
+    }
+    if (shape.needs_run_totals()) {
+      total = run_counts[last_run * radix_digits + digit];
+      if (own_run > 0) before += run_counts[(own_run - 1) * radix_digits + digit];
+      return;
+    }
+    for (int run = shape.run_of(first_chunk); run <= last_run; run += 8) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const int count = run + i <= last_run ? run_counts[(run + i) * radix_digits + digit] : 0;
+        total += count;
+        if (run + i < own_run) before += count;
+      }
+    }
+  }
+};
+
+template <class Item>
+static __global__ void __launch_bounds__(radix_digits, 2) scatter_digits(radix_pass<Item> pass) {
+  using ranking = cub::BlockRadixRankMatch<radix_digits, radix_bits, false>;
+  using scan = cub::BlockScan<int, radix_digits, cub::BLOCK_SCAN_WARP_SCANS>;
+  __shared__ typename ranking::TempStorage ranking_storage;
+  __shared__ typename scan::TempStorage scan_storage;
+  __shared__ int digit_moves[radix_digits];
+  await_previous_kernel();
+  const radix_shape shape = pass.shape_for(pass.rows.used());
+  const int chunk = block_index();
+  if (chunk >= shape.chunks()) return;
+  Item items[radix_items];
+  pass.load(items, shape.count);
+  const bool alone = shape.chunks() == 1;
+  digit_counts counts;
+  if (!alone) counts.read(shape, pass.chunk_counts, pass.run_counts);
+
+  std::uint32_t digits[radix_items];
+  int ranks[radix_items];
+  int start_in_chunk[1];
+  int start_in_window = 0;
+#pragma unroll
+  for (int i = 0; i < radix_items; ++i) digits[i] = pass.digit_of(items[i]);
+  ranking(ranking_storage).RankKeys(digits, ranks, whole_key_as_digit{}, start_in_chunk);
+  scan(scan_storage).ExclusiveSum(counts.total, start_in_window);
+  digit_moves[thread_index()] = alone ? 0 : start_in_window + counts.before - start_in_chunk[0];
+  __syncthreads();
+
+  Item* window = pass.target + std::int64_t{chunk - chunk % shape.window_chunks} * radix_chunk;
+#pragma unroll
+  for (int i = 0; i < radix_items; ++i) {
+    if (pass.position(i) < shape.count) window[ranks[i] + digit_moves[digits[i]]] = items[i];
+  }
+}
+
+template <class Item>
+static void sort_by_digit(launcher& launch, const radix_pass<Item>& pass) {
+  const radix_shape most = pass.shape_for(pass.rows.capacity);
+  const launch_shape shape = {.blocks = most.chunks(), .threads = radix_digits};
+  if (shape.blocks > 1) launch(count_digits<Item>, shape, pass);
+  if (most.needs_run_totals()) launch(total_runs<Item>, {1, radix_digits}, pass);
+  launch(scatter_digits<Item>, shape, pass);
+}
+
+}  // namespace kernels::detail

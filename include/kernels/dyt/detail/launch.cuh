@@ -1,0 +1,193 @@
+// dyt on the GPU.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include <kernels/detail/host/carver.hpp>
+#include <kernels/dyt/detail/backward_kernel.cuh>
+#include <kernels/dyt/detail/forward_kernel.cuh>
+#include <kernels/dyt/detail/small_backward_kernel.cuh>
+#include <kernels/dyt/detail/validate.hpp>
+
+namespace kernels {
+namespace detail {
+
+template <class T, class Args>
+dyt_lines lines_of(const Args& args) {
+  return {args.rows, args.cols, args.inner, vector_elements<T>};
+}
+
+template <class T>
+auto with_stride(T* data, std::int64_t stride, const dyt_lines& lines) {
+  return strided<std::remove_pointer_t<decltype(as_format(data))>>{as_format(data),
+                                                                   row_stride(stride, lines.row_width)};
+}
+
+/// A vector may run from one row into the next only if the rows are packed.
+template <class T, class... Arrays>
+bool moves_as_vectors(const dyt_lines& lines, const Arrays&... arrays) {
+  constexpr int size = vector_elements<T>;
+  const auto fits = [&](const auto& array) {
+    const bool packed = array.stride == lines.row_width && (lines.length % size == 0 || lines.count() == 1);
+    const bool whole_rows = array.stride % size == 0 && (lines.width % size == 0 || lines.fold == 1);
+    return array.data == nullptr || (is_aligned(array.data, vector_bytes) && (packed || whole_rows));
+  };
+  return (fits(arrays) && ...);
+}
+
+/// Calls `use` with both as constants.
+template <class Use>
+static void with_variant(dyt_function function, bool vectors, Use use) {
+  const auto with_function = [&](auto as_vectors) {
+    if (function == dyt_function::tanh) {
+      use(std::integral_constant<dyt_function, dyt_function::tanh>{}, as_vectors);
+    } else {
+      use(std::integral_constant<dyt_function, dyt_function::erf>{}, as_vectors);
+    }
+  };
+  if (vectors) {
+    with_function(std::true_type{});
+  } else {
+    with_function(std::false_type{});
+  }
+}
+
+inline std::int64_t forward_warps(const dyt_lines& lines, int lines_per_warp) {
+  return ceil_div(lines.count(), lines_per_warp) * lines.strips;
+}
+
+template <class T, class W>
+static void launch_forward(launcher& launch, const dyt_forward_problem<T, W>& problem, dyt_function function) {
+  const bool small = is_small_forward(problem.lines, launch.device().multiprocessors);
+  const std::int64_t warps = forward_warps(problem.lines, small ? 1 : dyt_forward_lines);
+  with_variant(function, moves_as_vectors<T>(problem.lines, problem.x, problem.y), [&](auto curve, auto vectors) {
+    launch(small ? dyt_forward_kernel<T, W, decltype(curve)::value, decltype(vectors)::value, 1>
+                 : dyt_forward_kernel<T, W, decltype(curve)::value, decltype(vectors)::value, dyt_forward_lines>,
+           {ceil_div(warps, dyt_warps), dyt_warps * warp_size}, problem);
+  });
+}
+
+template <class T>
+struct dyt_workspace {
+  sum_pair<compute_t<T>>*channel_sums, *scalar_sums;
+
+  dyt_workspace(carver& memory, const dyt_lines& lines, const dyt_backward_config& config)
+      : channel_sums(memory.take<sum_pair<compute_t<T>>>(std::int64_t{config.splits} * (lines.length / config.merge))),
+        scalar_sums(memory.take<sum_pair<compute_t<T>>>(config.blocks() * dyt_warps)) {}
+};
+
+/// Few channels per block where each has many partial sums.
+inline int finish_channels(const dyt_lines& lines, const dyt_backward_config& config) {
+  const std::int64_t terms = std::int64_t{config.splits} * lines.fold * (lines.inner / config.merge);
+  const auto threads = static_cast<unsigned>(std::clamp<std::int64_t>(ceil_div(terms, 8), 1, dyt_finish_threads));
+  return dyt_finish_threads / static_cast<int>(std::bit_ceil(threads));
+}
+
+template <class T, class W>
+static void launch_backward(launcher& launch, const dyt_backward_problem<T, W>& problem, dyt_function function,
+                            bool sums) {
+  with_variant(function, moves_as_vectors<T>(problem.lines, problem.x, problem.dy, problem.dx),
+               [&](auto curve, auto vectors) {
+                 launch(dyt_backward_kernel<T, W, decltype(curve)::value, decltype(vectors)::value>,
+                        {problem.config.blocks(), dyt_warps * warp_size}, problem);
+               });
+  const int channels = finish_channels(problem.lines, problem.config);
+  if (sums)
+    launch(dyt_finish_kernel<T, W>, {ceil_div(problem.lines.cols, channels) + 1, dyt_finish_threads}, problem,
+           channels);
+}
+
+/// Its partial sums, one per 32 columns, fit where the other kernel's go.
+template <class T, class W>
+static void launch_small_backward(launcher& launch, dyt_backward_problem<T, W> problem, dyt_function function,
+                                  int rows) {
+  const int blocks = ceil_div(problem.lines.cols, warp_size);
+  problem.scalar_sums = problem.channel_sums;
+  launch(function == dyt_function::tanh ? dyt_small_backward_kernel<T, W, dyt_function::tanh>
+                                        : dyt_small_backward_kernel<T, W, dyt_function::erf>,
+         {blocks, dyt_small_warps * warp_size}, problem, rows);
+  if (problem.dalpha != nullptr || problem.dshift != nullptr)
+    launch(dyt_small_finish_kernel<T, W>, {1, warp_size}, problem, blocks);
+}
+
+}  // namespace detail
+
+template <class T, class W>
+std::size_t workspace_bytes(const gpu&, const dyt_forward_args<T, W>&) {
+  return 0;
+}
+
+/// For the current device.
+template <class T, class W>
+static std::size_t workspace_bytes(const gpu& executor, const dyt_backward_args<T, W>& args) {
+  if (!detail::check_dyt_shape("", args).ok()) return 0;
+  const auto lines = detail::lines_of<T>(args);
+  const detail::dyt_backward_config config(lines, detail::make_launcher(executor).device().multiprocessors);
+  return detail::carved_bytes<detail::dyt_workspace<T>>(lines, config);
+}
+
+template <element T, detail::dyt_parameter<T> W = T>
+static status dyt_forward(const gpu& executor, const dyt_forward_args<T, W>& args) {
+  using namespace detail;
+  auto check = validate(args);
+  if (!check.ok()) return check.result();
+  const dyt_lines lines = lines_of<T>(args);
+  check.require(forward_warps(lines, dyt_forward_lines) <= INT32_MAX, "rows", "are too many for one launch",
+                errc::unsupported);
+  if (!check.ok()) return check.result();
+
+  const dyt_forward_problem<format_t<T>, format_t<W>> problem = {lines,
+                                                                 with_stride(args.x, args.x_stride, lines),
+                                                                 with_stride(args.y, args.y_stride, lines),
+                                                                 as_format(args.alpha),
+                                                                 as_format(args.shift),
+                                                                 as_format(args.gamma),
+                                                                 as_format(args.beta)};
+  auto launch = make_launcher(executor);
+  launch_forward(launch, problem, args.function);
+  return launch.result(check.call());
+}
+
+template <element T, detail::dyt_parameter<T> W = T>
+static status dyt_backward(const gpu& executor, const dyt_backward_args<T, W>& args) {
+  using namespace detail;
+  auto check = validate(args);
+  if (!check.ok()) return check.result();
+  auto launch = make_launcher(executor);
+  if (!launch.ok()) return launch.result(check.call());
+  const dyt_lines lines = lines_of<T>(args);
+  const dyt_backward_config config(lines, launch.device().multiprocessors);
+  const bool sums = args.dalpha != nullptr || args.dshift != nullptr || args.dgamma != nullptr || args.dbeta != nullptr;
+  if (sums) check.scratch("workspace", executor.workspace, carved_bytes<dyt_workspace<T>>(lines, config));
+  if (!check.ok()) return check.result();
+
+  carver memory(sums ? executor.workspace.data : nullptr);
+  const dyt_workspace<T> workspace(memory, lines, config);
+  const dyt_backward_problem<format_t<T>, format_t<W>> problem = {.lines = lines,
+                                                                  .config = config,
+                                                                  .x = with_stride(args.x, args.x_stride, lines),
+                                                                  .dy = with_stride(args.dy, args.dy_stride, lines),
+                                                                  .dx = with_stride(args.dx, args.dx_stride, lines),
+                                                                  .alpha = as_format(args.alpha),
+                                                                  .shift = as_format(args.shift),
+                                                                  .gamma = as_format(args.gamma),
+                                                                  .dalpha = as_format(args.dalpha),
+                                                                  .dshift = as_format(args.dshift),
+                                                                  .dgamma = as_format(args.dgamma),
+                                                                  .dbeta = as_format(args.dbeta),
+                                                                  .accumulate = args.accumulate,
+                                                                  .channel_sums = workspace.channel_sums,
+                                                                  .scalar_sums = workspace.scalar_sums};
+  if (is_small_backward(args.rows, args.cols, args.inner)) {
+    launch_small_backward(launch, problem, args.function, static_cast<int>(args.rows));
+  } else {
+    launch_backward(launch, problem, args.function, sums);
+  }
+  return launch.result(check.call());
+}
+
+}  // namespace kernels

@@ -1,0 +1,111 @@
+// The rules of the arguments in strided_args.hpp, for both executors.
+#pragma once
+
+#include <cstdint>
+#include <numeric>
+
+#include <kernels/neighbor_map/detail/validate.hpp>
+#include <kernels/neighbor_map/strided_args.hpp>
+
+namespace kernels::detail {
+
+inline void check_window(checker& check, const conv_window& window) {
+  check_kernel(check, "window.kernel", window.kernel);
+  check_axes(check, "window.stride", window.stride, 1);
+  check_axes(check, "window.padding", window.padding, 0);
+  check_axes(check, "window.dilation", window.dilation, 1);
+}
+
+/// Returns the number of cells in all the batches.
+inline std::int64_t check_grid(checker& check, const char* name, std::int64_t batches, size3 grid) {
+  check.size("batches", batches, 0, INT32_MAX);
+  check_axes(check, name, grid, 0);
+  std::int64_t cells = batches;
+  for (const std::int64_t size : {grid.x, grid.y, grid.z}) {
+    if (check.ok()) check.require(size == 0 || cells <= INT64_MAX / size, name, "x batches must be under 2^63 cells");
+    if (check.ok()) cells *= size;
+  }
+  return check.ok() ? cells : 0;
+}
+
+inline size3 out_grid_of(const strided_map_args& args) {
+  size3 grid = output_grid(args.grid, args.window);
+  for (const auto axis : {&size3::x, &size3::y, &size3::z}) {
+    if (args.out_grid.*axis != integer::unset) grid.*axis = args.out_grid.*axis;
+  }
+  return grid;
+}
+
+/// The most taps through which one input reaches outputs.
+inline std::int64_t most_pairs_per_input(const conv_window& window) {
+  std::int64_t pairs = 1;
+  for (const auto axis : {&size3::x, &size3::y, &size3::z}) {
+    const std::int64_t stride = window.stride.*axis;
+    const std::int64_t period = window.transposed ? 1 : stride / std::gcd(stride, std::int64_t{window.dilation.*axis});
+    pairs *= ceil_div(std::int64_t{window.kernel.*axis}, period);
+  }
+  return pairs;
+}
+
+inline checker validate_shape(const strided_map_args& args) {
+  checker check("build_strided_map");
+  check.size("in_rows", args.in_rows, 0, max_sparse_rows);
+  check_grid(check, "grid", args.batches, args.grid);
+  check_window(check, args.window);
+  check.size("out_capacity", args.out_capacity, 0, max_sparse_rows);
+  if (!check.ok()) return check;
+  check_grid(check, "out_grid", args.batches, out_grid_of(args));
+  check.require(args.in_rows * most_pairs_per_input(args.window) <= INT32_MAX, "in_rows",
+                "x the outputs that one input can reach must be under 2^31");
+  return check;
+}
+
+inline checker validate(const strided_map_args& args) {
+  checker check = validate_shape(args);
+  if (!check.ok()) return check;
+  check.reads("in_coords", args.in_coords, {args.in_rows, 4});
+  check.reads_optional("in_count", args.in_count, {});
+  check.writes("out_coords", args.out_coords, {args.out_capacity, 4});
+  check.writes("neighbors", args.neighbors, {args.out_capacity, tap_count(args.window.kernel)});
+  check.writes("produced", args.produced, {});
+  return check;
+}
+
+/// The rules that any call over a map between two sets of rows has.
+template <class Args>
+void check_rows(checker& check, const Args& args) {
+  check.size("in_rows", args.in_rows, 0, max_sparse_rows);
+  check.size("out_rows", args.out_rows, 0, max_sparse_rows);
+}
+
+template <class Args>
+void check_counts(checker& check, const Args& args) {
+  check.reads_optional("in_count", args.in_count, {});
+  check.reads_optional("out_count", args.out_count, {});
+}
+
+inline checker validate(const map_onto_args& args) {
+  checker check("build_map_onto");
+  check_rows(check, args);
+  check_window(check, args.window);
+  if (!check.ok()) return check;
+  check_counts(check, args);
+  check.reads("in_coords", args.in_coords, {args.in_rows, 4});
+  check.reads("out_coords", args.out_coords, {args.out_rows, 4});
+  check.writes("neighbors", args.neighbors, {args.out_rows, tap_count(args.window.kernel)});
+  check.writes_optional("duplicate_rows", args.duplicate_rows, {});
+  return check;
+}
+
+inline checker validate(const transpose_map_args& args) {
+  checker check("transpose_neighbor_map");
+  check_rows(check, args);
+  check.size("taps", args.taps, 1, max_taps);
+  check_counts(check, args);
+  check.reads("neighbors", args.neighbors, {args.out_rows, args.taps});
+  check.writes("transposed", args.transposed, {args.in_rows, args.taps});
+  check.writes_optional("lost_pairs", args.lost_pairs, {});
+  return check;
+}
+
+}  // namespace kernels::detail

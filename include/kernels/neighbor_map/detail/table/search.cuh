@@ -1,0 +1,120 @@
+// The GPU's coordinate table, and how to search it.
+//
+// Space is cut into bricks of 4x4x4 cells. A hash table finds a brick; the brick has a 64-bit mask of its occupied
+// cells, whose rows are stored together in the order of the mask. A surface puts some 15 voxels in a brick, so one
+// probe answers for many taps. Every array is sized by the rows, whatever the extent of the grid.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+#include <kernels/detail/device/pack.cuh>
+#include <kernels/neighbor_map/args.hpp>
+
+namespace kernels::detail {
+
+/// An empty slot, or a cell whose row is not known yet. As int32 it is no_neighbor.
+inline constexpr std::uint32_t vacant = 0xffffffffU;
+
+struct alignas(16) voxel {
+  std::int32_t batch, x, y, z;
+
+  KERNELS_DEVICE voxel brick_key() const { return {batch, x >> 2, y >> 2, z >> 2}; }
+  KERNELS_DEVICE int cell() const { return (x & 3) * 16 + (y & 3) * 4 + (z & 3); }
+  KERNELS_DEVICE bool same_as(const voxel& other) const {
+    return ((batch ^ other.batch) | (x ^ other.x) | (y ^ other.y) | (z ^ other.z)) == 0;
+  }
+};
+
+struct alignas(16) brick_cells {
+  std::uint64_t mask = 0;
+  std::uint32_t first = 0;  ///< where its rows start in cell_rows
+
+  /// Where the cell's row is in cell_rows, or no_neighbor.
+  KERNELS_DEVICE std::int32_t place_of(int cell) const {
+    const std::uint64_t up_to_cell = mask << (63 - cell);
+    return static_cast<std::int64_t>(up_to_cell) < 0 ? static_cast<std::int32_t>(first) + (__popcll(up_to_cell) - 1)
+                                                     : no_neighbor;
+  }
+};
+
+/// One 32-byte sector. A brick is stored at the index of the row that claimed its slot, and the slot holds that index.
+struct alignas(32) brick {
+  voxel key;
+  brick_cells cells;
+};
+
+KERNELS_DEVICE voxel load_voxel(const std::int32_t* coords, std::int64_t row) {
+  const std::int32_t* at = coords + 4 * row;
+  if (is_aligned(coords, sizeof(voxel))) return *reinterpret_cast<const voxel*>(at);
+  return {at[0], at[1], at[2], at[3]};
+}
+
+KERNELS_DEVICE void store_voxel(std::int32_t* coords, std::int64_t row, const voxel& at) {
+  std::int32_t* target = coords + 4 * row;
+  if (is_aligned(coords, sizeof(voxel))) {
+    *reinterpret_cast<voxel*>(target) = at;
+  } else {
+    target[0] = at.batch;
+    target[1] = at.x;
+    target[2] = at.y;
+    target[3] = at.z;
+  }
+}
+
+/// The table with its true number of slots, which every search needs.
+KERNELS_DEVICE brick_table opened(brick_table table) {
+  if (table.slots_in_use != nullptr) table.slot_count = *table.slots_in_use;
+  return table;
+}
+
+KERNELS_DEVICE std::uint32_t home_slot(const brick_table& table, const voxel& key) {
+  // The products are 64 bits wide so that coordinates on a power-of-two lattice lose none of their bits.
+  const auto times = [](std::int32_t value, std::uint32_t odd) {
+    return std::uint64_t{static_cast<std::uint32_t>(value)} * odd;
+  };
+  const std::uint64_t sum =
+      times(key.batch, 0xd6e8feb9U) + times(key.x, 0x9e3779b1U) + times(key.y, 0xa54ff53bU) + times(key.z, 0xbb67ae85U);
+  std::uint32_t hash = static_cast<std::uint32_t>(sum) ^ (static_cast<std::uint32_t>(sum >> 32) * 0xc2b2ae3dU);
+  hash = (hash ^ (hash >> 15)) * 0x85ebca77U;
+  return __umulhi(hash, table.slot_count);
+}
+
+KERNELS_DEVICE std::uint32_t next_slot(const brick_table& table, std::uint32_t slot) {
+  return slot + 1 == table.slot_count ? 0 : slot + 1;
+}
+
+/// A search, split in two so that a thread can start several before it waits for any.
+struct brick_search {
+  std::uint32_t slot = 0, owner = vacant;
+
+  KERNELS_DEVICE void start(const brick_table& table, const voxel& key) {
+    slot = home_slot(table, key);
+    owner = table.slots[slot];
+  }
+
+  /// No cells if there is no such brick, or if the search was not started.
+  KERNELS_DEVICE brick_cells finish(const brick_table& table, const voxel& key) {
+    while (owner != vacant) {
+      const brick candidate = table.bricks[owner];
+      if (candidate.key.same_as(key)) return candidate.cells;
+      slot = next_slot(table, slot);
+      owner = table.slots[slot];
+    }
+    return {};
+  }
+};
+
+KERNELS_DEVICE std::int32_t row_at(const brick_table& table, std::int32_t place) {
+  return place < 0 ? no_neighbor : static_cast<std::int32_t>(table.cell_rows[place]);
+}
+
+KERNELS_DEVICE std::int32_t find_row(const brick_table& table, const voxel& at) {
+  if (table.slot_count == 0) return no_neighbor;
+  brick_search search;
+  search.start(table, at.brick_key());
+  return row_at(table, search.finish(table, at.brick_key()).place_of(at.cell()));
+}
+
+}  // namespace kernels::detail

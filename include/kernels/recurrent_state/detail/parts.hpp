@@ -1,0 +1,58 @@
+// q, k and v, addressed as one matrix of tokens by channels.
+#pragma once
+
+#include <cstdint>
+
+#include <kernels/detail/host/checker.hpp>
+#include <kernels/recurrent_state/args.hpp>
+
+namespace kernels::detail {
+
+inline std::int64_t channel_count(const recurrent_state_shape& shape) {
+  return shape.q_dim + shape.k_dim + shape.v_dim;
+}
+
+/// One channel's values over the tokens, or over the entries of a state.
+template <class T>
+struct channel_view {
+  T* data;
+  std::int64_t stride;
+
+  KERNELS_HOST_DEVICE T& operator[](std::int64_t index) const { return data[index * stride]; }
+};
+
+template <class T>
+struct token_parts {
+  struct part {
+    T* data;
+    std::int64_t stride;
+    int first, dim;  ///< channels
+  };
+  part of[3];
+
+  [[nodiscard]] KERNELS_HOST_DEVICE channel_view<T> channel(int c) const {
+    const part& in = of[c < of[1].first ? 0 : c < of[2].first ? 1 : 2];
+    return {in.data + (c - in.first), in.stride};
+  }
+
+  /// Whether every part moves in aligned runs of this many channels.
+  [[nodiscard]] bool has_runs_of(int size) const {
+    bool fits = true;
+    for (const part& in : of) {
+      fits = fits &&
+             (in.dim == 0 || (in.dim % size == 0 && in.stride % size == 0 && is_aligned(in.data, size * sizeof(T))));
+    }
+    return fits;
+  }
+};
+
+template <class T>
+token_parts<T> parts_of(const recurrent_state_shape& shape, T* q, T* k, T* v, const qkv_strides& strides) {
+  const auto part = [](T* data, std::int64_t stride, std::int64_t first, std::int64_t dim) {
+    return typename token_parts<T>::part{data, row_stride(stride, dim), static_cast<int>(first), static_cast<int>(dim)};
+  };
+  return {{part(q, strides.q, 0, shape.q_dim), part(k, strides.k, shape.q_dim, shape.k_dim),
+           part(v, strides.v, shape.q_dim + shape.k_dim, shape.v_dim)}};
+}
+
+}  // namespace kernels::detail

@@ -1,0 +1,45 @@
+// The state update on the GPU.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include <kernels/recurrent_state/detail/validate.hpp>
+#include <kernels/recurrent_state/detail/window/one_token_kernel.cuh>
+#include <kernels/recurrent_state/detail/window/window_kernel.cuh>
+
+namespace kernels {
+namespace detail {
+
+template <class T, bool Forward>
+static status launch_windows(const gpu& executor, const char* call, const window_problem<T, Forward>& problem) {
+  using tile = window_tile<T, Forward>;
+  const std::int64_t rows = problem.history + problem.tokens > 0 ? problem.sequences * problem.channels : 0;
+  auto launch = make_launcher(executor);
+  if (problem.is_one_token_in_runs_of(vector_elements<T>)) {
+    const std::array by_history = {one_token_kernel<T, Forward, 1>, one_token_kernel<T, Forward, 2>,
+                                   one_token_kernel<T, Forward, 3>};
+    launch(by_history[problem.history - 1], thread_per_item(rows / vector_elements<T>, one_token_threads), problem);
+  } else {
+    const bulk_tiling tiling(problem, tile::channels, tile::most_tokens, tile::granule, tile::overhang);
+    const std::int64_t blocks = tiling.down > 0 ? tiling.count(problem.sequences) : ceil_div(rows, window_threads);
+    launch(window_kernel<T, Forward>, {blocks, window_threads}, problem, tiling);
+  }
+  return launch.result(call);
+}
+
+}  // namespace detail
+
+template <element T>
+static status recurrent_state_forward(const gpu& executor, const recurrent_state_forward_args<T>& args) {
+  const auto check = detail::validate(args);
+  return check.ok() ? detail::launch_windows(executor, check.call(), detail::problem_of(args)) : check.result();
+}
+
+template <element T>
+static status recurrent_state_backward(const gpu& executor, const recurrent_state_backward_args<T>& args) {
+  const auto check = detail::validate(args);
+  return check.ok() ? detail::launch_windows(executor, check.call(), detail::problem_of(args)) : check.result();
+}
+
+}  // namespace kernels

@@ -1,0 +1,60 @@
+// The state update on the CPU, a channel's window at a time.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include <kernels/recurrent_state/detail/validate.hpp>
+
+namespace kernels {
+
+template <class Executor, class T>
+std::size_t workspace_bytes(const Executor&, const recurrent_state_forward_args<T>&) {
+  return 0;
+}
+
+template <class Executor, class T>
+std::size_t workspace_bytes(const Executor&, const recurrent_state_backward_args<T>&) {
+  return 0;
+}
+
+template <element T>
+status recurrent_state_forward(cpu_reference, const recurrent_state_forward_args<T>& args) {
+  if (const auto check = detail::validate(args); !check.ok()) return check.result();
+  const auto x = detail::parts_of(args.shape, args.q, args.k, args.v, args.strides);
+  const std::int64_t tokens = args.shape.tokens;
+  const std::int64_t history = args.shape.history;
+  for (std::int64_t s = 0, row = 0; s < args.shape.sequences; ++s) {
+    for (int c = 0; c < detail::channel_count(args.shape); ++c, ++row) {
+      T* window = args.conv_x + row * (history + tokens);
+      std::copy_n(args.state_in + row * history, history, window);
+      for (std::int64_t t = 0; t < tokens; ++t) window[history + t] = x.channel(c)[s * tokens + t];
+      std::copy_n(window + tokens, history, args.state_out + row * history);
+    }
+  }
+  return {};
+}
+
+template <element T>
+status recurrent_state_backward(cpu_reference, const recurrent_state_backward_args<T>& args) {
+  if (const auto check = detail::validate(args); !check.ok()) return check.result();
+  const auto dx = detail::parts_of(args.shape, args.d_q, args.d_k, args.d_v, args.strides);
+  const std::int64_t tokens = args.shape.tokens;
+  const std::int64_t history = args.shape.history;
+  std::vector<T> window;
+  for (std::int64_t s = 0, row = 0; s < args.shape.sequences; ++s) {
+    for (int c = 0; c < detail::channel_count(args.shape); ++c, ++row) {
+      window.assign(args.d_conv_x + row * (history + tokens), args.d_conv_x + (row + 1) * (history + tokens));
+      for (std::int64_t h = 0; args.d_state_out != nullptr && h < history; ++h) {
+        const double own = to_compute(window[tokens + h]);
+        window[tokens + h] = round_to<T>(own + to_compute(args.d_state_out[row * history + h]));
+      }
+      std::copy_n(window.begin(), history, args.d_state_in + row * history);
+      for (std::int64_t t = 0; t < tokens; ++t) dx.channel(c)[s * tokens + t] = window[history + t];
+    }
+  }
+  return {};
+}
+
+}  // namespace kernels

@@ -1,0 +1,42 @@
+// The rules of sparse_conv_backward's arguments, for both executors.
+#pragma once
+
+#include <kernels/sparse_conv/backward_args.hpp>
+#include <kernels/sparse_conv/detail/validate.hpp>
+
+namespace kernels::detail {
+
+template <class T, class W>
+checker validate_shape(const sparse_conv_backward_args<T, W>& args) {
+  checker check("sparse_conv_backward");
+  check_layer_shape(check, args);
+  if (check.ok())
+    check.require(args.taps * args.out_channels <= max_products, "taps", "x out_channels must be at most 2^30");
+  check.stride("d_output_stride", args.d_output_stride, args.out_channels);
+  check.stride("d_input_stride", args.d_input_stride, args.in_channels);
+  check.enumerator("force_weight_path", args.force_weight_path, sparse_conv_path::simt);
+  check.require(!args.symmetric || args.in_rows == args.out_rows, "symmetric", "needs in_rows equal to out_rows");
+  return check;
+}
+
+template <class T, class W>
+checker validate(const sparse_conv_backward_args<T, W>& args, built_storage::owner reader) {
+  checker check = validate_shape(args);
+  if (!check.ok()) return check;
+  check.require(!args.symmetric || args.in_count == args.out_count, "symmetric", "needs in_count to be out_count");
+  check.require(!args.symmetric || args.transposed_plan == nullptr, "transposed_plan", "must be null if symmetric");
+  check_plan(check, "plan", args.plan, {args.out_rows, args.out_count}, args.taps, reader);
+  check_plan(check, "transposed_plan", args.transposed_plan, {args.in_rows, args.in_count}, args.taps, reader);
+  check_counts(check, args);
+  const extent weights = {args.out_channels, args.taps * args.in_channels};
+  if (args.d_weight != nullptr) check.reads("input", args.input, {args.in_rows, args.in_channels, args.input_stride});
+  if (args.d_input != nullptr) check.reads("weight", args.weight, weights);
+  check.reads("d_output", args.d_output, {args.out_rows, args.out_channels, args.d_output_stride});
+  check.reads("neighbors", args.neighbors, {args.out_rows, args.taps});
+  check.writes_optional("d_input", args.d_input, {args.in_rows, args.in_channels, args.d_input_stride});
+  check.writes_optional("d_weight", args.d_weight, weights);
+  check.writes_optional("d_bias", args.d_bias, {.cols = args.out_channels});
+  return check;
+}
+
+}  // namespace kernels::detail

@@ -1,0 +1,107 @@
+// From validated arguments and a configuration to the kernel that was compiled for it.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include <kernels/sparse_conv/detail/forward/reduce_splits.cuh>
+#include <kernels/sparse_conv/detail/forward/simt.cuh>
+#include <kernels/sparse_conv/detail/forward/sm80_mma.cuh>
+#include <kernels/sparse_conv/detail/forward/sm80_narrow.cuh>
+#include <kernels/sparse_conv/detail/forward/sm90_wgmma.cuh>
+#include <kernels/sparse_conv/detail/forward/tuning.hpp>
+
+namespace kernels::detail {
+
+template <class T>
+int operand_alignment(const sparse_conv_forward_args<T>& args) {
+  return common_alignment({args.input, args.weight}, {args.input_stride, args.in_channels}, sizeof(T));
+}
+
+inline std::int64_t work_item_count(const conv_config& config, const conv_shape& shape) {
+  const std::int64_t split_tiles = ceil_div(shape.rows, tile_rows) - config.whole_tiles;
+  return (config.whole_tiles + split_tiles * config.splits) * ceil_div(shape.out_channels, config.columns);
+}
+
+template <class T>
+conv_problem<format_t<T>> make_problem(const sparse_conv_forward_args<T>& args, const conv_shape& shape,
+                                       const conv_config& config, const plan_layout& plan) {
+  return {.input = as_format(args.input),
+          .weight = as_format(args.weight),
+          .input_stride = row_stride(args.input_stride, args.in_channels),
+          .in_rows = static_cast<int>(args.in_rows),
+          .in_channels = shape.in_channels,
+          .out_channels = shape.out_channels,
+          .alignment = operand_alignment(args),
+          .plan = plan,
+          .work = {.schedule = plan.schedule,
+                   .items = static_cast<int>(work_item_count(config, shape)),
+                   .columns = config.columns,
+                   .column_tiles = ceil_div(shape.out_channels, config.columns),
+                   .whole_tiles = config.whole_tiles,
+                   .splits = config.splits}};
+}
+
+template <class T, class Functor>
+conv_output<format_t<T>, Functor> make_output(const sparse_conv_forward_args<T>& args, compute_t<T>* partial_sums,
+                                              const Functor& functor) {
+  const std::int64_t output_stride = row_stride(args.output_stride, args.out_channels);
+  const std::int64_t residual_stride =
+      args.residual == nullptr ? 0 : row_stride(args.residual_stride, args.out_channels);
+  const int alignment = common_alignment({args.output, args.bias, args.residual, args.scale, args.shift},
+                                         {output_stride, residual_stride}, sizeof(T));
+  return {.output = as_format(args.output),
+          .bias = as_format(args.bias),
+          .residual = as_format(args.residual),
+          .scale = args.scale,
+          .shift = args.shift,
+          .partial_sums = partial_sums,
+          .output_stride = output_stride,
+          .residual_stride = residual_stride,
+          .channels = static_cast<int>(args.out_channels),
+          .aligned = alignment == vector_bytes,
+          .activation = args.activation,
+          .leaky_slope = static_cast<compute_t<T>>(args.leaky_slope),
+          .functor = functor};
+}
+
+/// Calls `use` with the one of the first `Count` of `Widths` that equals `width`, as a constant.
+template <const auto& Widths, std::size_t Count = Widths.size(), class Use>
+static void with_width(int width, Use use) {
+  if constexpr (Count > 0) {
+    if (width == Widths[Count - 1]) use(std::integral_constant<int, Widths[Count - 1]>{});
+    with_width<Widths, Count - 1>(width, use);
+  }
+}
+
+template <class T, class Functor>
+static void launch_convolution(launcher& launch, const conv_config& config, const conv_shape& shape,
+                               const conv_problem<T>& problem, const conv_output<T, Functor>& output) {
+  if (config.path == sparse_conv_path::simt) {
+    with_width<simt_widths, simt_width_count(sizeof(T))>(
+        config.columns, [&](auto width) { launch_simt<simt_tiling<decltype(width)::value>>(launch, problem, output); });
+  }
+  if constexpr (sizeof(T) <= 4) {
+    if (config.path == sparse_conv_path::wgmma) {
+      with_width<wgmma_widths>(config.columns, [&](auto width) {
+        launch_wgmma<wgmma_tiling<decltype(width)::value>>(launch, problem, output);
+      });
+    } else if (config.path == sparse_conv_path::mma) {
+      with_width<mma_widths>(
+          config.columns, [&](auto width) { launch_mma<mma_tiling<decltype(width)::value>>(launch, problem, output); });
+    }
+  }
+  if constexpr (sizeof(T) == 2) {
+    if (config.path == sparse_conv_path::narrow) {
+      with_width<narrow_widths>(narrow_depth(shape), [&](auto depth) {
+        with_width<narrow_widths>(config.columns, [&](auto width) {
+          launch_narrow<narrow_tiling<decltype(depth)::value, decltype(width)::value>>(launch, problem, output);
+        });
+      });
+    }
+  }
+  launch_reduction(launch, problem, output);
+}
+
+}  // namespace kernels::detail

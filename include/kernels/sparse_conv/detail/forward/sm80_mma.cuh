@@ -1,0 +1,163 @@
+// The convolution from sm_80 on, for any alignment: a block per work item, cp.async into three stages, mma.sync.
+#pragma once
+
+#include <cstdint>
+
+#include <kernels/detail/device/pack.cuh>
+#include <kernels/detail/host/launcher.cuh>
+#include <kernels/detail/ptx/async_copy.cuh>
+#include <kernels/detail/ptx/mma.cuh>
+#include <kernels/sparse_conv/detail/forward/fragments.cuh>
+
+namespace kernels::detail {
+
+/// Eight warps, four down and two across. In a stage, the weights' rows follow the inputs'.
+/// The widest tiling fits the 99 KB of sm_86 and sm_120.
+template <int Columns>
+struct mma_tiling {
+  static constexpr int columns = Columns;
+  static constexpr int warp_columns = columns / 2;
+  static constexpr int threads = 256;
+  static constexpr int stages = 3;
+  static constexpr int stage_bytes = (tile_rows + columns) * step_bytes;
+  static constexpr int shared_bytes = stages * stage_bytes;
+};
+
+/// Copies a chunk, of which `count` elements exist, in the widest pieces that `Alignment` allows.
+template <int Alignment, class T>
+KERNELS_DEVICE void copy_chunk(std::byte* target, const T* source, int count) {
+  if constexpr (Alignment >= 4) {
+    constexpr int piece = Alignment / static_cast<int>(sizeof(T));
+#pragma unroll
+    for (int i = 0; i < vector_bytes / Alignment; ++i) {
+      ptx::copy_or_zero<Alignment>(ptx::shared_address(target) + i * Alignment, source + i * piece, i * piece < count);
+    }
+  } else {
+    store_aligned<vector_elements<T>>(reinterpret_cast<T*>(target), load_elements<vector_elements<T>>(source, count));
+  }
+}
+
+/// Steps through an item's taps and channels. A thread copies one chunk of four input rows and of some weight rows.
+template <class Tiling, class T>
+struct stage_loader {
+  const conv_problem<T>& problem;
+  const work_item& work;
+  int position = work.first, channel = 0;
+  std::int32_t entry = 0;
+  pack<std::int32_t, 4> rows = {};
+
+  KERNELS_DEVICE void read_tap() {
+    if (position >= work.last) return;
+    entry = problem.plan.taps_of(work.tile)[position];
+    rows = load_aligned<4>(problem.plan.inputs_of(work.tile, position) + thread_index() / 8 * 4);
+  }
+
+  template <int Alignment>
+  KERNELS_DEVICE void copy(std::byte* stage) const {
+    const int chunk = thread_index() % 8;
+    const int own_channel = channel + chunk * vector_elements<T>;
+    const int count = problem.in_channels - own_channel;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      copy_chunk<Alignment>(stage + swizzled_offset(thread_index() / 8 * 4 + i, chunk),
+                            problem.input_row(rows.get(i)) + own_channel, problem.has_row(rows.get(i)) ? count : 0);
+    }
+#pragma unroll
+    for (int i = 0; i < Tiling::columns / 32; ++i) {
+      const int column = thread_index() / 8 + 32 * i;
+      copy_chunk<Alignment>(stage + swizzled_offset(tile_rows + column, chunk),
+                            problem.weight_row(work.column + column, tap_of(entry)) + own_channel,
+                            work.column + column < problem.out_channels ? count : 0);
+    }
+  }
+
+  KERNELS_DEVICE void fill(std::byte* stage) {
+    if (position < work.last) {
+      if (problem.alignment == 16) {
+        copy<16>(stage);
+      } else if (problem.alignment == 8) {
+        copy<8>(stage);
+      } else if (problem.alignment == 4) {
+        copy<4>(stage);
+      } else {
+        copy<sizeof(T)>(stage);
+      }
+      channel += step_bytes / static_cast<int>(sizeof(T));
+      if (channel >= problem.in_channels) {
+        channel = 0;
+        ++position;
+        read_tap();
+      }
+    }
+    ptx::commit_copies();
+  }
+};
+
+template <class Tiling, class T>
+KERNELS_DEVICE void multiply_stage(std::uint32_t stage, float (&sums)[2][Tiling::warp_columns / 2]) {
+  const int lane = lane_index();
+  const int input_row = warp_index() % 4 * 32 + lane % 16;
+  const int weight_row = tile_rows + warp_index() / 4 * Tiling::warp_columns + lane / 16 * 8 + lane % 8;
+#pragma unroll
+  for (int chunk = 0; chunk < 8; chunk += 2) {
+    std::uint32_t inputs[2][4];
+#pragma unroll
+    for (int block = 0; block < 2; ++block) {
+      ptx::load_matrices(inputs[block],
+                         stage + swizzled_offset(input_row, chunk + lane / 16) + block * 16 * step_bytes);
+    }
+#pragma unroll
+    for (int column = 0; column < Tiling::warp_columns; column += 16) {
+      std::uint32_t weights[4];
+      ptx::load_matrices(weights, stage + swizzled_offset(weight_row, chunk + lane / 8 % 2) + column * step_bytes);
+#pragma unroll
+      for (int block = 0; block < 2; ++block) {
+        ptx::mma<T>(sums[block] + column / 2, inputs[block], weights[0], weights[1]);
+        ptx::mma<T>(sums[block] + column / 2 + 4, inputs[block], weights[2], weights[3]);
+      }
+    }
+  }
+}
+
+template <class Tiling, class T, class Functor>
+static __global__ void __launch_bounds__(Tiling::threads, 2)
+    conv_mma([[maybe_unused]] const __grid_constant__ conv_problem<T> problem,
+             [[maybe_unused]] const __grid_constant__ conv_output<T, Functor> output) {
+#if KERNELS_ARCH >= 800
+  extern __shared__ __align__(1024) std::byte swizzled_memory[];
+  const auto stage = [&](int step) {
+    return swizzled_memory + (step + Tiling::stages) % Tiling::stages * Tiling::stage_bytes;
+  };
+  await_previous_kernel();
+  const work_item work = problem.work[block_index()];
+  if (work.tile < 0) return;
+  const int steps = (work.last - work.first) * ceil_div(problem.in_channels * static_cast<int>(sizeof(T)), step_bytes);
+  stage_loader<Tiling, T> loader = {problem, work};
+  loader.read_tap();
+
+  // The steps before 0 only fill the pipeline.
+  float sums[2][Tiling::warp_columns / 2] = {};
+#pragma unroll 1
+  for (int step = 1 - Tiling::stages; step < steps; ++step) {
+    ptx::wait_copies<Tiling::stages - 2>();
+    __syncthreads();
+    loader.fill(stage(step + Tiling::stages - 1));
+    if (step >= 0) multiply_stage<Tiling, T>(ptx::shared_address(stage(step)), sums);
+  }
+
+  const fragment_place<2> place(problem.plan, work.tile, warp_index() % 4 * 32, group_rows,
+                                work.column + warp_index() / 4 * Tiling::warp_columns);
+  ptx::wait_copies<0>();
+  __syncthreads();
+  auto& terms = reinterpret_cast<channel_terms<Tiling::warp_columns>*>(swizzled_memory)[warp_index()];
+  terms.load(output, place.column);
+  finish_fragments(output, work, place, terms, sums);
+#endif
+}
+
+template <class Tiling, class T, class Functor>
+static void launch_mma(launcher& launch, const conv_problem<T>& problem, const conv_output<T, Functor>& output) {
+  launch(conv_mma<Tiling, T, Functor>, {problem.work.items, Tiling::threads, Tiling::shared_bytes}, problem, output);
+}
+
+}  // namespace kernels::detail

@@ -1,0 +1,175 @@
+// The convolution for at most 32 input channels of 16 bits, from sm_80 on.
+//
+// The weights stay in shared memory. A warp takes a group of 16 rows, skips the taps that the group does not use,
+// and gathers straight into mma operands. A sum does not depend on the order of its channels, so a lane loads
+// adjacent ones, and the weights are arranged to match; likewise, so that a lane ends with adjacent outputs.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include <kernels/detail/device/pack.cuh>
+#include <kernels/detail/host/launcher.cuh>
+#include <kernels/detail/ptx/mma.cuh>
+#include <kernels/sparse_conv/detail/forward/epilogue.cuh>
+#include <kernels/sparse_conv/detail/forward/problem.cuh>
+
+namespace kernels::detail {
+
+template <int Depth, int Columns>
+struct narrow_tiling {
+  static constexpr int columns = Columns;
+  static constexpr int threads = 768;
+  static constexpr int warps = threads / warp_size;
+  static constexpr int lane_channels = Depth / 4;
+  static constexpr int column_blocks = columns / 8;
+  static constexpr int batch = 64 / Depth;  ///< taps whose rows are in flight together
+};
+
+template <class Tiling, class T>
+using narrow_operand = pack<T, Tiling::lane_channels>;
+
+/// This lane's channels of a row, or zeros.
+template <class Tiling, bool Aligned, class T>
+KERNELS_DEVICE narrow_operand<Tiling, T> load_operand(const conv_problem<T>& problem, const T* row, bool present) {
+  const int channel = lane_index() % 4 * Tiling::lane_channels;
+  if constexpr (Aligned) {
+    narrow_operand<Tiling, T> values = {};
+    if (present && channel < problem.in_channels) values = load_aligned<Tiling::lane_channels>(row + channel);
+    return values;
+  } else {
+    return load_elements<Tiling::lane_channels>(row + channel, present ? problem.in_channels - channel : 0);
+  }
+}
+
+/// Shared memory is [tap, column block, lane].
+template <class Tiling, bool Aligned, class T>
+KERNELS_DEVICE void load_weights(const conv_problem<T>& problem, int first_column, narrow_operand<Tiling, T>* weights) {
+  const int lane = lane_index();
+#pragma unroll 4
+  for (int i = warp_index(); i < problem.plan.taps * Tiling::column_blocks; i += Tiling::warps) {
+    const int column = first_column + lane / 8 * (Tiling::columns / 4) + i % Tiling::column_blocks * 2 + lane / 4 % 2;
+    weights[i * warp_size + lane] = load_operand<Tiling, Aligned>(
+        problem, problem.weight_row(column, i / Tiling::column_blocks), column < problem.out_channels);
+  }
+}
+
+/// The next taps that a group uses, out of 32 entries of its tile's list, with this lane's two input rows for each.
+template <class Tiling>
+struct narrow_batch {
+  std::uint32_t positions;  ///< as bits; the batch is the lowest few
+  int2 rows[Tiling::batch];
+
+  /// Takes them off `remaining`.
+  KERNELS_DEVICE void load(std::uint32_t& remaining, const std::int32_t* input_rows) {
+    positions = remaining;
+#pragma unroll
+    for (int i = 0; i < Tiling::batch; ++i) {
+      rows[i] = {no_neighbor, no_neighbor};
+      const int position = __ffs(static_cast<int>(remaining)) - 1;
+      if (remaining != 0) rows[i] = *reinterpret_cast<const int2*>(input_rows + position * tile_rows);
+      remaining &= remaining - 1;
+    }
+  }
+};
+
+template <class Tiling, class T>
+KERNELS_DEVICE void multiply_tap(float (&sums)[Tiling::column_blocks][4], const narrow_operand<Tiling, T> (&inputs)[2],
+                                 const narrow_operand<Tiling, T>* weights) {
+#pragma unroll
+  for (int block = 0; block < Tiling::column_blocks; ++block) {
+    const narrow_operand<Tiling, T> weight = weights[block * warp_size + lane_index()];
+#pragma unroll
+    for (int k = 0; k < Tiling::lane_channels / 2; k += 2) {
+      ptx::mma<T>(sums[block], {inputs[0].word[k], inputs[1].word[k], inputs[0].word[k + 1], inputs[1].word[k + 1]},
+                  weight.word[k], weight.word[k + 1]);
+    }
+  }
+}
+
+/// A lane holds the slots `slot` and `slot + 1` of the tile.
+template <class Tiling, bool Aligned, class T>
+KERNELS_DEVICE void sum_group(const conv_problem<T>& problem, const narrow_operand<Tiling, T>* weights,
+                              keyed_index tile, int slot, float (&sums)[Tiling::column_blocks][4]) {
+  for (int first = 0; first < listed_taps(tile); first += warp_size) {
+    const int position = first + lane_index();
+    const std::int32_t entry = position < listed_taps(tile) ? problem.plan.taps_of(tile.index)[position] : 0;
+    const std::int32_t* input_rows = problem.plan.inputs_of(tile.index, first) + slot;
+    std::uint32_t remaining = __ballot_sync(all_lanes, uses_group(entry, slot / group_rows));
+    narrow_batch<Tiling> batch;
+    batch.load(remaining, input_rows);
+    while (batch.positions != 0) {
+      narrow_operand<Tiling, T> inputs[Tiling::batch][2];
+#pragma unroll
+      for (int i = 0; i < Tiling::batch; ++i) {
+        const auto [upper, lower] = batch.rows[i];
+        inputs[i][0] = load_operand<Tiling, Aligned>(problem, problem.input_row(upper), problem.has_row(upper));
+        inputs[i][1] = load_operand<Tiling, Aligned>(problem, problem.input_row(lower), problem.has_row(lower));
+      }
+      std::uint32_t positions = batch.positions;
+      batch.load(remaining, input_rows);
+#pragma unroll
+      for (int i = 0; i < Tiling::batch; ++i) {
+        if (positions == 0) break;
+        const int tap = tap_of(__shfl_sync(all_lanes, entry, __ffs(static_cast<int>(positions)) - 1));
+        multiply_tap<Tiling, T>(sums, inputs[i], weights + tap * Tiling::column_blocks * warp_size);
+        positions &= positions - 1;
+      }
+    }
+  }
+}
+
+template <class Tiling, bool Aligned, class T, class Functor>
+static __global__ void __launch_bounds__(Tiling::threads)
+    conv_narrow([[maybe_unused]] const __grid_constant__ conv_problem<T> problem,
+                [[maybe_unused]] const __grid_constant__ conv_output<T, Functor> output) {
+#if KERNELS_ARCH >= 800
+  extern __shared__ __align__(16) std::byte narrow_memory[];
+  auto* weights = reinterpret_cast<narrow_operand<Tiling, T>*>(narrow_memory);
+  const int column_tiles = problem.work.column_tiles;
+  const int first_column = block_index() % column_tiles * Tiling::columns;
+  const int blocks = block_count() / column_tiles;
+  const int groups = problem.plan.tiles * tile_groups;
+  const int workers = blocks * Tiling::warps;
+  const int worker = warp_index() * blocks + block_index() / column_tiles;
+  // Groups are dealt out back and forth, which evens out a schedule that is sorted by weight.
+  const auto group_of = [&](int round) { return round * workers + (round % 2 == 0 ? worker : workers - 1 - worker); };
+  const auto fetch = [&](int group) { return group < groups ? problem.plan.schedule[group / tile_groups] : no_tile(); };
+  await_previous_kernel();
+  keyed_index ahead = fetch(group_of(0));
+  load_weights<Tiling, Aligned>(problem, first_column, weights);
+  __syncthreads();
+
+  for (int round = 0; ahead.index >= 0; ++round) {
+    const keyed_index tile = ahead;
+    ahead = fetch(group_of(round + 1));
+    const int slot = group_of(round) % tile_groups * group_rows + lane_index() / 4 * 2;
+    const auto rows = load_aligned<2>(problem.plan.outputs_of(tile.index) + slot);
+    float sums[Tiling::column_blocks][4] = {};
+    sum_group<Tiling, Aligned>(problem, weights, tile, slot, sums);
+
+    constexpr int lane_columns = Tiling::columns / 4;
+    float values[2][lane_columns];
+#pragma unroll
+    for (int i = 0; i < lane_columns; ++i) {
+      values[0][i] = sums[i / 2][i % 2];
+      values[1][i] = sums[i / 2][2 + i % 2];
+    }
+    output.finish({rows.get(0), rows.get(1)}, first_column + lane_index() % 4 * lane_columns, values);
+  }
+#endif
+}
+
+template <class Tiling, class T, class Functor>
+static void launch_narrow(launcher& launch, const conv_problem<T>& problem, const conv_output<T, Functor>& output) {
+  constexpr int operand_bytes = sizeof(narrow_operand<Tiling, T>);
+  const int column_tiles = problem.work.column_tiles;
+  const int blocks = std::clamp(launch.device().multiprocessors / column_tiles, 1, problem.plan.tiles);
+  launch(problem.alignment >= operand_bytes ? conv_narrow<Tiling, true, T, Functor>
+                                            : conv_narrow<Tiling, false, T, Functor>,
+         {std::int64_t{blocks} * column_tiles, Tiling::threads,
+          problem.plan.taps * Tiling::column_blocks * warp_size * operand_bytes},
+         problem, output);
+}
+
+}  // namespace kernels::detail

@@ -1,0 +1,210 @@
+// The convolution on Hopper: an output-stationary implicit GEMM in persistent blocks.
+//
+// A producer warpgroup fills a ring of stages, each with 128 bytes of every row of the tile, gathered by cp.async,
+// and the matching weights, loaded by TMA. Consumer warpgroups multiply the stages with wgmma.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include <kernels/detail/host/launcher.cuh>
+#include <kernels/detail/ptx/async_copy.cuh>
+#include <kernels/detail/ptx/tensor_copy.cuh>
+#include <kernels/sparse_conv/detail/forward/fragments.cuh>
+#include <kernels/sparse_conv/detail/stage_ring.cuh>
+
+namespace kernels::detail {
+
+/// The next taps of an item, and their input rows for the 32 slots of one producer warp. A step is shorter than a
+/// read from device memory, so they are requested a whole batch ahead. Registers would not do: a wait for one load
+/// also waits for later ones.
+struct alignas(16) tap_batch {
+  static constexpr int size = 8;
+  std::int32_t rows[size][warp_size];
+  std::int32_t entries[size];
+
+  KERNELS_DEVICE void request(const plan_layout& plan, const work_item& work) {
+    const int lane = lane_index();
+    const int count = min(work.last - work.first, size);
+    const std::int32_t* source = plan.inputs_of(work.tile, work.first) + warp_index() * warp_size + lane % 8 * 4;
+#pragma unroll
+    for (int pass = 0; pass < size / 4; ++pass) {
+      const int i = pass * 4 + lane / 8;
+      if (i < count) ptx::copy_or_zero(ptx::shared_address(&rows[i][lane % 8 * 4]), source + i * tile_rows, true);
+    }
+    if (lane < count)
+      ptx::copy_or_zero<4>(ptx::shared_address(entries + lane), plan.taps_of(work.tile) + work.first + lane, true);
+    ptx::commit_copies();
+  }
+};
+
+/// Up to 128 columns, two blocks share a multiprocessor and hide each other's waits. Wider sums need two consumers.
+template <int Columns>
+struct wgmma_tiling {
+  static constexpr int columns = Columns;
+  static constexpr int resident = wgmma_blocks_per_multiprocessor(columns);
+  static constexpr int consumers = 2 / resident;
+  static constexpr int consumer_warps = 4 * consumers;
+  static constexpr int row_blocks = 2 / consumers;  ///< of 64 rows, per consumer
+  static constexpr int threads = (1 + consumers) * ptx::warpgroup_size;
+
+  static constexpr int left_bytes = tile_rows * step_bytes;  ///< the inputs
+  static constexpr int weight_bytes = columns * step_bytes;
+  static constexpr int stage_bytes = left_bytes + weight_bytes;
+  static constexpr int terms_bytes = consumer_warps * sizeof(channel_terms<columns>);
+  static constexpr int batch_bytes = 4 * 2 * sizeof(tap_batch);
+  // A multiprocessor has 228 KB, of which each block loses 1 KB.
+  static constexpr int stages = (228 * 1024 / resident - 1024 - terms_bytes - batch_bytes) / (stage_bytes + 16);
+  static constexpr int terms_offset = stages * stage_bytes;
+  static constexpr int batch_offset = terms_offset + terms_bytes;
+  static constexpr int barrier_offset = batch_offset + batch_bytes;
+  static constexpr int shared_bytes = barrier_offset + stages * 16;
+
+  // An even share of the registers cannot hold the widest sums, so the producer gives up some of its own.
+  static constexpr int even_registers = 65536 / (threads * resident) / 8 * 8;
+  static constexpr int producer_registers = 56;
+  static constexpr int consumer_registers = even_registers + (even_registers - producer_registers) / consumers;
+};
+
+/// A block's items. They are dealt out back and forth, which evens out a schedule that is sorted by weight.
+struct work_queue {
+  int round = 0;
+  keyed_index ahead;
+
+  KERNELS_DEVICE explicit work_queue(const work_list& list) : ahead(list.fetch(item())) {}
+  KERNELS_DEVICE int item() const {
+    return round * block_count() + (round % 2 == 0 ? block_index() : block_count() - 1 - block_index());
+  }
+  KERNELS_DEVICE bool pop(const work_list& list, work_item& work) {
+    if (ahead.index < 0) return false;
+    work = list.decode(item(), ahead);
+    ++round;
+    ahead = list.fetch(item());
+    return true;
+  }
+};
+
+/// Fills the stages of one tap. Eight lanes copy a row, and a lane copies its chunk of eight rows.
+template <class Tiling, class T>
+KERNELS_DEVICE void produce_tap(const conv_problem<T>& problem, const CUtensorMap& weights, stage_ring<Tiling>& ring,
+                                const pack<std::int32_t, 8>& rows, int tap, int column) {
+  const int chunk = lane_index() % 8;
+  const auto own_offset = static_cast<std::uint32_t>(thread_index() / 8 * 8 * step_bytes + chunk * vector_bytes);
+  const auto pitch = static_cast<std::uint32_t>(problem.input_stride) * static_cast<std::uint32_t>(sizeof(T));
+  int channel = 0;
+#pragma unroll 1
+  do {
+    const int own_channel = channel + chunk * vector_elements<T>;
+    const auto* source = reinterpret_cast<const char*>(problem.input + own_channel);
+    const auto row_limit = static_cast<std::uint32_t>(own_channel < problem.in_channels ? problem.in_rows : 0);
+    ring.empty().wait(ring.parity ^ 1);
+    if (thread_index() == 0) {
+      ring.full().arrive_expecting(Tiling::weight_bytes);
+      ptx::load_box(ring.right(), weights, channel, tap, column, ring.full());
+    }
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const std::uint32_t swizzled = (ring.left() + own_offset) ^ (i * vector_bytes);
+      ptx::copy_or_zero(swizzled + i * step_bytes, source + std::uint64_t{rows.word[i]} * pitch,
+                        rows.word[i] < row_limit);
+    }
+    ring.full().arrive_after_copies();
+    ring.advance();
+    channel += step_bytes / static_cast<int>(sizeof(T));
+  } while (channel < problem.in_channels);
+}
+
+template <class Tiling, class T>
+KERNELS_DEVICE void produce(const conv_problem<T>& problem, const CUtensorMap& weights, stage_ring<Tiling> ring,
+                            tap_batch* batches) {
+  work_queue queue(problem.work);
+  work_item work;
+  bool more = queue.pop(problem.work, work);
+  batches[0].request(problem.plan, work);
+  for (int current = 0; more; current ^= 1) {
+    // The batch was requested before the last batch's gathers, which may stay in flight.
+    ptx::commit_copies();
+    ptx::wait_copies<1>();
+    __syncwarp();
+    const int count = min(work.last - work.first, tap_batch::size);
+    const int column = work.column;
+    work.first += count;
+    if (work.first == work.last) more = queue.pop(problem.work, work);
+    batches[current ^ 1].request(problem.plan, work);
+    const tap_batch& batch = batches[current];
+#pragma unroll 1
+    for (int i = 0; i < count; ++i) {
+      produce_tap(problem, weights, ring, load_aligned<8>(&batch.rows[i][lane_index() / 8 * 8]),
+                  tap_of(batch.entries[i]), column);
+    }
+  }
+  ptx::commit_copies();
+  ptx::wait_copies<0>();
+}
+
+template <class Tiling, class T, class Output>
+KERNELS_DEVICE void consume(const conv_problem<T>& problem, const Output& output, stage_ring<Tiling> ring,
+                            channel_terms<Tiling::columns>* warp_terms) {
+  const int warp = __shfl_sync(all_lanes, warp_index(), 0) - 4;
+  const int first_block = warp / 4;
+  channel_terms<Tiling::columns>& terms = warp_terms[warp];
+  int terms_column = -1;
+  const int steps_per_tap = ceil_div(problem.in_channels * static_cast<int>(sizeof(T)), step_bytes);
+  work_queue queue(problem.work);
+  for (work_item work; queue.pop(problem.work, work);) {
+    const fragment_place<Tiling::row_blocks> place(problem.plan, work.tile, warp * group_rows, 64, work.column);
+    if (terms_column != work.column) terms.load(output, work.column);
+    terms_column = work.column;
+    float sums[Tiling::row_blocks][Tiling::columns / 2] = {};
+    multiply_stages(ring, (work.last - work.first) * steps_per_tap, sums, [&] {
+      const std::uint64_t inputs = ptx::swizzled_operand(ring.left() + first_block * 64 * step_bytes);
+      const std::uint64_t weights = ptx::swizzled_operand(ring.right());
+      return [&sums, inputs, weights] {
+#pragma unroll
+        for (int k = 0; k < step_bytes; k += 32) {
+#pragma unroll
+          for (int block = 0; block < Tiling::row_blocks; ++block) {
+            ptx::wgmma<T>(sums[block], inputs + (block * 64 * step_bytes + k) / 16, weights + k / 16);
+          }
+        }
+      };
+    });
+    finish_fragments(output, work, place, terms, sums);
+  }
+}
+
+template <class Tiling, class T, class Functor>
+static __global__ void __launch_bounds__(Tiling::threads, Tiling::resident)
+    conv_wgmma([[maybe_unused]] const __grid_constant__ conv_problem<T> problem,
+               [[maybe_unused]] const __grid_constant__ conv_output<T, Functor> output,
+               [[maybe_unused]] const __grid_constant__ CUtensorMap weights) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ __align__(1024) std::byte swizzled_memory[];
+  const stage_ring<Tiling> ring = {ptx::shared_address(swizzled_memory)};
+  ring.init(ptx::warpgroup_size + 1);
+  await_previous_kernel();
+
+  if (thread_index() < ptx::warpgroup_size) {
+    ptx::release_registers<Tiling::producer_registers>();
+    produce(problem, weights, ring,
+            reinterpret_cast<tap_batch*>(swizzled_memory + Tiling::batch_offset) + 2 * warp_index());
+  } else {
+    ptx::acquire_registers<Tiling::consumer_registers>();
+    consume(problem, output, ring,
+            reinterpret_cast<channel_terms<Tiling::columns>*>(swizzled_memory + Tiling::terms_offset));
+  }
+#endif
+}
+
+template <class Tiling, class T, class Functor>
+static void launch_wgmma(launcher& launch, const conv_problem<T>& problem, const conv_output<T, Functor>& output) {
+  const auto size = [](int value) { return static_cast<cuuint64_t>(value); };
+  CUtensorMap weights{};
+  launch.record(ptx::describe_tensor(weights, problem.weight,
+                                     {size(problem.in_channels), size(problem.plan.taps), size(problem.out_channels)},
+                                     {step_bytes / sizeof(T), 1, Tiling::columns}));
+  const int blocks = std::min(problem.work.items, launch.device().multiprocessors * Tiling::resident);
+  launch(conv_wgmma<Tiling, T, Functor>, {blocks, Tiling::threads, Tiling::shared_bytes}, problem, output, weights);
+}
+
+}  // namespace kernels::detail

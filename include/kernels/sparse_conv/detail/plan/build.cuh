@@ -1,0 +1,206 @@
+// Builds a plan: sorts the rows by tap mask, cuts them into tiles, and puts the tiles in order of work.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include <kernels/detail/device/pack.cuh>
+#include <kernels/detail/host/launcher.cuh>
+#include <kernels/detail/scan/radix_pass.cuh>
+#include <kernels/sparse_conv/args.hpp>
+#include <kernels/sparse_conv/detail/plan/layout.hpp>
+
+namespace kernels::detail {
+
+inline constexpr int key_passes = 3;
+inline constexpr int key_bits = key_passes * radix_bits;
+
+/// Rows are sorted within windows. Beyond this size, tiles get hardly any fuller.
+inline constexpr int window_rows = 1 << 20;
+
+/// Tiles are worked through by region of about this many rows, so that what they gather stays in the L2 cache.
+/// Fewer than `min_regions` would gain less than they cost in balance.
+inline constexpr int region_rows = 1 << 16;
+inline constexpr int min_regions = 4;
+static_assert(window_rows % (tile_rows * radix_chunk) == 0);
+
+struct plan_scratch {
+  radix_shape rows, tiles;
+  keyed_index *sorted, *spare;
+  int* chunk_counts;
+  std::int64_t run_counters;  ///< for all passes
+  int* run_counts;
+
+  plan_scratch(carver& memory, std::int64_t count)
+      : rows{count, window_rows / radix_chunk},
+        tiles{ceil_div(count, tile_rows), window_rows / tile_rows / radix_chunk},
+        sorted(memory.take<keyed_index>(count)),
+        spare(memory.take<keyed_index>(count)),
+        chunk_counts(memory.take<int>(rows.chunk_counters())),
+        run_counters(key_passes * rows.run_counters() + tiles.run_counters()),
+        run_counts(memory.take<int>(run_counters)) {}
+};
+
+struct map_view {
+  counted_rows rows;
+  int taps;
+  const std::int32_t* neighbors;
+};
+
+/// The tap behind a bit of the sort key. Tiles come out fullest when the rarest taps decide first: in a 3x3x3 kernel
+/// the corners, then the edges, then the faces. A larger kernel is sampled evenly.
+KERNELS_DEVICE int tap_of_key_bit(int bit, int taps) {
+  if (taps != key_bits) return bit * taps / min(taps, key_bits);
+  constexpr const char* by_significance =
+      "\15\12\16\20\4\26\14"              // centre and faces
+      "\17\31\1\21\13\25\3\11\5\7\23\27"  // edges
+      "\32\30\22\10\6\24\2\0";            // corners
+  return by_significance[bit];
+}
+
+/// A row's key is the rank of its mask in the Gray code, where neighbours in the order differ by one tap.
+template <int Lazy>
+static __global__ void __launch_bounds__(128) make_keys(map_view map, plan_scratch scratch) {
+  const int lane = lane_index();
+  const bool has_bit = lane < min(map.taps, key_bits);
+  const int tap = has_bit ? tap_of_key_bit(lane, map.taps) : 0;
+  await_previous_kernel();
+  const std::int64_t row = grid_thread_index();
+  for (std::int64_t i = row; i < scratch.run_counters; i += grid_thread_count()) scratch.run_counts[i] = 0;
+
+  const std::int64_t first_row = row - lane;
+  const std::int64_t map_rows = map.rows.used();
+  if (first_row >= map_rows) return;
+  const int rows = has_bit ? static_cast<int>(min(map_rows - first_row, std::int64_t{warp_size})) : 0;
+  const std::int32_t* column = map.neighbors + first_row * map.taps + tap;
+  std::int32_t entries[warp_size];
+#pragma unroll
+  for (int i = 0; i < warp_size; ++i) entries[i] = i < rows ? column[i * map.taps] : no_neighbor;
+  std::uint32_t key = 0;
+#pragma unroll
+  for (int i = 0; i < warp_size; ++i) {
+    const std::uint32_t mask = __ballot_sync(all_lanes, entries[i] >= 0);
+    if (i == lane) key = mask;
+  }
+#pragma unroll
+  for (int shift = 1; shift < warp_size; shift *= 2) key ^= key >> shift;
+  if (row < map_rows) scratch.sorted[row] = {key, static_cast<std::int32_t>(row)};
+}
+
+/// Regions in turn; within one, by weight, so that tiles dealt out together cost about the same. The direction
+/// alternates, which avoids jumps in weight, and the last region ends with its lightest tiles.
+KERNELS_DEVICE std::uint32_t schedule_key(std::int64_t map_rows, int taps, int listed, std::int32_t sample_row) {
+  constexpr int weights = 32;
+  static_assert(window_rows / region_rows * weights <= radix_digits);
+  const int position = sample_row % window_rows;
+  const int rows = static_cast<int>(min(map_rows - (sample_row - position), std::int64_t{window_rows}));
+  const int regions = rows < min_regions * region_rows ? 1 : rows / region_rows;
+  const int region = position * regions / rows;
+  const int weight = listed * (weights - 1) / taps;
+  const int digit = region * weights + ((regions - region) % 2 == 0 ? weight : weights - 1 - weight);
+  return static_cast<std::uint32_t>(listed) << radix_bits | static_cast<std::uint32_t>(digit);
+}
+
+/// A block fills a tile: a warp reads a group of rows, a lane per tap, and shared memory transposes them.
+/// Without `sorted`, rows keep their order.
+template <int Lazy>
+static __global__ void __launch_bounds__(tile_groups* warp_size)
+    fill_tiles(map_view map, const keyed_index* sorted, plan_layout plan, keyed_index* tile_keys) {
+  __shared__ alignas(16) std::int32_t by_tap[warp_size][tile_rows + 4];
+  __shared__ std::uint32_t group_masks[tile_groups];
+  await_previous_kernel();
+  const int tile = block_index();
+  const std::int64_t map_rows = map.rows.used();
+  if (std::int64_t{tile} * tile_rows >= map_rows) {
+    if (thread_index() == 0) plan.schedule[tile] = no_tile();
+    return;
+  }
+  const int group = warp_index();
+  const int lane = lane_index();
+  const int slot = group * group_rows + lane % group_rows;
+  const std::int64_t position = std::int64_t{tile} * tile_rows + slot;
+  std::int32_t row = no_neighbor;
+  if (position < map_rows) row = sorted != nullptr ? sorted[position].index : static_cast<std::int32_t>(position);
+  if (lane < group_rows) plan.outputs_of(tile)[slot] = row;
+
+  int listed = 0;
+  for (int first_tap = 0; first_tap < map.taps; first_tap += warp_size) {
+    const int tap = first_tap + lane;
+    pack<std::int32_t, group_rows> entries;
+    std::int32_t all = no_neighbor;
+#pragma unroll
+    for (int i = 0; i < group_rows; ++i) {
+      const std::int64_t source = __shfl_sync(all_lanes, row, i);
+      entries.set(i, source >= 0 && tap < map.taps ? map.neighbors[source * map.taps + tap] : no_neighbor);
+    }
+#pragma unroll
+    for (int i = 0; i < group_rows; ++i) all &= entries.get(i);
+    const std::uint32_t group_mask = __ballot_sync(all_lanes, all >= 0);
+    if (first_tap > 0) __syncthreads();
+    store_aligned<group_rows>(&by_tap[lane][group * group_rows], entries);
+    if (lane == 0) group_masks[group] = group_mask;
+    __syncthreads();
+
+    std::int32_t groups = 0;
+#pragma unroll
+    for (int g = 0; g < tile_groups; ++g) groups |= static_cast<std::int32_t>((group_masks[g] >> lane & 1U) << g);
+    const std::uint32_t mask = __ballot_sync(all_lanes, groups != 0);
+    const auto position_of = [&](int bit) { return listed + __popc(mask & ((1U << bit) - 1)); };
+    if (group == 0 && groups != 0) plan.taps_of(tile)[position_of(lane)] = tap << tile_groups | groups;
+    for (int bit = group; bit < warp_size; bit += tile_groups) {
+      if ((mask >> bit & 1U) == 0) continue;
+      store_aligned<4>(plan.inputs_of(tile, position_of(bit)) + 4 * lane, load_aligned<4>(&by_tap[bit][4 * lane]));
+    }
+    listed += __popc(mask);
+  }
+  if (thread_index() == 0) tile_keys[tile] = {schedule_key(map_rows, map.taps, listed, row), tile};
+}
+
+template <int Lazy>
+static void build_unsorted_plan(launcher& launch, const map_view& map, const plan_layout& plan) {
+  launch(fill_tiles<Lazy>, {.blocks = plan.tiles, .threads = tile_groups * warp_size}, map, nullptr, plan,
+         plan.schedule);
+}
+
+template <int Lazy>
+static void build_sorted_plan(launcher& launch, const map_view& map, const plan_layout& plan, plan_scratch scratch) {
+  if (plan.tiles <= 1) {
+    build_unsorted_plan<Lazy>(launch, map, plan);
+    return;
+  }
+  launch(make_keys<Lazy>, thread_per_item(map.rows.capacity, 128), map, scratch);
+  int* run_counts = scratch.run_counts;
+  for (int shift = 0; shift < std::min(map.taps, key_bits); shift += radix_bits) {
+    sort_by_digit<keyed_index>(launch, {map.rows, 0, scratch.rows.window_chunks, shift, scratch.sorted, scratch.spare,
+                                        scratch.chunk_counts, run_counts});
+    std::swap(scratch.sorted, scratch.spare);
+    run_counts += scratch.rows.run_counters();
+  }
+  launch(fill_tiles<Lazy>, {.blocks = plan.tiles, .threads = tile_groups * warp_size}, map, scratch.sorted, plan,
+         scratch.spare);
+  sort_by_digit<keyed_index>(launch, {map.rows, tile_shift, scratch.tiles.window_chunks, 0, scratch.spare,
+                                      plan.schedule, scratch.chunk_counts, run_counts});
+}
+
+/// The caller's plan, or else the room to build one for a single call.
+struct plan_source {
+  const sparse_conv_plan* given;
+  plan_layout own;
+  plan_scratch scratch;
+
+  plan_source(carver& memory, const sparse_conv_plan* plan, std::int64_t rows, std::int64_t taps)
+      : given(plan), own(memory, plan == nullptr ? rows : 0, taps), scratch(memory, plan == nullptr ? rows : 0) {}
+};
+
+template <int Lazy>
+static plan_layout obtain_plan(launcher& launch, const plan_source& source, const map_view& map) {
+  if (source.given == nullptr) {
+    build_sorted_plan<Lazy>(launch, map, source.own, source.scratch);
+    return source.own;
+  }
+  carver storage(plan_access::storage(*source.given).memory.data);
+  return {storage, map.rows.capacity, map.taps};
+}
+
+}  // namespace kernels::detail

@@ -1,0 +1,45 @@
+// The rules of pooling's arguments, for both executors.
+#pragma once
+
+#include <kernels/neighbor_map/detail/strided/validate.hpp>
+#include <kernels/sparse_conv/pool_args.hpp>
+
+namespace kernels::detail {
+
+template <class Args>
+checker validate_pooling(const char* call, const Args& args) {
+  checker check(call);
+  check_rows(check, args);
+  check.size("channels", args.channels, 0, max_channels);
+  check.size("taps", args.taps, 1, max_taps);
+  check.enumerator("kind", args.kind, pooling::average);
+  check.require(args.kind == pooling::max || args.chosen_taps == nullptr, "chosen_taps", "is only for max pooling");
+  check_counts(check, args);
+  check.reads("neighbors", args.neighbors, {args.out_rows, args.taps});
+  return check;
+}
+
+template <class T>
+checker validate(const sparse_pool_forward_args<T>& args) {
+  checker check = validate_pooling("sparse_pool_forward", args);
+  check.stride("input_stride", args.input_stride, args.channels);
+  check.stride("output_stride", args.output_stride, args.channels);
+  check.reads("input", args.input, {args.in_rows, args.channels, args.input_stride});
+  check.writes("output", args.output, {args.out_rows, args.channels, args.output_stride});
+  check.writes_optional("chosen_taps", args.chosen_taps, {args.out_rows, args.channels});
+  return check;
+}
+
+template <class T>
+checker validate(const sparse_pool_backward_args<T>& args) {
+  checker check = validate_pooling("sparse_pool_backward", args);
+  check.stride("d_output_stride", args.d_output_stride, args.channels);
+  check.stride("d_input_stride", args.d_input_stride, args.channels);
+  check.reads("d_output", args.d_output, {args.out_rows, args.channels, args.d_output_stride});
+  check.reads("transposed", args.transposed, {args.in_rows, args.taps});
+  if (args.kind == pooling::max) check.reads("chosen_taps", args.chosen_taps, {args.out_rows, args.channels});
+  check.writes("d_input", args.d_input, {args.in_rows, args.channels, args.d_input_stride});
+  return check;
+}
+
+}  // namespace kernels::detail

@@ -1,0 +1,74 @@
+// A ring of stages in shared memory, between warps that fill them and warpgroups that multiply them with wgmma.
+#pragma once
+
+#include <cstdint>
+
+#include <kernels/detail/host/launcher.cuh>
+#include <kernels/detail/ptx/mbarrier.cuh>
+#include <kernels/detail/ptx/wgmma.cuh>
+
+namespace kernels::detail {
+
+/// One side's place in the ring. Both sides step through it alike, across work items.
+template <class Tiling>
+struct stage_ring {
+  std::uint32_t base;
+  std::uint32_t stage = 0, parity = 0;
+
+  /// The two factors.
+  KERNELS_DEVICE std::uint32_t left() const { return base + stage * Tiling::stage_bytes; }
+  KERNELS_DEVICE std::uint32_t right() const { return left() + Tiling::left_bytes; }
+  KERNELS_DEVICE ptx::mbarrier full() const {
+    return {base + Tiling::barrier_offset + stage * 2 * ptx::mbarrier::bytes};
+  }
+  KERNELS_DEVICE ptx::mbarrier empty() const { return {full().address + ptx::mbarrier::bytes}; }
+  KERNELS_DEVICE void advance() {
+    if (++stage == Tiling::stages) {
+      stage = 0;
+      parity ^= 1;
+    }
+  }
+
+  /// The whole block calls this first.
+  KERNELS_DEVICE void init(std::uint32_t arrivals_to_fill) const {
+    if (thread_index() < Tiling::stages) {
+      const stage_ring own = {base, threadIdx.x};
+      own.full().init(arrivals_to_fill);
+      own.empty().init(Tiling::consumer_warps);
+      ptx::fence_async_proxy();
+    }
+    __syncthreads();
+  }
+};
+
+/// Consumes `steps` stages. For each, `prepare()` runs before the wait, and returns a function that issues its
+/// products. One step's products stay in flight while the next is issued, so a stage is handed back a step late.
+template <class Tiling, int Blocks, int Count, class Prepare>
+KERNELS_DEVICE void multiply_stages(stage_ring<Tiling>& ring, int steps, float (&sums)[Blocks][Count],
+                                    Prepare prepare) {
+  ptx::mbarrier in_flight{0};
+  const auto hand_back = [&] {
+    if (in_flight.address != 0 && lane_index() == 0) in_flight.arrive();
+  };
+#pragma unroll
+  for (int block = 0; block < Blocks; ++block) ptx::pin(sums[block]);
+#pragma unroll 1
+  for (; steps > 0; --steps) {
+    const auto issue = prepare();
+    ring.full().wait(ring.parity);
+    ptx::fence_async_proxy();
+    ptx::wgmma_begin();
+    issue();
+    ptx::wgmma_commit();
+    ptx::wgmma_wait<1>();
+    hand_back();
+    in_flight = ring.empty();
+    ring.advance();
+  }
+  ptx::wgmma_wait<0>();
+  hand_back();
+#pragma unroll
+  for (int block = 0; block < Blocks; ++block) ptx::pin(sums[block]);
+}
+
+}  // namespace kernels::detail

@@ -1,0 +1,168 @@
+// What the weight gradient's kernels read, and the kernel that adds up their partial sums.
+#pragma once
+
+#include <cstdint>
+
+#include <kernels/detail/device/pack.cuh>
+#include <kernels/neighbor_map/args.hpp>
+#include <kernels/sparse_conv/detail/weight_grad/schedule.cuh>
+
+namespace kernels::detail {
+
+template <class T>
+struct weight_grad_problem {
+  const T *input, *d_output;
+  std::int64_t input_stride, d_output_stride;
+  counted_rows in_rows;
+  int in_channels, out_channels;
+  bool input_aligned, d_output_aligned;  ///< every row, to 16 bytes
+  plan_layout plan;
+  grad_schedule schedule;
+  compute_t<T>* partial_sums;  ///< [blocks, height, width]
+
+  KERNELS_DEVICE grad_piece piece() const { return schedule.pieces[block_index() / schedule.config.row_tiles]; }
+  KERNELS_DEVICE int first_out_channel() const {
+    return block_index() % schedule.config.row_tiles * schedule.config.height;
+  }
+  KERNELS_DEVICE compute_t<T>* partial_tile() const {
+    return partial_sums + std::int64_t{block_index()} * schedule.config.height * schedule.config.width;
+  }
+};
+
+/// The steps of a piece, if it takes `groups` at each of its turns.
+KERNELS_DEVICE int step_count(const grad_piece& piece, int groups) {
+  return (ceil_div(piece.end - piece.begin, groups) + piece.turns - 1 - piece.turn) / piece.turns;
+}
+
+/// A thread's run of columns of the gradient.
+struct input_run {
+  int slot, channel;  ///< in the last strip, the slot may be past the taps
+
+  KERNELS_DEVICE input_run(const grad_columns& columns, int column)
+      : slot(column / columns.pitch), channel(column % columns.pitch) {}
+};
+
+/// A group's 16 input rows under one tap, and its output rows. Null if it does not use the tap, or does not exist.
+struct located_group {
+  const std::int32_t *inputs, *outputs;
+};
+
+/// Takes every `step`-th group of a piece's list. Locating one takes two loads in a row, so each call makes one of them
+/// for each of the next two groups, and waits for neither.
+class group_walker {
+ public:
+  template <class Problem>
+  KERNELS_DEVICE void start(const Problem& problem, const grad_piece& piece, int slot, int first, int step) {
+    places_ = slot < problem.plan.taps ? problem.schedule.places_of(slot) : nullptr;
+    position_ = piece.begin + first;
+    end_ = piece.end;
+    step_ = step;
+    next(problem);
+    next(problem);
+  }
+
+  template <class Problem>
+  KERNELS_DEVICE located_group next(const Problem& problem) {
+    const int tile = located_ / tile_groups;
+    const int group = located_ & (tile_groups - 1);
+    const int slot = group * group_rows;
+    const located_group found = {
+        uses_group(place_, group) ? problem.plan.inputs_of(tile, tap_of(place_)) + slot : nullptr,
+        located_ != no_group ? problem.plan.outputs_of(tile) + slot : nullptr};
+    located_ = listed_;
+    place_ = located_ != no_group && places_ != nullptr ? places_[located_ / tile_groups] : 0;
+    listed_ = position_ < end_ ? problem.schedule.groups[position_] : no_group;
+    position_ += step_;
+    return found;
+  }
+
+ private:
+  const std::int32_t* places_ = nullptr;
+  int position_ = 0, end_ = 0, step_ = 0;
+  std::int32_t listed_ = no_group, located_ = no_group;
+  std::int32_t place_ = 0;
+};
+
+template <class W>
+struct weight_grad_target {
+  W* d_weight;
+  int in_channels, out_channels;
+  bool accumulate, aligned;
+};
+
+inline constexpr int grad_reduce_run = 4;  // columns per thread
+
+/// How many adjacent lanes share the pieces of a run.
+inline int grad_reduce_lanes(const weight_grad_config& config) {
+  return config.pieces >= 16 * std::int64_t{config.strips} ? 8 : 1;
+}
+
+/// Adds the pieces of each strip, always in the same order.
+template <class W>
+static __global__ void __launch_bounds__(256)
+    reduce_weight_grad(const compute_t<W>* partial_sums, grad_schedule schedule, int lanes,
+                       weight_grad_target<W> target) {
+  constexpr int n = grad_reduce_run;
+  const weight_grad_config& config = schedule.config;
+  const int row_runs = config.columns.count() / n;
+  const std::int64_t number = grid_thread_index() >> (__ffs(lanes) - 1);
+  const int lane = lane_index() & (lanes - 1);
+  const auto row = static_cast<int>(number / row_runs);
+  const int column = static_cast<int>(number - std::int64_t{row} * row_runs) * n;
+  const input_run run(config.columns, column);
+  const int count = target.in_channels - run.channel;
+  const bool exists = row < target.out_channels && count > 0;
+  await_previous_kernel();
+  const strip_share share = exists ? schedule.share_of(column / config.width) : strip_share{};
+
+  compute_t<W> sums[n] = {};
+  const std::int64_t piece_sums = std::int64_t{config.row_tiles} * config.height * config.width;
+  const std::int64_t first = share.first_piece * piece_sums + std::int64_t{row} * config.width + column % config.width;
+  // Loads in fours, so that a few pieces take one trip to memory.
+  for (int piece = lane; piece < share.pieces; piece += 4 * lanes) {
+    pack<compute_t<W>, n> parts[4] = {};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int own = piece + i * lanes;
+      if (own < share.pieces) parts[i] = load_aligned<n>(partial_sums + first + own * piece_sums);
+    }
+#pragma unroll
+    for (int i = 0; i < 4 * n; ++i) sums[i % n] += parts[i / n].get(i % n);
+  }
+  for (int distance = 1; distance < lanes; distance *= 2) {
+#pragma unroll
+    for (auto& sum : sums) sum += __shfl_xor_sync(all_lanes, sum, distance);
+  }
+  if (!exists || lane != 0) return;
+
+  const std::int64_t tap = std::int64_t{row} * config.columns.taps + config.columns.tap_in(run.slot);
+  W* place = target.d_weight + tap * target.in_channels + run.channel;
+  if (target.accumulate) {
+    const auto earlier = load_run<n>(place, count, target.aligned);
+#pragma unroll
+    for (int i = 0; i < n; ++i) sums[i] += to_compute(earlier.get(i));
+  }
+  if (target.aligned) {
+    store_aligned<n>(place, round_pack<W>(sums));
+  } else {
+    store_elements<n>(place, round_pack<W>(sums), count);
+  }
+}
+
+/// Stores a warp's tensor-core results, which start at `row` and `column` of the block's tile.
+template <int Width, int Count>
+KERNELS_DEVICE void store_partial_fragments(float* tile, int row, int column, int rows_in_use,
+                                            const float (&sums)[Count]) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int own_row = row + lane_index() / 4 + 8 * half;
+    if (own_row >= rows_in_use) continue;
+    float* target = tile + own_row * Width + column + lane_index() % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < Count / 4; ++i) {
+      *reinterpret_cast<float2*>(target + 8 * i) = float2{sums[4 * i + 2 * half], sums[4 * i + 2 * half + 1]};
+    }
+  }
+}
+
+}  // namespace kernels::detail

@@ -1,0 +1,118 @@
+// Results of the causal convolution that were worked out apart from the library.
+#include <cmath>
+
+#include <recurrent_state/causal_conv/conv.hpp>
+
+namespace kernels::support {
+namespace {
+
+using values = std::vector<double>;
+
+/// Each value four times: four equal channels, which the fast kernels take, with states as [history, channels].
+template <class T>
+std::vector<T> fourfold(const values& one) {
+  values four;
+  for (const double value : one) four.insert(four.end(), 4, value);
+  return elements<T>(four);
+}
+
+template <class T>
+conv<T> four_channels(int sequences, const values& tokens, const values& weight, const values& state) {
+  conv<T> host = {.shape = {sequences, std::ssize(tokens) / sequences, 3, 4},
+                  .x = fourfold<T>(tokens),
+                  .state = fourfold<T>(state),
+                  .format = {.layout = conv_state_layout::history_first}};
+  for (int i = 0; i < 16; ++i) host.weight.push_back(round_to<T>(weight[i % 4]));
+  return host;
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("padding slots give zeros and change no state", "[recurrent_state]", cpu_reference, gpu) {
+  for (const bool ragged : {false, true}) {
+    auto host = four_channels<float>(4, {10, NAN, 20, NAN}, {1, 1, 1, 1}, {1, 2, 3, 4, 5, 6, 7, 8, 9});
+    host.format.slots = 3;
+    host.slots = {2, -1, 0, ragged ? 3 : -1};
+    if (ragged) host.offsets = {0, 1, 2, 3, 4};
+    if (ragged) host.shape.tokens = 4;
+    const values out = forward<TestType>(host);
+    CHECK(out == fourfold<double>({34, 0, 26, 0}));
+    CHECK(host.state == fourfold<float>({2, 3, 20, 4, 5, 6, 8, 9, 10}));
+  }
+}
+
+TEMPLATE_TEST_CASE("a reused slot's contents are ignored without an initial state", "[recurrent_state]", cpu_reference,
+                   gpu) {
+  auto host = four_channels<float>(1, {5}, {1, 1, 1, 1}, {NAN, NAN, NAN});
+  host.has_state = {0};
+  const values out = forward<TestType>(host);
+  CHECK(out == values(4, 5));
+  CHECK(host.state == fourfold<float>({0, 0, 5}));
+}
+
+TEMPLATE_TEST_CASE("bf16 products are not rounded", "[recurrent_state]", cpu_reference, gpu) {
+  auto host = four_channels<bfloat16>(1, {1.0078125}, {0, 0, -1.015625, 1.0078125}, {0, 0, 1});
+  const values out = forward<TestType>(host);
+  CHECK(out == values(4, 0x1p-14));
+}
+
+TEMPLATE_TEST_CASE("decoding continues from any accepted count", "[recurrent_state]", cpu_reference, gpu) {
+  for (const auto& [accepted, history] : {std::pair{0, 123}, {1, 234}, {2, 345}, {4, 567}, {99, 567}}) {
+    auto host = four_channels<float>(1, {4, 5, 6, 7}, {1000, 100, 10, 1}, {1, 2, 3, NAN, NAN, NAN, NAN});
+    host.format.length = 7;
+    host.drafts = {4};
+    const values drafted = forward<TestType>(host);
+    CHECK(drafted == fourfold<double>({1234, 2345, 3456, 4567}));
+    host.shape.tokens = 1;
+    host.x = fourfold<float>({9});
+    host.drafts = {0};
+    host.accepted = {accepted};
+    CHECK(forward<TestType>(host) == values(4, history * 10 + 9));
+  }
+}
+
+// From conv1d, silu and autograd in PyTorch 2.10, in float64, on the window of one channel; the loss takes in its last
+// three.
+TEMPLATE_TEST_CASE("values and gradients are those of PyTorch's conv1d", "[recurrent_state]", cpu_reference, gpu) {
+  auto host = four_channels<float>(1, {0.5, -1, 2, 0.25, -0.75}, {0.5, -0.25, 1, 0.75}, {1.5, -0.5, 1});
+  host.bias = fourfold<float>({-0.25});
+  host.silu = true;
+  host.d_out = fourfold<float>({1, -2, 0.5, 3, -1});
+  host.d_state = fourfold<float>({0.25, 2, -1});
+  const auto [dx, d_weight, d_bias, d_state] = backward<TestType>(host);
+  require_close(forward<TestType>(host),
+                fourfold<double>({1.76159416, -0.268941421, 0.40709679, 2.24162867, -0.270762822}), 0, 2e-6);
+  require_close(dx, fourfold<double>({2.22392952, -0.511403939, 3.83416645, 4.52504642, -0.962084041}), 0, 2e-6);
+  require_close({d_weight.end() - 4, d_weight.end()}, {3.70425604, -3.68994249, 7.23309465, 2.27025292}, 0, 2e-6);
+  require_close(d_bias, fourfold<double>({4.69264589}), 0, 2e-6);
+  require_close(d_state, fourfold<double>({0.545392124, -0.34502555, 1.32527079}), 0, 2e-6);
+}
+
+TEMPLATE_TEST_CASE("the convolution names a bad argument and writes nothing", "[recurrent_state]", cpu_reference, gpu) {
+  harness<TestType> on;
+  const auto fresh = [&] { return on.template output<float>(24).data(); };
+  const auto indices = on.input(std::vector{0, 1, 2});
+  const causal_conv_forward_args<float> ahead = {
+      .shape = {2, 1, 3, 4}, .q = fresh(), .weight = fresh(), .out_q = fresh(), .state_out = fresh()};
+  const causal_conv_backward_args<float> back = {
+      .shape = ahead.shape, .q = fresh(), .weight = fresh(), .d_out_q = fresh(), .d_q = fresh(), .d_bias = fresh()};
+  const auto refuses = [&](auto args, const char* argument, auto spoil) {
+    spoil(args);
+    on.refuses(TestType{}, args, argument, errc::invalid_argument);
+  };
+  refuses(ahead, "shape.sequences", [](auto& args) { args.shape.sequences = INT64_MAX; });
+  refuses(back, "q", [](auto& args) { args.shape = recurrent_state_shape{1 << 30, 1 << 30, 0, 1 << 20}; });
+  refuses(ahead, "weight", [](auto& args) { args.weight = nullptr; });
+  refuses(ahead, "out_q", [](auto& args) { args.q = args.out_q; });
+  refuses(ahead, "state.slots", [&](auto& args) { args.slots = indices; });
+  refuses(ahead, "state.slots", [](auto& args) { args.state.slots = 1; });
+  refuses(ahead, "state.length", [](auto& args) { args.state.length = 2; });
+  refuses(ahead, "state.length", [&](auto& args) { args.draft_tokens = indices; });
+  refuses(ahead, "state.pitch", [](auto& args) { args.state.pitch = 11; });
+  refuses(ahead, "state_out", [](auto& args) { args.state_in = args.state_out + 4; });
+  refuses(back, "d_out_q", [](auto& args) { args.d_out_q = nullptr; });
+  refuses(back, "d_bias", [](auto& args) { args.d_bias = args.d_q; });
+  if constexpr (is_gpu<TestType>) on.refuses(gpu{stream()}, back, "workspace", errc::workspace_too_small);
+}
+
+}  // namespace kernels::support

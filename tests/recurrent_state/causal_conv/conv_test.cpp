@@ -1,0 +1,186 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include <recurrent_state/causal_conv/conv.hpp>
+
+namespace kernels::support {
+namespace {
+
+/// Uniform or ragged, with any layout of states. With `serving`, a pool with slots, padding and drafts too.
+template <class T, class State>
+conv<T, State> random_conv(random_source& random, bool serving) {
+  const int granule = random.one_of({1, 4, 4, 4});
+  const auto dim = [&](int least) { return granule * random.between(least, random.one_of({8, 250}) / granule); };
+  const auto length = [&] { return random.one_of({1, 1, random.between(0, 5), random.between(0, 70)}); };
+  recurrent_state_shape shape = {
+      random.between(1, 9), length(), random.one_of({0, 1, 2, 3, 3, 3, 6}), dim(1), dim(0), dim(0)};
+  std::vector<std::int32_t> offsets(random.chance(0.5) ? shape.sequences + 1 : 0);
+  for (std::size_t s = 1; s < offsets.size(); ++s) shape.tokens = offsets[s] = offsets[s - 1] + length();
+  conv_state_format format = {.layout = static_cast<conv_state_layout>(random.between(0, 1)),
+                              .slots = shape.sequences * (serving ? 2 : 1),
+                              .length = shape.history + (serving ? random.one_of({0, 0, 3}) : 0)};
+  format.pitch = format.length * detail::channel_count(shape) + (serving ? random.one_of({0, 4, 1}) : 0);
+
+  auto host = conv<T, State>::random(
+      random, shape, shape.tokens * (offsets.empty() ? std::int64_t{shape.sequences} : 1), format.slots * format.pitch);
+  host.offsets = offsets;
+  host.format = format;
+  host.silu = random.chance(0.7);
+  host.padding = granule * random.between(0, 1);
+  host.misalign = random.one_of({0, 0, 0, 0, 1});
+  if (random.chance(0.2)) host.bias.clear();
+  if (random.chance(0.2)) host.d_state.clear();
+  const auto per_sequence = [&](auto& array, bool present, auto value_of) {
+    for (int s = 0; present && s < shape.sequences; ++s) array.push_back(value_of(s));
+  };
+  const auto slot = [&](int valid) {
+    return random.chance(0.8) ? valid : random.one_of({-1, static_cast<int>(format.slots), INT32_MIN});
+  };
+  per_sequence(host.has_state, random.chance(0.5), [&](int) { return random.chance(0.6); });
+  per_sequence(host.slots, serving && random.chance(0.7),
+               [&](int s) { return slot(static_cast<int>(shape.sequences) - 1 - s); });
+  per_sequence(host.write_slots, serving && random.chance(0.4),
+               [&](int s) { return slot(static_cast<int>(shape.sequences) + s); });
+  per_sequence(host.drafts, serving && random.chance(0.3), [&](int) { return random.between(-1, 4); });
+  per_sequence(host.accepted, serving && random.chance(0.3), [&](int) { return random.between(-1, 4); });
+  return host;
+}
+
+template <class T>
+constexpr double sum_error = sizeof(T) == 8 ? 1e-13 : 1e-5;
+
+template <class T, class State>
+void require_forward_matches(conv<T, State> host) {
+  auto expected = host;
+  require_close(forward<gpu>(host), forward<cpu_reference>(expected), epsilon<T>, sum_error<T>);
+  REQUIRE(same_bits(host.state, expected.state));
+}
+
+template <class T, class State>
+void require_backward_matches(const conv<T, State>& host) {
+  const auto actual = backward<gpu>(host);
+  const auto expected = backward<cpu_reference>(host);
+  const double tokens = static_cast<double>(host.x.size()) / static_cast<double>(actual[2].size());
+  for (std::size_t i = 0; i < 4; ++i) {
+    CAPTURE(i);
+    require_close(actual.at(i), expected.at(i), epsilon<T>,
+                  sum_error<T> * (i == 1 || i == 2 ? std::sqrt(tokens + 1) : 1));
+  }
+  REQUIRE((backward<gpu>(host) == actual));
+}
+
+template <class T, class State = T>
+void check_random_convolutions() {
+  random_source random(sizeof(T) + sizeof(State));
+  for (int trial = 0; trial < 60; ++trial) {
+    CAPTURE(trial, sizeof(T), sizeof(State));
+    require_forward_matches(random_conv<T, State>(random, true));
+    if (trial % 2 == 0) require_backward_matches(random_conv<T, State>(random, false));
+  }
+}
+
+}  // namespace
+
+TEST_CASE("random convolutions match the reference, and their gradients repeat", "[recurrent_state]") {
+  require_gpu();
+  check_random_convolutions<float>();
+  check_random_convolutions<double>();
+  check_random_convolutions<float16, float>();
+  check_random_convolutions<bfloat16>();
+}
+
+TEST_CASE("many sequences and long ones match the reference", "[recurrent_state][long]") {
+  require_gpu();
+  random_source random(1);
+  for (const auto& [sequences, tokens] : {std::pair{65'537, 1}, {65'537, 5}, {2, 40'001}}) {
+    auto host = conv<float>::random(random, {sequences, tokens, 3, 4}, std::int64_t{sequences} * tokens,
+                                    std::int64_t{sequences} * 12);
+    require_backward_matches(host);
+    require_forward_matches(host);
+    host.format.layout = conv_state_layout::history_first;
+    require_forward_matches(host);
+  }
+}
+
+TEMPLATE_TEST_CASE("one prefill, chunks and single tokens give the same bits", "[recurrent_state]", cpu_reference,
+                   gpu) {
+  random_source random(2);
+  const auto check = [](const auto& whole) {
+    auto at_once = whole;
+    const std::vector<double> expected = forward<TestType>(at_once);
+    for (const int chunk : {1, 2, 20}) {
+      auto host = whole;
+      host.shape.tokens = chunk;
+      std::vector<double> joined;
+      for (auto next = whole.x.begin(); next != whole.x.end(); next += chunk * 64) {
+        host.x.assign(next, next + chunk * 64);
+        host.misalign = static_cast<int>(joined.size() / 64 % 3 / 2);  // some calls take the general kernel
+        for (const double value : forward<TestType>(host)) joined.push_back(value);
+      }
+      CHECK((joined == expected && same_bits(host.state, at_once.state)));
+    }
+  };
+  check(conv<float>::random(random, {1, 40, 3, 64}, 40, 192));
+  check(conv<bfloat16>::random(random, {1, 40, 3, 16, 16, 32}, 40, 192));
+}
+
+TEMPLATE_TEST_CASE("the fused call is the state update followed by a plain convolution", "[recurrent_state]",
+                   cpu_reference, gpu) {
+  harness<TestType> on;
+  random_source random(3);
+  auto host = conv<float>::random(random, {2, 30, 3, 8}, 60, 48);
+  host.silu = false;
+  const auto state = on.input(host.state);
+  const auto conv_x = on.template output<float>(16 * 33);
+  on.run(recurrent_state_forward_args<float>{
+      .shape = host.shape, .state_in = state, .q = on.input(host.x), .conv_x = conv_x, .state_out = state});
+  const auto windows = doubles(conv_x.read());
+  std::vector<double> expected(480);
+  for (int i = 0; i < 480; ++i) {
+    const auto window = windows.begin() + (i / 240 * 8 + i % 8) * 33 + i / 8 % 30;
+    expected[i] = std::inner_product(window, window + 4, host.weight.begin() + i % 8 * 4, double{host.bias[i % 8]});
+  }
+  require_close(forward<TestType>(host), expected, 0, 2e-6);
+  CHECK(host.state == state.read());
+}
+
+TEST_CASE("token offsets past 2^31 give the packed run's results", "[recurrent_state][large]") {
+  require_gpu(10);
+  constexpr std::int64_t tokens = 58'300;
+  constexpr std::int64_t pitch = 36'864;
+  harness<gpu> on;
+  random_source random(4);
+  auto host = conv<bfloat16>::random(random, {1, tokens, 3, 8}, tokens, 24);
+  const auto wide = on.output<bfloat16>(tokens * pitch);
+  const auto windows = on.output<bfloat16>(8 * (tokens + 3));
+  const auto again = on.output<bfloat16>(8 * (tokens + 3));
+  const auto state = on.input(host.state);
+  const auto spare = on.output<bfloat16>(24);
+  // The update and its backward pass move tokens between packed and wide rows.
+  const auto gather = [&](const bfloat16* from, std::int64_t stride, bfloat16* to) {
+    on.run(recurrent_state_forward_args<bfloat16>{
+        .shape = host.shape, .state_in = state, .q = from, .conv_x = to, .state_out = spare, .strides = {stride}});
+  };
+  gather(on.input(host.x), 8, windows);
+  on.run(recurrent_state_backward_args<bfloat16>{
+      .shape = host.shape, .d_conv_x = windows, .d_state_in = spare, .d_q = wide, .strides = {pitch}});
+  CHECK(same_bits(wide.read((tokens - 1) * pitch, 8), {host.x.end() - 8, host.x.end()}));
+  gather(wide, pitch, again);
+  CHECK(same_bits(again.read(), windows.read()));
+
+  on.run(causal_conv_forward_args<bfloat16>{.shape = host.shape,
+                                            .q = wide,
+                                            .weight = on.input(host.weight),
+                                            .bias = on.input(host.bias),
+                                            .silu = true,
+                                            .out_q = wide.data() + 8,
+                                            .strides = {pitch},
+                                            .out_strides = {pitch},
+                                            .state_in = state});
+  gather(wide.data() + 8, pitch, again);
+  gather(on.input(elements<bfloat16>(forward<gpu>(host))), 8, windows);
+  CHECK(same_bits(again.read(), windows.read()));
+}
+
+}  // namespace kernels::support

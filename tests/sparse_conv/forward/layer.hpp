@@ -1,0 +1,176 @@
+// A convolution on the host, and how to run it on either executor.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include <kernels/sparse_conv/detail/forward/tuning.hpp>
+#include <neighbor_map/maps.hpp>
+#include <support/calls/sparse_conv.hpp>
+#include <support/compare.hpp>
+
+namespace kernels::support {
+
+enum class planning { none, sorted, unsorted };
+
+/// Arrays are packed here, and spread out to their strides when the layer runs. An empty one is absent.
+template <class T>
+struct layer {
+  int in_rows = 0, in_channels = 1, out_channels = 1, taps = 1;
+  std::vector<std::int32_t> neighbors = {};
+  std::vector<T> input = {}, weight = {}, bias = {}, residual = {};
+  std::vector<compute_t<T>> scale = {}, shift = {};
+  kernels::activation activation = activation::none;
+  bool allow_tf32 = false;
+  int padding = 0;   ///< elements between rows
+  int misalign = 0;  ///< elements past a 256-byte boundary
+  planning plan = planning::sorted;
+  sparse_conv_kernel force = {};
+
+  [[nodiscard]] std::int64_t out_rows() const { return std::ssize(neighbors) / taps; }
+};
+
+/// A layer's arrays in an executor's memory.
+template <class Executor, class T>
+class loaded_layer {
+ public:
+  harness<Executor> on;
+  sparse_conv_kernel launched;
+  sparse_conv_forward_args<T> args;
+
+  explicit loaded_layer(const layer<T>& host) : padding_(host.padding) {
+    const std::int64_t rows = host.out_rows();
+    const auto upload = [&](const auto& values) { return on.input(values, host.misalign); };
+    output_ = on.template output<T>(rows * (host.out_channels + padding_), host.misalign);
+    args = sparse_conv_forward_args<T>{.in_rows = host.in_rows,
+                                       .out_rows = rows,
+                                       .in_channels = host.in_channels,
+                                       .out_channels = host.out_channels,
+                                       .taps = host.taps,
+                                       .input = upload(padded(host.input, host.in_channels, padding_)),
+                                       .weight = upload(host.weight),
+                                       .bias = upload(host.bias),
+                                       .neighbors = upload(host.neighbors),
+                                       .output = output_,
+                                       .allow_tf32 = host.allow_tf32,
+                                       .input_stride = padding_ == 0 ? 0 : host.in_channels + padding_,
+                                       .output_stride = padding_ == 0 ? 0 : host.out_channels + padding_,
+                                       .scale = upload(host.scale),
+                                       .shift = upload(host.shift),
+                                       .residual = upload(padded(host.residual, host.out_channels, padding_)),
+                                       .residual_stride = padding_ == 0 ? 0 : host.out_channels + padding_,
+                                       .activation = host.activation,
+                                       .leaky_slope = 0.25,
+                                       .force = host.force,
+                                       .launched = &launched};
+    if (host.plan == planning::none) return;
+    sparse_conv_plan_args build = {.rows = rows,
+                                   .taps = host.taps,
+                                   .neighbors = args.neighbors,
+                                   .plan = &plan_,
+                                   .sort_rows = host.plan == planning::sorted};
+    build.storage = on.storage(build);
+    on.run(build);
+    args.plan = &plan_;
+  }
+  loaded_layer(const loaded_layer&) = delete;
+  loaded_layer& operator=(const loaded_layer&) = delete;
+
+  [[nodiscard]] std::vector<T> output() const { return unpadded(output_.read(), args.out_channels, padding_); }
+
+  std::vector<T> run() {
+    on.run(args);
+    if (is_gpu<Executor> && args.force.path != sparse_conv_path::automatic) REQUIRE(launched.path == args.force.path);
+    if (is_gpu<Executor> && args.force.split_k != 0) REQUIRE(launched.split_k == args.force.split_k);
+    return output();
+  }
+
+ private:
+  int padding_;
+  sparse_conv_plan plan_;
+  array<Executor, T> output_;
+};
+
+template <class Executor, class T>
+std::vector<double> output_of(const layer<T>& host) {
+  return doubles(loaded_layer<Executor, T>(host).run());
+}
+
+/// Random features, weights and bias over a map, scaled so that the outputs are about 1.
+template <class T>
+layer<T> random_layer(random_source& random, const std::vector<std::int32_t>& neighbors, int in_rows, int taps,
+                      int in_channels, int out_channels) {
+  const std::int64_t products = std::int64_t{taps} * in_channels;
+  return {.in_rows = in_rows,
+          .in_channels = in_channels,
+          .out_channels = out_channels,
+          .taps = taps,
+          .neighbors = neighbors,
+          .input = random.normal<T>(std::int64_t{in_rows} * in_channels),
+          .weight = random.normal<T>(out_channels * products, 1 / std::sqrt(static_cast<double>(products) + 1)),
+          .bias = random.normal<T>(out_channels)};
+}
+
+template <class T>
+layer<T> random_layer(random_source& random, const coordinates& coords, int in_channels, int out_channels,
+                      int kernel = 3) {
+  return random_layer<T>(random, map_of<cpu_reference>(coords, {kernel, kernel, kernel}).neighbors,
+                         static_cast<int>(row_count(coords)), kernel * kernel * kernel, in_channels, out_channels);
+}
+
+template <class T>
+void add_epilogue(random_source& random, layer<T>& host, activation kind) {
+  host.scale = random.normal<compute_t<T>>(host.out_channels, 0.5);
+  host.shift = random.normal<compute_t<T>>(host.out_channels);
+  host.residual = random.normal<T>(host.out_rows() * host.out_channels);
+  host.activation = kind;
+}
+
+/// For outputs of about 1: one step of the output's format, plus what the sums in float (or TF32) lose.
+template <class T>
+void require_matches(const std::vector<double>& actual, const std::vector<double>& expected, bool tf32 = false) {
+  constexpr double sum_error = sizeof(T) == 8 ? 1e-13 : sizeof(T) == 4 ? 2e-5 : 1e-4;
+  require_close(actual, expected, epsilon<T>, tf32 && sizeof(T) == 4 ? 8e-3 : sum_error);
+}
+
+/// The paths that this executor, build and GPU have for the layer. On an H100, with sm_90a, all that fit the layer.
+template <class Executor, class T>
+std::vector<sparse_conv_path> paths_for(const layer<T>& host) {
+  std::vector<sparse_conv_path> paths = {sparse_conv_path::automatic};
+  if constexpr (is_gpu<Executor>) {
+    require_gpu();
+    const auto whole_vectors = [](int elements) { return elements * sizeof(T) % 16 == 0; };
+    const detail::conv_shape shape = {
+        .in_channels = host.in_channels,
+        .taps = host.taps,
+        .element_bytes = sizeof(T),
+        .tensor_cores = sizeof(T) == 2 || (sizeof(T) == 4 && host.allow_tf32),
+        .aligned = whole_vectors(host.in_channels) && whole_vectors(host.padding) && whole_vectors(host.misalign)};
+    for (const auto path :
+         {sparse_conv_path::wgmma, sparse_conv_path::mma, sparse_conv_path::narrow, sparse_conv_path::simt}) {
+      if (path == sparse_conv_path::narrow && host.force.split_k > 1) continue;
+      if (detail::can_run(path, shape, device_traits())) paths.push_back(path);
+    }
+  }
+  return paths;
+}
+
+/// Requires the expected output from every path.
+template <class Executor, class T>
+void require_on_every_path(layer<T> host, const std::vector<double>& expected) {
+  for (const sparse_conv_path path : paths_for<Executor>(host)) {
+    CAPTURE(to_string(path), host.out_rows(), host.in_channels, host.out_channels, host.taps, host.force.split_k);
+    host.force.path = path;
+    require_matches<T>(output_of<Executor>(host), expected, host.allow_tf32 && path != sparse_conv_path::simt);
+  }
+}
+
+template <class T>
+void require_gpu_matches_reference(const layer<T>& host) {
+  require_gpu();
+  require_on_every_path<gpu>(host, output_of<cpu_reference>(host));
+}
+
+}  // namespace kernels::support

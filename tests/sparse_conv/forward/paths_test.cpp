@@ -1,0 +1,187 @@
+// Every GPU kernel against the reference.
+#include <sparse_conv/forward/layer.hpp>
+
+namespace kernels::support {
+namespace {
+
+/// Not a geometric map: rows of any density, some with no taps, and entries that are out of range.
+std::vector<std::int32_t> random_map(random_source& random, int out_rows, int in_rows, int taps) {
+  const double density = random.one_of({0.002, 0.1, 0.4, 1.0});
+  std::vector<std::int32_t> neighbors(static_cast<std::size_t>(out_rows) * taps);
+  for (std::int32_t& entry : neighbors) {
+    entry = random.chance(density) ? random.between(0, in_rows - 1) : no_neighbor;
+    if (random.chance(0.001)) entry = random.one_of({in_rows, -2, INT32_MAX, INT32_MIN});
+  }
+  return neighbors;
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("stems and odd channel counts match the reference", "[sparse_conv]", float16, bfloat16, float,
+                   double) {
+  require_gpu();
+  random_source random(1);
+  const coordinates coords = random_voxels(random, 300, 9);
+  for (const int in_channels : {3, 4, 5, 6, 16, 32, 96}) {
+    auto host = random_layer<TestType>(random, coords, in_channels, 7);
+    host.allow_tf32 = true;
+    require_gpu_matches_reference(host);
+  }
+  require_gpu_matches_reference(random_layer<TestType>(random, coords, 3, 32, 5));
+}
+
+TEMPLATE_TEST_CASE("every tile width matches the reference, whole and split", "[sparse_conv][long]", float16, bfloat16,
+                   float) {
+  require_gpu();
+  random_source random(2);
+  const coordinates coords = random_voxels(random, 200, 10);
+  for (const auto& [in_channels, out_channels] : {std::pair{16, 16},
+                                                  {16, 32},
+                                                  {32, 16},
+                                                  {24, 32},
+                                                  {64, 64},
+                                                  {72, 96},
+                                                  {128, 128},
+                                                  {40, 192},
+                                                  {136, 256},
+                                                  {64, 504}}) {
+    auto host = random_layer<TestType>(random, coords, in_channels, out_channels);
+    host.allow_tf32 = true;
+    add_epilogue(random, host, activation::leaky_relu);
+    const auto expected = output_of<cpu_reference>(host);
+    for (const int split_k : {1, 3}) {
+      host.force.split_k = split_k;
+      require_on_every_path<gpu>(host, expected);
+    }
+  }
+}
+
+// Ten taps take each pipeline round its stages, and the wgmma kernel through two batches of taps.
+TEMPLATE_TEST_CASE("every kernel matches the reference at a size that racecheck can afford", "[sparse_conv]", float16,
+                   bfloat16, float) {
+  require_gpu();
+  random_source random(7);
+  for (const int out_channels : {16, 32, 64, 96, 128, 192, 256}) {
+    auto host = random_layer<TestType>(random, std::vector<std::int32_t>(30, 1), 2, 10, out_channels == 32 ? 24 : 8,
+                                       out_channels);
+    host.allow_tf32 = true;
+    host.force.split_k = out_channels == 96 ? 2 : 1;
+    require_gpu_matches_reference(host);
+  }
+}
+
+TEST_CASE("wgmma blocks carry their pipeline from tile to tile", "[sparse_conv]") {
+  require_gpu();
+  if (device_traits().instructions != detail::instruction_set::sm90a) skip("no wgmma: not sm_90a");
+  random_source random(8);
+  for (const int out_channels : {16, 264}) {
+    const int rows = (device_traits().multiprocessors * (out_channels == 16 ? 2 : 1) + 9) * detail::tile_rows;
+    auto host = random_layer<float16>(random, std::vector<std::int32_t>(rows, 1), 2, 1, 8, out_channels);
+    host.force.path = sparse_conv_path::wgmma;
+    require_matches<float16>(output_of<gpu>(host), output_of<cpu_reference>(host));
+  }
+}
+
+TEMPLATE_TEST_CASE("random layers match the reference", "[sparse_conv][long]", float16, bfloat16, float, double) {
+  require_gpu();
+  random_source random(sizeof(TestType));
+  for (int trial = 0; trial < 24; ++trial) {
+    const int granule = trial % 2 == 0 ? 8 : 1;
+    const int in_rows = random.between(1, 400);
+    const int taps = random.one_of({1, 2, 8, 9, 27, 27, 32, 33, 125});
+    const auto channels = [&] { return granule * random.between(1, random.one_of({32, 150}) / granule); };
+    const int in_channels = channels();
+    auto host = random_layer<TestType>(random, random_map(random, random.between(1, 400), in_rows, taps), in_rows, taps,
+                                       in_channels, channels());
+    if (trial % 3 != 0) add_epilogue(random, host, static_cast<activation>(trial % 5));
+    if (random.chance(0.3)) host.bias.clear();
+    host.allow_tf32 = random.chance(0.7);
+    host.padding = granule * random.between(0, 2);
+    host.misalign = granule * random.between(0, 2);
+    host.plan = random.one_of({planning::none, planning::sorted, planning::unsorted});
+    host.force.split_k = random.one_of({0, 0, 1, 1, 2, 32});
+    CAPTURE(trial);
+    require_gpu_matches_reference(host);
+  }
+}
+
+TEST_CASE("blocks that take several tiles each match the reference", "[sparse_conv][long]") {
+  require_gpu();
+  random_source random(3);
+  constexpr int rows = 70'000;
+  for (const int out_channels : {16, 136}) {
+    require_gpu_matches_reference(
+        random_layer<float16>(random, random_map(random, rows, 1000, 3), 1000, 3, 16, out_channels));
+  }
+}
+
+TEMPLATE_TEST_CASE("every path gives the same bits twice", "[sparse_conv][long]", float16, float) {
+  require_gpu();
+  random_source random(4);
+  auto host = random_layer<TestType>(random, shuffled(shell(32)), 32, 64);
+  host.allow_tf32 = true;
+  for (const int split_k : {0, 4}) {
+    host.force = sparse_conv_kernel{.split_k = split_k};
+    for (const sparse_conv_path path : paths_for<gpu>(host)) {
+      host.force.path = path;
+      CHECK(same_bits(output_of<gpu>(host), output_of<gpu>(host)));
+    }
+  }
+}
+
+TEMPLATE_TEST_CASE("a layer can read and write columns of one matrix, and add in place", "[sparse_conv]", cpu_reference,
+                   gpu) {
+  constexpr int channels = 16;
+  random_source random(5);
+  auto host = random_layer<float16>(random, shell(12), channels, channels);
+  host.residual = random.normal<float16>(host.out_rows() * channels);
+  const auto side_by_side = [&](const std::vector<float16>& right) {
+    std::vector<float16> both;
+    for (std::ptrdiff_t i = 0; i < std::ssize(right); i += channels) {
+      both.insert(both.end(), host.input.begin() + i, host.input.begin() + i + channels);
+      both.insert(both.end(), right.begin() + i, right.begin() + i + channels);
+    }
+    return both;
+  };
+  const auto expected = doubles(side_by_side(loaded_layer<cpu_reference, float16>(host).run()));
+
+  for (const sparse_conv_path path : paths_for<TestType>(host)) {
+    host.force.path = path;
+    loaded_layer<TestType, float16> loaded(host);
+    const auto matrix = loaded.on.input(side_by_side(host.residual));
+    loaded.args.input = matrix;
+    loaded.args.residual = loaded.args.output = matrix.data() + channels;
+    loaded.args.input_stride = loaded.args.output_stride = loaded.args.residual_stride = 2 * channels;
+    loaded.on.run(loaded.args);
+    require_matches<float16>(doubles(matrix.read()), expected);
+  }
+}
+
+TEST_CASE("map, plan and convolution replay from one graph on new coordinates", "[sparse_conv]") {
+  require_gpu();
+  random_source random(6);
+  constexpr int rows = 3000;
+  auto host = random_layer<float16>(random, random_voxels(random, rows, 20), 64, 64);
+  host.plan = planning::none;
+  loaded_layer<gpu, float16> loaded(host);
+  const auto coords = loaded.on.output<std::int32_t>(std::int64_t{rows} * 4);
+  const auto neighbors = loaded.on.output<std::int32_t>(std::int64_t{rows} * 27);
+  const neighbor_map_args map = {.rows = rows, .coords = coords, .neighbors = neighbors};
+  loaded.args.neighbors = neighbors;
+  const gpu for_map = loaded.on.executor(map);
+  const gpu for_conv = loaded.on.executor(loaded.args);
+  const auto replay = capture([&] {
+    throw_on_failure(call(for_map, map));
+    throw_on_failure(call(for_conv, loaded.args));
+  });
+
+  for (const int size : {12, 30}) {
+    const coordinates scene = random_voxels(random, rows, size);
+    coords.write(scene);
+    replay();
+    host.neighbors = map_of<cpu_reference>(scene).neighbors;
+    CHECK(same_bits(doubles(loaded.output()), output_of<gpu>(host)));
+  }
+}
+
+}  // namespace kernels::support

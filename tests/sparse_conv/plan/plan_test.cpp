@@ -1,0 +1,103 @@
+// What a GPU plan holds. Its layout is private, but a plan that grouped rows badly would pass every other test.
+#include <algorithm>
+#include <numeric>
+
+#include <kernels/sparse_conv/detail/plan/layout.hpp>
+#include <sparse_conv/forward/layer.hpp>
+
+namespace kernels::support {
+namespace {
+
+template <class T>
+std::vector<T> download(const T* source, std::int64_t count) {
+  std::vector<T> values(static_cast<std::size_t>(count));
+  copy_bytes(values.data(), source, values.size() * sizeof(T));
+  return values;
+}
+
+bool is_permutation_of_indices(std::vector<std::int32_t> values) {
+  std::vector<std::int32_t> indices(values.size());
+  std::iota(indices.begin(), indices.end(), 0);
+  std::ranges::sort(values);
+  return values == indices;
+}
+
+/// Requires that every row and tile is there once. Returns the share of the multiplied rows that are neighbours.
+double fullness(const coordinates& coords, bool sort_rows) {
+  harness<gpu> on;
+  const std::int64_t rows = row_count(coords);
+  const auto neighbors = map_of<gpu>(coords).neighbors;
+  sparse_conv_plan plan;
+  sparse_conv_plan_args args = {
+      .rows = rows, .taps = 27, .neighbors = on.input(neighbors), .plan = &plan, .sort_rows = sort_rows};
+  args.storage = on.storage(args);
+  on.run(args);
+
+  detail::carver storage(args.storage.data);
+  const detail::plan_layout layout(storage, rows, 27);
+  std::vector<std::int32_t> tiles;
+  double multiplied = 0;
+  for (const detail::keyed_index tile : download(layout.schedule, layout.tiles)) {
+    tiles.push_back(tile.index);
+    multiplied += detail::listed_taps(tile) * detail::tile_rows;
+  }
+  CHECK(is_permutation_of_indices(tiles));
+  CHECK(is_permutation_of_indices(download(layout.output_rows, rows)));
+  return static_cast<double>(std::ranges::count_if(neighbors, [](std::int32_t row) { return row >= 0; })) / multiplied;
+}
+
+}  // namespace
+
+TEST_CASE("sorting fills the tiles, whatever the order of the rows", "[sparse_conv][long]") {
+  require_gpu();
+  CHECK(fullness(shell(256), false) < 0.55);
+  CHECK(fullness(shell(256), true) > 0.86);
+  CHECK(fullness(shuffled(shell(256)), true) > 0.86);
+}
+
+TEST_CASE("a plan of several sort windows is whole", "[sparse_conv][large]") {
+  require_gpu(2);
+  CHECK(fullness(shell(800), true) > 0.9);
+}
+
+TEMPLATE_TEST_CASE("a copy of a plan's storage can be taken up, and is not written", "[sparse_conv]", cpu_reference,
+                   gpu) {
+  random_source random(8);
+  auto host = random_layer<float>(random, shell(12), 4, 4);
+  host.plan = planning::none;
+  loaded_layer<TestType, float> loaded(host);
+  sparse_conv_plan plan;
+  sparse_conv_plan_args args = {.rows = host.out_rows(), .taps = 27, .neighbors = loaded.args.neighbors, .plan = &plan};
+  const auto storage = loaded.on.template output<std::byte>(storage_for<TestType>(args), 2);
+  args.storage = storage;
+  loaded.on.run(args);
+  loaded.args.plan = &plan;
+  const std::vector<float> expected = loaded.run();
+
+  const std::vector<std::byte> built = storage.read();
+  const auto copy = loaded.on.input(built, 2);
+  storage.write(poison<std::byte>(built.size()));
+  args.storage = copy;
+  args.neighbors = loaded.on.input(std::vector<std::int32_t>(host.neighbors.size(), no_neighbor));
+  args.already_built = true;
+  CHECK(workspace_for<TestType>(args) == 0);
+  loaded.on.run(args);
+  CHECK(same_bits(copy.read(), built));
+  CHECK(same_bits(loaded.run(), expected));
+  if constexpr (is_gpu<TestType>) {
+    --args.storage.bytes;
+    loaded.on.refuses(args, "storage", errc::workspace_too_small);
+  }
+}
+
+TEST_CASE("workspace and plan grow linearly with the rows", "[sparse_conv]") {
+  require_gpu();
+  for (const std::size_t rows : {100'000, 10'000'000, 2'000'000'000}) {
+    const sparse_conv_plan_args plan = {.rows = rows, .taps = 27};
+    CHECK(workspace_for<gpu>(neighbor_map_args{.rows = rows}) / rows == 56);
+    CHECK(workspace_for<gpu>(plan) / rows == 17);
+    CHECK(storage_for<gpu>(plan) / rows <= 113);
+  }
+}
+
+}  // namespace kernels::support
