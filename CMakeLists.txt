@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
-project(kernels VERSION 0.1.0 DESCRIPTION "Header-only C++20 and CUDA kernels" LANGUAGES CXX)
+file(STRINGS include/kernels/version.hpp kernels_version REGEX "^#define KERNELS_VERSION_")
+string(REGEX MATCHALL "[0-9]+" kernels_version "${kernels_version}")
+list(JOIN kernels_version . kernels_version)
+project(kernels VERSION ${kernels_version} DESCRIPTION "Header-only C++20 and CUDA kernels" LANGUAGES CXX)
 
 option(KERNELS_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(KERNELS_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})

@@ -1,7 +1,37 @@
-// Dynamic Tanh and Derf: arguments, functors and the CPU reference. The contract is in dyt/args.hpp.
+// Dynamic Tanh and Derf. This header needs no CUDA Toolkit; dyt.cuh adds the `gpu` executor.
+//
+// T is the type of x, and W that of the parameters: T or float. Everything is computed in compute_t<T>. With gamma 1
+// and no beta or shift, y and dx are within one unit in the last place for 16-bit types, and for float within 4 and 16.
 #pragma once
+
+#include <cstddef>
 
 #include <kernels/core.hpp>
 #include <kernels/dyt/args.hpp>
-#include <kernels/dyt/detail/reference.hpp>
+#include <kernels/dyt/detail/parameter.hpp>
 #include <kernels/dyt/functor.hpp>
+
+namespace kernels {
+
+/// y[r, c, i] = gamma[c] * f(alpha * x[r, c, i] + shift) + beta[c], where f is tanh or erf.
+template <element T, detail::dyt::dyt_parameter<T> W = T>
+status dyt_forward(cpu_reference, const dyt_forward_args<T, W>& args);
+
+/// The gradients of dyt_forward, given dy. Each is optional, and replaces its array unless `accumulate` says to add.
+template <element T, detail::dyt::dyt_parameter<T> W = T>
+status dyt_backward(cpu_reference, const dyt_backward_args<T, W>& args);
+
+// The reference needs no workspace.
+template <class T, class W>
+std::size_t workspace_bytes(cpu_reference, const dyt_forward_args<T, W>&) {
+  return 0;
+}
+template <class T, class W>
+std::size_t workspace_bytes(cpu_reference, const dyt_backward_args<T, W>&) {
+  return 0;
+}
+
+}  // namespace kernels
+
+// The bodies.
+#include <kernels/dyt/detail/reference.hpp>

@@ -7,3 +7,4 @@
 #include <kernels/neighbor_map.hpp>
 #include <kernels/recurrent_state.hpp>
 #include <kernels/sparse_conv.hpp>
+#include <kernels/version.hpp>

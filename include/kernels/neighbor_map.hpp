@@ -1,9 +1,75 @@
-// Neighbour maps, coordinate lookup and voxelisation: arguments and the CPU reference.
-// The contract is in neighbor_map/args.hpp.
+// Neighbour maps, coordinate lookup and making voxels. This header needs no CUDA Toolkit; neighbor_map.cuh adds the
+// `gpu` executor. docs/concepts.md explains the words.
+//
+// Coordinates are rows of (batch, x, y, z): any int32 values, in any order. Nothing wraps around at the ends of
+// int32. Of the rows that repeat a coordinate, the lowest takes part. No output may overlap another array.
+//
+// Every number of rows has an optional count beside it: one int32 in the executor's memory, which is read when the
+// call runs. The number is then a capacity, and the count is clamped to it. Later rows are neither read nor written.
 #pragma once
+
+#include <cstddef>
 
 #include <kernels/core.hpp>
 #include <kernels/neighbor_map/args.hpp>
+#include <kernels/neighbor_map/strided_args.hpp>
+#include <kernels/neighbor_map/voxel_args.hpp>
+
+namespace kernels {
+
+/// The submanifold map, whose outputs are its inputs: neighbors[i, tap] is the row at coords[i] + tap_offset(tap) in
+/// the same batch, or no_neighbor. A row that repeats a lower row's coordinate has only its centre tap, which is the
+/// row itself.
+inline status build_neighbor_map(cpu_reference, const neighbor_map_args& args);
+
+/// Makes every cell of the output grid that a tap joins to an input row, once, in order of (batch, x, y, z), and the
+/// map from them to the inputs. Rows outside the batches or the grid are dropped.
+inline status build_strided_map(cpu_reference, const strided_map_args& args);
+
+/// The map of a window onto output coordinates that the caller gives. There is no grid. An output row that repeats a
+/// lower one has no neighbours.
+inline status build_map_onto(cpu_reference, const map_onto_args& args);
+
+/// transposed[j, t] is the row i with neighbors[i, t] = j, or no_neighbor. A convolution over it is the inverse
+/// convolution. No map from this library has two such rows; of several, the lowest is kept.
+inline status transpose_neighbor_map(cpu_reference, const transpose_map_args& args);
+
+/// Builds a table that finds rows by coordinate, in `storage`, and sets `*table` to it.
+inline status build_coordinate_table(cpu_reference executor, const coordinate_table_args& args);
+
+/// The size of that storage, from `rows` alone; 0 if that is invalid.
+inline std::size_t table_bytes(cpu_reference, const coordinate_table_args& args);
+
+/// rows[i] is the lowest row of the table at coords[i], or no_neighbor.
+inline status lookup_coordinates(cpu_reference, const coordinate_lookup_args& args);
+
+/// Makes the cells that hold a point, in order of (batch, x, y, z), each with the mean of its points. On each axis a
+/// point's cell is floor((p - origin) / cell_size), each step rounded in float. A point is dropped if it is outside
+/// the batches or the grid, or if any of its channels is NaN.
+template <element T>
+status voxelize(cpu_reference, const voxelize_args<T>& args);
+
+/// Bit k of a row's mask makes the child at 2 * (x, y, z) + (k % 2, k / 2 % 2, k / 4), as in TRELLIS.2. Children are in
+/// order of parent, then k. A row is dropped if twice its coordinates are not in int32.
+inline status subdivide_voxels(cpu_reference, const subdivide_args& args);
+
+// The reference needs no workspace.
+inline std::size_t workspace_bytes(cpu_reference, const neighbor_map_args&) { return 0; }
+inline std::size_t workspace_bytes(cpu_reference, const strided_map_args&) { return 0; }
+inline std::size_t workspace_bytes(cpu_reference, const map_onto_args&) { return 0; }
+inline std::size_t workspace_bytes(cpu_reference, const transpose_map_args&) { return 0; }
+inline std::size_t workspace_bytes(cpu_reference, const coordinate_table_args&) { return 0; }
+inline std::size_t workspace_bytes(cpu_reference, const coordinate_lookup_args&) { return 0; }
+inline std::size_t workspace_bytes(cpu_reference, const subdivide_args&) { return 0; }
+template <element T>
+std::size_t workspace_bytes(cpu_reference, const voxelize_args<T>&) {
+  return 0;
+}
+
+}  // namespace kernels
+
+// The bodies.
 #include <kernels/neighbor_map/detail/strided/reference.hpp>
 #include <kernels/neighbor_map/detail/submanifold/reference.hpp>
+#include <kernels/neighbor_map/detail/table/reference.hpp>
 #include <kernels/neighbor_map/detail/voxels/reference.hpp>

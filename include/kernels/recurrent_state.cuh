@@ -1,6 +1,33 @@
-// recurrent_state.hpp, and the same calls for the gpu executor.
+// recurrent_state.hpp's calls on the `gpu` executor. What each computes is documented there.
+//
+// They are static templates, so a source file compiles only the kernels that it calls, for its own architectures.
 #pragma once
 
+#include <cstddef>
+
 #include <kernels/recurrent_state.hpp>
+
+namespace kernels {
+
+template <element T>
+static status recurrent_state_forward(const gpu& executor, const recurrent_state_forward_args<T>& args);
+
+template <element T>
+static status recurrent_state_backward(const gpu& executor, const recurrent_state_backward_args<T>& args);
+
+template <element T, element State = T>
+static status causal_conv_forward(const gpu& executor, const causal_conv_forward_args<T, State>& args);
+
+template <element T, element State = T>
+static status causal_conv_backward(const gpu& executor, const causal_conv_backward_args<T, State>& args);
+
+/// For the current device. The only pointer that it looks at is `offsets`. It stops growing with the tokens, and only
+/// d_weight and d_bias use it.
+template <class T, class State>
+static std::size_t workspace_bytes(const gpu& executor, const causal_conv_backward_args<T, State>& args);
+
+}  // namespace kernels
+
+// The bodies.
 #include <kernels/recurrent_state/detail/causal_conv/launch.cuh>
 #include <kernels/recurrent_state/detail/window/launch.cuh>

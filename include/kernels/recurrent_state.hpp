@@ -1,10 +1,68 @@
-// The conv state of Gated DeltaNet and Mamba layers: arguments, the CPU reference and the cpu executor.
-// The contracts are in recurrent_state/args.hpp and recurrent_state/conv_args.hpp.
+// The state of the short causal convolution in Gated DeltaNet and Mamba layers. This header needs no CUDA Toolkit;
+// recurrent_state.cuh adds the `gpu` executor.
+//
+// The channels are q's, then k's, then v's. A channel's window is its `history` entries of state, followed by the
+// sequence's tokens. Outputs must not overlap inputs, except where a field says so.
 #pragma once
+
+#include <cstddef>
 
 #include <kernels/core.hpp>
 #include <kernels/recurrent_state/args.hpp>
 #include <kernels/recurrent_state/conv_args.hpp>
+
+namespace kernels {
+
+/// Writes each channel's window, and the new state. Every executor gives the same bits.
+///   conv_x[s, c, :] = state_in[s, c, :] followed by (q|k|v)[s, :, c];   state_out = its last `history` entries
+template <element T>
+status recurrent_state_forward(cpu_reference, const recurrent_state_forward_args<T>& args);
+template <element T>
+static status recurrent_state_forward(const cpu& executor, const recurrent_state_forward_args<T>& args);
+
+/// The gradients of the state and the tokens. Where d_conv_x and d_state_out both reach a value, their sum is rounded
+/// once.
+template <element T>
+status recurrent_state_backward(cpu_reference, const recurrent_state_backward_args<T>& args);
+template <element T>
+static status recurrent_state_backward(const cpu& executor, const recurrent_state_backward_args<T>& args);
+
+/// Convolves each window, and writes the new state, in one pass:
+///   out[t, c] = activation(bias[c] + sum over j <= history of weight[c, j] * window[c, t + j])
+///
+/// Products and sums are in compute_t<T>, in that order, so the bits do not depend on how a sequence is cut into calls
+/// as long as State holds every value of T. The arrays of int32 and uint8 are in the executor's memory and are not
+/// validated. A value out of range is clamped or, for a slot, ignored as its field says, and never leads outside an
+/// array.
+template <element T, element State = T>
+status causal_conv_forward(cpu_reference, const causal_conv_forward_args<T, State>& args);
+
+/// The gradients of the tokens, the weights, the bias and the initial state. Each is optional, d_q, d_k and d_v
+/// together, and is overwritten. Sequence s has slot s of every state.
+template <element T, element State = T>
+status causal_conv_backward(cpu_reference, const causal_conv_backward_args<T, State>& args);
+
+// Only causal_conv_backward needs workspace, and only on the GPU.
+template <class Executor, class T>
+std::size_t workspace_bytes(const Executor&, const recurrent_state_forward_args<T>&) {
+  return 0;
+}
+template <class Executor, class T>
+std::size_t workspace_bytes(const Executor&, const recurrent_state_backward_args<T>&) {
+  return 0;
+}
+template <class Executor, class T, class State>
+std::size_t workspace_bytes(const Executor&, const causal_conv_forward_args<T, State>&) {
+  return 0;
+}
+template <class T, class State>
+std::size_t workspace_bytes(cpu_reference, const causal_conv_backward_args<T, State>&) {
+  return 0;
+}
+
+}  // namespace kernels
+
+// The bodies.
 #include <kernels/recurrent_state/detail/causal_conv/reference.hpp>
 #include <kernels/recurrent_state/detail/window/cpu.hpp>
 #include <kernels/recurrent_state/detail/window/reference.hpp>

@@ -1,9 +1,75 @@
-// sparse_conv.hpp and neighbor_map.hpp, and the same calls for the gpu executor.
+// sparse_conv.hpp's calls on the `gpu` executor. What each computes is documented there.
+//
+// They are static templates, so a source file compiles only the kernels that it calls, for its own architectures.
+// Where a call has no type, `Lazy` makes it a template; leave it out.
 #pragma once
+
+#include <cstddef>
 
 #include <kernels/neighbor_map.cuh>
 #include <kernels/sparse_conv.hpp>
+
+namespace kernels {
+
+template <int Lazy = 0>
+static status build_sparse_conv_plan(const gpu& executor, const sparse_conv_plan_args& args);
+
+/// About 4 * (taps + 1) bytes per row; 0 if a size is invalid.
+inline std::size_t plan_bytes(const gpu&, const sparse_conv_plan_args& args);
+
+/// Each epilogue compiles the convolution's kernels again.
+template <element T, class Epilogue = no_epilogue>
+static status sparse_conv_forward(const gpu& executor, const sparse_conv_forward_args<T>& args, Epilogue epilogue = {});
+
+template <element T, gradient_of<T> W = T>
+static status sparse_conv_backward(const gpu& executor, const sparse_conv_backward_args<T, W>& args);
+
+template <element T>
+static status sparse_pool_forward(const gpu& executor, const sparse_pool_forward_args<T>& args);
+
+template <element T>
+static status sparse_pool_backward(const gpu& executor, const sparse_pool_backward_args<T>& args);
+
+template <element T>
+static status sparse_to_dense(const gpu& executor, const sparse_to_dense_args<T>& args);
+
+template <element T>
+static status dense_to_sparse(const gpu& executor, const dense_to_sparse_args<T>& args);
+
+/// 17 bytes per row if the rows are to be sorted, else 0.
+inline std::size_t workspace_bytes(const gpu&, const sparse_conv_plan_args& args);
+
+/// For the current device. The only pointer that it looks at is `plan`: without one, it includes room to build one.
+template <element T>
+static std::size_t workspace_bytes(const gpu& executor, const sparse_conv_forward_args<T>& args);
+
+/// For the current device, and for the plans and gradients that are not null. If no gradient is given, for all three.
+template <element T, gradient_of<T> W>
+static std::size_t workspace_bytes(const gpu& executor, const sparse_conv_backward_args<T, W>& args);
+
+/// 4 bytes per output row for the average, and 0 for the maximum.
+template <element T>
+std::size_t workspace_bytes(const gpu&, const sparse_pool_backward_args<T>& args);
+
+/// 56 bytes per row.
+template <element T>
+std::size_t workspace_bytes(const gpu&, const sparse_to_dense_args<T>& args);
+
+// The other calls need no workspace.
+template <element T>
+std::size_t workspace_bytes(const gpu&, const sparse_pool_forward_args<T>&) {
+  return 0;
+}
+template <element T>
+std::size_t workspace_bytes(const gpu&, const dense_to_sparse_args<T>&) {
+  return 0;
+}
+
+}  // namespace kernels
+
+// The bodies.
 #include <kernels/sparse_conv/detail/backward/launch.cuh>
 #include <kernels/sparse_conv/detail/dense/launch.cuh>
 #include <kernels/sparse_conv/detail/forward/launch.cuh>
+#include <kernels/sparse_conv/detail/plan/launch.cuh>
 #include <kernels/sparse_conv/detail/pool/launch.cuh>

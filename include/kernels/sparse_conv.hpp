@@ -1,11 +1,97 @@
-// Sparse convolution, its gradients, pooling, and dense tensors: arguments and the CPU reference.
-// The contract is in sparse_conv/args.hpp.
+// Sparse convolution, its gradients, pooling, and dense tensors. This header needs no CUDA Toolkit; sparse_conv.cuh
+// adds the `gpu` executor. docs/concepts.md explains the words.
+//
+// Row counts work as in neighbor_map.hpp. An array that is written must not overlap another, except where a call says
+// so; column slices of one matrix do not overlap if their columns differ. Sums are in compute_t<T>, and rounded once.
 #pragma once
+
+#include <cstddef>
 
 #include <kernels/core.hpp>
 #include <kernels/neighbor_map.hpp>
 #include <kernels/sparse_conv/args.hpp>
+#include <kernels/sparse_conv/backward_args.hpp>
+#include <kernels/sparse_conv/dense_args.hpp>
+#include <kernels/sparse_conv/pool_args.hpp>
+
+namespace kernels {
+
+/// Rearranges a map for the convolution, in `storage`, and sets `*plan` to it. Build it again when the map changes.
+inline status build_sparse_conv_plan(cpu_reference, const sparse_conv_plan_args& args);
+
+/// The size of that storage, from `rows` and `taps` alone. The reference reads the map itself, and needs none.
+inline std::size_t plan_bytes(cpu_reference, const sparse_conv_plan_args&) { return 0; }
+
+///   sum          = sum over t, c of weight[o, t, c] * input[neighbors[i, t], c]
+///   output[i, o] = epilogue(activation((sum + bias[o]) * scale[o] + shift[o] + residual[i, o]), i, o)
+///
+/// An entry of `neighbors` outside [0, in_rows) adds nothing. `output` may be `residual`. Weights must be finite: the
+/// GPU multiplies them by 0 for a missing neighbour.
+template <element T, class Epilogue = no_epilogue>
+status sparse_conv_forward(cpu_reference, const sparse_conv_forward_args<T>& args, Epilogue epilogue = {});
+
+/// The gradients of  bias[o] + sum over t, c of weight[o, t, c] * input[neighbors[i, t], c],  given d_output:
+///
+///   d_input[j, c]     = sum over (i, t) with neighbors[i, t] = j, and over o, of weight[o, t, c] * d_output[i, o]
+///   d_weight[o, t, c] = sum over i of d_output[i, o] * input[neighbors[i, t], c]
+///   d_bias[o]         = sum over i of d_output[i, o]
+///
+/// For d_input, no two rows of `neighbors` may name one input under one tap, which holds for every map from this
+/// library. Only the reference checks that, and that `symmetric` is true of the map. Weights must be finite. A d_output
+/// that is not may spoil the d_weight of taps that its row does not have.
+template <element T, gradient_of<T> W = T>
+status sparse_conv_backward(cpu_reference, const sparse_conv_backward_args<T, W>& args);
+
+/// Each output row gets the maximum or the average of its neighbours, channel by channel; 0 if it has none. An entry
+/// of the map that is not an input row in use is a missing neighbour.
+template <element T>
+status sparse_pool_forward(cpu_reference, const sparse_pool_forward_args<T>& args);
+
+/// The gradient of sparse_pool_forward, over the map's transpose.
+template <element T>
+status sparse_pool_backward(cpu_reference, const sparse_pool_backward_args<T>& args);
+
+/// Writes the whole tensor: each cell gets the bits of the lowest row at it, or zeros. Rows outside it are ignored.
+template <element T>
+status sparse_to_dense(cpu_reference, const sparse_to_dense_args<T>& args);
+
+/// Each row gets the bits of its cell, or zeros if it is outside the tensor. If no coordinate repeats, this and
+/// sparse_to_dense are each other's gradient.
+template <element T>
+status dense_to_sparse(cpu_reference, const dense_to_sparse_args<T>& args);
+
+// The reference needs no workspace.
+inline std::size_t workspace_bytes(cpu_reference, const sparse_conv_plan_args&) { return 0; }
+template <element T, gradient_of<T> W>
+std::size_t workspace_bytes(cpu_reference, const sparse_conv_backward_args<T, W>&) {
+  return 0;
+}
+template <element T>
+std::size_t workspace_bytes(cpu_reference, const sparse_conv_forward_args<T>&) {
+  return 0;
+}
+template <element T>
+std::size_t workspace_bytes(cpu_reference, const sparse_pool_forward_args<T>&) {
+  return 0;
+}
+template <element T>
+std::size_t workspace_bytes(cpu_reference, const sparse_pool_backward_args<T>&) {
+  return 0;
+}
+template <element T>
+std::size_t workspace_bytes(cpu_reference, const sparse_to_dense_args<T>&) {
+  return 0;
+}
+template <element T>
+std::size_t workspace_bytes(cpu_reference, const dense_to_sparse_args<T>&) {
+  return 0;
+}
+
+}  // namespace kernels
+
+// The bodies.
 #include <kernels/sparse_conv/detail/backward/reference.hpp>
 #include <kernels/sparse_conv/detail/dense/reference.hpp>
 #include <kernels/sparse_conv/detail/forward/reference.hpp>
+#include <kernels/sparse_conv/detail/plan/reference.hpp>
 #include <kernels/sparse_conv/detail/pool/reference.hpp>

@@ -31,7 +31,9 @@ built_map map_of(const coordinates& coords, size3 kernel = {3, 3, 3}, size3 dila
   return {neighbors.read(), duplicates.read()[0]};
 }
 
-inline int taps_of(const conv_window& window) { return static_cast<int>(detail::tap_count(window.kernel)); }
+inline int taps_of(const conv_window& window) {
+  return static_cast<int>(detail::neighbor_map::tap_count(window.kernel));
+}
 
 struct strided_sites {
   coordinates coords;
@@ -47,7 +49,7 @@ strided_sites strided_map_of(const coordinates& coords, strided_map_args args, s
                              int misalign = 0) {
   harness<Executor> on;
   args.in_rows = row_count(coords);
-  if (args.out_capacity < 0) args.out_capacity = args.in_rows * detail::most_pairs_per_input(args.window);
+  if (args.out_capacity < 0) args.out_capacity = args.in_rows * detail::neighbor_map::most_pairs_per_input(args.window);
   const auto out_coords = on.template output<std::int32_t>(args.out_capacity * 4, misalign);
   const auto neighbors = on.template output<std::int32_t>(args.out_capacity * taps_of(args.window), misalign);
   const auto produced = on.template output<produced_rows>(1);

@@ -1,14 +1,4 @@
-// The contract of the adam family.
-//
-//   status adam_step<T, Grad, State>(executor, adam_args)                  one tensor
-//   status adam_step_list<T, Grad, State>(executor, adam_list_args)        many, with the bits of separate calls
-//   status adam_grad_norm<T, Grad, State>(executor, adam_grad_norm_args)   the norm, clipping and the skip flag
-//   status adam_advance_steps(executor, adam_advance_args)                 step counts that live in memory
-//   size_t workspace_bytes(executor, any of the four)                      0, except for the norm
-//
-// With g the scaled gradient and t the step:
-//   m = b1 m + (1 - b1) g;   v = b2 v + (1 - b2) g g;   c1 = 1 - b1^t;   c2 = 1 - b2^t
-// The update is computed in compute_t<T>. No array that is written may overlap another, across a list too.
+// The arguments of adam.hpp's calls.
 #pragma once
 
 #include <cstdint>
@@ -63,6 +53,7 @@ struct adam_rounding {
   integer first_index = 0;  ///< where this shard starts in the whole tensor
 };
 
+/// For adam_step, and each tensor of a list.
 template <class T, class Grad = T, class State = compute_t<T>>
 struct adam_args {
   detail::named_fields named_ = detail::named_fields();
@@ -87,6 +78,7 @@ struct adam_args {
   adam_rounding rounding = {};
 };
 
+/// For adam_step_list.
 template <class T, class Grad = T, class State = compute_t<T>>
 struct adam_list_args {
   detail::named_fields named_ = detail::named_fields();
@@ -94,10 +86,7 @@ struct adam_list_args {
   const adam_args<T, Grad, State>* tensors = nullptr;  ///< [count], on the host; not needed after the call returns
 };
 
-///   norm        = |s| sqrt(other_squares + the sum of grad^2 over the visible rows),  s = grad_scale * *scale
-///   clip_scale  = s min(1, max_norm / (norm + 1e-6)), or s without clipping; for adam_scalars::grad_scale
-///   skip        = 1 if norm is infinite or NaN, else 0; for adam_scalars::skip
-/// Of each tensor it reads count, grad, row_width and visible.
+/// For adam_grad_norm.
 template <class T, class Grad = T, class State = compute_t<T>>
 struct adam_grad_norm_args {
   detail::named_fields named_ = detail::named_fields();
@@ -113,8 +102,7 @@ struct adam_grad_norm_args {
   double* squares = nullptr;  ///< what is under the root; may be other_squares
 };
 
-/// Adds 1 to each count whose row is visible, unless *skip; a count stops at INT32_MAX. Call it before the step.
-/// With one row, it advances adam_scalars::step.
+/// For adam_advance_steps.
 struct adam_advance_args {
   detail::named_fields named_ = detail::named_fields();
   integer rows = {};

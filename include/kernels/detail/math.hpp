@@ -3,15 +3,20 @@
 
 #include <bit>
 #include <cstdint>
-#include <cstring>
 #include <initializer_list>
 
-#include <kernels/detail/portability.hpp>
+#include <kernels/core.hpp>
 
 namespace kernels::detail {
 
 inline constexpr int warp_size = 32;
 inline constexpr unsigned all_lanes = 0xffffffffU;
+
+/// The widest access to memory.
+inline constexpr int vector_bytes = 16;
+
+template <class T>
+inline constexpr int vector_elements = vector_bytes / static_cast<int>(sizeof(T));
 
 /// For value >= 0 and divisor > 0. Does not overflow.
 template <class I, class J>
@@ -22,14 +27,6 @@ KERNELS_HOST_DEVICE constexpr I ceil_div(I value, J divisor) {
 template <class I, class J>
 KERNELS_HOST_DEVICE constexpr I round_up(I value, J multiple) {
   return ceil_div(value, multiple) * static_cast<I>(multiple);
-}
-
-template <class To, class From>
-KERNELS_HOST_DEVICE To bit_cast(const From& from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  memcpy(static_cast<void*>(&to), static_cast<const void*>(&from), sizeof(To));
-  return to;
 }
 
 KERNELS_HOST_DEVICE inline bool is_aligned(const void* pointer, std::uintptr_t bytes) {

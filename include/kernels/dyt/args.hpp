@@ -1,15 +1,7 @@
-// The contract of the dyt family.
-//
-//   status dyt_forward<T, W>(executor, dyt_forward_args)
-//   status dyt_backward<T, W>(executor, dyt_backward_args)
-//   size_t workspace_bytes(executor, either)      0 for the forward pass; it does not grow with the rows
-//
-//   y[r, c, i] = gamma[c] * f(alpha * x[r, c, i] + shift) + beta[c]
+// The arguments of dyt.hpp's calls.
 //
 // Arrays of T are [rows, cols, inner], where inner is 1 unless the layout is channels-first; cols * inner is at most
-// 2^30. A stride is the elements from one row to the next, and 0 means packed. W is T or float. Everything is computed
-// in compute_t<T>. With gamma 1 and no beta or shift, y and dx are within one unit in the last place for 16-bit types,
-// and for float within 4 and 16.
+// 2^30. A stride is the elements from one row to the next, and 0 means packed.
 #pragma once
 
 #include <kernels/core.hpp>
@@ -21,6 +13,7 @@ enum class dyt_function {
   erf,   ///< Derf
 };
 
+/// For dyt_forward.
 template <class T, class W = T>
 struct dyt_forward_args {
   detail::named_fields named_ = detail::named_fields();
@@ -43,7 +36,7 @@ struct dyt_accumulate {
   bool dx = false, dalpha = false, dgamma = false, dbeta = false, dshift = false;
 };
 
-/// Every gradient is optional.
+/// For dyt_backward.
 template <class T, class W = T>
 struct dyt_backward_args {
   detail::named_fields named_ = detail::named_fields();

@@ -13,7 +13,7 @@ struct dyt_functor {
   compute alpha = 1, shift = 0;
 
   KERNELS_HOST_DEVICE compute operator()(compute x, compute gamma = 1, compute beta = 0) const {
-    return detail::rounded::multiply_add(gamma, detail::curve_value<T, Function>(alpha, x, shift), beta);
+    return detail::rounded::multiply_add(gamma, detail::dyt::curve_value<T, Function>(alpha, x, shift), beta);
   }
 };
 
@@ -29,7 +29,7 @@ struct dyt_backward_functor {
   compute alpha = 1, shift = 0;
 
   KERNELS_HOST_DEVICE dyt_gradients<compute> operator()(compute x, compute dy, compute gamma = 1) const {
-    const auto [value, slope] = detail::curve_at<T, Function>(alpha, x, shift);
+    const auto [value, slope] = detail::dyt::curve_at<T, Function>(alpha, x, shift);
     const compute du = dy * gamma * slope;
     return {du * alpha, du * x, dy * value, dy, du};
   }

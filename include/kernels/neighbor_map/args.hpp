@@ -1,23 +1,11 @@
-// The contract of the neighbor_map family.
-//
-//   status build_neighbor_map(executor, neighbor_map_args)
-//   status build_coordinate_table(executor, coordinate_table_args)
-//   status lookup_coordinates(executor, coordinate_lookup_args)
-//   size_t table_bytes(executor, coordinate_table_args)
-//   size_t workspace_bytes(executor, any of the three)
-//
-// Coordinates are rows of (batch, x, y, z): any int32 values, in any order. Nothing wraps around at the ends of
-// int32. Of the rows that repeat a coordinate, the lowest takes part. No output may overlap another array.
-//
-// Every number of rows has an optional `count` beside it: one int32 in the executor's memory, which is read when the
-// call runs. The number is then a capacity, and the count is clamped to it. Later rows are neither read nor written.
-//
-// Maps between two sets of voxels are in strided_args.hpp; making voxels, in voxel_args.hpp.
+// The arguments of the submanifold map and of coordinate tables. The calls are in neighbor_map.hpp.
 #pragma once
 
 #include <cstdint>
 
 #include <kernels/core.hpp>
+#include <kernels/detail/host/built_storage.hpp>
+#include <kernels/neighbor_map/detail/table/handle.hpp>
 
 namespace kernels {
 
@@ -43,8 +31,7 @@ KERNELS_HOST_DEVICE constexpr offset3 tap_offset(int tap, size3 kernel, size3 di
           (tap % nz - nz / 2) * dilation.z};
 }
 
-/// neighbors[i, tap] is the row at coords[i] + tap_offset(tap) in the same batch, or no_neighbor.
-/// A row that repeats a lower row's coordinate has only its centre tap, which is the row itself.
+/// For build_neighbor_map.
 struct neighbor_map_args {
   detail::named_fields named_ = detail::named_fields();
   integer rows = {};
@@ -56,29 +43,6 @@ struct neighbor_map_args {
   const std::int32_t* row_count = nullptr;
 };
 
-namespace detail {
-
-/// The part of a caller's storage that a table or a plan occupies, and who can read it.
-struct built_storage {
-  enum class owner { nobody, host, device };
-  owner built_on = owner::nobody;
-  buffer memory = {};
-};
-
-/// What a coordinate table on the GPU consists of; see brick_table.cuh.
-struct brick;
-struct brick_table {
-  std::uint32_t slot_count = 0;
-  std::uint32_t* slots = nullptr;
-  brick* bricks = nullptr;
-  std::uint32_t* cell_rows = nullptr;
-  std::uint32_t* slots_in_use = nullptr;  ///< if the rows were counted on the device, this replaces slot_count
-};
-
-struct table_access;
-
-}  // namespace detail
-
 /// Finds rows by coordinate. A small value that points into the storage it was built in, and not into `coords`.
 /// Pass it to a kernel by value.
 class coordinate_table {
@@ -86,12 +50,13 @@ class coordinate_table {
   [[nodiscard]] KERNELS_HOST_DEVICE std::int64_t rows() const { return rows_; }
 
  private:
-  friend struct detail::table_access;
+  friend struct detail::neighbor_map::table_access;
   std::int64_t rows_ = 0;
   detail::built_storage storage_;
-  detail::brick_table bricks_;
+  detail::neighbor_map::brick_table bricks_;
 };
 
+/// For build_coordinate_table.
 struct coordinate_table_args {
   detail::named_fields named_ = detail::named_fields();
   integer rows = {};
@@ -101,7 +66,7 @@ struct coordinate_table_args {
   const std::int32_t* row_count = nullptr;
 };
 
-/// rows[i] is the lowest row of the table at coords[i], or no_neighbor.
+/// For lookup_coordinates.
 struct coordinate_lookup_args {
   detail::named_fields named_ = detail::named_fields();
   const coordinate_table* table = nullptr;  ///< on the host; built by the same kind of executor
@@ -111,19 +76,4 @@ struct coordinate_lookup_args {
   const std::int32_t* query_count = nullptr;
 };
 
-namespace detail {
-
-struct table_access {
-  static coordinate_table make(std::int64_t rows, built_storage storage, brick_table bricks = {}) {
-    coordinate_table table;
-    table.rows_ = rows;
-    table.storage_ = storage;
-    table.bricks_ = bricks;
-    return table;
-  }
-  static const built_storage& storage(const coordinate_table& table) { return table.storage_; }
-  KERNELS_HOST_DEVICE static const brick_table& bricks(const coordinate_table& table) { return table.bricks_; }
-};
-
-}  // namespace detail
 }  // namespace kernels

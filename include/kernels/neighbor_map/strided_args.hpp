@@ -1,9 +1,4 @@
-// The contract of maps between two sets of voxels. The rules at the top of args.hpp apply.
-//
-//   status build_strided_map(executor, strided_map_args)
-//   status build_map_onto(executor, map_onto_args)
-//   status transpose_neighbor_map(executor, transpose_map_args)
-//   size_t workspace_bytes(executor, any of the three)
+// The arguments of maps between two sets of voxels. The calls are in neighbor_map.hpp.
 #pragma once
 
 #include <algorithm>
@@ -50,8 +45,7 @@ struct produced_rows {
   bool operator==(const produced_rows&) const = default;
 };
 
-/// Makes every cell of the output grid that a tap joins to an input row, once, in order of (batch, x, y, z), and the
-/// map from them to the inputs. Rows outside the batches or the grid are dropped.
+/// For build_strided_map.
 struct strided_map_args {
   detail::named_fields named_ = detail::named_fields();
   integer in_rows = {};
@@ -67,8 +61,7 @@ struct strided_map_args {
   const std::int32_t* in_count = nullptr;
 };
 
-/// The map of a window onto output coordinates that the caller gives. There is no grid. An output row that repeats a
-/// lower one has no neighbours.
+/// For build_map_onto.
 struct map_onto_args {
   detail::named_fields named_ = detail::named_fields();
   integer in_rows = {}, out_rows = {};
@@ -80,8 +73,7 @@ struct map_onto_args {
   const std::int32_t *in_count = nullptr, *out_count = nullptr;
 };
 
-/// transposed[j, t] is the row i with neighbors[i, t] = j, or no_neighbor. A convolution over it is the inverse
-/// convolution. No map from this library has two such rows; of several, the lowest is kept.
+/// For transpose_neighbor_map.
 struct transpose_map_args {
   detail::named_fields named_ = detail::named_fields();
   integer in_rows = {}, out_rows = {}, taps = {};

@@ -1,8 +1,4 @@
-// The contract of the calls that make voxels. The rules at the top of args.hpp apply.
-//
-//   status voxelize<T>(executor, voxelize_args<T>)
-//   status subdivide_voxels(executor, subdivide_args)
-//   size_t workspace_bytes(executor, either of the two)
+// The arguments of the calls that make voxels. The calls are in neighbor_map.hpp.
 #pragma once
 
 #include <cstdint>
@@ -15,9 +11,7 @@ struct point3 {
   float x = 0, y = 0, z = 0;
 };
 
-/// On each axis a point's cell is floor((p - origin) / cell_size), each step rounded in float. Makes the occupied
-/// cells, in order of (batch, x, y, z), each with the mean of its points. A point is dropped if it is outside the
-/// batches or the grid, or if any of its channels is NaN.
+/// For voxelize.
 template <class T>
 struct voxelize_args {
   detail::named_fields named_ = detail::named_fields();
@@ -38,8 +32,7 @@ struct voxelize_args {
   integer points_stride = 0, features_stride = 0;  ///< elements from one row to the next; 0 is packed
 };
 
-/// Bit k of a row's mask makes the child at 2 * (x, y, z) + (k % 2, k / 2 % 2, k / 4), as in TRELLIS.2. Children are in
-/// order of parent, then k. A row is dropped if twice its coordinates are not in int32.
+/// For subdivide_voxels.
 struct subdivide_args {
   detail::named_fields named_ = detail::named_fields();
   integer in_rows = {};                     ///< under 2^28

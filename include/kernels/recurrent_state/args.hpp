@@ -1,11 +1,4 @@
-// The contract of the state update, for the gpu, cpu and cpu_reference executors. Results are bit-exact.
-//
-//   status recurrent_state_forward<T>(executor, recurrent_state_forward_args)
-//   status recurrent_state_backward<T>(executor, recurrent_state_backward_args)
-//   size_t workspace_bytes(executor, either)      always 0
-//
-// With channels = q_dim + k_dim + v_dim:
-//   conv_x[s, c, :] = state_in[s, c, :] followed by (q|k|v)[s, :, c];   state_out = its last `history`
+// The arguments of the state update. The calls are in recurrent_state.hpp.
 #pragma once
 
 #include <cstdint>
@@ -29,6 +22,7 @@ KERNELS_HOST_DEVICE constexpr std::int64_t window_token(std::int64_t position, s
   return position - history;
 }
 
+/// For recurrent_state_forward.
 template <class T>
 struct recurrent_state_forward_args {
   detail::named_fields named_ = detail::named_fields();
@@ -40,7 +34,7 @@ struct recurrent_state_forward_args {
   qkv_strides strides = {};
 };
 
-/// Where d_conv_x and d_state_out both reach a value, their sum is rounded once.
+/// For recurrent_state_backward.
 template <class T>
 struct recurrent_state_backward_args {
   detail::named_fields named_ = detail::named_fields();

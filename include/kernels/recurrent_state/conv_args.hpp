@@ -1,13 +1,4 @@
-// The contract of the fused causal convolution, for the gpu and cpu_reference executors.
-//
-//   status causal_conv_forward<T, State>(executor, causal_conv_forward_args)
-//   status causal_conv_backward<T, State>(executor, causal_conv_backward_args)
-//   size_t workspace_bytes(executor, either)      0 for the forward pass
-//
-// A channel's window is its `history` initial values followed by the sequence's tokens, and width = history + 1:
-//   out[t, c] = activation(bias[c] + sum over j < width of weight[c, j] * window[c, t + j])
-// Products and sums are in compute_t<T>, in that order, so the bits do not depend on how a sequence is cut into calls
-// as long as State holds every value of T. Outputs must not overlap inputs, except where a field says so.
+// The arguments of the fused causal convolution. The calls are in recurrent_state.hpp.
 #pragma once
 
 #include <cstdint>
@@ -31,8 +22,7 @@ struct conv_state_format {
   integer pitch = 0;    ///< elements from one slot to the next; 0 is packed
 };
 
-/// The arrays of int32 and uint8 are in the executor's memory and are not validated. A value out of range is clamped
-/// or, for a slot, ignored as stated, and never leads outside an array.
+/// For causal_conv_forward.
 template <class T, class State = T>
 struct causal_conv_forward_args {
   detail::named_fields named_ = detail::named_fields();
@@ -63,7 +53,7 @@ struct causal_conv_forward_args {
   const std::int32_t* accepted_tokens = nullptr;
 };
 
-/// Sequence s has slot s of every state. Each gradient is optional, d_q, d_k and d_v together, and is overwritten.
+/// For causal_conv_backward.
 template <class T, class State = T>
 struct causal_conv_backward_args {
   detail::named_fields named_ = detail::named_fields();

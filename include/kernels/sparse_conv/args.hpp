@@ -1,21 +1,16 @@
-// The contract of the sparse_conv family.
-//
-//   status build_sparse_conv_plan(executor, sparse_conv_plan_args)
-//   status sparse_conv_forward<T>(executor, sparse_conv_forward_args<T>[, epilogue])
-//   size_t plan_bytes(executor, sparse_conv_plan_args)
-//   size_t workspace_bytes(executor, either of the two)
-//
-// The counts are those of neighbor_map/args.hpp. See also backward_args.hpp, pool_args.hpp and dense_args.hpp.
+// The arguments of plans and of the convolution. The calls are in sparse_conv.hpp.
 #pragma once
 
 #include <cstdint>
 
+#include <kernels/activation.hpp>
 #include <kernels/core.hpp>
+#include <kernels/detail/host/built_storage.hpp>
 #include <kernels/neighbor_map/args.hpp>
 
 namespace kernels {
 
-namespace detail {
+namespace detail::sparse_conv {
 struct plan_access;
 }
 
@@ -27,12 +22,13 @@ class sparse_conv_plan {
   [[nodiscard]] std::int64_t taps() const { return taps_; }
 
  private:
-  friend struct detail::plan_access;
+  friend struct detail::sparse_conv::plan_access;
   std::int64_t rows_ = 0, taps_ = 0;
   const std::int32_t* row_count_ = nullptr;
   detail::built_storage storage_;
 };
 
+/// For build_sparse_conv_plan.
 struct sparse_conv_plan_args {
   detail::named_fields named_ = detail::named_fields();
   integer rows = {}, taps = {};
@@ -46,8 +42,6 @@ struct sparse_conv_plan_args {
   /// 256. The call then only sets `plan`: it launches nothing, and needs no workspace. It cannot check the contents.
   bool already_built = false;
 };
-
-enum class activation { none, relu, leaky_relu, silu, gelu };
 
 enum class sparse_conv_path {
   automatic,
@@ -84,12 +78,7 @@ struct no_epilogue {
   }
 };
 
-///   sum          = sum over t, c of weight[o, t, c] * input[neighbors[i, t], c]
-///   output[i, o] = activation((sum + bias[o]) * scale[o] + shift[o] + residual[i, o])
-///
-/// All in compute_t<T>, and rounded once. An entry of `neighbors` outside [0, in_rows) adds nothing.
-/// `output` may be `residual`, and may share a wider matrix with other arrays as long as their columns differ.
-/// It must not overlap anything else. Weights must be finite: the GPU multiplies them by 0 for a missing neighbour.
+/// For sparse_conv_forward.
 template <class T>
 struct sparse_conv_forward_args {
   detail::named_fields named_ = detail::named_fields();
@@ -108,7 +97,7 @@ struct sparse_conv_forward_args {
   const compute_t<T>* shift = nullptr;          ///< optional [out_channels]
   const T* residual = nullptr;                  ///< optional [out_rows, out_channels]
   integer residual_stride = 0;
-  kernels::activation activation = kernels::activation::none;  ///< gelu is the exact form, with erf
+  kernels::activation activation = kernels::activation::none;
   double leaky_slope = 0.01;
 
   sparse_conv_kernel force = {};           ///< errc::unsupported if that kernel cannot run this call
@@ -116,20 +105,4 @@ struct sparse_conv_forward_args {
   const std::int32_t* out_count = nullptr;
 };
 
-namespace detail {
-
-struct plan_access {
-  static sparse_conv_plan make(const sparse_conv_plan_args& args, built_storage storage) {
-    sparse_conv_plan plan;
-    plan.rows_ = args.rows;
-    plan.taps_ = args.taps;
-    plan.row_count_ = args.row_count;
-    plan.storage_ = storage;
-    return plan;
-  }
-  static const built_storage& storage(const sparse_conv_plan& plan) { return plan.storage_; }
-  static const std::int32_t* row_count(const sparse_conv_plan& plan) { return plan.row_count_; }
-};
-
-}  // namespace detail
 }  // namespace kernels

@@ -1,7 +1,4 @@
-// The contract of sparse convolution's gradients.
-//
-//   status sparse_conv_backward<T, W>(executor, sparse_conv_backward_args<T, W>)
-//   size_t workspace_bytes(executor, sparse_conv_backward_args<T, W>)
+// The arguments of the convolution's gradients. The call is in sparse_conv.hpp.
 #pragma once
 
 #include <concepts>
@@ -15,16 +12,7 @@ namespace kernels {
 template <class W, class T>
 concept gradient_of = element<T> && (std::same_as<W, T> || std::same_as<W, compute_t<T>>);
 
-/// The gradients of  bias[o] + sum over t, c of weight[o, t, c] * input[neighbors[i, t], c],  given d_output:
-///
-///   d_input[j, c]     = sum over (i, t) with neighbors[i, t] = j, and over o, of weight[o, t, c] * d_output[i, o]
-///   d_weight[o, t, c] = sum over i of d_output[i, o] * input[neighbors[i, t], c]
-///   d_bias[o]         = sum over i of d_output[i, o]
-///
-/// All in compute_t<T>, and rounded once. For d_input, no two rows of `neighbors` may name one input under one tap,
-/// which holds for every map from this library; only the reference can check that, and `symmetric`.
-/// The gradients must not overlap any other array. Weights must be finite. A d_output that is not may spoil the
-/// d_weight of taps that its row does not have.
+/// For sparse_conv_backward.
 template <class T, class W = T>
 struct sparse_conv_backward_args {
   detail::named_fields named_ = detail::named_fields();

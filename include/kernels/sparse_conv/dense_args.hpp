@@ -1,9 +1,4 @@
-// The contract of copies between sparse rows and a dense tensor. Both keep the bits. Each is the other's gradient if
-// no coordinate repeats.
-//
-//   status sparse_to_dense<T>(executor, sparse_to_dense_args<T>)
-//   status dense_to_sparse<T>(executor, dense_to_sparse_args<T>)
-//   size_t workspace_bytes(executor, either of the two)
+// The arguments of copies between sparse rows and a dense tensor. The calls are in sparse_conv.hpp.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +12,7 @@ enum class dense_layout {
   channels_last,   ///< [batches, grid.x, grid.y, grid.z, channels]
 };
 
-/// Writes the whole tensor: each cell gets the lowest row at it, or zeros. Rows outside it are ignored.
+/// For sparse_to_dense.
 template <class T>
 struct sparse_to_dense_args {
   detail::named_fields named_ = detail::named_fields();
@@ -31,7 +26,7 @@ struct sparse_to_dense_args {
   const std::int32_t* row_count = nullptr;
 };
 
-/// Each row gets its cell, or zeros if it is outside the tensor.
+/// For dense_to_sparse.
 template <class T>
 struct dense_to_sparse_args {
   detail::named_fields named_ = detail::named_fields();

@@ -1,11 +1,4 @@
-// The contract of pooling over a neighbour map.
-//
-//   status sparse_pool_forward<T>(executor, sparse_pool_forward_args<T>)
-//   status sparse_pool_backward<T>(executor, sparse_pool_backward_args<T>)
-//   size_t workspace_bytes(executor, either of the two)
-//
-// An entry of a map that is not an input row in use is a missing neighbour. No output may overlap another array,
-// except that column slices of one matrix may share it.
+// The arguments of pooling over a neighbour map. The calls are in sparse_conv.hpp.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +12,7 @@ enum class pooling {
   average,  ///< over the neighbours that exist
 };
 
-/// A row with no neighbours gives 0.
+/// For sparse_pool_forward.
 template <class T>
 struct sparse_pool_forward_args {
   detail::named_fields named_ = detail::named_fields();
@@ -33,6 +26,7 @@ struct sparse_pool_forward_args {
   const std::int32_t *in_count = nullptr, *out_count = nullptr;
 };
 
+/// For sparse_pool_backward.
 template <class T>
 struct sparse_pool_backward_args {
   detail::named_fields named_ = detail::named_fields();

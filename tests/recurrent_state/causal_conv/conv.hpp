@@ -26,7 +26,7 @@ struct conv {
 
   static conv random(random_source& source, const recurrent_state_shape& shape, std::int64_t tokens,
                      std::int64_t state_size) {
-    const std::int64_t channels = detail::channel_count(shape);
+    const std::int64_t channels = detail::recurrent_state::channel_count(shape);
     return {.shape = shape,
             .x = source.normal<T>(tokens * channels),
             .weight = source.normal<T>(channels * (shape.history + 1), 0.5),
@@ -48,7 +48,7 @@ struct token_matrix {
 
   template <class Host>
   token_matrix(harness<Executor>& on, const Host& host, const std::vector<T>& values)
-      : channels(detail::channel_count(host.shape)), padding(host.padding) {
+      : channels(detail::recurrent_state::channel_count(host.shape)), padding(host.padding) {
     all = on.input(padded(values, channels, padding), host.misalign);
     if (values.empty()) return;
     q = all;

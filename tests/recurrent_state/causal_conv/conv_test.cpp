@@ -20,7 +20,8 @@ conv<T, State> random_conv(random_source& random, bool serving) {
   conv_state_format format = {.layout = static_cast<conv_state_layout>(random.between(0, 1)),
                               .slots = shape.sequences * (serving ? 2 : 1),
                               .length = shape.history + (serving ? random.one_of({0, 0, 3}) : 0)};
-  format.pitch = format.length * detail::channel_count(shape) + (serving ? random.one_of({0, 4, 1}) : 0);
+  format.pitch =
+      format.length * detail::recurrent_state::channel_count(shape) + (serving ? random.one_of({0, 4, 1}) : 0);
 
   auto host = conv<T, State>::random(
       random, shape, shape.tokens * (offsets.empty() ? std::int64_t{shape.sequences} : 1), format.slots * format.pitch);

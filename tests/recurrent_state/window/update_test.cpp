@@ -16,7 +16,7 @@ struct update {
   bool in_place = false;
 
   static update random(random_source& source, const recurrent_state_shape& shape) {
-    const std::int64_t rows = shape.sequences * detail::channel_count(shape);
+    const std::int64_t rows = shape.sequences * detail::recurrent_state::channel_count(shape);
     return {shape, source.normal<T>(rows * shape.history), source.normal<T>(rows * shape.tokens),
             source.normal<T>(rows * (shape.history + shape.tokens)), source.normal<T>(rows * shape.history)};
   }
@@ -27,7 +27,7 @@ template <class Executor, class T>
 std::vector<std::vector<double>> results_of(const update<T>& host) {
   harness<Executor> on;
   const recurrent_state_shape& shape = host.shape;
-  const std::int64_t channels = detail::channel_count(shape);
+  const std::int64_t channels = detail::recurrent_state::channel_count(shape);
   const qkv_strides strides = {channels + host.padding, channels + host.padding, channels + host.padding};
   const auto part = [](T* matrix, std::int64_t first, std::int64_t dim) {
     return dim == 0 || matrix == nullptr ? nullptr : matrix + first;
@@ -120,7 +120,7 @@ TEST_CASE("one aligned token takes the kernel for decoding", "[recurrent_state]"
   const auto takes = [&](recurrent_state_shape shape, int misalign = 0) {
     const recurrent_state_forward_args<float> args = {
         .shape = shape, .state_in = data.data() + misalign, .q = data.data()};
-    return detail::problem_of(args).is_one_token_in_runs_of(4);
+    return detail::recurrent_state::problem_of(args).is_one_token_in_runs_of(4);
   };
   CHECK((takes({5, 1, 1, 8}) && takes({5, 1, 3, 8, 4, 4})));
   CHECK_FALSE((takes({5, 2, 3, 8}) || takes({5, 1, 4, 8}) || takes({5, 1, 0, 8}) || takes({5, 1, 3, 6})));

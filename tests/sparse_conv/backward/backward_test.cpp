@@ -109,7 +109,7 @@ TEST_CASE("a block of the narrow weight gradient takes more than 32 tiles", "[sp
   if (device_traits().instructions < detail::instruction_set::sm80) skip("no mma: older than sm_80");
   random_source random(10);
   row_pairs map = {50, 10 * device_traits().multiprocessors};
-  map.neighbors.resize(std::size_t{33} * detail::tile_rows * map.taps);
+  map.neighbors.resize(std::size_t{33} * detail::sparse_conv::tile_rows * map.taps);
   for (std::int32_t& row : map.neighbors) row = random.chance(0.01) ? random.between(0, 49) : no_neighbor;
   auto host = random_backward<float16, float>(random, map, 8, 8);
   host.weight_path = sparse_conv_path::narrow;
@@ -178,7 +178,7 @@ TEST_CASE("a weight gradient whose groups are sorted by row matches the referenc
   require_gpu();
   constexpr int capacity = 66'000;
   constexpr int channels = 256;
-  static_assert(std::int64_t{capacity} * channels * sizeof(float16) > detail::cached_factor_bytes);
+  static_assert(std::int64_t{capacity} * channels * sizeof(float16) > detail::sparse_conv::cached_factor_bytes);
   random_source random(8);
   row_pairs map = {capacity, 2};
   for (int i = 0; i < 2 * capacity; ++i) map.neighbors.push_back(random.chance(0.3) ? i / 2 : no_neighbor);

@@ -181,14 +181,15 @@ std::vector<sparse_conv_path> weight_paths_for(const backward_problem<T, W>& hos
   require_gpu();
   const int alignment =
       detail::common_alignment({}, {host.in_channels, host.out_channels, host.padding, host.misalign}, sizeof(T));
-  const detail::conv_shape shape = {.in_channels = host.in_channels,
-                                    .out_channels = host.out_channels,
-                                    .element_bytes = sizeof(T),
-                                    .tensor_cores = sizeof(T) == 2 || (sizeof(T) == 4 && host.allow_tf32),
-                                    .aligned = alignment == 16};
+  const detail::sparse_conv::conv_shape shape = {.in_channels = host.in_channels,
+                                                 .out_channels = host.out_channels,
+                                                 .element_bytes = sizeof(T),
+                                                 .tensor_cores = sizeof(T) == 2 || (sizeof(T) == 4 && host.allow_tf32),
+                                                 .aligned = alignment == 16};
   std::vector paths = {sparse_conv_path::narrow, sparse_conv_path::wgmma, sparse_conv_path::mma,
                        sparse_conv_path::simt};
-  std::erase_if(paths, [&](auto path) { return !detail::can_run_weight_grad(path, shape, device_traits()); });
+  std::erase_if(paths,
+                [&](auto path) { return !detail::sparse_conv::can_run_weight_grad(path, shape, device_traits()); });
   return paths;
 }
 

@@ -142,7 +142,7 @@ std::vector<sparse_conv_path> paths_for(const layer<T>& host) {
   if constexpr (is_gpu<Executor>) {
     require_gpu();
     const auto whole_vectors = [](int elements) { return elements * sizeof(T) % 16 == 0; };
-    const detail::conv_shape shape = {
+    const detail::sparse_conv::conv_shape shape = {
         .in_channels = host.in_channels,
         .taps = host.taps,
         .element_bytes = sizeof(T),
@@ -151,7 +151,7 @@ std::vector<sparse_conv_path> paths_for(const layer<T>& host) {
     for (const auto path :
          {sparse_conv_path::wgmma, sparse_conv_path::mma, sparse_conv_path::narrow, sparse_conv_path::simt}) {
       if (path == sparse_conv_path::narrow && host.force.split_k > 1) continue;
-      if (detail::can_run(path, shape, device_traits())) paths.push_back(path);
+      if (detail::sparse_conv::can_run(path, shape, device_traits())) paths.push_back(path);
     }
   }
   return paths;

@@ -75,7 +75,8 @@ TEST_CASE("wgmma blocks carry their pipeline from tile to tile", "[sparse_conv]"
   if (device_traits().instructions != detail::instruction_set::sm90a) skip("no wgmma: not sm_90a");
   random_source random(8);
   for (const int out_channels : {16, 264}) {
-    const int rows = (device_traits().multiprocessors * (out_channels == 16 ? 2 : 1) + 9) * detail::tile_rows;
+    const int rows =
+        (device_traits().multiprocessors * (out_channels == 16 ? 2 : 1) + 9) * detail::sparse_conv::tile_rows;
     auto host = random_layer<float16>(random, std::vector<std::int32_t>(rows, 1), 2, 1, 8, out_channels);
     host.force.path = sparse_conv_path::wgmma;
     require_matches<float16>(output_of<gpu>(host), output_of<cpu_reference>(host));

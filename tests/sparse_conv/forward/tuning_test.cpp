@@ -2,7 +2,7 @@
 #include <support/harness.hpp>
 #include <support/random.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 namespace {
 
 using path = sparse_conv_path;
@@ -69,14 +69,14 @@ TEST_CASE("the weight gradient's kernel follows the architecture, the type and t
   CHECK(choose_weight_grad(tf32, h100, path::wgmma).path == path::automatic);
 }
 
-TEST_CASE("the slots of a 3x3x3 kernel visit every tap, each beside the last", "[sparse_conv]") {
+TEST_CASE("the bands of a 3x3x3 kernel visit every tap, each beside the last", "[sparse_conv]") {
   const grad_columns columns = {27, 8};
   unsigned visited = 1U << columns.tap_in(0);
-  for (int slot = 1; slot < 27; ++slot) {
-    const offset3 from = tap_offset(columns.tap_in(slot - 1), {3, 3, 3});
-    const offset3 to = tap_offset(columns.tap_in(slot), {3, 3, 3});
+  for (int band = 1; band < 27; ++band) {
+    const offset3 from = tap_offset(columns.tap_in(band - 1), {3, 3, 3});
+    const offset3 to = tap_offset(columns.tap_in(band), {3, 3, 3});
     CHECK(std::abs(to.x - from.x) + std::abs(to.y - from.y) + std::abs(to.z - from.z) == 1);
-    visited |= 1U << columns.tap_in(slot);
+    visited |= 1U << columns.tap_in(band);
   }
   CHECK(visited == (1U << 27) - 1);
 }
@@ -97,4 +97,4 @@ TEST_CASE("every strip of a weight gradient has a piece, and the pieces do not g
   }
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

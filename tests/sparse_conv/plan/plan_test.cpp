@@ -34,12 +34,12 @@ double fullness(const coordinates& coords, bool sort_rows) {
   on.run(args);
 
   detail::carver storage(args.storage.data);
-  const detail::plan_layout layout(storage, rows, 27);
+  const detail::sparse_conv::plan_layout layout(storage, rows, 27);
   std::vector<std::int32_t> tiles;
   double multiplied = 0;
-  for (const detail::keyed_index tile : download(layout.schedule, layout.tiles)) {
+  for (const detail::sparse_conv::keyed_index tile : download(layout.schedule, layout.tiles)) {
     tiles.push_back(tile.index);
-    multiplied += detail::listed_taps(tile) * detail::tile_rows;
+    multiplied += detail::sparse_conv::listed_taps(tile) * detail::sparse_conv::tile_rows;
   }
   CHECK(is_permutation_of_indices(tiles));
   CHECK(is_permutation_of_indices(download(layout.output_rows, rows)));

@@ -11,10 +11,11 @@
 #include <kernels/adam/detail/step_kernel.cuh>
 #include <kernels/adam/detail/tuning.hpp>
 #include <kernels/adam/detail/validate.hpp>
+#include <kernels/detail/format.hpp>
 #include <kernels/detail/host/carver.hpp>
 
 namespace kernels {
-namespace detail {
+namespace detail::adam {
 
 /// Kernel parameters may take 32 KB, but all of them are copied at each launch: short lists use a small batch.
 inline constexpr int short_list = 8;
@@ -112,87 +113,84 @@ struct norm_workspace {
   }
 };
 
-}  // namespace detail
-
-template <class T, class Grad, class State>
-std::size_t workspace_bytes(const gpu&, const adam_args<T, Grad, State>&) {
-  return 0;
-}
-
-template <class T, class Grad, class State>
-std::size_t workspace_bytes(const gpu&, const adam_list_args<T, Grad, State>&) {
-  return 0;
-}
+}  // namespace detail::adam
 
 template <class T, class Grad, class State>
 std::size_t workspace_bytes(const gpu&, const adam_grad_norm_args<T, Grad, State>& args) {
-  return detail::validate_shape(args).ok() ? detail::carved_bytes<detail::norm_workspace>(args) : 0;
+  using namespace detail;
+  using namespace detail::adam;
+  return validate_shape(args).ok() ? carved_bytes<norm_workspace>(args) : 0;
 }
 
-inline std::size_t workspace_bytes(const gpu&, const adam_advance_args&) { return 0; }
-
-template <element T, element Grad = T, element State = compute_t<T>>
+template <element T, element Grad, element State>
 static status adam_step(const gpu& executor, const adam_args<T, Grad, State>& args) {
-  const auto check = detail::validate(args);
+  using namespace detail;
+  using namespace detail::adam;
+  const auto check = validate(args);
   if (!check.ok()) return check.result();
-  auto launch = detail::make_launcher(executor);
-  if constexpr (detail::holds_moments<State>) {
-    detail::launch_steps<detail::short_list, detail::short_list>(launch, std::span(&args, 1));
+  auto launch = make_launcher(executor);
+  if constexpr (holds_moments<State>) {
+    launch_steps<short_list, short_list>(launch, std::span(&args, 1));
   }
   return launch.result(check.call());
 }
 
-template <element T, element Grad = T, element State = compute_t<T>>
+template <element T, element Grad, element State>
 static status adam_step_list(const gpu& executor, const adam_list_args<T, Grad, State>& args) {
-  const auto check = detail::validate(args);
+  using namespace detail;
+  using namespace detail::adam;
+  const auto check = validate(args);
   if (!check.ok()) return check.result();
-  auto launch = detail::make_launcher(executor);
-  if constexpr (detail::holds_moments<State>) {
+  auto launch = make_launcher(executor);
+  if constexpr (holds_moments<State>) {
     const std::span list(args.tensors, static_cast<std::size_t>(args.count));
-    if (args.count <= detail::short_list) {
-      detail::launch_steps<detail::short_list, detail::short_list>(launch, list);
+    if (args.count <= short_list) {
+      launch_steps<short_list, short_list>(launch, list);
     } else {
-      detail::launch_steps<detail::long_list, detail::long_list_groups>(launch, list);
+      launch_steps<long_list, long_list_groups>(launch, list);
     }
   }
   return launch.result(check.call());
 }
 
-template <element T, element Grad = T, element State = compute_t<T>>
+template <element T, element Grad, element State>
 static status adam_grad_norm(const gpu& executor, const adam_grad_norm_args<T, Grad, State>& args) {
-  const auto check = detail::validate(args, executor.workspace, workspace_bytes(executor, args));
+  using namespace detail;
+  using namespace detail::adam;
+  const auto check = validate(args, executor.workspace, workspace_bytes(executor, args));
   if (!check.ok()) return check.result();
-  auto launch = detail::make_launcher(executor);
-  detail::carver memory(executor.workspace.data);
-  const detail::norm_workspace workspace(memory, args);
+  auto launch = make_launcher(executor);
+  carver memory(executor.workspace.data);
+  const norm_workspace workspace(memory, args);
 
-  detail::norm_batch<format_t<Grad>> batch;
+  norm_batch<format_t<Grad>> batch;
   double* partial_sums = workspace.partial_sums;
   const auto flush = [&] {
-    launch(detail::sum_squares<format_t<Grad>>, {batch.blocks(), detail::squares_threads}, batch, partial_sums);
+    launch(sum_squares<format_t<Grad>>, {batch.blocks(), squares_threads}, batch, partial_sums);
     partial_sums += batch.blocks();
     batch.restart();
   };
   for (std::int64_t i = 0; i < args.count; ++i) {
-    const auto tensor = detail::describe_gradient(args.tensors[i]);
+    const auto tensor = describe_gradient(args.tensors[i]);
     const std::int64_t blocks = decltype(tensor)::walk::blocks(tensor.span);
     if (blocks == 0) continue;
     if (!batch.has_room(blocks)) flush();
     batch.push(tensor, blocks);
   }
   flush();
-  launch(detail::finish_norm<adam_grad_norm_args<T, Grad, State>>, {1, detail::norm_threads}, args,
-         workspace.partial_sums, workspace.count);
+  launch(finish_norm<adam_grad_norm_args<T, Grad, State>>, {1, norm_threads}, args, workspace.partial_sums,
+         workspace.count);
   return launch.result(check.call());
 }
 
-/// `Lazy` only delays compiling the kernel until the call is used.
-template <int Lazy = 0>
+template <int Lazy>
 static status adam_advance_steps(const gpu& executor, const adam_advance_args& args) {
-  const auto check = detail::validate(args);
+  using namespace detail;
+  using namespace detail::adam;
+  const auto check = validate(args);
   if (!check.ok()) return check.result();
-  auto launch = detail::make_launcher<Lazy>(executor);
-  launch(detail::advance_steps<Lazy>, detail::thread_per_item(std::min<std::int64_t>(args.rows, 1 << 24)), args);
+  auto launch = make_launcher<Lazy>(executor);
+  launch(advance_steps<Lazy>, thread_per_item(std::min<std::int64_t>(args.rows, 1 << 24)), args);
   return launch.result(check.call());
 }
 

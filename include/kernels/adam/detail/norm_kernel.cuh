@@ -6,7 +6,7 @@
 #include <kernels/adam/detail/walk.cuh>
 #include <kernels/detail/device/reduce.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::adam {
 
 inline constexpr int squares_threads = 256;
 
@@ -70,4 +70,4 @@ static __global__ void __launch_bounds__(norm_threads)
   if (args.skip != nullptr) *args.skip = isfinite(static_cast<float>(norm)) ? 0 : 1;
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::adam

@@ -10,7 +10,7 @@
 #include <kernels/adam/detail/validate.hpp>
 
 namespace kernels {
-namespace detail {
+namespace detail::adam {
 
 /// What lr multiplies.
 inline double reference_direction(const adam_options& options, double t, double m, double v) {
@@ -69,42 +69,28 @@ void reference_step(const adam_args<T, Grad, State>& args) {
   }
 }
 
-}  // namespace detail
+}  // namespace detail::adam
 
-template <class T, class Grad, class State>
-std::size_t workspace_bytes(cpu_reference, const adam_args<T, Grad, State>&) {
-  return 0;
-}
-
-template <class T, class Grad, class State>
-std::size_t workspace_bytes(cpu_reference, const adam_list_args<T, Grad, State>&) {
-  return 0;
-}
-
-template <class T, class Grad, class State>
-std::size_t workspace_bytes(cpu_reference, const adam_grad_norm_args<T, Grad, State>&) {
-  return 0;
-}
-
-inline std::size_t workspace_bytes(cpu_reference, const adam_advance_args&) { return 0; }
-
-template <element T, element Grad = T, element State = compute_t<T>>
+template <element T, element Grad, element State>
 status adam_step(cpu_reference, const adam_args<T, Grad, State>& args) {
-  if (const auto check = detail::validate(args); !check.ok()) return check.result();
-  detail::reference_step(args);
+  using namespace detail::adam;
+  if (const auto check = validate(args); !check.ok()) return check.result();
+  reference_step(args);
   return {};
 }
 
-template <element T, element Grad = T, element State = compute_t<T>>
+template <element T, element Grad, element State>
 status adam_step_list(cpu_reference, const adam_list_args<T, Grad, State>& args) {
-  if (const auto check = detail::validate(args); !check.ok()) return check.result();
-  for (std::int64_t i = 0; i < args.count; ++i) detail::reference_step(args.tensors[i]);
+  using namespace detail::adam;
+  if (const auto check = validate(args); !check.ok()) return check.result();
+  for (std::int64_t i = 0; i < args.count; ++i) reference_step(args.tensors[i]);
   return {};
 }
 
-template <element T, element Grad = T, element State = compute_t<T>>
+template <element T, element Grad, element State>
 status adam_grad_norm(cpu_reference, const adam_grad_norm_args<T, Grad, State>& args) {
-  if (const auto check = detail::validate(args); !check.ok()) return check.result();
+  using namespace detail::adam;
+  if (const auto check = validate(args); !check.ok()) return check.result();
   double squares = args.other_squares != nullptr ? *args.other_squares : 0;
   for (std::int64_t k = 0; k < args.count; ++k) {
     const auto& tensor = args.tensors[k];
@@ -125,7 +111,8 @@ status adam_grad_norm(cpu_reference, const adam_grad_norm_args<T, Grad, State>& 
 }
 
 inline status adam_advance_steps(cpu_reference, const adam_advance_args& args) {
-  if (const auto check = detail::validate(args); !check.ok()) return check.result();
+  using namespace detail::adam;
+  if (const auto check = validate(args); !check.ok()) return check.result();
   if (args.skip != nullptr && *args.skip != 0) return {};
   for (std::int64_t row = 0; row < args.rows; ++row) {
     if ((args.visible == nullptr || args.visible[row] != 0) && args.steps[row] < INT32_MAX) ++args.steps[row];

@@ -10,7 +10,7 @@
 #include <kernels/adam/detail/walk.cuh>
 #include <kernels/adam/functor.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::adam {
 
 /// Small blocks, since a block holds its place until the last of its warps has no work.
 inline constexpr int step_threads = 128;
@@ -249,4 +249,4 @@ static __global__ void advance_steps(adam_advance_args args) {
   }
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::adam

@@ -6,7 +6,7 @@
 
 #include <kernels/core.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::adam {
 
 /// The bits of an element's noise that each array takes. The two second moments share theirs, and so keep their order.
 enum class noise_field { param = 48, exp_avg = 32, exp_avg_sq = 16 };
@@ -37,4 +37,4 @@ KERNELS_HOST_DEVICE inline float dither(float value, std::uint64_t noise, noise_
   return bit_cast<float>((bits + static_cast<std::uint16_t>(noise >> static_cast<int>(field))) & 0xffff0000U);
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::adam

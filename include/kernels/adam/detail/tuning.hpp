@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-namespace kernels::detail {
+namespace kernels::detail::adam {
 
 template <class Args>
 bool has_extras(const Args& args) {
@@ -18,4 +18,4 @@ bool is_dense(const Args& args) {
   return args.count < most && !has_extras(args) && args.visible == nullptr && !args.options.skip_zero_grad;
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::adam

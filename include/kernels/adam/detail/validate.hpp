@@ -9,7 +9,7 @@
 #include <kernels/detail/host/checker.hpp>
 #include <kernels/detail/host/list_checker.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::adam {
 
 inline constexpr std::int64_t max_adam_count = std::int64_t{1} << 40;
 
@@ -155,4 +155,4 @@ inline checker validate(const adam_advance_args& args) {
   return check;
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::adam

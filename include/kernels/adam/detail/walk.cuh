@@ -7,7 +7,7 @@
 #include <kernels/detail/device/pack.cuh>
 #include <kernels/detail/host/launcher.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::adam {
 
 /// A tensor's elements. Runs start `lead` elements before the first, which aligns a slice of a larger buffer.
 struct tensor_span {
@@ -180,4 +180,4 @@ tensor_span span_of(const Args& args, const First* first, const Others*... other
           static_cast<std::uint8_t>(aligned ? phase(first) : 0), aligned};
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::adam

@@ -1,4 +1,5 @@
-// The bias gradient: blocks sum the columns of interleaved rows, and a warp per column adds their results.
+// The sum of each column of a matrix, in a fixed order. Each block adds up a slice of the rows, and then a warp per
+// column adds up the slices.
 #pragma once
 
 #include <algorithm>
@@ -8,34 +9,36 @@
 #include <kernels/detail/device/pack.cuh>
 #include <kernels/detail/device/reduce.cuh>
 #include <kernels/detail/host/carver.hpp>
+#include <kernels/detail/host/launcher.cuh>
 
 namespace kernels::detail {
 
-inline constexpr int bias_threads = 256;
+inline constexpr int column_sum_threads = 256;
 
 template <class T>
-struct bias_grad_layout {
+struct column_sum_layout {
   int channels;
   int across;  ///< the threads of a block that share a row
   int column_tiles, slices;
   compute_t<T>* partial_sums;  ///< [channels, slices]
 
-  bias_grad_layout(carver& memory, std::int64_t rows, int columns, const device_traits& device)
+  column_sum_layout(carver& memory, std::int64_t rows, int columns, const device_traits& device)
       : channels(columns),
-        across(std::clamp(ceil_div(columns, vector_elements<T>), 1, bias_threads)),
+        across(std::clamp(ceil_div(columns, vector_elements<T>), 1, column_sum_threads)),
         column_tiles(ceil_div(columns, across * vector_elements<T>)),
         slices(static_cast<int>(std::min<std::int64_t>(
             ceil_div(rows, 8 * down()), ceil_div(4 * device.multiprocessors, std::max(column_tiles, 1))))),
         partial_sums(memory.take<compute_t<T>>(std::int64_t{slices} * channels)) {}
 
-  [[nodiscard]] KERNELS_HOST_DEVICE int down() const { return bias_threads / across; }
+  /// The rows that a block reads at once.
+  [[nodiscard]] KERNELS_HOST_DEVICE int down() const { return column_sum_threads / across; }
 };
 
 template <class T>
-static __global__ void __launch_bounds__(bias_threads)
-    sum_columns(const T* matrix, counted_rows rows, std::int64_t stride, bool aligned, bias_grad_layout<T> layout) {
+static __global__ void __launch_bounds__(column_sum_threads)
+    sum_columns(const T* matrix, counted_rows rows, std::int64_t stride, bool aligned, column_sum_layout<T> layout) {
   constexpr int n = vector_elements<T>;
-  __shared__ compute_t<T> block_sums[bias_threads * n];
+  __shared__ compute_t<T> block_sums[column_sum_threads * n];
   const int slice = block_index() / layout.column_tiles;
   const int first_channel = block_index() % layout.column_tiles * layout.across * n;
   const int channel = first_channel + thread_index() % layout.across * n;
@@ -61,7 +64,7 @@ static __global__ void __launch_bounds__(bias_threads)
 #pragma unroll
   for (int i = 0; i < n; ++i) block_sums[thread_index() * n + i] = sums[i];
   __syncthreads();
-  for (int i = thread_index(); i < min(layout.across * n, layout.channels - first_channel); i += bias_threads) {
+  for (int i = thread_index(); i < min(layout.across * n, layout.channels - first_channel); i += column_sum_threads) {
     compute_t<T> sum = 0;
     for (int other = 0; other < layout.down(); ++other) sum += block_sums[other * layout.across * n + i];
     layout.partial_sums[std::int64_t{first_channel + i} * layout.slices + slice] = sum;
@@ -69,8 +72,8 @@ static __global__ void __launch_bounds__(bias_threads)
 }
 
 template <class W>
-static __global__ void finish_bias_grad(const compute_t<W>* partial_sums, int slices, int channels, W* d_bias,
-                                        bool accumulate) {
+static __global__ void finish_column_sums(const compute_t<W>* partial_sums, int slices, int channels, W* totals,
+                                          bool accumulate) {
   await_previous_kernel();
   const std::int64_t channel = grid_thread_index() / warp_size;
   if (channel >= channels) return;
@@ -78,17 +81,17 @@ static __global__ void finish_bias_grad(const compute_t<W>* partial_sums, int sl
 #pragma unroll 8
   for (int slice = lane_index(); slice < slices; slice += warp_size) sum += partial_sums[channel * slices + slice];
   sum = warp_sum(sum);
-  if (lane_index() == 0) d_bias[channel] = round_to<W>(accumulate ? sum + to_compute(d_bias[channel]) : sum);
+  if (lane_index() == 0) totals[channel] = round_to<W>(accumulate ? sum + to_compute(totals[channel]) : sum);
 }
 
 template <class T, class W>
-static void launch_bias_grad(launcher& launch, const bias_grad_layout<T>& layout, const T* d_output, counted_rows rows,
-                             std::int64_t stride, W* d_bias, bool accumulate) {
-  const bool aligned = common_alignment({d_output}, {stride}, sizeof(T)) == vector_bytes;
-  launch(sum_columns<T>, {std::int64_t{layout.slices} * layout.column_tiles, bias_threads}, d_output, rows, stride,
+static void launch_column_sums(launcher& launch, const column_sum_layout<T>& layout, const T* matrix, counted_rows rows,
+                               std::int64_t stride, W* totals, bool accumulate) {
+  const bool aligned = common_alignment({matrix}, {stride}, sizeof(T)) == vector_bytes;
+  launch(sum_columns<T>, {std::int64_t{layout.slices} * layout.column_tiles, column_sum_threads}, matrix, rows, stride,
          aligned, layout);
-  launch(finish_bias_grad<W>, thread_per_item(std::int64_t{layout.channels} * warp_size), layout.partial_sums,
-         layout.slices, layout.channels, d_bias, accumulate);
+  launch(finish_column_sums<W>, thread_per_item(std::int64_t{layout.channels} * warp_size), layout.partial_sums,
+         layout.slices, layout.channels, totals, accumulate);
 }
 
 }  // namespace kernels::detail

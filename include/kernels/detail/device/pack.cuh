@@ -7,13 +7,9 @@
 #include <type_traits>
 
 #include <kernels/core.hpp>
+#include <kernels/detail/math.hpp>
 
 namespace kernels::detail {
-
-inline constexpr int vector_bytes = 16;
-
-template <class T>
-inline constexpr int vector_elements = vector_bytes / static_cast<int>(sizeof(T));
 
 /// N elements, held as 32-bit words so that 16-bit ones stay two to a register.
 template <class T, int N>

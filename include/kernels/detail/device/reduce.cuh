@@ -1,7 +1,7 @@
 // Sums over a warp or a block, in a fixed order. CUB has these, but costs seconds in every file that includes it.
 #pragma once
 
-#include <kernels/detail/host/launcher.cuh>
+#include <kernels/detail/device/grid.cuh>
 
 namespace kernels::detail {
 

@@ -1,5 +1,8 @@
-// Launching kernels. Whatever reaches a kernel is a static template, so that each source file of a program
-// keeps the code for its own architectures, and compiles only what it calls.
+// Launching kernels.
+//
+// Whatever reaches a kernel is a static template. Static, so that each source file of a program keeps the code for its
+// own architectures. A template, so that it compiles only what it calls: where there is no type to depend on, the
+// parameter is `int Lazy`, which is always 0.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -8,6 +11,7 @@
 #include <cstdint>
 
 #include <kernels/core.hpp>
+#include <kernels/detail/device/grid.cuh>
 #include <kernels/detail/host/device_traits.hpp>
 
 namespace kernels::detail {
@@ -25,38 +29,6 @@ namespace kernels::detail {
 /// Never launched. Its launch bound tells the host which of this source file's images the device has loaded.
 template <int Lazy>
 static __global__ void __launch_bounds__(warp_size*(KERNELS_INSTRUCTION_SET + 1)) instruction_set_probe() {}
-
-/// Every kernel calls this before it touches global memory. From sm_90 on, a kernel is launched while the one
-/// before it in the stream still runs, which hides the gap between them; here it waits for that one to finish.
-KERNELS_DEVICE void await_previous_kernel() {
-#if KERNELS_ARCH >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
-/// Before await_previous_kernel, in a kernel so short that the next launch should not wait for it to start.
-KERNELS_DEVICE void launch_next_kernel() {
-#if KERNELS_ARCH >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
-/// In place of await_previous_kernel, for a later launch of the same call that shares no data with the earlier ones,
-/// and so may run beside them. It must end with outlast_previous_kernel, so that its end still implies theirs.
-KERNELS_DEVICE void run_beside_previous_kernel() { launch_next_kernel(); }
-
-KERNELS_DEVICE void outlast_previous_kernel() {
-  if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) await_previous_kernel();
-}
-
-KERNELS_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
-KERNELS_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
-KERNELS_DEVICE int block_count() { return static_cast<int>(gridDim.x); }
-KERNELS_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % warp_size); }
-KERNELS_DEVICE int warp_index() { return static_cast<int>(threadIdx.x / warp_size); }
-KERNELS_DEVICE std::int64_t grid_thread_index() { return std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
-KERNELS_DEVICE std::int64_t grid_thread_count() { return std::int64_t{gridDim.x} * blockDim.x; }
 
 struct launch_shape {
   std::int64_t blocks = 1;

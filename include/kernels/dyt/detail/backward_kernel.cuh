@@ -9,7 +9,7 @@
 #include <kernels/dyt/detail/lane.cuh>
 #include <kernels/dyt/functor.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::dyt {
 
 /// (dgamma, dbeta) or (dalpha, dshift).
 template <class Compute>
@@ -223,4 +223,4 @@ static __global__ void __launch_bounds__(dyt_finish_threads)
   store_gradient(scalars ? problem.dshift : problem.dbeta, channel, sum.second, scalars ? adds.dshift : adds.dbeta);
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::dyt

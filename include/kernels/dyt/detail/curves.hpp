@@ -10,7 +10,7 @@
 #include <kernels/detail/ptx/approximate.hpp>
 #include <kernels/dyt/args.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::dyt {
 
 template <class Compute>
 struct curve_point {
@@ -102,4 +102,4 @@ KERNELS_HOST_DEVICE Compute curve_value(Compute alpha, Compute x, Compute shift)
   }
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::dyt

@@ -6,7 +6,7 @@
 #include <kernels/dyt/detail/lane.cuh>
 #include <kernels/dyt/functor.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::dyt {
 
 template <class T, class W>
 struct dyt_forward_problem {
@@ -55,4 +55,4 @@ static __global__ void __launch_bounds__(dyt_warps* warp_size, sizeof(T) == 8 ||
   }
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::dyt

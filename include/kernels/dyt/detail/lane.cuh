@@ -7,7 +7,7 @@
 #include <kernels/detail/host/launcher.cuh>
 #include <kernels/dyt/detail/tuning.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::dyt {
 
 template <class T>
 struct strided {
@@ -127,4 +127,4 @@ class dyt_lane {
   int segment_[Vectors ? 1 : size];  ///< which of the line's separate pieces: its rows, or its planes' slices
 };
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::dyt

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include <kernels/detail/format.hpp>
 #include <kernels/detail/host/carver.hpp>
 #include <kernels/dyt/detail/backward_kernel.cuh>
 #include <kernels/dyt/detail/forward_kernel.cuh>
@@ -14,7 +15,7 @@
 #include <kernels/dyt/detail/validate.hpp>
 
 namespace kernels {
-namespace detail {
+namespace detail::dyt {
 
 template <class T, class Args>
 dyt_lines lines_of(const Args& args) {
@@ -114,25 +115,22 @@ static void launch_small_backward(launcher& launch, dyt_backward_problem<T, W> p
     launch(dyt_small_finish_kernel<T, W>, {1, warp_size}, problem, blocks);
 }
 
-}  // namespace detail
+}  // namespace detail::dyt
 
-template <class T, class W>
-std::size_t workspace_bytes(const gpu&, const dyt_forward_args<T, W>&) {
-  return 0;
-}
-
-/// For the current device.
 template <class T, class W>
 static std::size_t workspace_bytes(const gpu& executor, const dyt_backward_args<T, W>& args) {
-  if (!detail::check_dyt_shape("", args).ok()) return 0;
-  const auto lines = detail::lines_of<T>(args);
-  const detail::dyt_backward_config config(lines, detail::make_launcher(executor).device().multiprocessors);
-  return detail::carved_bytes<detail::dyt_workspace<T>>(lines, config);
+  using namespace detail;
+  using namespace detail::dyt;
+  if (!check_dyt_shape("", args).ok()) return 0;
+  const auto lines = lines_of<T>(args);
+  const dyt_backward_config config(lines, make_launcher(executor).device().multiprocessors);
+  return carved_bytes<dyt_workspace<T>>(lines, config);
 }
 
-template <element T, detail::dyt_parameter<T> W = T>
+template <element T, detail::dyt::dyt_parameter<T> W>
 static status dyt_forward(const gpu& executor, const dyt_forward_args<T, W>& args) {
   using namespace detail;
+  using namespace detail::dyt;
   auto check = validate(args);
   if (!check.ok()) return check.result();
   const dyt_lines lines = lines_of<T>(args);
@@ -152,9 +150,10 @@ static status dyt_forward(const gpu& executor, const dyt_forward_args<T, W>& arg
   return launch.result(check.call());
 }
 
-template <element T, detail::dyt_parameter<T> W = T>
+template <element T, detail::dyt::dyt_parameter<T> W>
 static status dyt_backward(const gpu& executor, const dyt_backward_args<T, W>& args) {
   using namespace detail;
+  using namespace detail::dyt;
   auto check = validate(args);
   if (!check.ok()) return check.result();
   auto launch = make_launcher(executor);

@@ -9,7 +9,7 @@
 #include <kernels/dyt/detail/validate.hpp>
 
 namespace kernels {
-namespace detail {
+namespace detail::dyt {
 
 inline double reference_curve(dyt_function function, double u) {
   return function == dyt_function::tanh ? std::tanh(u) : std::erf(u);
@@ -30,21 +30,12 @@ void reference_store(Element* array, std::int64_t index, long double sum, bool a
   if (array != nullptr) array[index] = round_to<Element>(accumulate ? to_compute(array[index]) + value : value);
 }
 
-}  // namespace detail
+}  // namespace detail::dyt
 
-template <class T, class W>
-std::size_t workspace_bytes(cpu_reference, const dyt_forward_args<T, W>&) {
-  return 0;
-}
-
-template <class T, class W>
-std::size_t workspace_bytes(cpu_reference, const dyt_backward_args<T, W>&) {
-  return 0;
-}
-
-template <element T, detail::dyt_parameter<T> W = T>
+template <element T, detail::dyt::dyt_parameter<T> W>
 status dyt_forward(cpu_reference, const dyt_forward_args<T, W>& args) {
   using namespace detail;
+  using namespace detail::dyt;
   if (const auto check = validate(args); !check.ok()) return check.result();
   const std::int64_t width = args.cols * args.inner;
   for (std::int64_t r = 0; width > 0 && r < args.rows; ++r) {
@@ -59,9 +50,10 @@ status dyt_forward(cpu_reference, const dyt_forward_args<T, W>& args) {
   return {};
 }
 
-template <element T, detail::dyt_parameter<T> W = T>
+template <element T, detail::dyt::dyt_parameter<T> W>
 status dyt_backward(cpu_reference, const dyt_backward_args<T, W>& args) {
   using namespace detail;
+  using namespace detail::dyt;
   if (const auto check = validate(args); !check.ok()) return check.result();
   const std::int64_t width = args.cols * args.inner;
   // A plain sum in double would be less accurate than the GPU's tree.

@@ -7,7 +7,7 @@
 #include <kernels/detail/device/reduce.cuh>
 #include <kernels/dyt/detail/backward_kernel.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::dyt {
 
 inline constexpr int dyt_small_warps = 8;
 
@@ -88,4 +88,4 @@ static __global__ void dyt_small_finish_kernel(const __grid_constant__ dyt_backw
   store_gradient(problem.dshift, 0, dshift, problem.accumulate.dshift);
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::dyt

@@ -13,7 +13,7 @@
 
 #include <kernels/detail/math.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::dyt {
 
 inline constexpr int dyt_warps = 8;  // per block
 inline constexpr int dyt_backward_resident = 2;
@@ -76,13 +76,13 @@ struct dyt_backward_config {
     tiles = ceil_div(lines.strips, strip_warps);
     // A block's start and closing sums cost time, but so do blocks that end unevenly: long work gets more rounds.
     // Where a round cannot be filled, there must be enough of them for the last not to matter.
-    const int slots = multiprocessors * dyt_backward_resident;
+    const int wave = multiprocessors * dyt_backward_resident;
     const int across = std::max(tiles, 1);
     const std::int64_t turns = ceil_div(lines.count(), line_warps * dyt_turn);
     const int most_rounds = lines.cols < warp_size ? 1 : 4;  // few channels get few blocks in the second kernel
-    const auto rounds = static_cast<int>(std::clamp<std::int64_t>(turns * across / slots / 12, 1, most_rounds));
-    const int filling = rounds * slots / across;
-    const int wanted = filling * across * 8 >= rounds * slots * 7 ? filling : ceil_div(4 * slots, across);
+    const auto rounds = static_cast<int>(std::clamp<std::int64_t>(turns * across / wave / 12, 1, most_rounds));
+    const int filling = rounds * wave / across;
+    const int wanted = filling * across * 8 >= rounds * wave * 7 ? filling : ceil_div(4 * wave, across);
     splits = static_cast<int>(std::min<std::int64_t>(wanted, turns));
     merge = std::gcd(lines.inner, warp_size);
   }
@@ -90,4 +90,4 @@ struct dyt_backward_config {
   [[nodiscard]] KERNELS_HOST_DEVICE std::int64_t blocks() const { return std::int64_t{tiles} * splits; }
 };
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::dyt

@@ -1,18 +1,14 @@
 // The rules of dyt's arguments, for both executors.
 #pragma once
 
-#include <concepts>
 #include <cstdint>
 
 #include <kernels/detail/host/checker.hpp>
 #include <kernels/dyt/args.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::dyt {
 
 inline constexpr std::int64_t max_dyt_width = 1 << 30;
-
-template <class W, class T>
-concept dyt_parameter = std::same_as<W, T> || std::same_as<W, float>;
 
 /// The rules that sizing the workspace relies on.
 template <class Args>
@@ -66,4 +62,4 @@ checker validate(const dyt_backward_args<T, W>& args) {
   return check;
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::dyt

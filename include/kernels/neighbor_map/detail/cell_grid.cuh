@@ -5,7 +5,11 @@
 
 #include <kernels/neighbor_map/detail/table/search.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::neighbor_map {
+
+inline int3 to_int3(size3 size) {
+  return {static_cast<int>(size.x), static_cast<int>(size.y), static_cast<int>(size.z)};
+}
 
 struct cell_grid {
   std::uint32_t batches, x, y, z;
@@ -45,4 +49,4 @@ struct cell_grid {
   }
 };
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::neighbor_map

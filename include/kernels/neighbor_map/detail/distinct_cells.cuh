@@ -13,7 +13,7 @@
 #include <kernels/neighbor_map/detail/cell_grid.cuh>
 #include <kernels/neighbor_map/strided_args.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::neighbor_map {
 
 struct alignas(16) visit {
   std::uint64_t key;  ///< the cell's number
@@ -109,4 +109,4 @@ static visit_runs<Writer> count_distinct_cells(launcher& launch, const visit_scr
   return runs;
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::neighbor_map

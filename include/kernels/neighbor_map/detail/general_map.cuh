@@ -1,14 +1,22 @@
-// One search per answer: the map of any window onto given coordinates, and the bulk lookup.
+// The map of any window onto given coordinates, with a search of the table for each entry.
 #pragma once
 
 #include <cstdint>
 
+#include <kernels/detail/counted_rows.hpp>
 #include <kernels/detail/host/launcher.cuh>
-#include <kernels/neighbor_map/detail/submanifold/compact_map.cuh>
 #include <kernels/neighbor_map/detail/table/search.cuh>
 #include <kernels/neighbor_map/detail/window_rule.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::neighbor_map {
+
+struct map_query {
+  counted_rows rows;
+  const std::int32_t* coords;
+  brick_table table;
+  std::int32_t* neighbors;
+  std::int32_t* duplicate_rows;
+};
 
 inline constexpr int general_map_rows = warp_size;  // per block
 
@@ -51,12 +59,4 @@ static void launch_general_map(launcher& launch, const map_query& query, const b
          window_rule(window), submanifold);
 }
 
-template <int Lazy>
-static __global__ void lookup_rows(brick_table table, counted_rows queries, const std::int32_t* coords,
-                                   std::int32_t* rows) {
-  await_previous_kernel();
-  const std::int64_t i = grid_thread_index();
-  if (i < queries.used()) rows[i] = find_row(opened(table), load_voxel(coords, i));
-}
-
-}  // namespace kernels::detail
+}  // namespace kernels::detail::neighbor_map

@@ -1,14 +1,13 @@
-// The rules of neighbor_map's arguments, for both executors.
+// The rules that several calls over voxels share.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
 #include <kernels/detail/counted_rows.hpp>
 #include <kernels/detail/host/checker.hpp>
 #include <kernels/neighbor_map/args.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::neighbor_map {
 
 inline constexpr std::int64_t max_channels = 1 << 20;
 
@@ -40,40 +39,29 @@ inline void check_axes(checker& check, const char* name, size3 sizes, std::int64
   for (const std::int64_t size : {sizes.x, sizes.y, sizes.z}) check.size(name, size, least, most);
 }
 
-inline checker validate(const neighbor_map_args& args) {
-  checker check("build_neighbor_map");
-  check.size("rows", args.rows, 0, max_sparse_rows);
-  for (const std::int64_t size : {args.kernel.x, args.kernel.y, args.kernel.z}) {
-    check.require(size > 0 && size % 2 == 1, "kernel", "must be odd and positive on every axis");
+/// Returns the number of cells in all the batches.
+inline std::int64_t check_grid(checker& check, const char* name, std::int64_t batches, size3 grid) {
+  check.size("batches", batches, 0, INT32_MAX);
+  check_axes(check, name, grid, 0);
+  std::int64_t cells = batches;
+  for (const std::int64_t size : {grid.x, grid.y, grid.z}) {
+    if (check.ok()) check.require(size == 0 || cells <= INT64_MAX / size, name, "x batches must be under 2^63 cells");
+    if (check.ok()) cells *= size;
   }
-  const std::int64_t taps = check_kernel(check, "kernel", args.kernel);
-  check_axes(check, "dilation", args.dilation, 1);
-  check.reads_optional("row_count", args.row_count, {});
-  check.reads("coords", args.coords, {args.rows, 4});
-  check.writes("neighbors", args.neighbors, {args.rows, taps});
-  check.writes_optional("duplicate_rows", args.duplicate_rows, {});
-  return check;
+  return check.ok() ? cells : 0;
 }
 
-inline checker validate(const coordinate_table_args& args, std::size_t storage_bytes) {
-  checker check("build_coordinate_table");
-  check.size("rows", args.rows, 0, max_sparse_rows);
-  check.reads("coords", args.coords, {args.rows, 4});
-  check.reads_optional("row_count", args.row_count, {});
-  check.scratch("storage", args.storage, storage_bytes);
-  check.require(args.table != nullptr, "table", "must not be null");
-  return check;
+/// The rules that any call over a map between two sets of rows has.
+template <class Args>
+void check_rows(checker& check, const Args& args) {
+  check.size("in_rows", args.in_rows, 0, max_sparse_rows);
+  check.size("out_rows", args.out_rows, 0, max_sparse_rows);
 }
 
-inline checker validate(const coordinate_lookup_args& args, built_storage::owner reader) {
-  checker check("lookup_coordinates");
-  check.require(args.table != nullptr, "table", "must not be null");
-  if (args.table != nullptr) check_built(check, "table", table_access::storage(*args.table), reader);
-  check.size("queries", args.queries);
-  check.reads("coords", args.coords, {args.queries, 4});
-  check.reads_optional("query_count", args.query_count, {});
-  check.writes("rows", args.rows, {args.queries});
-  return check;
+template <class Args>
+void check_counts(checker& check, const Args& args) {
+  check.reads_optional("in_count", args.in_count, {});
+  check.reads_optional("out_count", args.out_count, {});
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::neighbor_map

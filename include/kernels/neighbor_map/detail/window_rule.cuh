@@ -6,7 +6,7 @@
 #include <kernels/neighbor_map/detail/table/search.cuh>
 #include <kernels/neighbor_map/strided_args.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::neighbor_map {
 
 /// One axis, between a coarse cell and a fine one. A rule is false if there is no such cell in int32.
 struct axis_rule {
@@ -53,4 +53,4 @@ struct window_rule {
   }
 };
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::neighbor_map

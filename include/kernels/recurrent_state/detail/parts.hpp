@@ -6,7 +6,7 @@
 #include <kernels/detail/host/checker.hpp>
 #include <kernels/recurrent_state/args.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::recurrent_state {
 
 inline std::int64_t channel_count(const recurrent_state_shape& shape) {
   return shape.q_dim + shape.k_dim + shape.v_dim;
@@ -55,4 +55,4 @@ token_parts<T> parts_of(const recurrent_state_shape& shape, T* q, T* k, T* v, co
            part(v, strides.v, shape.q_dim + shape.k_dim, shape.v_dim)}};
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::recurrent_state

@@ -1,4 +1,4 @@
-// What the CPU references of gradients and pooling share: a map's pairs, and matrices in double.
+// A map's pairs of rows, for the CPU references of gradients and pooling.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 #include <kernels/detail/counted_rows.hpp>
 #include <kernels/detail/host/checker.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 /// A map's rows in use.
 struct reference_map {
@@ -45,21 +45,4 @@ struct reference_map {
   }
 };
 
-template <class T>
-std::vector<double> packed_doubles(const T* matrix, extent shape) {
-  std::vector<double> values(static_cast<std::size_t>(shape.rows * shape.cols));
-  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
-    values[i] = to_compute(matrix[i / shape.cols * row_stride(shape.stride, shape.cols) + i % shape.cols]);
-  }
-  return values;
-}
-
-template <class T>
-void store_doubles(const std::vector<double>& values, T* matrix, extent shape, bool accumulate) {
-  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
-    T& target = matrix[i / shape.cols * row_stride(shape.stride, shape.cols) + i % shape.cols];
-    target = round_to<T>(values[i] + (accumulate ? to_compute(target) : 0));
-  }
-}
-
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

@@ -7,7 +7,7 @@
 #include <kernels/detail/ptx/mbarrier.cuh>
 #include <kernels/detail/ptx/wgmma.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 /// One side's place in the ring. Both sides step through it alike, across work items.
 template <class Tiling>
@@ -71,4 +71,4 @@ KERNELS_DEVICE void multiply_stages(stage_ring<Tiling>& ring, int steps, float (
   for (int block = 0; block < Blocks; ++block) ptx::pin(sums[block]);
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

@@ -10,7 +10,7 @@
 #include <kernels/neighbor_map/detail/table/build.cuh>
 
 namespace kernels {
-namespace detail {
+namespace detail::neighbor_map {
 
 struct strided_workspace : visit_scratch {
   strided_workspace(carver& memory, const strided_map_args& args)
@@ -25,67 +25,73 @@ struct onto_workspace {
       : inputs(memory, {args.in_rows, args.in_count}), outputs(memory, {args.out_rows, args.out_count}) {}
 };
 
-}  // namespace detail
+}  // namespace detail::neighbor_map
 
 inline std::size_t workspace_bytes(const gpu&, const strided_map_args& args) {
-  return detail::validate_shape(args).ok() ? detail::carved_bytes<detail::strided_workspace>(args) : 0;
+  using namespace detail;
+  using namespace detail::neighbor_map;
+  return validate_shape(args).ok() ? carved_bytes<strided_workspace>(args) : 0;
 }
 
 inline std::size_t workspace_bytes(const gpu&, const map_onto_args& args) {
-  const bool valid = detail::valid_row_count(args.in_rows) && detail::valid_row_count(args.out_rows);
-  return valid ? detail::carved_bytes<detail::onto_workspace>(args) : 0;
+  using namespace detail;
+  using namespace detail::neighbor_map;
+  const bool valid = valid_row_count(args.in_rows) && valid_row_count(args.out_rows);
+  return valid ? carved_bytes<onto_workspace>(args) : 0;
 }
 
-inline std::size_t workspace_bytes(const gpu&, const transpose_map_args&) { return 0; }
-
-template <int Lazy = 0>
+template <int Lazy>
 static status build_strided_map(const gpu& executor, const strided_map_args& args) {
-  auto check = detail::validate(args);
+  using namespace detail;
+  using namespace detail::neighbor_map;
+  auto check = validate(args);
   check.scratch("workspace", executor.workspace, workspace_bytes(executor, args));
   if (!check.ok()) return check.result();
 
-  detail::carver memory(executor.workspace.data);
-  const detail::strided_workspace scratch(memory, args);
-  const detail::window_visits inputs = {{args.in_rows, args.in_count},    args.in_coords,
-                                        {args.batches, args.grid},        scratch.grid,
-                                        detail::window_rule(args.window), scratch.visits};
-  const detail::map_writer writer = {args.neighbors, args.out_capacity, inputs.window.taps()};
-  auto launch = detail::make_launcher<Lazy>(executor);
-  const auto runs = detail::count_distinct_cells<Lazy>(launch, scratch, inputs, args.out_capacity, args.out_coords,
-                                                       args.produced, writer);
-  detail::fill_rows<Lazy>(launch, args.neighbors, {args.out_capacity, &args.produced->count}, writer.taps, no_neighbor);
-  detail::emit_outputs(launch, scratch.of_visits, runs);
+  carver memory(executor.workspace.data);
+  const strided_workspace scratch(memory, args);
+  const window_visits inputs = {{args.in_rows, args.in_count}, args.in_coords, {args.batches, args.grid}, scratch.grid,
+                                window_rule(args.window),      scratch.visits};
+  const map_writer writer = {args.neighbors, args.out_capacity, inputs.window.taps()};
+  auto launch = make_launcher<Lazy>(executor);
+  const auto runs =
+      count_distinct_cells<Lazy>(launch, scratch, inputs, args.out_capacity, args.out_coords, args.produced, writer);
+  fill_rows<Lazy>(launch, args.neighbors, {args.out_capacity, &args.produced->count}, writer.taps, no_neighbor);
+  emit_outputs(launch, scratch.of_visits, runs);
   return launch.result(check.call());
 }
 
-template <int Lazy = 0>
+template <int Lazy>
 static status build_map_onto(const gpu& executor, const map_onto_args& args) {
-  auto check = detail::validate(args);
+  using namespace detail;
+  using namespace detail::neighbor_map;
+  auto check = validate(args);
   check.scratch("workspace", executor.workspace, workspace_bytes(executor, args));
   if (!check.ok()) return check.result();
 
-  detail::carver memory(executor.workspace.data);
-  const detail::onto_workspace tables(memory, args);
-  auto launch = detail::make_launcher<Lazy>(executor);
-  const auto inputs = detail::build_passing_table<Lazy>(launch, tables.inputs, args.in_coords);
-  const auto outputs = detail::build_passing_table<Lazy>(launch, tables.outputs, args.out_coords, args.duplicate_rows);
-  detail::launch_general_map<Lazy>(launch,
-                                   {tables.outputs.rows, args.out_coords, outputs, args.neighbors, args.duplicate_rows},
-                                   inputs, args.window, false);
+  carver memory(executor.workspace.data);
+  const onto_workspace tables(memory, args);
+  auto launch = make_launcher<Lazy>(executor);
+  const auto inputs = build_passing_table<Lazy>(launch, tables.inputs, args.in_coords);
+  const auto outputs = build_passing_table<Lazy>(launch, tables.outputs, args.out_coords, args.duplicate_rows);
+  launch_general_map<Lazy>(launch, {tables.outputs.rows, args.out_coords, outputs, args.neighbors, args.duplicate_rows},
+                           inputs, args.window, false);
   return launch.result(check.call());
 }
 
-template <int Lazy = 0>
+template <int Lazy>
 static status transpose_neighbor_map(const gpu& executor, const transpose_map_args& args) {
-  const auto check = detail::validate(args);
+  using namespace detail;
+  using namespace detail::neighbor_map;
+  const auto check = validate(args);
   if (!check.ok()) return check.result();
-  auto launch = detail::make_launcher<Lazy>(executor);
-  detail::transpose_map<Lazy>(launch, {{args.in_rows, args.in_count},
-                                       {args.out_rows, args.out_count},
-                                       static_cast<int>(args.taps),
-                                       args.neighbors,
-                                       args.transposed,
-                                       args.lost_pairs});
+  auto launch = make_launcher<Lazy>(executor);
+  transpose_map<Lazy>(launch, {{args.in_rows, args.in_count},
+                               {args.out_rows, args.out_count},
+                               static_cast<int>(args.taps),
+                               args.neighbors,
+                               args.transposed,
+                               args.lost_pairs});
   return launch.result(check.call());
 }
 

@@ -7,15 +7,11 @@
 #include <optional>
 #include <vector>
 
+#include <kernels/neighbor_map/detail/sorted_rows.hpp>
 #include <kernels/neighbor_map/detail/strided/validate.hpp>
-#include <kernels/neighbor_map/detail/submanifold/reference.hpp>
 
 namespace kernels {
-namespace detail {
-
-inline bool is_inside(const wide_coordinate& at, std::int64_t batches, size3 grid) {
-  return std::ranges::min(at) >= 0 && at[0] < batches && at[1] < grid.x && at[2] < grid.y && at[3] < grid.z;
-}
+namespace detail::neighbor_map {
 
 /// The cell that `tap` joins an input to, if any.
 inline std::optional<wide_coordinate> output_through(const conv_window& window, wide_coordinate at, std::int64_t tap) {
@@ -30,76 +26,69 @@ inline std::optional<wide_coordinate> output_through(const conv_window& window, 
   return at;
 }
 
-inline void store_coordinate(std::int32_t* coords, std::int64_t row, const wide_coordinate& at) {
-  std::ranges::transform(at, coords + 4 * row, [](std::int64_t value) { return static_cast<std::int32_t>(value); });
-}
-
-inline produced_rows report_rows(std::int64_t needed, std::int64_t capacity, std::int32_t dropped) {
-  return {static_cast<std::int32_t>(std::min(needed, capacity)), static_cast<std::int32_t>(needed),
-          needed > capacity ? 1 : 0, dropped};
-}
-
-}  // namespace detail
-
-inline std::size_t workspace_bytes(cpu_reference, const strided_map_args&) { return 0; }
-inline std::size_t workspace_bytes(cpu_reference, const map_onto_args&) { return 0; }
-inline std::size_t workspace_bytes(cpu_reference, const transpose_map_args&) { return 0; }
+}  // namespace detail::neighbor_map
 
 inline status build_strided_map(cpu_reference, const strided_map_args& args) {
-  if (const auto check = detail::validate(args); !check.ok()) return check.result();
-  const std::int64_t in_rows = detail::counted_rows{args.in_rows, args.in_count}.used();
-  const std::int64_t taps = detail::tap_count(args.window.kernel);
-  const size3 out_grid = detail::out_grid_of(args);
-  std::map<detail::wide_coordinate, std::vector<std::int32_t>> outputs;
+  using namespace detail;
+  using namespace detail::neighbor_map;
+  if (const auto check = validate(args); !check.ok()) return check.result();
+  const std::int64_t in_rows = counted_rows{args.in_rows, args.in_count}.used();
+  const std::int64_t taps = tap_count(args.window.kernel);
+  const size3 out_grid = out_grid_of(args);
+  std::map<wide_coordinate, std::vector<std::int32_t>> outputs;
   std::int32_t dropped = 0;
   for (std::int32_t row = 0; row < in_rows; ++row) {
-    const auto at = detail::sorted_rows::coordinate(args.in_coords, row);
-    if (!detail::is_inside(at, args.batches, args.grid)) {
+    const auto at = sorted_rows::coordinate(args.in_coords, row);
+    if (!is_inside(at, args.batches, args.grid)) {
       ++dropped;
       continue;
     }
     for (std::int64_t tap = 0; tap < taps; ++tap) {
-      const auto out = detail::output_through(args.window, at, tap);
-      if (!out || !detail::is_inside(*out, args.batches, out_grid)) continue;
+      const auto out = output_through(args.window, at, tap);
+      if (!out || !is_inside(*out, args.batches, out_grid)) continue;
       std::int32_t& entry = outputs.try_emplace(*out, taps, no_neighbor).first->second[tap];
       if (entry == no_neighbor) entry = row;
     }
   }
   for (std::int64_t row = 0; const auto& [at, entries] : outputs) {
     if (row == args.out_capacity) break;
-    detail::store_coordinate(args.out_coords, row, at);
+    store_coordinate(args.out_coords, row, at);
     std::ranges::copy(entries, args.neighbors + row++ * taps);
   }
-  *args.produced = detail::report_rows(std::ssize(outputs), args.out_capacity, dropped);
+  *args.produced = report_rows(std::ssize(outputs), args.out_capacity, dropped);
   return {};
 }
 
 inline status build_map_onto(cpu_reference, const map_onto_args& args) {
-  if (const auto check = detail::validate(args); !check.ok()) return check.result();
-  const std::int64_t in_rows = detail::counted_rows{args.in_rows, args.in_count}.used();
-  const std::int64_t out_rows = detail::counted_rows{args.out_rows, args.out_count}.used();
-  const std::int64_t taps = detail::tap_count(args.window.kernel);
-  detail::row_finder output_at(args.out_coords, out_rows);
+  using namespace detail;
+  using namespace detail::neighbor_map;
+  if (const auto check = validate(args); !check.ok()) return check.result();
+  const std::int64_t in_rows = counted_rows{args.in_rows, args.in_count}.used();
+  const std::int64_t out_rows = counted_rows{args.out_rows, args.out_count}.used();
+  const std::int64_t taps = tap_count(args.window.kernel);
+  row_finder output_at(args.out_coords, out_rows);
   std::fill_n(args.neighbors, out_rows * taps, no_neighbor);
   for (std::int32_t row = 0; row < in_rows; ++row) {
     for (std::int64_t tap = 0; tap < taps; ++tap) {
-      const auto at = detail::output_through(args.window, detail::sorted_rows::coordinate(args.in_coords, row), tap);
+      const auto at = output_through(args.window, sorted_rows::coordinate(args.in_coords, row), tap);
       const std::int64_t out = at ? output_at(*at) : no_neighbor;
       if (out != no_neighbor && args.neighbors[out * taps + tap] == no_neighbor) args.neighbors[out * taps + tap] = row;
     }
   }
   std::int32_t duplicates = 0;
   for (std::int32_t row = 0; row < out_rows; ++row) {
-    if (output_at(detail::sorted_rows::coordinate(args.out_coords, row)) != row) ++duplicates;
+    if (output_at(sorted_rows::coordinate(args.out_coords, row)) != row) ++duplicates;
   }
   if (args.duplicate_rows != nullptr) *args.duplicate_rows = duplicates;
   return {};
 }
 
 inline status transpose_neighbor_map(cpu_reference, const transpose_map_args& args) {
-  if (const auto check = detail::validate(args); !check.ok()) return check.result();
-  const std::int64_t in_rows = detail::counted_rows{args.in_rows, args.in_count}.used();
-  const std::int64_t out_rows = detail::counted_rows{args.out_rows, args.out_count}.used();
+  using namespace detail;
+  using namespace detail::neighbor_map;
+  if (const auto check = validate(args); !check.ok()) return check.result();
+  const std::int64_t in_rows = counted_rows{args.in_rows, args.in_count}.used();
+  const std::int64_t out_rows = counted_rows{args.out_rows, args.out_count}.used();
   std::fill_n(args.transposed, in_rows * args.taps, no_neighbor);
   std::uint32_t lost = 0;
   for (std::int32_t i = 0; i < out_rows; ++i) {

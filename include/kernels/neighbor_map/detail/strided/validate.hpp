@@ -7,25 +7,13 @@
 #include <kernels/neighbor_map/detail/validate.hpp>
 #include <kernels/neighbor_map/strided_args.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::neighbor_map {
 
 inline void check_window(checker& check, const conv_window& window) {
   check_kernel(check, "window.kernel", window.kernel);
   check_axes(check, "window.stride", window.stride, 1);
   check_axes(check, "window.padding", window.padding, 0);
   check_axes(check, "window.dilation", window.dilation, 1);
-}
-
-/// Returns the number of cells in all the batches.
-inline std::int64_t check_grid(checker& check, const char* name, std::int64_t batches, size3 grid) {
-  check.size("batches", batches, 0, INT32_MAX);
-  check_axes(check, name, grid, 0);
-  std::int64_t cells = batches;
-  for (const std::int64_t size : {grid.x, grid.y, grid.z}) {
-    if (check.ok()) check.require(size == 0 || cells <= INT64_MAX / size, name, "x batches must be under 2^63 cells");
-    if (check.ok()) cells *= size;
-  }
-  return check.ok() ? cells : 0;
 }
 
 inline size3 out_grid_of(const strided_map_args& args) {
@@ -71,19 +59,6 @@ inline checker validate(const strided_map_args& args) {
   return check;
 }
 
-/// The rules that any call over a map between two sets of rows has.
-template <class Args>
-void check_rows(checker& check, const Args& args) {
-  check.size("in_rows", args.in_rows, 0, max_sparse_rows);
-  check.size("out_rows", args.out_rows, 0, max_sparse_rows);
-}
-
-template <class Args>
-void check_counts(checker& check, const Args& args) {
-  check.reads_optional("in_count", args.in_count, {});
-  check.reads_optional("out_count", args.out_count, {});
-}
-
 inline checker validate(const map_onto_args& args) {
   checker check("build_map_onto");
   check_rows(check, args);
@@ -108,4 +83,4 @@ inline checker validate(const transpose_map_args& args) {
   return check;
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::neighbor_map

@@ -6,17 +6,10 @@
 
 #include <kernels/detail/counted_rows.hpp>
 #include <kernels/detail/host/launcher.cuh>
+#include <kernels/neighbor_map/detail/general_map.cuh>
 #include <kernels/neighbor_map/detail/table/search.cuh>
 
-namespace kernels::detail {
-
-struct map_query {
-  counted_rows rows;
-  const std::int32_t* coords;
-  brick_table table;
-  std::int32_t* neighbors;
-  std::int32_t* duplicate_rows;
-};
+namespace kernels::detail::neighbor_map {
 
 struct compact_window {
   static constexpr int threads = 64;
@@ -135,4 +128,4 @@ static __global__ void __launch_bounds__(Window::threads) compact_map(map_query 
   if (duplicate) query.neighbors[row * taps + taps / 2] = static_cast<std::int32_t>(row);
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::neighbor_map

@@ -11,19 +11,19 @@
 #include <kernels/neighbor_map/detail/table/search.cuh>
 #include <kernels/neighbor_map/detail/validate.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::neighbor_map {
 
 inline constexpr int table_threads = 512;
 
 struct table_layout {
   brick_table table;
 
-  /// Two slots per row, since every row may have a brick of its own.
+  /// Two buckets per row, since every row may have a brick of its own.
   table_layout(carver& memory, counted_rows rows)
       : table{static_cast<std::uint32_t>(2 * rows.capacity), memory.take<std::uint32_t>(2 * rows.capacity),
               memory.take<brick>(rows.capacity), memory.take<std::uint32_t>(rows.capacity),
               memory.take<std::uint32_t>(rows.capacity > 0 ? 1 : 0)} {
-    if (rows.count == nullptr || rows.capacity == 0) table.slots_in_use = nullptr;
+    if (rows.count == nullptr || rows.capacity == 0) table.buckets_in_use = nullptr;
   }
 };
 
@@ -58,10 +58,11 @@ static __global__ void __launch_bounds__(table_threads) clear_table(table_build 
   const std::int64_t row = grid_thread_index();
   if (row == 0 && build.counter_to_clear != nullptr) *build.counter_to_clear = 0;
   const std::int64_t rows = build.rows.used();
-  if (row == 0 && build.table.slots_in_use != nullptr) *build.table.slots_in_use = static_cast<std::uint32_t>(2 * rows);
+  if (row == 0 && build.table.buckets_in_use != nullptr)
+    *build.table.buckets_in_use = static_cast<std::uint32_t>(2 * rows);
   if (row >= rows) return;
   if (row == 0) *build.scratch.places_used = 0;
-  store_aligned<2>(build.table.slots + 2 * row, {vacant, vacant});
+  store_aligned<2>(build.table.buckets + 2 * row, {vacant, vacant});
   build.table.cell_rows[row] = vacant;
   build.scratch.masks[row] = 0;
 }
@@ -75,11 +76,11 @@ static __global__ void __launch_bounds__(table_threads) claim_bricks(table_build
   const voxel at = load_voxel(build.coords, row);
   const std::uint64_t bit = std::uint64_t{1} << at.cell();
 
-  // A key has 122 bits, so a slot is claimed with a row number, and that row's coordinate stands for the key.
+  // A key has 122 bits, so a bucket is claimed with a row number, and that row's coordinate stands for the key.
   // Reading before each atomic keeps many copies of a coordinate from queueing at one address.
-  for (std::uint32_t slot = home_slot(table, at.brick_key());; slot = next_slot(table, slot)) {
-    std::uint32_t owner = atomically(table.slots[slot]).load(cuda::memory_order_relaxed);
-    if (owner == vacant) owner = atomicCAS(table.slots + slot, vacant, static_cast<std::uint32_t>(row));
+  for (std::uint32_t bucket = home_bucket(table, at.brick_key());; bucket = next_bucket(table, bucket)) {
+    std::uint32_t owner = atomically(table.buckets[bucket]).load(cuda::memory_order_relaxed);
+    if (owner == vacant) owner = atomicCAS(table.buckets + bucket, vacant, static_cast<std::uint32_t>(row));
     if (owner == vacant) owner = static_cast<std::uint32_t>(row);
     const auto mask = atomically(build.scratch.masks[owner]);
     const std::uint64_t known = mask.load(cuda::memory_order_relaxed);
@@ -157,4 +158,4 @@ static brick_table build_passing_table(launcher& launch, const passing_table& me
   return memory.layout.table;
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::neighbor_map

@@ -12,9 +12,9 @@
 #include <kernels/detail/device/pack.cuh>
 #include <kernels/neighbor_map/args.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::neighbor_map {
 
-/// An empty slot, or a cell whose row is not known yet. As int32 it is no_neighbor.
+/// An empty bucket, or a cell whose row is not known yet. As int32 it is no_neighbor.
 inline constexpr std::uint32_t vacant = 0xffffffffU;
 
 struct alignas(16) voxel {
@@ -39,7 +39,8 @@ struct alignas(16) brick_cells {
   }
 };
 
-/// One 32-byte sector. A brick is stored at the index of the row that claimed its slot, and the slot holds that index.
+/// One 32-byte sector. A brick is stored at the index of the row that claimed its bucket, and the bucket holds that
+/// index.
 struct alignas(32) brick {
   voxel key;
   brick_cells cells;
@@ -63,13 +64,13 @@ KERNELS_DEVICE void store_voxel(std::int32_t* coords, std::int64_t row, const vo
   }
 }
 
-/// The table with its true number of slots, which every search needs.
+/// The table with its true number of buckets, which every search needs.
 KERNELS_DEVICE brick_table opened(brick_table table) {
-  if (table.slots_in_use != nullptr) table.slot_count = *table.slots_in_use;
+  if (table.buckets_in_use != nullptr) table.bucket_count = *table.buckets_in_use;
   return table;
 }
 
-KERNELS_DEVICE std::uint32_t home_slot(const brick_table& table, const voxel& key) {
+KERNELS_DEVICE std::uint32_t home_bucket(const brick_table& table, const voxel& key) {
   // The products are 64 bits wide so that coordinates on a power-of-two lattice lose none of their bits.
   const auto times = [](std::int32_t value, std::uint32_t odd) {
     return std::uint64_t{static_cast<std::uint32_t>(value)} * odd;
@@ -78,20 +79,20 @@ KERNELS_DEVICE std::uint32_t home_slot(const brick_table& table, const voxel& ke
       times(key.batch, 0xd6e8feb9U) + times(key.x, 0x9e3779b1U) + times(key.y, 0xa54ff53bU) + times(key.z, 0xbb67ae85U);
   std::uint32_t hash = static_cast<std::uint32_t>(sum) ^ (static_cast<std::uint32_t>(sum >> 32) * 0xc2b2ae3dU);
   hash = (hash ^ (hash >> 15)) * 0x85ebca77U;
-  return __umulhi(hash, table.slot_count);
+  return __umulhi(hash, table.bucket_count);
 }
 
-KERNELS_DEVICE std::uint32_t next_slot(const brick_table& table, std::uint32_t slot) {
-  return slot + 1 == table.slot_count ? 0 : slot + 1;
+KERNELS_DEVICE std::uint32_t next_bucket(const brick_table& table, std::uint32_t bucket) {
+  return bucket + 1 == table.bucket_count ? 0 : bucket + 1;
 }
 
 /// A search, split in two so that a thread can start several before it waits for any.
 struct brick_search {
-  std::uint32_t slot = 0, owner = vacant;
+  std::uint32_t bucket = 0, owner = vacant;
 
   KERNELS_DEVICE void start(const brick_table& table, const voxel& key) {
-    slot = home_slot(table, key);
-    owner = table.slots[slot];
+    bucket = home_bucket(table, key);
+    owner = table.buckets[bucket];
   }
 
   /// No cells if there is no such brick, or if the search was not started.
@@ -99,8 +100,8 @@ struct brick_search {
     while (owner != vacant) {
       const brick candidate = table.bricks[owner];
       if (candidate.key.same_as(key)) return candidate.cells;
-      slot = next_slot(table, slot);
-      owner = table.slots[slot];
+      bucket = next_bucket(table, bucket);
+      owner = table.buckets[bucket];
     }
     return {};
   }
@@ -111,10 +112,10 @@ KERNELS_DEVICE std::int32_t row_at(const brick_table& table, std::int32_t place)
 }
 
 KERNELS_DEVICE std::int32_t find_row(const brick_table& table, const voxel& at) {
-  if (table.slot_count == 0) return no_neighbor;
+  if (table.bucket_count == 0) return no_neighbor;
   brick_search search;
   search.start(table, at.brick_key());
   return row_at(table, search.finish(table, at.brick_key()).place_of(at.cell()));
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::neighbor_map

@@ -7,7 +7,7 @@
 #include <kernels/neighbor_map/detail/distinct_cells.cuh>
 #include <kernels/neighbor_map/voxel_args.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::neighbor_map {
 
 struct point_cloud {
   const float* points;
@@ -139,4 +139,4 @@ struct child_voxels {
   }
 };
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::neighbor_map

@@ -7,11 +7,11 @@
 #include <map>
 #include <vector>
 
-#include <kernels/neighbor_map/detail/strided/reference.hpp>
+#include <kernels/neighbor_map/detail/sorted_rows.hpp>
 #include <kernels/neighbor_map/detail/voxels/validate.hpp>
 
 namespace kernels {
-namespace detail {
+namespace detail::neighbor_map {
 
 /// Any cell that is not in int32 becomes -1.
 inline std::int64_t reference_cell(float position, float origin, float size) {
@@ -19,32 +19,24 @@ inline std::int64_t reference_cell(float position, float origin, float size) {
   return cell >= 0 && cell < 0x1p31F ? static_cast<std::int64_t>(cell) : -1;
 }
 
-}  // namespace detail
-
-template <element T>
-std::size_t workspace_bytes(cpu_reference, const voxelize_args<T>&) {
-  return 0;
-}
-
-inline std::size_t workspace_bytes(cpu_reference, const subdivide_args&) { return 0; }
+}  // namespace detail::neighbor_map
 
 template <element T>
 status voxelize(cpu_reference, const voxelize_args<T>& args) {
-  if (const auto check = detail::validate(args); !check.ok()) return check.result();
-  const std::int64_t rows = detail::counted_rows{args.rows, args.row_count}.used();
-  const auto point = [&](std::int64_t i) {
-    return args.points + i * detail::row_stride(args.points_stride, args.channels);
-  };
-  std::map<detail::wide_coordinate, std::vector<std::int32_t>> voxels;
+  using namespace detail;
+  using namespace detail::neighbor_map;
+  if (const auto check = validate(args); !check.ok()) return check.result();
+  const std::int64_t rows = counted_rows{args.rows, args.row_count}.used();
+  const auto point = [&](std::int64_t i) { return args.points + i * row_stride(args.points_stride, args.channels); };
+  std::map<wide_coordinate, std::vector<std::int32_t>> voxels;
   std::int32_t dropped = 0;
   for (std::int32_t i = 0; i < rows; ++i) {
-    const detail::wide_coordinate at = {
-        args.point_batches != nullptr ? args.point_batches[i] : 0,
-        detail::reference_cell(point(i)[args.position.x], args.origin.x, args.cell_size.x),
-        detail::reference_cell(point(i)[args.position.y], args.origin.y, args.cell_size.y),
-        detail::reference_cell(point(i)[args.position.z], args.origin.z, args.cell_size.z)};
+    const wide_coordinate at = {args.point_batches != nullptr ? args.point_batches[i] : 0,
+                                reference_cell(point(i)[args.position.x], args.origin.x, args.cell_size.x),
+                                reference_cell(point(i)[args.position.y], args.origin.y, args.cell_size.y),
+                                reference_cell(point(i)[args.position.z], args.origin.z, args.cell_size.z)};
     const bool has_nan = std::any_of(point(i), point(i) + args.channels, [](float x) { return std::isnan(x); });
-    if (has_nan || !detail::is_inside(at, args.batches, args.grid)) {
+    if (has_nan || !is_inside(at, args.batches, args.grid)) {
       ++dropped;
     } else {
       voxels[at].push_back(i);
@@ -54,7 +46,7 @@ status voxelize(cpu_reference, const voxelize_args<T>& args) {
   if (args.point_voxels != nullptr) std::fill_n(args.point_voxels, rows, no_neighbor);
   for (std::int32_t row = 0; const auto& [at, members] : voxels) {
     if (row == args.out_capacity) break;
-    detail::store_coordinate(args.out_coords, row, at);
+    store_coordinate(args.out_coords, row, at);
     if (args.voxel_points != nullptr) args.voxel_points[row] = static_cast<std::int32_t>(members.size());
     if (args.point_voxels != nullptr) {
       for (const std::int32_t i : members) args.point_voxels[i] = row;
@@ -62,22 +54,24 @@ status voxelize(cpu_reference, const voxelize_args<T>& args) {
     for (std::int64_t c = 0; c < args.channels && args.features != nullptr; ++c) {
       double sum = 0;
       for (const std::int32_t i : members) sum += point(i)[c];
-      args.features[row * detail::row_stride(args.features_stride, args.channels) + c] =
+      args.features[row * row_stride(args.features_stride, args.channels) + c] =
           round_to<T>(sum / static_cast<double>(members.size()));
     }
     ++row;
   }
-  *args.produced = detail::report_rows(std::ssize(voxels), args.out_capacity, dropped);
+  *args.produced = report_rows(std::ssize(voxels), args.out_capacity, dropped);
   return {};
 }
 
 inline status subdivide_voxels(cpu_reference, const subdivide_args& args) {
-  if (const auto check = detail::validate(args); !check.ok()) return check.result();
-  const std::int64_t in_rows = detail::counted_rows{args.in_rows, args.in_count}.used();
+  using namespace detail;
+  using namespace detail::neighbor_map;
+  if (const auto check = validate(args); !check.ok()) return check.result();
+  const std::int64_t in_rows = counted_rows{args.in_rows, args.in_count}.used();
   std::int64_t children = 0;
   std::int32_t dropped = 0;
   for (std::int32_t row = 0; row < in_rows; ++row) {
-    const auto [batch, x, y, z] = detail::sorted_rows::coordinate(args.in_coords, row);
+    const auto [batch, x, y, z] = sorted_rows::coordinate(args.in_coords, row);
     if (2 * std::min({x, y, z}) < INT32_MIN || 2 * std::max({x, y, z}) > INT32_MAX) {
       ++dropped;
       continue;
@@ -86,12 +80,12 @@ inline status subdivide_voxels(cpu_reference, const subdivide_args& args) {
       if ((args.masks[row] >> k & 1) == 0) continue;
       const std::int64_t child = children++;
       if (child >= args.out_capacity) continue;
-      detail::store_coordinate(args.out_coords, child, {batch, 2 * x + k % 2, 2 * y + k / 2 % 2, 2 * z + k / 4});
+      store_coordinate(args.out_coords, child, {batch, 2 * x + k % 2, 2 * y + k / 2 % 2, 2 * z + k / 4});
       if (args.parents != nullptr) args.parents[child] = row;
       if (args.octants != nullptr) args.octants[child] = 8 * row + k;
     }
   }
-  *args.produced = detail::report_rows(children, args.out_capacity, dropped);
+  *args.produced = report_rows(children, args.out_capacity, dropped);
   return {};
 }
 

@@ -3,10 +3,10 @@
 
 #include <cstdint>
 
-#include <kernels/neighbor_map/detail/strided/validate.hpp>
+#include <kernels/neighbor_map/detail/validate.hpp>
 #include <kernels/neighbor_map/voxel_args.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::neighbor_map {
 
 inline void check_cells(checker& check, point3 origin, point3 cell_size) {
   for (const float corner : {origin.x, origin.y, origin.z}) check.finite("origin", corner);
@@ -59,4 +59,4 @@ inline checker validate(const subdivide_args& args) {
   return check;
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::neighbor_map

@@ -8,7 +8,7 @@
 
 #include <kernels/recurrent_state/detail/causal_conv/problem.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::recurrent_state {
 
 template <class T, class State>
 struct causal_backward_problem {
@@ -212,4 +212,4 @@ static __global__ void __launch_bounds__(causal_threads)
   if (j == width && problem.d_bias != nullptr) problem.d_bias[c] = round_to<T>(total);
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::recurrent_state

@@ -6,7 +6,7 @@
 
 #include <kernels/recurrent_state/detail/causal_conv/forward_kernel.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::recurrent_state {
 
 /// A run's state is `History` vectors in either layout; this is where entry h of channel i is among their elements.
 template <int History, bool HistoryFirst>
@@ -76,4 +76,4 @@ static __global__ void __launch_bounds__(causal_threads)
   }
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::recurrent_state

@@ -9,7 +9,7 @@
 
 #include <kernels/recurrent_state/detail/causal_conv/problem.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::recurrent_state {
 
 template <class T, class State>
 struct causal_forward_problem {
@@ -203,4 +203,4 @@ static __global__ void __launch_bounds__(causal_threads, 4)
   });
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::recurrent_state

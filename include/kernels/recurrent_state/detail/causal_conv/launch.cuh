@@ -6,13 +6,14 @@
 #include <cstdint>
 #include <type_traits>
 
+#include <kernels/detail/format.hpp>
 #include <kernels/detail/host/carver.hpp>
 #include <kernels/recurrent_state/detail/causal_conv/backward_kernel.cuh>
 #include <kernels/recurrent_state/detail/causal_conv/decode_kernel.cuh>
 #include <kernels/recurrent_state/detail/causal_conv/forward_kernel.cuh>
 
 namespace kernels {
-namespace detail {
+namespace detail::recurrent_state {
 
 template <class T>
 auto format_parts(const recurrent_state_shape& shape, T* q, T* k, T* v, const qkv_strides& strides) {
@@ -117,18 +118,20 @@ struct causal_workspace {
   }
 };
 
-}  // namespace detail
+}  // namespace detail::recurrent_state
 
-/// For the current device. Of the pointers, it matters only whether there are offsets.
 template <class T, class State>
 static std::size_t workspace_bytes(const gpu& executor, const causal_conv_backward_args<T, State>& args) {
-  if (!detail::check_recurrent_shape("", args.shape).ok()) return 0;
-  return detail::carved_bytes<detail::causal_workspace<T>>(args, detail::make_launcher(executor).device());
+  using namespace detail;
+  using namespace detail::recurrent_state;
+  if (!check_recurrent_shape("", args.shape).ok()) return 0;
+  return carved_bytes<causal_workspace<T>>(args, make_launcher(executor).device());
 }
 
-template <element T, element State = T>
+template <element T, element State>
 static status causal_conv_forward(const gpu& executor, const causal_conv_forward_args<T, State>& args) {
   using namespace detail;
+  using namespace detail::recurrent_state;
   const auto check = validate(args);
   if (!check.ok()) return check.result();
   const causal_forward_problem<format_t<T>, format_t<State>> problem = {
@@ -147,9 +150,10 @@ static status causal_conv_forward(const gpu& executor, const causal_conv_forward
   return launch.result(check.call());
 }
 
-template <element T, element State = T>
+template <element T, element State>
 static status causal_conv_backward(const gpu& executor, const causal_conv_backward_args<T, State>& args) {
   using namespace detail;
+  using namespace detail::recurrent_state;
   auto check = validate(args);
   if (!check.ok()) return check.result();
   auto launch = make_launcher(executor);

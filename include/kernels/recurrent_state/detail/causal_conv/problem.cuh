@@ -11,9 +11,9 @@
 #include <kernels/detail/device/rounded.hpp>
 #include <kernels/detail/host/launcher.cuh>
 #include <kernels/detail/ptx/approximate.hpp>
-#include <kernels/recurrent_state/detail/validate.hpp>
+#include <kernels/recurrent_state/detail/causal_conv/validate.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::recurrent_state {
 
 inline constexpr int causal_threads = 128;
 inline constexpr int causal_run = 4;  // channels
@@ -178,4 +178,4 @@ struct causal_grid {
   KERNELS_DEVICE int column(int block) const { return block % across * causal_threads + thread_index(); }
 };
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::recurrent_state

@@ -6,10 +6,10 @@
 #include <cstdint>
 #include <vector>
 
-#include <kernels/recurrent_state/detail/validate.hpp>
+#include <kernels/recurrent_state/detail/causal_conv/validate.hpp>
 
 namespace kernels {
-namespace detail {
+namespace detail::recurrent_state {
 
 /// One channel of one sequence.
 template <class Args>
@@ -57,21 +57,11 @@ std::int64_t entry_or(const Entry* array, std::int64_t index, std::int64_t absen
   return array != nullptr ? array[index] : absent;
 }
 
-}  // namespace detail
+}  // namespace detail::recurrent_state
 
-template <class Executor, class T, class State>
-std::size_t workspace_bytes(const Executor&, const causal_conv_forward_args<T, State>&) {
-  return 0;
-}
-
-template <class T, class State>
-std::size_t workspace_bytes(cpu_reference, const causal_conv_backward_args<T, State>&) {
-  return 0;
-}
-
-template <element T, element State = T>
+template <element T, element State>
 status causal_conv_forward(cpu_reference, const causal_conv_forward_args<T, State>& args) {
-  using namespace detail;
+  using namespace detail::recurrent_state;
   if (const auto check = validate(args); !check.ok()) return check.result();
   const auto out = parts_of(args.shape, args.out_q, args.out_k, args.out_v, args.out_strides);
   const state_pool pool(args.state, args.shape);
@@ -102,9 +92,9 @@ status causal_conv_forward(cpu_reference, const causal_conv_forward_args<T, Stat
   return {};
 }
 
-template <element T, element State = T>
+template <element T, element State>
 status causal_conv_backward(cpu_reference, const causal_conv_backward_args<T, State>& args) {
-  using namespace detail;
+  using namespace detail::recurrent_state;
   if (const auto check = validate(args); !check.ok()) return check.result();
   const auto d_out = parts_of(args.shape, args.d_out_q, args.d_out_k, args.d_out_v, args.d_out_strides);
   const auto dx = parts_of(args.shape, args.d_q, args.d_k, args.d_v, args.d_strides);

@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <cstdint>
 
-#include <kernels/recurrent_state/detail/validate.hpp>
 #include <kernels/recurrent_state/detail/window/cpu_transpose.hpp>
 #include <kernels/recurrent_state/detail/window/problem.hpp>
+#include <kernels/recurrent_state/detail/window/validate.hpp>
 
 namespace kernels {
-namespace detail {
+namespace detail::recurrent_state {
 
 /// Below this, waking threads costs more than it saves.
 inline constexpr std::int64_t least_parallel_bytes = 1 << 20;
@@ -60,19 +60,21 @@ static void move_windows(const cpu& executor, const window_problem<T, Forward>& 
   });
 }
 
-}  // namespace detail
+}  // namespace detail::recurrent_state
 
 template <element T>
 static status recurrent_state_forward(const cpu& executor, const recurrent_state_forward_args<T>& args) {
-  const auto check = detail::validate(args);
-  if (check.ok()) detail::move_windows(executor, detail::problem_of(args));
+  using namespace detail::recurrent_state;
+  const auto check = validate(args);
+  if (check.ok()) move_windows(executor, problem_of(args));
   return check.result();
 }
 
 template <element T>
 static status recurrent_state_backward(const cpu& executor, const recurrent_state_backward_args<T>& args) {
-  const auto check = detail::validate(args);
-  if (check.ok()) detail::move_windows(executor, detail::problem_of(args));
+  using namespace detail::recurrent_state;
+  const auto check = validate(args);
+  if (check.ok()) move_windows(executor, problem_of(args));
   return check.result();
 }
 

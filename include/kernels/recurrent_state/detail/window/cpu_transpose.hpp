@@ -11,7 +11,7 @@
 #include <emmintrin.h>
 #endif
 
-namespace kernels::detail {
+namespace kernels::detail::recurrent_state {
 
 /// A tile's sides, in bytes.
 inline constexpr int cpu_source_run = 1024;
@@ -83,4 +83,4 @@ void transpose_tile(const T* source, std::int64_t source_stride, T* target, std:
   }
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::recurrent_state

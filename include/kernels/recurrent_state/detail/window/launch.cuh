@@ -4,12 +4,12 @@
 #include <array>
 #include <cstdint>
 
-#include <kernels/recurrent_state/detail/validate.hpp>
 #include <kernels/recurrent_state/detail/window/one_token_kernel.cuh>
+#include <kernels/recurrent_state/detail/window/validate.hpp>
 #include <kernels/recurrent_state/detail/window/window_kernel.cuh>
 
 namespace kernels {
-namespace detail {
+namespace detail::recurrent_state {
 
 template <class T, bool Forward>
 static status launch_windows(const gpu& executor, const char* call, const window_problem<T, Forward>& problem) {
@@ -28,18 +28,20 @@ static status launch_windows(const gpu& executor, const char* call, const window
   return launch.result(call);
 }
 
-}  // namespace detail
+}  // namespace detail::recurrent_state
 
 template <element T>
 static status recurrent_state_forward(const gpu& executor, const recurrent_state_forward_args<T>& args) {
-  const auto check = detail::validate(args);
-  return check.ok() ? detail::launch_windows(executor, check.call(), detail::problem_of(args)) : check.result();
+  using namespace detail::recurrent_state;
+  const auto check = validate(args);
+  return check.ok() ? launch_windows(executor, check.call(), problem_of(args)) : check.result();
 }
 
 template <element T>
 static status recurrent_state_backward(const gpu& executor, const recurrent_state_backward_args<T>& args) {
-  const auto check = detail::validate(args);
-  return check.ok() ? detail::launch_windows(executor, check.call(), detail::problem_of(args)) : check.result();
+  using namespace detail::recurrent_state;
+  const auto check = validate(args);
+  return check.ok() ? launch_windows(executor, check.call(), problem_of(args)) : check.result();
 }
 
 }  // namespace kernels

@@ -8,7 +8,7 @@
 #include <kernels/detail/host/launcher.cuh>
 #include <kernels/recurrent_state/detail/window/problem.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::recurrent_state {
 
 inline constexpr int one_token_threads = 128;
 
@@ -76,4 +76,4 @@ static __global__ void __launch_bounds__(one_token_threads)
   }
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::recurrent_state

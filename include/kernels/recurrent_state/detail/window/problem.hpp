@@ -5,9 +5,10 @@
 #include <cstdint>
 #include <type_traits>
 
+#include <kernels/detail/format.hpp>
 #include <kernels/recurrent_state/detail/parts.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::recurrent_state {
 
 /// Forward, tokens are read and windows written. Backward, the reverse, and the states are those of the gradients.
 template <class T, bool Forward>
@@ -121,4 +122,4 @@ struct bulk_tiling {
   }
 };
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::recurrent_state

@@ -5,28 +5,19 @@
 #include <cstdint>
 #include <vector>
 
-#include <kernels/recurrent_state/detail/validate.hpp>
+#include <kernels/recurrent_state/detail/window/validate.hpp>
 
 namespace kernels {
 
-template <class Executor, class T>
-std::size_t workspace_bytes(const Executor&, const recurrent_state_forward_args<T>&) {
-  return 0;
-}
-
-template <class Executor, class T>
-std::size_t workspace_bytes(const Executor&, const recurrent_state_backward_args<T>&) {
-  return 0;
-}
-
 template <element T>
 status recurrent_state_forward(cpu_reference, const recurrent_state_forward_args<T>& args) {
-  if (const auto check = detail::validate(args); !check.ok()) return check.result();
-  const auto x = detail::parts_of(args.shape, args.q, args.k, args.v, args.strides);
+  using namespace detail::recurrent_state;
+  if (const auto check = validate(args); !check.ok()) return check.result();
+  const auto x = parts_of(args.shape, args.q, args.k, args.v, args.strides);
   const std::int64_t tokens = args.shape.tokens;
   const std::int64_t history = args.shape.history;
   for (std::int64_t s = 0, row = 0; s < args.shape.sequences; ++s) {
-    for (int c = 0; c < detail::channel_count(args.shape); ++c, ++row) {
+    for (int c = 0; c < channel_count(args.shape); ++c, ++row) {
       T* window = args.conv_x + row * (history + tokens);
       std::copy_n(args.state_in + row * history, history, window);
       for (std::int64_t t = 0; t < tokens; ++t) window[history + t] = x.channel(c)[s * tokens + t];
@@ -38,13 +29,14 @@ status recurrent_state_forward(cpu_reference, const recurrent_state_forward_args
 
 template <element T>
 status recurrent_state_backward(cpu_reference, const recurrent_state_backward_args<T>& args) {
-  if (const auto check = detail::validate(args); !check.ok()) return check.result();
-  const auto dx = detail::parts_of(args.shape, args.d_q, args.d_k, args.d_v, args.strides);
+  using namespace detail::recurrent_state;
+  if (const auto check = validate(args); !check.ok()) return check.result();
+  const auto dx = parts_of(args.shape, args.d_q, args.d_k, args.d_v, args.strides);
   const std::int64_t tokens = args.shape.tokens;
   const std::int64_t history = args.shape.history;
   std::vector<T> window;
   for (std::int64_t s = 0, row = 0; s < args.shape.sequences; ++s) {
-    for (int c = 0; c < detail::channel_count(args.shape); ++c, ++row) {
+    for (int c = 0; c < channel_count(args.shape); ++c, ++row) {
       window.assign(args.d_conv_x + row * (history + tokens), args.d_conv_x + (row + 1) * (history + tokens));
       for (std::int64_t h = 0; args.d_state_out != nullptr && h < history; ++h) {
         const double own = to_compute(window[tokens + h]);

@@ -13,7 +13,7 @@
 #include <kernels/detail/host/launcher.cuh>
 #include <kernels/recurrent_state/detail/window/problem.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::recurrent_state {
 
 inline constexpr int window_threads = 256;
 
@@ -151,4 +151,4 @@ static __global__ void __launch_bounds__(window_threads, 4)
     problem.finish_ends(tile.sequence, part.first + tile.column + thread_index());
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::recurrent_state

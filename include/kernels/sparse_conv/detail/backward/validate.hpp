@@ -2,9 +2,10 @@
 #pragma once
 
 #include <kernels/sparse_conv/backward_args.hpp>
+#include <kernels/sparse_conv/detail/plan/validate.hpp>
 #include <kernels/sparse_conv/detail/validate.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 template <class T, class W>
 checker validate_shape(const sparse_conv_backward_args<T, W>& args) {
@@ -27,7 +28,7 @@ checker validate(const sparse_conv_backward_args<T, W>& args, built_storage::own
   check.require(!args.symmetric || args.transposed_plan == nullptr, "transposed_plan", "must be null if symmetric");
   check_plan(check, "plan", args.plan, {args.out_rows, args.out_count}, args.taps, reader);
   check_plan(check, "transposed_plan", args.transposed_plan, {args.in_rows, args.in_count}, args.taps, reader);
-  check_counts(check, args);
+  neighbor_map::check_counts(check, args);
   const extent weights = {args.out_channels, args.taps * args.in_channels};
   if (args.d_weight != nullptr) check.reads("input", args.input, {args.in_rows, args.in_channels, args.input_stride});
   if (args.d_input != nullptr) check.reads("weight", args.weight, weights);
@@ -39,4 +40,4 @@ checker validate(const sparse_conv_backward_args<T, W>& args, built_storage::own
   return check;
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

@@ -4,22 +4,22 @@
 #include <algorithm>
 #include <cstdint>
 
-#include <kernels/neighbor_map/detail/strided/reference.hpp>
+#include <kernels/neighbor_map/detail/sorted_rows.hpp>
 #include <kernels/sparse_conv/detail/dense/validate.hpp>
 
 namespace kernels {
-namespace detail {
+namespace detail::sparse_conv {
 
 /// Calls use(index in features, index in the tensor or -1) for every element, from the last row to the first.
 template <class Args, class Use>
 void for_each_dense_element(const Args& args, Use use) {
   const size3& grid = args.grid;
   for (std::int64_t row = counted_rows{args.rows, args.row_count}.used() - 1; row >= 0; --row) {
-    const auto at = sorted_rows::coordinate(args.coords, row);
+    const auto at = neighbor_map::sorted_rows::coordinate(args.coords, row);
     const auto [batch, x, y, z] = at;
     for (std::int64_t c = 0; c < args.channels; ++c) {
       std::int64_t index = -1;
-      if (is_inside(at, args.batches, grid)) {
+      if (neighbor_map::is_inside(at, args.batches, grid)) {
         index = args.layout == dense_layout::channels_first
                     ? (((batch * args.channels + c) * grid.x + x) * grid.y + y) * grid.z + z
                     : (((batch * grid.x + x) * grid.y + y) * grid.z + z) * args.channels + c;
@@ -29,23 +29,14 @@ void for_each_dense_element(const Args& args, Use use) {
   }
 }
 
-}  // namespace detail
-
-template <element T>
-std::size_t workspace_bytes(cpu_reference, const sparse_to_dense_args<T>&) {
-  return 0;
-}
-
-template <element T>
-std::size_t workspace_bytes(cpu_reference, const dense_to_sparse_args<T>&) {
-  return 0;
-}
+}  // namespace detail::sparse_conv
 
 template <element T>
 status sparse_to_dense(cpu_reference, const sparse_to_dense_args<T>& args) {
-  if (const auto check = detail::validate(args); !check.ok()) return check.result();
+  using namespace detail::sparse_conv;
+  if (const auto check = validate(args); !check.ok()) return check.result();
   std::fill_n(args.dense, args.batches * args.grid.x * args.grid.y * args.grid.z * args.channels, round_to<T>(0.0));
-  detail::for_each_dense_element(args, [&](std::int64_t sparse, std::int64_t dense) {
+  for_each_dense_element(args, [&](std::int64_t sparse, std::int64_t dense) {
     if (dense >= 0) args.dense[dense] = args.features[sparse];
   });
   return {};
@@ -53,8 +44,9 @@ status sparse_to_dense(cpu_reference, const sparse_to_dense_args<T>& args) {
 
 template <element T>
 status dense_to_sparse(cpu_reference, const dense_to_sparse_args<T>& args) {
-  if (const auto check = detail::validate(args); !check.ok()) return check.result();
-  detail::for_each_dense_element(args, [&](std::int64_t sparse, std::int64_t dense) {
+  using namespace detail::sparse_conv;
+  if (const auto check = validate(args); !check.ok()) return check.result();
+  for_each_dense_element(args, [&](std::int64_t sparse, std::int64_t dense) {
     args.features[sparse] = dense >= 0 ? args.dense[dense] : round_to<T>(0.0);
   });
   return {};

@@ -3,17 +3,17 @@
 
 #include <cstdint>
 
-#include <kernels/neighbor_map/detail/strided/validate.hpp>
+#include <kernels/neighbor_map/detail/validate.hpp>
 #include <kernels/sparse_conv/dense_args.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 /// Returns the tensor's extent.
 template <class Args>
 extent check_dense_shape(checker& check, const Args& args) {
   check.size("rows", args.rows, 0, max_sparse_rows);
-  check.size("channels", args.channels, 0, max_channels);
-  const std::int64_t cells = check_grid(check, "grid", args.batches, args.grid);
+  check.size("channels", args.channels, 0, neighbor_map::max_channels);
+  const std::int64_t cells = neighbor_map::check_grid(check, "grid", args.batches, args.grid);
   check.enumerator("layout", args.layout, dense_layout::channels_last);
   check.stride("features_stride", args.features_stride, args.channels);
   check.reads("coords", args.coords, {args.rows, 4});
@@ -39,4 +39,4 @@ checker validate(const dense_to_sparse_args<T>& args) {
   return check;
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
-#include <utility>
 
+#include <kernels/detail/format.hpp>
+#include <kernels/detail/host/with_constant.hpp>
 #include <kernels/sparse_conv/detail/forward/reduce_splits.cuh>
 #include <kernels/sparse_conv/detail/forward/simt.cuh>
 #include <kernels/sparse_conv/detail/forward/sm80_mma.cuh>
@@ -12,7 +12,7 @@
 #include <kernels/sparse_conv/detail/forward/sm90_wgmma.cuh>
 #include <kernels/sparse_conv/detail/forward/tuning.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 template <class T>
 int operand_alignment(const sparse_conv_forward_args<T>& args) {
@@ -66,36 +66,27 @@ conv_output<format_t<T>, Functor> make_output(const sparse_conv_forward_args<T>&
           .functor = functor};
 }
 
-/// Calls `use` with the one of the first `Count` of `Widths` that equals `width`, as a constant.
-template <const auto& Widths, std::size_t Count = Widths.size(), class Use>
-static void with_width(int width, Use use) {
-  if constexpr (Count > 0) {
-    if (width == Widths[Count - 1]) use(std::integral_constant<int, Widths[Count - 1]>{});
-    with_width<Widths, Count - 1>(width, use);
-  }
-}
-
 template <class T, class Functor>
 static void launch_convolution(launcher& launch, const conv_config& config, const conv_shape& shape,
                                const conv_problem<T>& problem, const conv_output<T, Functor>& output) {
   if (config.path == sparse_conv_path::simt) {
-    with_width<simt_widths, simt_width_count(sizeof(T))>(
+    with_constant<simt_widths, simt_width_count(sizeof(T))>(
         config.columns, [&](auto width) { launch_simt<simt_tiling<decltype(width)::value>>(launch, problem, output); });
   }
   if constexpr (sizeof(T) <= 4) {
     if (config.path == sparse_conv_path::wgmma) {
-      with_width<wgmma_widths>(config.columns, [&](auto width) {
+      with_constant<wgmma_widths>(config.columns, [&](auto width) {
         launch_wgmma<wgmma_tiling<decltype(width)::value>>(launch, problem, output);
       });
     } else if (config.path == sparse_conv_path::mma) {
-      with_width<mma_widths>(
+      with_constant<mma_widths>(
           config.columns, [&](auto width) { launch_mma<mma_tiling<decltype(width)::value>>(launch, problem, output); });
     }
   }
   if constexpr (sizeof(T) == 2) {
     if (config.path == sparse_conv_path::narrow) {
-      with_width<narrow_widths>(narrow_depth(shape), [&](auto depth) {
-        with_width<narrow_widths>(config.columns, [&](auto width) {
+      with_constant<narrow_widths>(narrow_depth(shape), [&](auto depth) {
+        with_constant<narrow_widths>(config.columns, [&](auto width) {
           launch_narrow<narrow_tiling<decltype(depth)::value, decltype(width)::value>>(launch, problem, output);
         });
       });
@@ -104,4 +95,4 @@ static void launch_convolution(launcher& launch, const conv_config& config, cons
   launch_reduction(launch, problem, output);
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

@@ -7,7 +7,7 @@
 #include <kernels/sparse_conv/args.hpp>
 #include <kernels/sparse_conv/detail/forward/tuning.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 /// Replaces each sums[r][i] by update(sums[r][i], r, i).
 template <class Compute, int R, int N, class Update>
@@ -58,8 +58,8 @@ struct conv_output {
     return row >= 0 && column < channels ? static_cast<compute>(functor(x, std::int64_t{row}, column)) : x;
   }
 
-  KERNELS_DEVICE compute* partial_row(int partial, int slot) const {
-    return partial_sums + (std::int64_t{partial} * tile_rows + slot) * partial_pitch(channels);
+  KERNELS_DEVICE compute* partial_row(int partial, int tile_row) const {
+    return partial_sums + (std::int64_t{partial} * tile_rows + tile_row) * partial_pitch(channels);
   }
 
   /// Completes N adjacent channels, from `column`, of each of R rows. A negative row is padding.
@@ -105,4 +105,4 @@ struct conv_output {
   }
 };
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

@@ -9,7 +9,7 @@
 #include <kernels/sparse_conv/detail/forward/epilogue.cuh>
 #include <kernels/sparse_conv/detail/forward/problem.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 /// Memory is accessed by slices of 32 columns of a row, of which a lane holds 8 values.
 inline constexpr int slice_columns = 32;
@@ -17,19 +17,19 @@ inline constexpr int slice_columns = 32;
 /// The column of a lane's i-th value of a row.
 KERNELS_DEVICE int fragment_column(int i) { return i / 2 * 8 + lane_index() % 4 * 2 + i % 2; }
 
-/// Where a warp's results belong: `Blocks` groups of 16 slots, `block_step` apart, from `column` on.
+/// Where a warp's results belong: `Blocks` groups of 16 tile_rows, `block_step` apart, from `column` on.
 template <int Blocks>
 struct fragment_place {
-  int first_slot, block_step, column;
+  int first_tile_row, block_step, column;
   std::int32_t rows[2 * Blocks];
 
-  KERNELS_DEVICE fragment_place(const plan_layout& plan, int tile, int warp_slot, int step, int first_column)
-      : first_slot(warp_slot + lane_index() / 4), block_step(step), column(first_column) {
+  KERNELS_DEVICE fragment_place(const plan_layout& plan, int tile, int warp_tile_row, int step, int first_column)
+      : first_tile_row(warp_tile_row + lane_index() / 4), block_step(step), column(first_column) {
 #pragma unroll
-    for (int r = 0; r < 2 * Blocks; ++r) rows[r] = plan.outputs_of(tile)[slot(r)];
+    for (int r = 0; r < 2 * Blocks; ++r) rows[r] = plan.outputs_of(tile)[tile_row(r)];
   }
 
-  KERNELS_DEVICE int slot(int r) const { return first_slot + r / 2 * block_step + r % 2 * 8; }
+  KERNELS_DEVICE int tile_row(int r) const { return first_tile_row + r / 2 * block_step + r % 2 * 8; }
 };
 
 /// Bias, scale and shift as one factor and one term per column, in a warp's own shared memory.
@@ -160,7 +160,7 @@ KERNELS_DEVICE void finish_fragments(const conv_output<T, Functor>& output, cons
   if (work.partial >= 0) {
     store_fragments<float, true, Blocks, slices>(
         place, values, partial_pitch(output.channels) - place.column,
-        [&](int r) { return output.partial_row(work.partial, place.slot(r)) + place.column; });
+        [&](int r) { return output.partial_row(work.partial, place.tile_row(r)) + place.column; });
     return;
   }
 
@@ -196,4 +196,4 @@ KERNELS_DEVICE void finish_fragments(const conv_output<T, Functor>& output, cons
   }
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

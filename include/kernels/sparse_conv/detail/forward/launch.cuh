@@ -1,4 +1,4 @@
-// sparse_conv on the GPU. `Lazy` only delays compiling a call's kernels until the call is used.
+// The convolution on the GPU: checks the call, chooses its kernel, and lays out its workspace.
 #pragma once
 
 #include <algorithm>
@@ -9,27 +9,11 @@
 #include <kernels/detail/host/launcher.cuh>
 #include <kernels/sparse_conv/detail/forward/dispatch.cuh>
 #include <kernels/sparse_conv/detail/forward/tuning.hpp>
-#include <kernels/sparse_conv/detail/plan/build.cuh>
-#include <kernels/sparse_conv/detail/validate.hpp>
+#include <kernels/sparse_conv/detail/forward/validate.hpp>
+#include <kernels/sparse_conv/detail/plan/launch.cuh>
 
 namespace kernels {
-namespace detail {
-
-inline constexpr const char* cannot_run = "names a kernel that cannot run this type, shape or alignment in this build";
-
-/// The shape if the pointers are aligned.
-template <class Args>
-conv_shape shape_of(const Args& args) {
-  constexpr std::int64_t bytes = sizeof(*args.input);
-  return {.rows = args.out_rows,
-          .in_channels = static_cast<int>(args.in_channels),
-          .out_channels = static_cast<int>(args.out_channels),
-          .taps = static_cast<int>(args.taps),
-          .element_bytes = bytes,
-          .tensor_cores = bytes == 2 || (bytes == 4 && args.allow_tf32),
-          .aligned = common_alignment({}, {args.input_stride, args.in_channels}, bytes) == vector_bytes &&
-                     args.input_stride <= UINT32_MAX / bytes};
-}
+namespace detail::sparse_conv {
 
 /// The kernel for a call, or a failure in `check`.
 template <class T>
@@ -73,69 +57,36 @@ inline void report_kernel(sparse_conv_kernel* launched, const conv_config& confi
   if (launched != nullptr) *launched = sparse_conv_kernel{.path = config.path, .split_k = config.splits};
 }
 
-}  // namespace detail
+}  // namespace detail::sparse_conv
 
-inline std::size_t plan_bytes(const gpu&, const sparse_conv_plan_args& args) {
-  return detail::validate_shape(args).ok() ? detail::carved_bytes<detail::plan_layout>(args.rows, args.taps) : 0;
-}
-
-inline std::size_t workspace_bytes(const gpu&, const sparse_conv_plan_args& args) {
-  const bool sorts = detail::validate_shape(args).ok() && args.sort_rows && !args.already_built;
-  return sorts ? detail::carved_bytes<detail::plan_scratch>(args.rows) : 0;
-}
-
-/// For the current device. Of the pointers, it matters only whether there is a plan: with one, no more is needed.
 template <element T>
 static std::size_t workspace_bytes(const gpu& executor, const sparse_conv_forward_args<T>& args) {
-  if (!detail::validate_shape(args).ok()) return 0;
-  return detail::carved_bytes<detail::conv_workspace<T>>(args, detail::make_launcher(executor).device());
+  using namespace detail;
+  using namespace detail::sparse_conv;
+  if (!validate_shape(args).ok()) return 0;
+  return carved_bytes<conv_workspace<T>>(args, make_launcher(executor).device());
 }
 
-template <int Lazy = 0>
-static status build_sparse_conv_plan(const gpu& executor, const sparse_conv_plan_args& args) {
-  const std::size_t bytes = plan_bytes(executor, args);
-  auto check = detail::validate(args, bytes);
-  check.scratch("workspace", executor.workspace, workspace_bytes(executor, args));
+template <element T, class Epilogue>
+static status sparse_conv_forward(const gpu& executor, const sparse_conv_forward_args<T>& args, Epilogue epilogue) {
+  using namespace detail;
+  using namespace detail::sparse_conv;
+  auto check = validate(args, built_storage::owner::device);
   if (!check.ok()) return check.result();
-
-  if (!args.already_built) {
-    detail::carver storage(args.storage.data);
-    detail::carver workspace(executor.workspace.data);
-    const detail::plan_layout plan(storage, args.rows, args.taps);
-    const detail::map_view map = {{args.rows, args.row_count}, plan.taps, args.neighbors};
-    auto launch = detail::make_launcher<Lazy>(executor);
-    if (args.sort_rows) {
-      detail::build_sorted_plan<Lazy>(launch, map, plan, {workspace, args.rows});
-    } else {
-      detail::build_unsorted_plan<Lazy>(launch, map, plan);
-    }
-    if (!launch.ok()) return launch.result(check.call());
-  }
-  *args.plan = detail::plan_access::make(args, {detail::built_storage::owner::device, {args.storage.data, bytes}});
-  return {};
-}
-
-template <element T, class Epilogue = no_epilogue>
-static status sparse_conv_forward(const gpu& executor, const sparse_conv_forward_args<T>& args,
-                                  Epilogue epilogue = {}) {
-  auto check = detail::validate(args, detail::built_storage::owner::device);
-  if (!check.ok()) return check.result();
-  auto launch = detail::make_launcher(executor);
+  auto launch = make_launcher(executor);
   if (!launch.ok()) return launch.result(check.call());
 
-  const detail::conv_config config = detail::checked_config(check, args, launch.device());
-  check.scratch("workspace", executor.workspace,
-                detail::carved_bytes<detail::conv_workspace<T>>(args, launch.device()));
+  const conv_config config = checked_config(check, args, launch.device());
+  check.scratch("workspace", executor.workspace, carved_bytes<conv_workspace<T>>(args, launch.device()));
   if (!check.ok()) return check.result();
 
   if (args.out_rows > 0 && args.out_channels > 0) {
-    detail::carver memory(executor.workspace.data);
-    const detail::conv_workspace<T> workspace(memory, args, launch.device());
-    const detail::map_view map = {{args.out_rows, args.out_count}, static_cast<int>(args.taps), args.neighbors};
-    detail::convolve(launch, args, config, detail::obtain_plan<0>(launch, workspace.plan, map), workspace.partial_sums,
-                     epilogue);
+    carver memory(executor.workspace.data);
+    const conv_workspace<T> workspace(memory, args, launch.device());
+    const map_view map = {{args.out_rows, args.out_count}, static_cast<int>(args.taps), args.neighbors};
+    convolve(launch, args, config, obtain_plan<0>(launch, workspace.plan, map), workspace.partial_sums, epilogue);
   }
-  if (launch.ok()) detail::report_kernel(args.launched, config);
+  if (launch.ok()) report_kernel(args.launched, config);
   return launch.result(check.call());
 }
 

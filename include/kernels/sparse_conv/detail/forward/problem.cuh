@@ -6,7 +6,7 @@
 #include <kernels/detail/portability.hpp>
 #include <kernels/sparse_conv/detail/plan/layout.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 /// One block's share: some channels of a tile, over some positions of the tile's tap list.
 struct work_item {
@@ -59,4 +59,4 @@ struct conv_problem {
   }
 };
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

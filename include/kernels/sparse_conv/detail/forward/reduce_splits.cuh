@@ -7,7 +7,7 @@
 #include <kernels/sparse_conv/detail/forward/epilogue.cuh>
 #include <kernels/sparse_conv/detail/forward/problem.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 inline constexpr int reduce_channels = 4;  // per thread
 
@@ -19,18 +19,18 @@ static __global__ void __launch_bounds__(256)
   const std::int64_t position = grid_thread_index() / row_threads;
   const auto column = static_cast<int>(grid_thread_index() - position * row_threads) * reduce_channels;
   const auto split_tile = static_cast<int>(position / tile_rows);
-  const auto slot = static_cast<int>(position % tile_rows);
+  const auto tile_row = static_cast<int>(position % tile_rows);
   if (work.whole_tiles + split_tile >= plan.tiles) return;
   const int tile = plan.schedule[work.whole_tiles + split_tile].index;
   if (tile < 0) return;
-  const std::int32_t rows[1] = {plan.outputs_of(tile)[slot]};
+  const std::int32_t rows[1] = {plan.outputs_of(tile)[tile_row]};
   if (rows[0] < 0) return;
 
   compute_t<T> sums[1][reduce_channels] = {};
 #pragma unroll 4
   for (int split = 0; split < work.splits; ++split) {
     const auto part =
-        load_aligned<reduce_channels>(output.partial_row(split_tile * work.splits + split, slot) + column);
+        load_aligned<reduce_channels>(output.partial_row(split_tile * work.splits + split, tile_row) + column);
 #pragma unroll
     for (int i = 0; i < reduce_channels; ++i) sums[0][i] += part.get(i);
   }
@@ -44,4 +44,4 @@ static void launch_reduction(launcher& launch, const conv_problem<T>& problem, c
          problem.work, output);
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

@@ -9,7 +9,7 @@
 #include <kernels/sparse_conv/detail/forward/epilogue.cuh>
 #include <kernels/sparse_conv/detail/forward/problem.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 /// A thread has some adjacent rows, by one or two runs of 4 columns.
 template <int Columns>
@@ -75,7 +75,7 @@ static __global__ void __launch_bounds__(Tiling::threads, sizeof(T) == 8 ? 1 : 2
   await_previous_kernel();
   const work_item work = problem.work[block_index()];
   if (work.tile < 0) return;
-  const int slot = thread_index() / Tiling::threads_across * Tiling::thread_rows;
+  const int tile_row = thread_index() / Tiling::threads_across * Tiling::thread_rows;
   const int column = thread_index() % Tiling::threads_across * 4;
   const int begin = work.first * problem.in_channels;
   const int end = work.last * problem.in_channels;
@@ -90,7 +90,7 @@ static __global__ void __launch_bounds__(Tiling::threads, sizeof(T) == 8 ? 1 : 2
     share.load(problem, work, first + Tiling::depth, end);
 #pragma unroll
     for (int k = 0; k < Tiling::depth; ++k) {
-      const auto inputs = load_aligned<Tiling::thread_rows>(&stage.inputs[k][slot]);
+      const auto inputs = load_aligned<Tiling::thread_rows>(&stage.inputs[k][tile_row]);
 #pragma unroll
       for (int run = 0; run < Tiling::thread_runs; ++run) {
         const auto weights = load_aligned<4>(&stage.weights[k][column + run * run_step]);
@@ -111,15 +111,15 @@ static __global__ void __launch_bounds__(Tiling::threads, sizeof(T) == 8 ? 1 : 2
     for (int i = 0; i < Tiling::thread_runs * row_parts * 16; ++i) {
       if (i / 16 == part) values[i / 4 % 4][i % 4] = sums[i / 16 / row_parts][i / 4 % Tiling::thread_rows][i % 4];
     }
-    const int first_slot = slot + part % row_parts * 4;
-    const auto rows = load_aligned<4>(problem.plan.outputs_of(work.tile) + first_slot);
+    const int first_tile_row = tile_row + part % row_parts * 4;
+    const auto rows = load_aligned<4>(problem.plan.outputs_of(work.tile) + first_tile_row);
     const int first_column = work.column + column + part / row_parts * run_step;
     if (work.partial < 0) {
       output.finish({rows.get(0), rows.get(1), rows.get(2), rows.get(3)}, first_column, values);
     } else if (first_column < output.channels) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        store_aligned<4>(output.partial_row(work.partial, first_slot + i) + first_column,
+        store_aligned<4>(output.partial_row(work.partial, first_tile_row + i) + first_column,
                          round_pack<compute>(values[i]));
       }
     }
@@ -131,4 +131,4 @@ static void launch_simt(launcher& launch, const conv_problem<T>& problem, const 
   launch(conv_simt<Tiling, T, Functor>, {problem.work.items, Tiling::threads}, problem, output);
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

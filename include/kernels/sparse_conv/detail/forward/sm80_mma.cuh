@@ -9,7 +9,7 @@
 #include <kernels/detail/ptx/mma.cuh>
 #include <kernels/sparse_conv/detail/forward/fragments.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 /// Eight warps, four down and two across. In a stage, the weights' rows follow the inputs'.
 /// The widest tiling fits the 99 KB of sm_86 and sm_120.
@@ -160,4 +160,4 @@ static void launch_mma(launcher& launch, const conv_problem<T>& problem, const c
   launch(conv_mma<Tiling, T, Functor>, {problem.work.items, Tiling::threads, Tiling::shared_bytes}, problem, output);
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

@@ -14,7 +14,7 @@
 #include <kernels/sparse_conv/detail/forward/epilogue.cuh>
 #include <kernels/sparse_conv/detail/forward/problem.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 template <int Depth, int Columns>
 struct narrow_tiling {
@@ -87,15 +87,15 @@ KERNELS_DEVICE void multiply_tap(float (&sums)[Tiling::column_blocks][4], const 
   }
 }
 
-/// A lane holds the slots `slot` and `slot + 1` of the tile.
+/// A lane holds the tile_rows `tile_row` and `tile_row + 1` of the tile.
 template <class Tiling, bool Aligned, class T>
 KERNELS_DEVICE void sum_group(const conv_problem<T>& problem, const narrow_operand<Tiling, T>* weights,
-                              keyed_index tile, int slot, float (&sums)[Tiling::column_blocks][4]) {
+                              keyed_index tile, int tile_row, float (&sums)[Tiling::column_blocks][4]) {
   for (int first = 0; first < listed_taps(tile); first += warp_size) {
     const int position = first + lane_index();
     const std::int32_t entry = position < listed_taps(tile) ? problem.plan.taps_of(tile.index)[position] : 0;
-    const std::int32_t* input_rows = problem.plan.inputs_of(tile.index, first) + slot;
-    std::uint32_t remaining = __ballot_sync(all_lanes, uses_group(entry, slot / group_rows));
+    const std::int32_t* input_rows = problem.plan.inputs_of(tile.index, first) + tile_row;
+    std::uint32_t remaining = __ballot_sync(all_lanes, uses_group(entry, tile_row / group_rows));
     narrow_batch<Tiling> batch;
     batch.load(remaining, input_rows);
     while (batch.positions != 0) {
@@ -143,10 +143,10 @@ static __global__ void __launch_bounds__(Tiling::threads)
   for (int round = 0; ahead.index >= 0; ++round) {
     const keyed_index tile = ahead;
     ahead = fetch(group_of(round + 1));
-    const int slot = group_of(round) % tile_groups * group_rows + lane_index() / 4 * 2;
-    const auto rows = load_aligned<2>(problem.plan.outputs_of(tile.index) + slot);
+    const int tile_row = group_of(round) % tile_groups * group_rows + lane_index() / 4 * 2;
+    const auto rows = load_aligned<2>(problem.plan.outputs_of(tile.index) + tile_row);
     float sums[Tiling::column_blocks][4] = {};
-    sum_group<Tiling, Aligned>(problem, weights, tile, slot, sums);
+    sum_group<Tiling, Aligned>(problem, weights, tile, tile_row, sums);
 
     constexpr int lane_columns = Tiling::columns / 4;
     float values[2][lane_columns];
@@ -172,4 +172,4 @@ static void launch_narrow(launcher& launch, const conv_problem<T>& problem, cons
          problem, output);
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

@@ -13,9 +13,9 @@
 #include <kernels/sparse_conv/detail/forward/fragments.cuh>
 #include <kernels/sparse_conv/detail/stage_ring.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
-/// The next taps of an item, and their input rows for the 32 slots of one producer warp. A step is shorter than a
+/// The next taps of an item, and their input rows for the 32 tile_rows of one producer warp. A step is shorter than a
 /// read from device memory, so they are requested a whole batch ahead. Registers would not do: a wait for one load
 /// also waits for later ones.
 struct alignas(16) tap_batch {
@@ -207,4 +207,4 @@ static void launch_wgmma(launcher& launch, const conv_problem<T>& problem, const
   launch(conv_wgmma<Tiling, T, Functor>, {blocks, Tiling::threads, Tiling::shared_bytes}, problem, output, weights);
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

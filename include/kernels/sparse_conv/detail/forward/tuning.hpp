@@ -8,16 +8,12 @@
 
 #include <kernels/detail/host/device_traits.hpp>
 #include <kernels/sparse_conv/args.hpp>
+#include <kernels/sparse_conv/detail/layer.hpp>
 #include <kernels/sparse_conv/detail/plan/layout.hpp>
+#include <kernels/sparse_conv/detail/swizzle.hpp>
 #include <kernels/sparse_conv/detail/validate.hpp>
 
-namespace kernels::detail {
-
-/// The tensor-core kernels take this many bytes of each row per step: one line of the 128-byte swizzle.
-inline constexpr int step_bytes = 128;
-
-/// Where a 16-byte chunk of a row is in that swizzle.
-KERNELS_HOST_DEVICE inline int swizzled_offset(int row, int chunk) { return row * step_bytes + (chunk ^ row % 8) * 16; }
+namespace kernels::detail::sparse_conv {
 
 /// The output channels per block that each kernel is compiled for.
 inline constexpr std::array wgmma_widths = {64, 96, 128, 192, 256};
@@ -29,14 +25,6 @@ inline constexpr std::array simt_widths = {32, 64, 128};
 constexpr std::size_t simt_width_count(std::size_t element_bytes) { return element_bytes == 4 ? 3 : 2; }
 
 KERNELS_HOST_DEVICE constexpr int wgmma_blocks_per_multiprocessor(int columns) { return columns <= 128 ? 2 : 1; }
-
-struct conv_shape {
-  std::int64_t rows = 0;
-  int in_channels = 0, out_channels = 0, taps = 0;
-  int element_bytes = 2;
-  bool tensor_cores = true;  ///< whether the element type, and the caller, allow them
-  bool aligned = true;       ///< whether the rows of input and weight are, to 16 bytes, and under 4 GiB apart
-};
 
 /// A block computes `columns` channels of a tile. The first `whole_tiles` of the schedule go to one block each; the
 /// rest, which would leave most of the device idle, are each shared among `splits` blocks.
@@ -78,12 +66,6 @@ inline sparse_conv_path best_path(const conv_shape& shape, const device_traits& 
   return can_run(sparse_conv_path::mma, shape, device) ? sparse_conv_path::mma : sparse_conv_path::simt;
 }
 
-/// Each block gathers the input again, which costs about as much as 48 more columns.
-inline int best_width(std::span<const int> widths, int out_channels) {
-  const auto cost = [&](int width) { return ceil_div(out_channels, width) * (width + 48); };
-  return *std::min_element(widths.begin(), widths.end(), [&](int a, int b) { return cost(a) < cost(b); });
-}
-
 inline int best_columns(sparse_conv_path path, const conv_shape& shape, const device_traits& device) {
   switch (path) {
     case sparse_conv_path::wgmma: return best_width(wgmma_widths, shape.out_channels);
@@ -100,13 +82,13 @@ inline int best_columns(sparse_conv_path path, const conv_shape& shape, const de
 inline void split_last_round(conv_config& config, const conv_shape& shape, const device_traits& device) {
   const bool simt = config.path == sparse_conv_path::simt;
   const int resident = config.path == sparse_conv_path::wgmma ? wgmma_blocks_per_multiprocessor(config.columns) : 2;
-  const std::int64_t slots = std::int64_t{device.multiprocessors} * resident;
+  const std::int64_t wave = std::int64_t{device.multiprocessors} * resident;
   const std::int64_t column_tiles = ceil_div(shape.out_channels, config.columns);
   const std::int64_t tiles = config.whole_tiles;
-  const std::int64_t whole_tiles = tiles * column_tiles / slots * slots / column_tiles;
+  const std::int64_t whole_tiles = tiles * column_tiles / wave * wave / column_tiles;
   const std::int64_t blocks = (tiles - whole_tiles) * column_tiles;
   // After several rounds the blocks are nearly level, and the idle ones leave their power to the rest.
-  if (tiles * column_tiles >= 4 * slots) return;
+  if (tiles * column_tiles >= 4 * wave) return;
 
   // The heaviest tiles list every tap; the lightest, which come last, about a third.
   const double taps = whole_tiles == 0 ? shape.taps : shape.taps / 3.0;
@@ -121,7 +103,7 @@ inline void split_last_round(conv_config& config, const conv_shape& shape, const
   for (int splits = 2; splits <= std::min(shape.taps, max_split_k) && blocks > 0; ++splits) {
     const auto sums = static_cast<double>(blocks * splits * tile_rows * config.columns);
     const double cycles =
-        static_cast<double>(ceil_div(blocks * splits, slots)) * (block_cycles / splits + epilogue_cycles) +
+        static_cast<double>(ceil_div(blocks * splits, wave)) * (block_cycles / splits + epilogue_cycles) +
         reduction_launch_cycles + sums / partial_sums_per_cycle;
     if (cycles < best) {
       best = cycles;
@@ -156,4 +138,4 @@ inline std::int64_t partial_sum_count(const conv_config& config, const conv_shap
          partial_pitch(shape.out_channels);
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

@@ -5,7 +5,7 @@
 
 #include <kernels/detail/host/launcher.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 inline constexpr int transposed_side = 64;
 
@@ -48,4 +48,4 @@ static void launch_weight_transpose(launcher& launch, const T* source, T* target
   launch(transpose_weights<T>, {squares, 4 * transposed_side}, source, target, outs, taps, ins, mirror);
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

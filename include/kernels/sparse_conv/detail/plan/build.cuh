@@ -11,7 +11,7 @@
 #include <kernels/sparse_conv/args.hpp>
 #include <kernels/sparse_conv/detail/plan/layout.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 inline constexpr int key_passes = 3;
 inline constexpr int key_bits = key_passes * radix_bits;
@@ -118,11 +118,11 @@ static __global__ void __launch_bounds__(tile_groups* warp_size)
   }
   const int group = warp_index();
   const int lane = lane_index();
-  const int slot = group * group_rows + lane % group_rows;
-  const std::int64_t position = std::int64_t{tile} * tile_rows + slot;
+  const int tile_row = group * group_rows + lane % group_rows;
+  const std::int64_t position = std::int64_t{tile} * tile_rows + tile_row;
   std::int32_t row = no_neighbor;
   if (position < map_rows) row = sorted != nullptr ? sorted[position].index : static_cast<std::int32_t>(position);
-  if (lane < group_rows) plan.outputs_of(tile)[slot] = row;
+  if (lane < group_rows) plan.outputs_of(tile)[tile_row] = row;
 
   int listed = 0;
   for (int first_tap = 0; first_tap < map.taps; first_tap += warp_size) {
@@ -183,24 +183,4 @@ static void build_sorted_plan(launcher& launch, const map_view& map, const plan_
                                       plan.schedule, scratch.chunk_counts, run_counts});
 }
 
-/// The caller's plan, or else the room to build one for a single call.
-struct plan_source {
-  const sparse_conv_plan* given;
-  plan_layout own;
-  plan_scratch scratch;
-
-  plan_source(carver& memory, const sparse_conv_plan* plan, std::int64_t rows, std::int64_t taps)
-      : given(plan), own(memory, plan == nullptr ? rows : 0, taps), scratch(memory, plan == nullptr ? rows : 0) {}
-};
-
-template <int Lazy>
-static plan_layout obtain_plan(launcher& launch, const plan_source& source, const map_view& map) {
-  if (source.given == nullptr) {
-    build_sorted_plan<Lazy>(launch, map, source.own, source.scratch);
-    return source.own;
-  }
-  carver storage(plan_access::storage(*source.given).memory.data);
-  return {storage, map.rows.capacity, map.taps};
-}
-
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

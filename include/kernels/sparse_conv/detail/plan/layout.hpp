@@ -8,7 +8,7 @@
 #include <kernels/detail/math.hpp>
 #include <kernels/detail/scan/radix_shape.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 inline constexpr int tile_shift = 7;
 inline constexpr int tile_rows = 1 << tile_shift;
@@ -59,4 +59,4 @@ struct plan_layout {
   }
 };
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

@@ -6,11 +6,12 @@
 #include <cstdint>
 #include <vector>
 
+#include <kernels/detail/host/reference.hpp>
 #include <kernels/sparse_conv/detail/pool/validate.hpp>
 #include <kernels/sparse_conv/detail/reference_map.hpp>
 
 namespace kernels {
-namespace detail {
+namespace detail::sparse_conv {
 
 inline std::vector<double> neighbor_counts(const reference_map& map) {
   std::vector<double> counts(static_cast<std::size_t>(map.out_rows));
@@ -18,25 +19,17 @@ inline std::vector<double> neighbor_counts(const reference_map& map) {
   return counts;
 }
 
-}  // namespace detail
-
-template <element T>
-std::size_t workspace_bytes(cpu_reference, const sparse_pool_forward_args<T>&) {
-  return 0;
-}
-
-template <element T>
-std::size_t workspace_bytes(cpu_reference, const sparse_pool_backward_args<T>&) {
-  return 0;
-}
+}  // namespace detail::sparse_conv
 
 template <element T>
 status sparse_pool_forward(cpu_reference, const sparse_pool_forward_args<T>& args) {
-  if (const auto check = detail::validate(args); !check.ok()) return check.result();
-  const detail::reference_map map(args);
+  using namespace detail;
+  using namespace detail::sparse_conv;
+  if (const auto check = validate(args); !check.ok()) return check.result();
+  const reference_map map(args);
   const std::int64_t channels = args.channels;
-  const auto input = detail::packed_doubles(args.input, {map.in_rows, channels, args.input_stride});
-  const auto counts = detail::neighbor_counts(map);
+  const auto input = packed_doubles(args.input, {map.in_rows, channels, args.input_stride});
+  const auto counts = neighbor_counts(map);
   std::vector<double> output(static_cast<std::size_t>(map.out_rows * channels));
   std::vector<std::int32_t> chosen(output.size(), -1);
   map.for_each_pair([&](std::int64_t i, std::int64_t t, std::int64_t j) {
@@ -51,22 +44,24 @@ status sparse_pool_forward(cpu_reference, const sparse_pool_forward_args<T>& arg
       }
     }
   });
-  detail::store_doubles(output, args.output, {map.out_rows, channels, args.output_stride}, false);
+  store_doubles(output, args.output, {map.out_rows, channels, args.output_stride}, false);
   if (args.chosen_taps != nullptr) std::ranges::copy(chosen, args.chosen_taps);
   return {};
 }
 
 template <element T>
 status sparse_pool_backward(cpu_reference, const sparse_pool_backward_args<T>& args) {
-  auto check = detail::validate(args);
+  using namespace detail;
+  using namespace detail::sparse_conv;
+  auto check = validate(args);
   if (!check.ok()) return check.result();
-  const detail::reference_map map(args);
+  const reference_map map(args);
   map.check_transposable(check, false);
   if (!check.ok()) return check.result();
 
   const std::int64_t channels = args.channels;
-  const auto d_output = detail::packed_doubles(args.d_output, {map.out_rows, channels, args.d_output_stride});
-  const auto counts = detail::neighbor_counts(map);
+  const auto d_output = packed_doubles(args.d_output, {map.out_rows, channels, args.d_output_stride});
+  const auto counts = neighbor_counts(map);
   std::vector<double> d_input(static_cast<std::size_t>(map.in_rows * channels));
   map.for_each_pair([&](std::int64_t i, std::int64_t t, std::int64_t j) {
     for (std::int64_t c = 0; c < channels; ++c) {
@@ -77,7 +72,7 @@ status sparse_pool_backward(cpu_reference, const sparse_pool_backward_args<T>& a
       }
     }
   });
-  detail::store_doubles(d_input, args.d_input, {map.in_rows, channels, args.d_input_stride}, false);
+  store_doubles(d_input, args.d_input, {map.in_rows, channels, args.d_input_stride}, false);
   return {};
 }
 

@@ -1,20 +1,20 @@
 // The rules of pooling's arguments, for both executors.
 #pragma once
 
-#include <kernels/neighbor_map/detail/strided/validate.hpp>
+#include <kernels/neighbor_map/detail/validate.hpp>
 #include <kernels/sparse_conv/pool_args.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 template <class Args>
 checker validate_pooling(const char* call, const Args& args) {
   checker check(call);
-  check_rows(check, args);
-  check.size("channels", args.channels, 0, max_channels);
+  neighbor_map::check_rows(check, args);
+  check.size("channels", args.channels, 0, neighbor_map::max_channels);
   check.size("taps", args.taps, 1, max_taps);
   check.enumerator("kind", args.kind, pooling::average);
   check.require(args.kind == pooling::max || args.chosen_taps == nullptr, "chosen_taps", "is only for max pooling");
-  check_counts(check, args);
+  neighbor_map::check_counts(check, args);
   check.reads("neighbors", args.neighbors, {args.out_rows, args.taps});
   return check;
 }
@@ -42,4 +42,4 @@ checker validate(const sparse_pool_backward_args<T>& args) {
   return check;
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

@@ -4,13 +4,15 @@
 #include <algorithm>
 #include <cstdint>
 
+#include <kernels/detail/format.hpp>
+#include <kernels/detail/host/with_constant.hpp>
 #include <kernels/sparse_conv/backward_args.hpp>
-#include <kernels/sparse_conv/detail/forward/dispatch.cuh>
+#include <kernels/sparse_conv/detail/weight_grad/reduce.cuh>
 #include <kernels/sparse_conv/detail/weight_grad/sm80_narrow.cuh>
 #include <kernels/sparse_conv/detail/weight_grad/sm90_wgmma.cuh>
 #include <kernels/sparse_conv/detail/weight_grad/staged.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 template <class T>
 struct weight_grad_workspace {
@@ -36,22 +38,22 @@ static void launch_weight_grad_sums(launcher& launch, const weight_grad_problem<
   const weight_grad_config& config = problem.schedule.config;
   if constexpr (sizeof(T) == 2) {
     if (config.path == sparse_conv_path::narrow) {
-      with_width<narrow_widths>(config.height, [&](auto outs) {
-        with_width<narrow_widths>(config.width, [&](auto ins) {
+      with_constant<narrow_widths>(config.height, [&](auto outs) {
+        with_constant<narrow_widths>(config.width, [&](auto ins) {
           launch_narrow_weight_grad<decltype(outs)::value, decltype(ins)::value>(launch, problem);
         });
       });
       return;
     }
     if (config.path == sparse_conv_path::wgmma) {
-      with_width<wgmma_grad_heights>(config.height, [&](auto height) {
+      with_constant<wgmma_grad_heights>(config.height, [&](auto height) {
         using tiling = wgmma_grad_tiling<decltype(height)::value>;
         launch(weight_grad_wgmma<tiling, T>, {config.blocks(), tiling::threads, tiling::shared_bytes}, problem);
       });
       return;
     }
   }
-  with_width<staged_grad_heights, staged_height_count(sizeof(T))>(config.height, [&](auto height) {
+  with_constant<staged_grad_heights, staged_height_count(sizeof(T))>(config.height, [&](auto height) {
     auto* kernel = weight_grad_staged<simt_grad_sums<T, decltype(height)::value>, T>;
     if constexpr (sizeof(T) <= 4) {
       if (config.path == sparse_conv_path::mma)
@@ -91,4 +93,4 @@ static void launch_weight_grad(launcher& launch, const sparse_conv_backward_args
          workspace.partial_sums, workspace.schedule, lanes, target);
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

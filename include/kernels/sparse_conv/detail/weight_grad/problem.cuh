@@ -1,4 +1,4 @@
-// What the weight gradient's kernels read, and the kernel that adds up their partial sums.
+// What the weight gradient's kernels read, and how they walk their lists of groups.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 #include <kernels/neighbor_map/args.hpp>
 #include <kernels/sparse_conv/detail/weight_grad/schedule.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 template <class T>
 struct weight_grad_problem {
@@ -36,10 +36,10 @@ KERNELS_DEVICE int step_count(const grad_piece& piece, int groups) {
 
 /// A thread's run of columns of the gradient.
 struct input_run {
-  int slot, channel;  ///< in the last strip, the slot may be past the taps
+  int band, channel;  ///< in the last strip, the band may be past the taps
 
   KERNELS_DEVICE input_run(const grad_columns& columns, int column)
-      : slot(column / columns.pitch), channel(column % columns.pitch) {}
+      : band(column / columns.pitch), channel(column % columns.pitch) {}
 };
 
 /// A group's 16 input rows under one tap, and its output rows. Null if it does not use the tap, or does not exist.
@@ -52,8 +52,8 @@ struct located_group {
 class group_walker {
  public:
   template <class Problem>
-  KERNELS_DEVICE void start(const Problem& problem, const grad_piece& piece, int slot, int first, int step) {
-    places_ = slot < problem.plan.taps ? problem.schedule.places_of(slot) : nullptr;
+  KERNELS_DEVICE void start(const Problem& problem, const grad_piece& piece, int band, int first, int step) {
+    places_ = band < problem.plan.taps ? problem.schedule.places_of(band) : nullptr;
     position_ = piece.begin + first;
     end_ = piece.end;
     step_ = step;
@@ -65,10 +65,10 @@ class group_walker {
   KERNELS_DEVICE located_group next(const Problem& problem) {
     const int tile = located_ / tile_groups;
     const int group = located_ & (tile_groups - 1);
-    const int slot = group * group_rows;
+    const int tile_row = group * group_rows;
     const located_group found = {
-        uses_group(place_, group) ? problem.plan.inputs_of(tile, tap_of(place_)) + slot : nullptr,
-        located_ != no_group ? problem.plan.outputs_of(tile) + slot : nullptr};
+        uses_group(place_, group) ? problem.plan.inputs_of(tile, tap_of(place_)) + tile_row : nullptr,
+        located_ != no_group ? problem.plan.outputs_of(tile) + tile_row : nullptr};
     located_ = listed_;
     place_ = located_ != no_group && places_ != nullptr ? places_[located_ / tile_groups] : 0;
     listed_ = position_ < end_ ? problem.schedule.groups[position_] : no_group;
@@ -82,72 +82,6 @@ class group_walker {
   std::int32_t listed_ = no_group, located_ = no_group;
   std::int32_t place_ = 0;
 };
-
-template <class W>
-struct weight_grad_target {
-  W* d_weight;
-  int in_channels, out_channels;
-  bool accumulate, aligned;
-};
-
-inline constexpr int grad_reduce_run = 4;  // columns per thread
-
-/// How many adjacent lanes share the pieces of a run.
-inline int grad_reduce_lanes(const weight_grad_config& config) {
-  return config.pieces >= 16 * std::int64_t{config.strips} ? 8 : 1;
-}
-
-/// Adds the pieces of each strip, always in the same order.
-template <class W>
-static __global__ void __launch_bounds__(256)
-    reduce_weight_grad(const compute_t<W>* partial_sums, grad_schedule schedule, int lanes,
-                       weight_grad_target<W> target) {
-  constexpr int n = grad_reduce_run;
-  const weight_grad_config& config = schedule.config;
-  const int row_runs = config.columns.count() / n;
-  const std::int64_t number = grid_thread_index() >> (__ffs(lanes) - 1);
-  const int lane = lane_index() & (lanes - 1);
-  const auto row = static_cast<int>(number / row_runs);
-  const int column = static_cast<int>(number - std::int64_t{row} * row_runs) * n;
-  const input_run run(config.columns, column);
-  const int count = target.in_channels - run.channel;
-  const bool exists = row < target.out_channels && count > 0;
-  await_previous_kernel();
-  const strip_share share = exists ? schedule.share_of(column / config.width) : strip_share{};
-
-  compute_t<W> sums[n] = {};
-  const std::int64_t piece_sums = std::int64_t{config.row_tiles} * config.height * config.width;
-  const std::int64_t first = share.first_piece * piece_sums + std::int64_t{row} * config.width + column % config.width;
-  // Loads in fours, so that a few pieces take one trip to memory.
-  for (int piece = lane; piece < share.pieces; piece += 4 * lanes) {
-    pack<compute_t<W>, n> parts[4] = {};
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int own = piece + i * lanes;
-      if (own < share.pieces) parts[i] = load_aligned<n>(partial_sums + first + own * piece_sums);
-    }
-#pragma unroll
-    for (int i = 0; i < 4 * n; ++i) sums[i % n] += parts[i / n].get(i % n);
-  }
-  for (int distance = 1; distance < lanes; distance *= 2) {
-#pragma unroll
-    for (auto& sum : sums) sum += __shfl_xor_sync(all_lanes, sum, distance);
-  }
-  if (!exists || lane != 0) return;
-
-  const std::int64_t tap = std::int64_t{row} * config.columns.taps + config.columns.tap_in(run.slot);
-  W* place = target.d_weight + tap * target.in_channels + run.channel;
-  if (target.accumulate) {
-    const auto earlier = load_run<n>(place, count, target.aligned);
-#pragma unroll
-    for (int i = 0; i < n; ++i) sums[i] += to_compute(earlier.get(i));
-  }
-  if (target.aligned) {
-    store_aligned<n>(place, round_pack<W>(sums));
-  } else {
-    store_elements<n>(place, round_pack<W>(sums), count);
-  }
-}
 
 /// Stores a warp's tensor-core results, which start at `row` and `column` of the block's tile.
 template <int Width, int Count>
@@ -165,4 +99,4 @@ KERNELS_DEVICE void store_partial_fragments(float* tile, int row, int column, in
   }
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

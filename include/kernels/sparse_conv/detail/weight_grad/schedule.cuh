@@ -14,7 +14,7 @@
 #include <kernels/sparse_conv/detail/plan/layout.hpp>
 #include <kernels/sparse_conv/detail/weight_grad/tuning.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 /// A group is numbered tile * tile_groups + its place in the tile.
 inline constexpr std::int32_t no_group = -1;
@@ -48,7 +48,7 @@ struct group_sort {
 struct grad_schedule {
   weight_grad_config config;
   int tiles;
-  std::int32_t* places;  ///< [slot, tile], from place_of_tap
+  std::int32_t* places;  ///< [band, tile], from place_of_tap
   std::int32_t* groups;  ///< the lists, end to end
   int* list_starts;      ///< [strips + 1]
   strip_share* shares;
@@ -68,7 +68,7 @@ struct grad_schedule {
         order(memory, config.sort_groups ? ceil_div(rows, group_rows) : 0) {}
 
   [[nodiscard]] std::int64_t most_groups() const { return std::int64_t{tiles} * tile_groups * config.strips; }
-  KERNELS_DEVICE std::int32_t* places_of(int slot) const { return places + std::int64_t{slot} * tiles; }
+  KERNELS_DEVICE std::int32_t* places_of(int band) const { return places + std::int64_t{band} * tiles; }
 
   /// Without lists, the strips share alike.
   KERNELS_DEVICE strip_share share_of(int strip) const {
@@ -112,9 +112,9 @@ static __global__ void survey_plan(plan_layout plan, counted_rows rows, grad_sch
   if (schedule.config.sort_groups) make_group_keys(plan, rows.used(), schedule.order);
   const std::int64_t tiles = ceil_div(rows.used(), tile_rows);
   for (std::int64_t i = grid_thread_index(); i < tiles * plan.taps; i += grid_thread_count()) {
-    const auto slot = static_cast<int>(i / tiles);
+    const auto band = static_cast<int>(i / tiles);
     const keyed_index tile = plan.schedule[i % tiles];
-    schedule.places_of(slot)[tile.index] = place_of_tap(plan, tile, schedule.config.columns.tap_in(slot));
+    schedule.places_of(band)[tile.index] = place_of_tap(plan, tile, schedule.config.columns.tap_in(band));
   }
 }
 
@@ -134,11 +134,11 @@ struct strip_groups {
     const weight_grad_config& config = schedule.config;
     const std::int32_t group = group_of(static_cast<int>(item));
     const int column = static_cast<int>(item) / groups() * config.width;
-    const int last_slot = min((column + config.width - 1) / config.columns.pitch, config.columns.taps - 1);
+    const int last_band = min((column + config.width - 1) / config.columns.pitch, config.columns.taps - 1);
     std::int32_t users = 0;
 #pragma unroll 8
-    for (int slot = column / config.columns.pitch; slot <= last_slot; ++slot) {
-      users |= schedule.places_of(slot)[group / tile_groups];
+    for (int band = column / config.columns.pitch; band <= last_band; ++band) {
+      users |= schedule.places_of(band)[group / tile_groups];
     }
     return uses_group(users, group % tile_groups) ? 1 : 0;
   }
@@ -223,4 +223,4 @@ static void build_grad_schedule(launcher& launch, const plan_layout& plan, count
   launch(share_pieces<Lazy>, {1, sharing_threads}, schedule);
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

@@ -11,7 +11,7 @@
 #include <kernels/detail/ptx/mma.cuh>
 #include <kernels/sparse_conv/detail/weight_grad/problem.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 inline constexpr int narrow_grad_threads = tile_groups * warp_size;
 
@@ -67,7 +67,7 @@ struct narrow_grad_sums {
 
   /// Each lane has a tile, and the tap's place in it. Adds a batch of those whose bits are set, and takes them off.
   KERNELS_DEVICE void add(const plan_layout& plan, int tile, std::int32_t place, std::uint32_t& remaining) {
-    const int slot = warp_index() * group_rows + lane_index() % 4 * 4;
+    const int tile_row = warp_index() * group_rows + lane_index() % 4 * 4;
     pack<std::int32_t, 4> sources[batch], targets[batch];
 #pragma unroll
     for (int g = 0; g < batch; ++g) {
@@ -76,8 +76,8 @@ struct narrow_grad_sums {
       const int position = tap_of(__shfl_sync(all_lanes, place, owner));
       sources[g] = targets[g] = {{~0U, ~0U, ~0U, ~0U}};
       if (remaining != 0) {
-        sources[g] = load_aligned<4>(plan.inputs_of(own_tile, position) + slot);
-        targets[g] = load_aligned<4>(plan.outputs_of(own_tile) + slot);
+        sources[g] = load_aligned<4>(plan.inputs_of(own_tile, position) + tile_row);
+        targets[g] = load_aligned<4>(plan.outputs_of(own_tile) + tile_row);
       }
       remaining &= remaining - 1;
     }
@@ -124,10 +124,10 @@ static __global__ void __launch_bounds__(narrow_grad_threads, Sums::resident)
   constexpr int size = Sums::outs * Sums::ins;
   __shared__ alignas(16) float warp_sums[tile_groups][size];
   const plan_layout& plan = problem.plan;
-  const int slot = block_index() % plan.taps;
+  const int band = block_index() % plan.taps;
   const int turn = block_index() / plan.taps;
   const int turns = block_count() / plan.taps;
-  const int tap = problem.schedule.config.columns.tap_in(slot);
+  const int tap = problem.schedule.config.columns.tap_in(band);
   await_previous_kernel();
 
   Sums sums(problem);
@@ -147,9 +147,9 @@ static __global__ void __launch_bounds__(narrow_grad_threads, Sums::resident)
     float sum = 0;
 #pragma unroll
     for (const auto& of_warp : warp_sums) sum += of_warp[i];
-    problem.partial_sums[(std::int64_t{slot} * turns + turn) * size + i] = sum;
+    problem.partial_sums[(std::int64_t{band} * turns + turn) * size + i] = sum;
   }
 #endif
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

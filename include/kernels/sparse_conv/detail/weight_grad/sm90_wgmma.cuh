@@ -10,7 +10,7 @@
 #include <kernels/sparse_conv/detail/stage_ring.cuh>
 #include <kernels/sparse_conv/detail/weight_grad/problem.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 /// The rows of a producer warp's next groups. As in the forward kernel, they are requested a whole batch ahead.
 /// A lane fetches the line of one group and tap, so a strip of many taps has few groups in a batch.
@@ -99,18 +99,18 @@ KERNELS_DEVICE void produce_groups(const weight_grad_problem<T>& problem, const 
                                                    out_channel < problem.out_channels ? INT32_MAX : 0,
                                                    lane % output_chunks, first_output);
 
-  const int first_slot = __shfl_sync(all_lanes, run.slot, 0);
-  const int slots = __shfl_sync(all_lanes, run.slot, warp_size - 1) - first_slot + 1;
-  const int batch_groups = min(warp_size / slots, group_batch::most_groups);
-  const int own_group = lane / slots;
+  const int first_band = __shfl_sync(all_lanes, run.band, 0);
+  const int bands = __shfl_sync(all_lanes, run.band, warp_size - 1) - first_band + 1;
+  const int batch_groups = min(warp_size / bands, group_batch::most_groups);
+  const int own_group = lane / bands;
   const int spacing = piece.turns * Tiling::groups;
   const int first = piece.turn * Tiling::groups + warp_index();
   group_walker walker;
-  walker.start(problem, piece, first_slot + lane % slots,
+  walker.start(problem, piece, first_band + lane % bands,
                own_group < batch_groups ? first + own_group * spacing : piece.end - piece.begin,
                batch_groups * spacing);
   const auto request = [&](int batch) {
-    return batches[batch].request(walker.next(problem), lane % slots == 0 ? own_group : -1);
+    return batches[batch].request(walker.next(problem), lane % bands == 0 ? own_group : -1);
   };
 
   group_batch::contents coming = request(0);
@@ -123,7 +123,7 @@ KERNELS_DEVICE void produce_groups(const weight_grad_problem<T>& problem, const 
     coming = request(current ^ 1);
 #pragma unroll 1
     for (int group = 0; group < batch_groups && step < steps; ++group, ++step) {
-      const int line = group * slots + run.slot - first_slot;
+      const int line = group * bands + run.band - first_band;
       const auto outputs = load_aligned<output_rows>(batches[current].outputs[group] + first_output);
       const auto inputs = load_aligned<group_rows>(batches[current].inputs[line]);
       ring.empty().wait(ring.parity ^ 1);
@@ -177,4 +177,4 @@ static __global__ void __launch_bounds__(Tiling::threads, 1)
 #endif
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

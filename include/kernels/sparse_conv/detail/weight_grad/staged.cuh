@@ -9,7 +9,7 @@
 #include <kernels/detail/ptx/mma.cuh>
 #include <kernels/sparse_conv/detail/weight_grad/problem.cuh>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 inline constexpr int staged_grad_threads = group_rows * staged_grad_columns / column_run;
 
@@ -137,7 +137,7 @@ static __global__ void __launch_bounds__(staged_grad_threads, sizeof(T) == 8 ? 1
   };
 #pragma unroll
   for (int g = 0; g < groups; ++g) {
-    walkers[g].start(problem, piece, run.slot, piece.turn * groups + g, piece.turns * groups);
+    walkers[g].start(problem, piece, run.band, piece.turn * groups + g, piece.turns * groups);
     read_rows(g);
   }
   pack<T, column_run> inputs[groups], slopes[groups];
@@ -175,4 +175,4 @@ static __global__ void __launch_bounds__(staged_grad_threads, sizeof(T) == 8 ? 1
   sums.store(problem.partial_tile(), problem.out_channels - problem.first_out_channel());
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

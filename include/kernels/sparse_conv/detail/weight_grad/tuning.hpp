@@ -10,7 +10,7 @@
 
 #include <kernels/sparse_conv/detail/forward/tuning.hpp>
 
-namespace kernels::detail {
+namespace kernels::detail::sparse_conv {
 
 /// A tap's channels are padded to a multiple of this, so that no run of so many columns spans two taps.
 inline constexpr int column_run = 8;
@@ -28,19 +28,19 @@ inline constexpr std::int64_t cached_factor_bytes = std::int64_t{32} << 20;
 /// A block gets at least this many groups of rows, if there are so many.
 inline constexpr int least_groups_per_block = 16;
 
-/// Each tap has a slot among the columns.
+/// Each tap has a band among the columns.
 struct grad_columns {
   int taps = 1, pitch = 0;
 
   [[nodiscard]] KERNELS_HOST_DEVICE int count() const { return taps * pitch; }
 
-  /// The slots snake through a 3x3x3 kernel. The same rows tend to use adjacent taps, so a strip of several taps then
+  /// The bands snake through a 3x3x3 kernel. The same rows tend to use adjacent taps, so a strip of several taps then
   /// multiplies few zeros.
-  [[nodiscard]] KERNELS_HOST_DEVICE int tap_in(int slot) const {
-    if (taps != 27) return slot;
-    const int x = slot / 9;
-    const int y = slot / 3 % 3;
-    const int z = slot % 3;
+  [[nodiscard]] KERNELS_HOST_DEVICE int tap_in(int band) const {
+    if (taps != 27) return band;
+    const int x = band / 9;
+    const int y = band / 3 % 3;
+    const int z = band % 3;
     return 9 * x + 3 * (x % 2 == 0 ? y : 2 - y) + ((x + y) % 2 == 0 ? z : 2 - z);
   }
 };
@@ -121,4 +121,4 @@ inline weight_grad_config choose_weight_grad(const conv_shape& shape, const devi
   return config;
 }
 
-}  // namespace kernels::detail
+}  // namespace kernels::detail::sparse_conv

@@ -1,0 +1,23 @@
+// The library's access to the private parts of a sparse_conv_plan.
+#pragma once
+
+#include <cstdint>
+
+#include <kernels/sparse_conv/args.hpp>
+
+namespace kernels::detail::sparse_conv {
+
+struct plan_access {
+  static sparse_conv_plan make(const sparse_conv_plan_args& args, built_storage storage) {
+    sparse_conv_plan plan;
+    plan.rows_ = args.rows;
+    plan.taps_ = args.taps;
+    plan.row_count_ = args.row_count;
+    plan.storage_ = storage;
+    return plan;
+  }
+  static const built_storage& storage(const sparse_conv_plan& plan) { return plan.storage_; }
+  static const std::int32_t* row_count(const sparse_conv_plan& plan) { return plan.row_count_; }
+};
+
+}  // namespace kernels::detail::sparse_conv

@@ -1,0 +1,74 @@
+// A plan on the GPU: built by a call of its own, or in the workspace of a call that was given none.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <kernels/sparse_conv/detail/plan/build.cuh>
+#include <kernels/sparse_conv/detail/plan/validate.hpp>
+
+namespace kernels {
+namespace detail::sparse_conv {
+
+/// The caller's plan, or else the room to build one for a single call.
+struct plan_source {
+  const sparse_conv_plan* given;
+  plan_layout own;
+  plan_scratch scratch;
+
+  plan_source(carver& memory, const sparse_conv_plan* plan, std::int64_t rows, std::int64_t taps)
+      : given(plan), own(memory, plan == nullptr ? rows : 0, taps), scratch(memory, plan == nullptr ? rows : 0) {}
+};
+
+template <int Lazy>
+static plan_layout obtain_plan(launcher& launch, const plan_source& source, const map_view& map) {
+  if (source.given == nullptr) {
+    build_sorted_plan<Lazy>(launch, map, source.own, source.scratch);
+    return source.own;
+  }
+  carver storage(plan_access::storage(*source.given).memory.data);
+  return {storage, map.rows.capacity, map.taps};
+}
+
+}  // namespace detail::sparse_conv
+
+inline std::size_t plan_bytes(const gpu&, const sparse_conv_plan_args& args) {
+  using namespace detail;
+  using namespace detail::sparse_conv;
+  return validate_shape(args).ok() ? carved_bytes<plan_layout>(args.rows, args.taps) : 0;
+}
+
+inline std::size_t workspace_bytes(const gpu&, const sparse_conv_plan_args& args) {
+  using namespace detail;
+  using namespace detail::sparse_conv;
+  const bool sorts = validate_shape(args).ok() && args.sort_rows && !args.already_built;
+  return sorts ? carved_bytes<plan_scratch>(args.rows) : 0;
+}
+
+template <int Lazy>
+static status build_sparse_conv_plan(const gpu& executor, const sparse_conv_plan_args& args) {
+  using namespace detail;
+  using namespace detail::sparse_conv;
+  const std::size_t bytes = plan_bytes(executor, args);
+  auto check = validate(args, bytes);
+  check.scratch("workspace", executor.workspace, workspace_bytes(executor, args));
+  if (!check.ok()) return check.result();
+
+  if (!args.already_built) {
+    carver storage(args.storage.data);
+    carver workspace(executor.workspace.data);
+    const plan_layout plan(storage, args.rows, args.taps);
+    const map_view map = {{args.rows, args.row_count}, plan.taps, args.neighbors};
+    auto launch = make_launcher<Lazy>(executor);
+    if (args.sort_rows) {
+      build_sorted_plan<Lazy>(launch, map, plan, {workspace, args.rows});
+    } else {
+      build_unsorted_plan<Lazy>(launch, map, plan);
+    }
+    if (!launch.ok()) return launch.result(check.call());
+  }
+  *args.plan = plan_access::make(args, {built_storage::owner::device, {args.storage.data, bytes}});
+  return {};
+}
+
+}  // namespace kernels

@@ -1,0 +1,110 @@
+// Pooling. Both passes gather, so that neither needs atomics: the backward one over the transposed map.
+#pragma once
+
+#include <cstdint>
+
+#include <kernels/detail/counted_rows.hpp>
+#include <kernels/detail/device/row_runs.cuh>
+#include <kernels/sparse_conv/pool_args.hpp>
+
+namespace kernels::detail::sparse_conv {
+
+/// A map from each of `rows` to some of `sources`.
+struct pool_map {
+  counted_rows rows, sources;
+  int taps;
+  const std::int32_t* entries;
+
+  /// Calls use(tap, source, load(source)) in order of tap, with several loads in flight.
+  template <class Load, class Use>
+  KERNELS_DEVICE void gather(std::int64_t row, Load load, Use use) const {
+    constexpr int batch = 4;
+    const auto limit = static_cast<std::uint32_t>(sources.used());
+    for (int first = 0; first < taps; first += batch) {
+      std::uint32_t found[batch];
+      decltype(load(0U)) values[batch] = {};
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        found[i] = first + i < taps ? static_cast<std::uint32_t>(entries[row * taps + first + i]) : limit;
+      }
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        if (found[i] < limit) values[i] = load(found[i]);
+      }
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        if (found[i] < limit) use(first + i, found[i], values[i]);
+      }
+    }
+  }
+};
+
+template <class T, pooling Kind>
+static __global__ void pool_forward(pool_map map, run_matrix<const T> input, run_matrix<T> output,
+                                    std::int32_t* chosen_taps) {
+  constexpr int n = vector_elements<T>;
+  await_previous_kernel();
+  output.for_each_run(map.rows.used(), [&](std::int64_t row, int channel) {
+    compute_t<T> results[n] = {};
+    int chosen[n] = {};
+    int count = 0;
+    const auto load = [&](std::uint32_t source) { return input.load(source, channel); };
+    map.gather(row, load, [&](int tap, std::uint32_t, const pack<T, n>& values) {
+#pragma unroll
+      for (int i = 0; i < n; ++i) {
+        const compute_t<T> value = to_compute(values.get(i));
+        if constexpr (Kind == pooling::average) {
+          results[i] += value;
+        } else if (count == 0 || value > results[i] || (isnan(value) && !isnan(results[i]))) {
+          results[i] = value;
+          chosen[i] = tap;
+        }
+      }
+      ++count;
+    });
+#pragma unroll
+    for (int i = 0; i < n; ++i) {
+      if constexpr (Kind == pooling::average) {
+        results[i] /= static_cast<compute_t<T>>(max(count, 1));
+      } else if (chosen_taps != nullptr && channel + i < output.channels) {
+        chosen_taps[row * output.channels + channel + i] = count == 0 ? -1 : chosen[i];
+      }
+    }
+    output.store(row, channel, round_pack<T>(results));
+  });
+}
+
+template <int Lazy>
+static __global__ void count_neighbors(pool_map map, std::int32_t* counts) {
+  await_previous_kernel();
+  for (std::int64_t row = grid_thread_index(); row < map.rows.used(); row += grid_thread_count()) {
+    int count = 0;
+    map.gather(row, [](std::uint32_t) { return 1; }, [&](int, std::uint32_t, int one) { count += one; });
+    counts[row] = count;
+  }
+}
+
+/// `saved` is the chosen taps of max pooling, or the neighbour counts of average pooling.
+template <class T, pooling Kind>
+static __global__ void pool_backward(pool_map transposed, run_matrix<const T> d_output, run_matrix<T> d_input,
+                                     const std::int32_t* saved) {
+  constexpr int n = vector_elements<T>;
+  await_previous_kernel();
+  d_input.for_each_run(transposed.rows.used(), [&](std::int64_t row, int channel) {
+    compute_t<T> sums[n] = {};
+    const auto load = [&](std::uint32_t source) { return d_output.load(source, channel); };
+    transposed.gather(row, load, [&](int tap, std::int64_t source, const pack<T, n>& slopes) {
+#pragma unroll
+      for (int i = 0; i < n; ++i) {
+        if constexpr (Kind == pooling::average) {
+          sums[i] += to_compute(slopes.get(i)) / static_cast<compute_t<T>>(saved[source]);
+        } else if (channel + i < d_input.channels && saved[source * d_input.channels + channel + i] == tap) {
+          sums[i] += to_compute(slopes.get(i));
+        }
+      }
+    });
+    d_input.store(row, channel, round_pack<T>(sums));
+  });
+}
+
+}  // namespace kernels::detail::sparse_conv
