@@ -16,6 +16,7 @@ target_include_directories(kernels INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_
 target_compile_features(kernels INTERFACE cxx_std_20)
 # CMake 3.25.1 cannot select C++20 for nvcc: cuda_std_20 is an error there.
 target_compile_options(kernels INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
+include(cmake/compiled.cmake)
 include(cmake/install.cmake)
 
 if(KERNELS_BUILD_TESTS OR KERNELS_BUILD_BENCHMARKS OR KERNELS_BUILD_EXAMPLES)

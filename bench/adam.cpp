@@ -2,7 +2,6 @@
 #include <cmath>
 #include <numeric>
 
-#include <support/calls/adam.hpp>
 #include <support/measure.hpp>
 
 namespace kernels::support {
@@ -43,7 +42,7 @@ struct model {
   }
 };
 
-template <class Executor = gpu, class Args>
+template <class Executor = compiled_gpu, class Args>
 measurement measure(const Args& args, double bytes) {
   return {.seconds = seconds_per_call(is_gpu<Executor>, prepare<Executor>(args)), .bytes = bytes};
 }
@@ -57,7 +56,7 @@ std::vector<std::uint8_t> runs_of_ones(std::int64_t count, double share, int run
   return ones;
 }
 
-template <class T, class Executor = gpu>
+template <class T, class Executor = compiled_gpu>
 void add_dense(const std::string& name, const std::function<void(adam_args<T, T, T>&)>& change = {},
                std::int64_t count = dense_count) {
   add<Executor>("adam/" + name, [=] {
@@ -69,13 +68,13 @@ void add_dense(const std::string& name, const std::function<void(adam_args<T, T,
 }
 
 void add_masked(const std::string& name, double share, int run, bool scalars_in_memory = false) {
-  add<gpu>("adam/f32/" + name, [=] {
-    const model<gpu, float> state(dense_count);
+  add<compiled_gpu>("adam/f32/" + name, [=] {
+    const model<compiled_gpu, float> state(dense_count);
     std::vector<float> grad = state.grad.read();
     const auto keep = runs_of_ones(dense_count, share, run);
     for (std::size_t i = 0; i < grad.size(); ++i) grad[i] *= keep[i];
     state.grad.write(grad);
-    const array<gpu, std::int32_t> step(std::vector{10'000});
+    const array<compiled_gpu, std::int32_t> step(std::vector{10'000});
     auto args = state.slice(0, dense_count);
     args.options.skip_zero_grad = true;
     if (scalars_in_memory) args.scalars.step = step;
@@ -85,18 +84,19 @@ void add_masked(const std::string& name, double share, int run, bool scalars_in_
 
 template <class T>
 void add_list(const std::string& name, const std::vector<std::int64_t>& sizes, bool norm = false) {
-  add<gpu>("adam/" + name, [=] {
+  add<compiled_gpu>("adam/" + name, [=] {
     const std::int64_t count = std::accumulate(sizes.begin(), sizes.end(), std::int64_t{0});
-    const model<gpu, T> state(count);
+    const model<compiled_gpu, T> state(count);
     const auto tensors = state.list(sizes);
-    const array<gpu, float> result(1);
+    const array<compiled_gpu, float> result(1);
     const double bytes = sizeof(T) * static_cast<double>(count);
     if (norm)
       return measure(adam_grad_norm_args<T, T, T>{.count = sizes.size(), .tensors = tensors.data(), .norm = result},
                      bytes);
     const adam_list_args<T, T, T> args = {.count = sizes.size(), .tensors = tensors.data()};
     measurement step = measure(args, 7 * bytes);
-    step.kernel = std::to_string(std::lround(1e6 * seconds_per_call(false, prepare<gpu>(args)))) + " us on the host";
+    step.kernel =
+        std::to_string(std::lround(1e6 * seconds_per_call(false, prepare<compiled_gpu>(args)))) + " us on the host";
     synchronize();
     return step;
   });
@@ -114,11 +114,11 @@ std::vector<std::int64_t> gpt2_small() {
 
 /// 4M Gaussians: position, scale, rotation, opacity and two sets of colours, under one mask.
 void add_gaussians(const std::string& name, double share, int run, bool row_steps = false) {
-  add<gpu>("adam/f32/gaussians_" + name, [=] {
+  add<compiled_gpu>("adam/f32/gaussians_" + name, [=] {
     constexpr std::int64_t rows = 4'000'000;
-    const model<gpu, float> state(59 * rows);
-    const array<gpu, std::uint8_t> visible(runs_of_ones(share < 1 ? rows : 0, share, run));
-    const array<gpu, std::int32_t> steps(row_steps ? rows : 0);
+    const model<compiled_gpu, float> state(59 * rows);
+    const array<compiled_gpu, std::uint8_t> visible(runs_of_ones(share < 1 ? rows : 0, share, run));
+    const array<compiled_gpu, std::int32_t> steps(row_steps ? rows : 0);
     steps.tile({5, 6, 7, 8, 9, 10, 11});
     auto tensors = state.list({3 * rows, 3 * rows, 4 * rows, rows, 3 * rows, 45 * rows});
     for (auto& tensor : tensors) {
@@ -141,17 +141,17 @@ void register_benchmarks() {
   add_dense<float>("f32/misaligned_grad", [](auto& args) { ++args.grad; });
   add_dense<bfloat16>("bf16/stochastic",
                       [](auto& args) { args.rounding = adam_rounding{.stochastic = true, .tensor_id = 0}; });
-  add<gpu>("adam/f32/lr_scale", [] {
-    const model<gpu, float> state(dense_count);
-    const auto rates = random_array<gpu, float>(dense_count);
+  add<compiled_gpu>("adam/f32/lr_scale", [] {
+    const model<compiled_gpu, float> state(dense_count);
+    const auto rates = random_array<compiled_gpu, float>(dense_count);
     auto args = state.slice(0, dense_count);
     args.lr_scale = rates;
     return measure(args, 32.0 * dense_count);
   });
-  add<gpu>("adam/bf16/master_and_f32_moments", [] {
-    const model<gpu, float> state(dense_count);
-    const auto param = random_array<gpu, bfloat16>(dense_count);
-    const auto grad = random_array<gpu, bfloat16>(dense_count);
+  add<compiled_gpu>("adam/bf16/master_and_f32_moments", [] {
+    const model<compiled_gpu, float> state(dense_count);
+    const auto param = random_array<compiled_gpu, bfloat16>(dense_count);
+    const auto grad = random_array<compiled_gpu, bfloat16>(dense_count);
     return measure(adam_args<bfloat16>{.count = dense_count,
                                        .param = param,
                                        .grad = grad,

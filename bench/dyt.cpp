@@ -2,7 +2,6 @@
 // The bytes are x and y, or x, dy and dx.
 #include <sstream>
 
-#include <support/calls/dyt.hpp>
 #include <support/measure.hpp>
 
 namespace kernels::support {
@@ -58,7 +57,7 @@ measurement measure(const workload& work, bool backward) {
           .bytes = (backward ? 3.0 : 2.0) * sizeof(T) * static_cast<double>(count)};
 }
 
-template <class T, class Executor = gpu>
+template <class T, class Executor = compiled_gpu>
 void add_passes(const std::string& type, const workload& work) {
   add<Executor>("dyt_forward/" + type + "/" + work.name(), [=] { return measure<Executor, T>(work, false); });
   add<Executor>("dyt_backward/" + type + "/" + work.name(), [=] { return measure<Executor, T>(work, true); });

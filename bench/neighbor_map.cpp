@@ -7,7 +7,7 @@
 namespace kernels::support {
 namespace {
 
-template <class Executor = gpu>
+template <class Executor = compiled_gpu>
 void add_map(const std::string& voxels, const std::string& variant = "", int kernel = 3, int dilation = 1) {
   add<Executor>("neighbor_map/" + voxels + variant, [=] {
     const scene<Executor> set(voxels, kernel, dilation);
@@ -16,8 +16,8 @@ void add_map(const std::string& voxels, const std::string& variant = "", int ker
 }
 
 void add_map_and_plan(const std::string& voxels, bool sort_rows = true) {
-  add<gpu>("map_and_plan/" + voxels + (sort_rows ? "" : "/unsorted"), [=] {
-    const scene<gpu> set(voxels, 3, 1, sort_rows);
+  add<compiled_gpu>("map_and_plan/" + voxels + (sort_rows ? "" : "/unsorted"), [=] {
+    const scene<compiled_gpu> set(voxels, 3, 1, sort_rows);
     const auto both = [&] {
       set.build_map();
       set.build_plan();
@@ -26,7 +26,7 @@ void add_map_and_plan(const std::string& voxels, bool sort_rows = true) {
   });
 }
 
-template <class Executor = gpu>
+template <class Executor = compiled_gpu>
 void add_strided(const std::string& voxels, int batches, size3 grid, int kernel, int padding) {
   std::ostringstream name;
   name << "strided_map_and_plan/" << voxels << "/k" << kernel << "s2p" << padding;
@@ -42,39 +42,40 @@ void add_strided(const std::string& voxels, int batches, size3 grid, int kernel,
 }
 
 measurement measure_voxelize() {
-  const array<gpu, float> points(required(point_set("lidar_sweep")));
+  const array<compiled_gpu, float> points(required(point_set("lidar_sweep")));
   const std::size_t rows = points.size() / 4;
-  const array<gpu, std::int32_t> coords(4 * rows);
-  const array<gpu, float16> features(4 * rows);
-  const array<gpu, produced_rows> produced(1);
-  const double seconds = seconds_per_call(true, prepare<gpu>(voxelize_args<float16>{.rows = rows,
-                                                                                    .channels = 4,
-                                                                                    .points = points,
-                                                                                    .position = {2, 1, 0},
-                                                                                    .origin = {-5, -54, -54},
-                                                                                    .cell_size = {0.2F, 0.075F, 0.075F},
-                                                                                    .grid = {40, 1440, 1440},
-                                                                                    .out_capacity = rows,
-                                                                                    .out_coords = coords,
-                                                                                    .features = features,
-                                                                                    .produced = produced}));
+  const array<compiled_gpu, std::int32_t> coords(4 * rows);
+  const array<compiled_gpu, float16> features(4 * rows);
+  const array<compiled_gpu, produced_rows> produced(1);
+  const double seconds =
+      seconds_per_call(true, prepare<compiled_gpu>(voxelize_args<float16>{.rows = rows,
+                                                                          .channels = 4,
+                                                                          .points = points,
+                                                                          .position = {2, 1, 0},
+                                                                          .origin = {-5, -54, -54},
+                                                                          .cell_size = {0.2F, 0.075F, 0.075F},
+                                                                          .grid = {40, 1440, 1440},
+                                                                          .out_capacity = rows,
+                                                                          .out_coords = coords,
+                                                                          .features = features,
+                                                                          .produced = produced}));
   return {.seconds = seconds, .bytes = 16 * static_cast<double>(rows) + 24.0 * produced.read()[0].count};
 }
 
 /// Half of every voxel's children.
 measurement measure_subdivide() {
-  const array<gpu, std::int32_t> coords(required(voxel_set("spot_256")));
+  const array<compiled_gpu, std::int32_t> coords(required(voxel_set("spot_256")));
   const std::size_t rows = coords.size() / 4;
-  const array<gpu, std::uint8_t> masks(std::vector<std::uint8_t>(rows, 0x5a));
-  const array<gpu, std::int32_t> children(16 * rows), parents(4 * rows);
-  const array<gpu, produced_rows> produced(1);
-  const auto subdivide = prepare<gpu>(subdivide_args{.in_rows = rows,
-                                                     .in_coords = coords,
-                                                     .masks = masks,
-                                                     .out_capacity = 4 * rows,
-                                                     .out_coords = children,
-                                                     .parents = parents,
-                                                     .produced = produced});
+  const array<compiled_gpu, std::uint8_t> masks(std::vector<std::uint8_t>(rows, 0x5a));
+  const array<compiled_gpu, std::int32_t> children(16 * rows), parents(4 * rows);
+  const array<compiled_gpu, produced_rows> produced(1);
+  const auto subdivide = prepare<compiled_gpu>(subdivide_args{.in_rows = rows,
+                                                              .in_coords = coords,
+                                                              .masks = masks,
+                                                              .out_capacity = 4 * rows,
+                                                              .out_coords = children,
+                                                              .parents = parents,
+                                                              .produced = produced});
   return {.seconds = seconds_per_call(true, subdivide), .bytes = (17 + 4 * 20) * static_cast<double>(rows)};
 }
 
@@ -105,8 +106,8 @@ void register_benchmarks() {
   add_strided("spot_256", 1, {256, 256, 256}, 2, 0);
   add_strided("shell_512", 1, {512, 512, 512}, 3, 1);
   add_strided<cpu_reference>("shell_64", 1, {64, 64, 64}, 3, 1);
-  add<gpu>("voxelize/lidar_sweep", measure_voxelize);
-  add<gpu>("subdivide_voxels/spot_256", measure_subdivide);
+  add<compiled_gpu>("voxelize/lidar_sweep", measure_voxelize);
+  add<compiled_gpu>("subdivide_voxels/spot_256", measure_subdivide);
 }
 
 }  // namespace kernels::support

@@ -5,7 +5,6 @@
 #include <sstream>
 #include <thread>
 
-#include <support/calls/recurrent_state.hpp>
 #include <support/measure.hpp>
 
 namespace kernels::support {
@@ -39,20 +38,20 @@ measurement measure_update(const Executor& executor, const recurrent_state_shape
   const array<Executor, T> other_state(state.size());
   const auto windows = random_array<Executor, T>(shape.sequences * channels * (history + shape.tokens));
   const double seconds = seconds_per_call(is_gpu<Executor>, [&] {
-    throw_on_failure(forward ? call(executor, recurrent_state_forward_args<T>{.shape = shape,
-                                                                              .state_in = state,
-                                                                              .q = x.q,
-                                                                              .k = x.k,
-                                                                              .v = x.v,
-                                                                              .conv_x = windows,
-                                                                              .state_out = other_state})
-                             : call(executor, recurrent_state_backward_args<T>{.shape = shape,
-                                                                               .d_conv_x = windows,
-                                                                               .d_state_out = state,
-                                                                               .d_state_in = other_state,
-                                                                               .d_q = x.q,
-                                                                               .d_k = x.k,
-                                                                               .d_v = x.v}));
+    throw_on_failure(forward ? kernels::run(executor, recurrent_state_forward_args<T>{.shape = shape,
+                                                                                      .state_in = state,
+                                                                                      .q = x.q,
+                                                                                      .k = x.k,
+                                                                                      .v = x.v,
+                                                                                      .conv_x = windows,
+                                                                                      .state_out = other_state})
+                             : kernels::run(executor, recurrent_state_backward_args<T>{.shape = shape,
+                                                                                       .d_conv_x = windows,
+                                                                                       .d_state_out = state,
+                                                                                       .d_state_in = other_state,
+                                                                                       .d_q = x.q,
+                                                                                       .d_k = x.k,
+                                                                                       .d_v = x.v}));
   });
   measurement result = {.seconds = seconds,
                         .bytes = static_cast<double>(sizeof(T) * (x.all.size() + 2 * state.size() + windows.size()))};
@@ -63,7 +62,7 @@ measurement measure_update(const Executor& executor, const recurrent_state_shape
   return result;
 }
 
-template <class T, class Executor = gpu>
+template <class T, class Executor = compiled_gpu>
 void add_updates(const char* type, const recurrent_state_shape& shape) {
   for (const bool forward : {true, false}) {
     add<Executor>(name_of(forward ? "recurrent_state_forward" : "recurrent_state_backward", type, shape),
@@ -164,7 +163,7 @@ measurement measure_conv_backward(const conv_layer<Executor>& layer) {
   return layer.timed(args, 3);
 }
 
-template <class Executor = gpu>
+template <class Executor = compiled_gpu>
 void add_conv(int sequences, int tokens, pass kind = pass::forward) {
   const bool backward = kind == pass::backward;
   const bool ragged = kind == pass::forward_ragged;

@@ -66,7 +66,7 @@ measurement measure(const workload& work) {
   return {.seconds = seconds, .flops = 2 * set.pairs() * work.in_channels * work.out_channels, .kernel = kernel};
 }
 
-template <class T, class Executor = gpu>
+template <class T, class Executor = compiled_gpu>
 void add_forward(const std::string& type, const workload& work) {
   add<Executor>("sparse_conv_forward/" + type + "/" + work.name(), [=] { return measure<Executor, T>(work); });
 }

@@ -59,7 +59,7 @@ measurement measure_gradient(gradient which, const workload& work, bool allow_tf
           .kernel = is_gpu<Executor> ? to_string(which == gradient::input ? launched.path : weight_path) : "reference"};
 }
 
-template <class T, class Executor = gpu>
+template <class T, class Executor = compiled_gpu>
 void add_gradient(gradient which, const std::string& type, const workload& work) {
   constexpr std::array names = {"input", "weight", "bias"};
   std::ostringstream name;
@@ -71,19 +71,19 @@ void add_gradient(gradient which, const std::string& type, const workload& work)
 
 measurement measure_pooling(pooling kind) {
   constexpr int channels = 128;
-  const strided_scene<gpu> set("spot_512", 1, {512, 512, 512}, 2, 0);
+  const strided_scene<compiled_gpu> set("spot_512", 1, {512, 512, 512}, 2, 0);
   set.build_map();
-  const auto input = random_array<gpu, float16>(set.rows * channels);
-  const array<gpu, float16> output(input.size());
-  const auto pool = prepare<gpu>(sparse_pool_forward_args<float16>{.in_rows = set.rows,
-                                                                   .out_rows = set.rows,
-                                                                   .channels = channels,
-                                                                   .taps = set.taps,
-                                                                   .kind = kind,
-                                                                   .input = input,
-                                                                   .neighbors = set.neighbors,
-                                                                   .output = output,
-                                                                   .out_count = set.count});
+  const auto input = random_array<compiled_gpu, float16>(set.rows * channels);
+  const array<compiled_gpu, float16> output(input.size());
+  const auto pool = prepare<compiled_gpu>(sparse_pool_forward_args<float16>{.in_rows = set.rows,
+                                                                            .out_rows = set.rows,
+                                                                            .channels = channels,
+                                                                            .taps = set.taps,
+                                                                            .kind = kind,
+                                                                            .input = input,
+                                                                            .neighbors = set.neighbors,
+                                                                            .output = output,
+                                                                            .out_count = set.count});
   return {.seconds = seconds_per_call(true, pool),
           .bytes = (static_cast<double>(set.rows) + set.outputs()) * channels * sizeof(float16)};
 }
@@ -94,31 +94,31 @@ measurement measure_decoder() {
     const char* voxels;
     int channels, layers;
   };
-  std::deque<scene<gpu>> scenes;
-  std::vector<array<gpu, float16>> arrays;
+  std::deque<scene<compiled_gpu>> scenes;
+  std::vector<array<compiled_gpu, float16>> arrays;
   std::vector<std::function<void()>> calls;
   double flops = 0;
   for (const auto& [voxels, channels, layers] :
        {stage{"spot_64", 1024, 4}, {"spot_128", 512, 17}, {"spot_256", 256, 9}, {"spot_512", 128, 5}}) {
-    const scene<gpu>& set = scenes.emplace_back(voxels);
+    const scene<compiled_gpu>& set = scenes.emplace_back(voxels);
     calls.insert(calls.end(), {set.build_map, set.build_plan});
     set.build_map();
     const double pairs = set.pairs();
     const double deviation = 1 / std::sqrt(pairs / static_cast<double>(set.rows) * channels);
-    const auto keep = [&](const array<gpu, float16>& values) { return arrays.emplace_back(values).data(); };
-    const auto features = [&, size = set.rows * channels] { return keep(random_array<gpu, float16>(size)); };
+    const auto keep = [&](const array<compiled_gpu, float16>& values) { return arrays.emplace_back(values).data(); };
+    const auto features = [&, size = set.rows * channels] { return keep(random_array<compiled_gpu, float16>(size)); };
     const float16* input = features();
     const std::array outputs = {features(), features()};
     for (int layer = 0; layer < layers; ++layer) {
-      calls.push_back(prepare<gpu>(sparse_conv_forward_args<float16>{
+      calls.push_back(prepare<compiled_gpu>(sparse_conv_forward_args<float16>{
           .in_rows = set.rows,
           .out_rows = set.rows,
           .in_channels = channels,
           .out_channels = channels,
           .taps = set.taps,
           .input = input,
-          .weight = keep(random_array<gpu, float16>(set.taps * channels * channels + layer, deviation)),
-          .bias = keep(random_array<gpu, float16>(channels, 0.1)),
+          .weight = keep(random_array<compiled_gpu, float16>(set.taps * channels * channels + layer, deviation)),
+          .bias = keep(random_array<compiled_gpu, float16>(channels, 0.1)),
           .neighbors = set.neighbors,
           .output = outputs[layer % 2],
           .plan = &set.plan}));
@@ -155,9 +155,9 @@ void register_benchmarks() {
   add_gradient<float16>(gradient::weight, "f16", {"spot_256", 256, sparse_conv_path::mma});
   add_gradient<float16>(gradient::weight, "f16", {"office", 32, sparse_conv_path::narrow});
   add_gradient<float16>(gradient::bias, "f16", {"spot_512", 128});
-  add<gpu>("sparse_pool_forward/max", [] { return measure_pooling(pooling::max); });
-  add<gpu>("sparse_pool_forward/average", [] { return measure_pooling(pooling::average); });
-  add<gpu>("trellis_decoder/f16", measure_decoder);
+  add<compiled_gpu>("sparse_pool_forward/max", [] { return measure_pooling(pooling::max); });
+  add<compiled_gpu>("sparse_pool_forward/average", [] { return measure_pooling(pooling::average); });
+  add<compiled_gpu>("trellis_decoder/f16", measure_decoder);
 }
 
 }  // namespace kernels::support

@@ -43,16 +43,14 @@ class backbone {
     }
     residual_blocks(*same);
     shrink({.kernel = {3, 1, 1}, .stride = {2, 1, 1}}, 128);
-    network.add("to dense",
-                kernels::sparse_to_dense_args<float16>{.rows = sites_.capacity,
-                                                       .channels = channels_,
-                                                       .batches = 1,
-                                                       .grid = sites_.grid,
-                                                       .coords = sites_.coords,
-                                                       .features = features_,
-                                                       .dense = dense_,
-                                                       .row_count = sites_.count},
-                [](auto executor, const auto& args) { return kernels::sparse_to_dense(executor, args); });
+    network.add("to dense", kernels::sparse_to_dense_args<float16>{.rows = sites_.capacity,
+                                                                   .channels = channels_,
+                                                                   .batches = 1,
+                                                                   .grid = sites_.grid,
+                                                                   .coords = sites_.coords,
+                                                                   .features = features_,
+                                                                   .dense = dense_,
+                                                                   .row_count = sites_.count});
   }
 
   void load(const std::vector<float>& sweep) {
@@ -88,7 +86,7 @@ class backbone {
         .features = machine_.template allocate<float16>(capacity_ * 4),
         .produced = machine_.template allocate<kernels::produced_rows>(1),
         .row_count = point_count_};
-    network.add("voxelize", voxels, [](auto executor, const auto& args) { return kernels::voxelize(executor, args); });
+    network.add("voxelize", voxels);
     sites_ = example::level{capacity_, &voxels.produced->count, voxels.out_coords, {41, 1440, 1440}};
     features_ = voxels.features;
     produced_.push_back(voxels.produced);

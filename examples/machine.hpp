@@ -13,6 +13,9 @@
 #include <vector>
 
 #include <kernels/core.hpp>
+#ifdef EXAMPLE_LINKS_COMPILED
+#include <kernels/compiled.hpp>
+#endif
 
 #ifdef __CUDACC__
 #define EXAMPLE_HOST_DEVICE __host__ __device__
@@ -117,7 +120,12 @@ struct device_memory {
 
 struct device : arena<device_memory> {
   static constexpr bool is_gpu = true;
-  static kernels::gpu executor(kernels::buffer workspace = {}) { return {cudaStreamPerThread, workspace}; }
+#ifdef EXAMPLE_LINKS_COMPILED
+  using executor_type = kernels::compiled_gpu;
+#else
+  using executor_type = kernels::gpu;
+#endif
+  static executor_type executor(kernels::buffer workspace = {}) { return {cudaStreamPerThread, workspace}; }
 
   /// Launches a kernel that calls body(i) for each i below `count`.
   template <class Body>

@@ -50,18 +50,16 @@ class step_list {
     for (const step& next : steps) next.run();
   }
 
-  /// `call(executor, args)` gives a status.
-  template <class Args, class Call>
-  void add(const std::string& name, const Args& args, Call call) {
-    steps.push_back({name, [=, executor = executor_for(machine_, args)] { check(call(executor, args)); }});
+  template <class Args>
+  void add(const std::string& name, const Args& args) {
+    steps.push_back({name, [=, executor = executor_for(machine_, args)] { check(kernels::run(executor, args)); }});
   }
 
   const level_map& submanifold_map(const level& sites) {
     level_map& map = new_map(sites, sites, 27);
     add("neighbour map",
         kernels::neighbor_map_args{
-            .rows = sites.capacity, .coords = sites.coords, .neighbors = map.neighbors, .row_count = sites.count},
-        [](auto executor, const auto& args) { return kernels::build_neighbor_map(executor, args); });
+            .rows = sites.capacity, .coords = sites.coords, .neighbors = map.neighbors, .row_count = sites.count});
     return planned(map);
   }
 
@@ -71,33 +69,29 @@ class step_list {
     level_map& map = new_map(in, {capacity, &produced->count, coords, kernels::output_grid(in.grid, window)},
                              window.kernel.x * window.kernel.y * window.kernel.z);
     map.produced = produced;
-    add("strided map",
-        kernels::strided_map_args{.in_rows = in.capacity,
-                                  .in_coords = in.coords,
-                                  .batches = 1,
-                                  .grid = in.grid,
-                                  .window = window,
-                                  .out_capacity = capacity,
-                                  .out_coords = coords,
-                                  .neighbors = map.neighbors,
-                                  .produced = produced,
-                                  .in_count = in.count},
-        [](auto executor, const auto& args) { return kernels::build_strided_map(executor, args); });
+    add("strided map", kernels::strided_map_args{.in_rows = in.capacity,
+                                                 .in_coords = in.coords,
+                                                 .batches = 1,
+                                                 .grid = in.grid,
+                                                 .window = window,
+                                                 .out_capacity = capacity,
+                                                 .out_coords = coords,
+                                                 .neighbors = map.neighbors,
+                                                 .produced = produced,
+                                                 .in_count = in.count});
     return planned(map);
   }
 
   /// Back onto the inputs of `onward`.
   const level_map& inverse_map(const level_map& onward) {
     level_map& map = new_map(onward.out, onward.in, onward.taps);
-    add("inverse map",
-        kernels::transpose_map_args{.in_rows = onward.in.capacity,
-                                    .out_rows = onward.out.capacity,
-                                    .taps = onward.taps,
-                                    .neighbors = onward.neighbors,
-                                    .transposed = map.neighbors,
-                                    .in_count = onward.in.count,
-                                    .out_count = onward.out.count},
-        [](auto executor, const auto& args) { return kernels::transpose_neighbor_map(executor, args); });
+    add("inverse map", kernels::transpose_map_args{.in_rows = onward.in.capacity,
+                                                   .out_rows = onward.out.capacity,
+                                                   .taps = onward.taps,
+                                                   .neighbors = onward.neighbors,
+                                                   .transposed = map.neighbors,
+                                                   .in_count = onward.in.count,
+                                                   .out_count = onward.out.count});
     return planned(map);
   }
 
@@ -113,7 +107,7 @@ class step_list {
     layer.out_count = map.out.count;
     std::string name = "conv ";
     name.append(std::to_string(layer.in_channels)).append(" to ").append(std::to_string(layer.out_channels));
-    add(name, layer, [](auto executor, const auto& args) { return kernels::sparse_conv_forward(executor, args); });
+    add(name, layer);
     return layer.output;
   }
 
@@ -130,7 +124,7 @@ class step_list {
                                            .plan = &map.plan,
                                            .row_count = map.out.count};
     plan.storage = machine_.buffer(kernels::plan_bytes(Machine::executor(), plan));
-    add("plan", plan, [](auto executor, const auto& args) { return kernels::build_sparse_conv_plan(executor, args); });
+    add("plan", plan);
     return map;
   }
 

@@ -4,7 +4,7 @@ target_link_libraries(kernels_tests PRIVATE kernels_support Catch2::Catch2WithMa
 
 if(KERNELS_HAVE_CUDA)
   file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS *_test.cu)
-  target_sources(kernels_tests PRIVATE ${device_sources})
+  target_sources(kernels_tests PRIVATE ${device_sources} adam/rare_types.cu)
   set_source_files_properties(dyt/fast_math_test.cu PROPERTIES COMPILE_OPTIONS --use_fast_math)
 
   # The same calls for older architectures, in the same program. PTX, so that any newer GPU runs them.

@@ -21,8 +21,8 @@ static __global__ void copy_vectors(float4* target, const float4* source) {
 double copy_bandwidth() {
   static const double rate = [] {
     constexpr unsigned vectors = 1U << 25;
-    const auto source = random_array<gpu, float>(std::int64_t{vectors} * 4);
-    const array<gpu, float4> target(vectors);
+    const auto source = random_array<compiled_gpu, float>(std::int64_t{vectors} * 4);
+    const array<compiled_gpu, float4> target(vectors);
     const auto copy = [&] {
       copy_vectors<<<vectors / 256, 256, 0, stream()>>>(target, reinterpret_cast<const float4*>(source.data()));
       cuda_check(cudaGetLastError());
@@ -36,9 +36,9 @@ double cublas_flops() {
   static const double rate = [] {
     constexpr int m = 8192;
     constexpr int n = 4096;
-    const auto a = random_array<gpu, float16>(std::int64_t{m} * n);
-    const auto b = random_array<gpu, float16>(std::int64_t{n} * n, 0.01);
-    const array<gpu, float16> c(a.size());
+    const auto a = random_array<compiled_gpu, float16>(std::int64_t{m} * n);
+    const auto b = random_array<compiled_gpu, float16>(std::int64_t{n} * n, 0.01);
+    const array<compiled_gpu, float16> c(a.size());
     cublasHandle_t handle = nullptr;
     cublas_check(cublasCreate(&handle));
     const std::shared_ptr<cublasContext> owner(handle, cublasDestroy);

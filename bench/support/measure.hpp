@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <support/calls.hpp>
+#include <support/executors.hpp>
 #include <support/memory.hpp>
 #include <support/random.hpp>
 
@@ -44,8 +44,8 @@ double seconds_per_call(bool on_gpu, const std::function<void()>& work);
 /// A call with the workspace that it needs.
 template <class Executor, class Args>
 std::function<void()> prepare(const Args& args) {
-  return [args, workspace = array<Executor, std::byte>(workspace_for<Executor>(args))] {
-    throw_on_failure(call(make_executor<Executor>(workspace), args));
+  return [args, workspace = array<Executor, std::byte>(workspace_bytes(Executor{}, args))] {
+    throw_on_failure(kernels::run(make_executor<Executor>(workspace), args));
   };
 }
 

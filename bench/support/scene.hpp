@@ -6,7 +6,6 @@
 #include <optional>
 #include <string>
 
-#include <support/calls/sparse_conv.hpp>
 #include <support/measure.hpp>
 #include <support/voxels.hpp>
 
@@ -32,7 +31,7 @@ struct scene {
         rows(static_cast<std::int64_t>(coords.size() / 4)),
         taps(std::int64_t{kernel} * kernel * kernel),
         neighbors(static_cast<std::size_t>(rows * taps)),
-        storage(storage_for<Executor>(sparse_conv_plan_args{.rows = rows, .taps = taps})),
+        storage(plan_bytes(Executor{}, sparse_conv_plan_args{.rows = rows, .taps = taps})),
         build_map(prepare<Executor>(neighbor_map_args{.rows = rows,
                                                       .coords = coords,
                                                       .kernel = {kernel, kernel, kernel},
@@ -73,7 +72,7 @@ struct strided_scene {
         taps(std::int64_t{kernel} * kernel * kernel),
         out_coords(in_coords.size()),
         neighbors(static_cast<std::size_t>(rows * taps)),
-        storage(storage_for<Executor>(sparse_conv_plan_args{.rows = rows, .taps = taps})),
+        storage(plan_bytes(Executor{}, sparse_conv_plan_args{.rows = rows, .taps = taps})),
         build_map(prepare<Executor>(strided_map_args{
             .in_rows = rows,
             .in_coords = in_coords,

@@ -9,6 +9,7 @@
 #include <kernels/adam/args.hpp>
 #include <kernels/adam/functor.hpp>
 #include <kernels/core.hpp>
+#include <kernels/run.hpp>
 
 namespace kernels {
 
@@ -52,4 +53,5 @@ inline std::size_t workspace_bytes(cpu_reference, const adam_advance_args&) { re
 }  // namespace kernels
 
 // The bodies.
+#include <kernels/adam/detail/calls.hpp>
 #include <kernels/adam/detail/reference.hpp>

@@ -10,6 +10,7 @@
 #include <kernels/dyt/args.hpp>
 #include <kernels/dyt/detail/parameter.hpp>
 #include <kernels/dyt/functor.hpp>
+#include <kernels/run.hpp>
 
 namespace kernels {
 
@@ -34,4 +35,5 @@ std::size_t workspace_bytes(cpu_reference, const dyt_backward_args<T, W>&) {
 }  // namespace kernels
 
 // The bodies.
+#include <kernels/dyt/detail/calls.hpp>
 #include <kernels/dyt/detail/reference.hpp>

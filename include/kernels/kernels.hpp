@@ -6,5 +6,6 @@
 #include <kernels/dyt.hpp>
 #include <kernels/neighbor_map.hpp>
 #include <kernels/recurrent_state.hpp>
+#include <kernels/run.hpp>
 #include <kernels/sparse_conv.hpp>
 #include <kernels/version.hpp>

@@ -14,6 +14,7 @@
 #include <kernels/neighbor_map/args.hpp>
 #include <kernels/neighbor_map/strided_args.hpp>
 #include <kernels/neighbor_map/voxel_args.hpp>
+#include <kernels/run.hpp>
 
 namespace kernels {
 
@@ -69,6 +70,7 @@ std::size_t workspace_bytes(cpu_reference, const voxelize_args<T>&) {
 }  // namespace kernels
 
 // The bodies.
+#include <kernels/neighbor_map/detail/calls.hpp>
 #include <kernels/neighbor_map/detail/strided/reference.hpp>
 #include <kernels/neighbor_map/detail/submanifold/reference.hpp>
 #include <kernels/neighbor_map/detail/table/reference.hpp>

@@ -5,11 +5,13 @@
 // sequence's tokens. Outputs must not overlap inputs, except where a field says so.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 
 #include <kernels/core.hpp>
 #include <kernels/recurrent_state/args.hpp>
 #include <kernels/recurrent_state/conv_args.hpp>
+#include <kernels/run.hpp>
 
 namespace kernels {
 
@@ -42,16 +44,19 @@ status causal_conv_forward(cpu_reference, const causal_conv_forward_args<T, Stat
 template <element T, element State = T>
 status causal_conv_backward(cpu_reference, const causal_conv_backward_args<T, State>& args);
 
-// Only causal_conv_backward needs workspace, and only on the GPU.
+// Only causal_conv_backward needs workspace, and only on the GPU. compiled.hpp answers for compiled_gpu.
 template <class Executor, class T>
+  requires(!std::same_as<Executor, compiled_gpu>)
 std::size_t workspace_bytes(const Executor&, const recurrent_state_forward_args<T>&) {
   return 0;
 }
 template <class Executor, class T>
+  requires(!std::same_as<Executor, compiled_gpu>)
 std::size_t workspace_bytes(const Executor&, const recurrent_state_backward_args<T>&) {
   return 0;
 }
 template <class Executor, class T, class State>
+  requires(!std::same_as<Executor, compiled_gpu>)
 std::size_t workspace_bytes(const Executor&, const causal_conv_forward_args<T, State>&) {
   return 0;
 }
@@ -63,6 +68,7 @@ std::size_t workspace_bytes(cpu_reference, const causal_conv_backward_args<T, St
 }  // namespace kernels
 
 // The bodies.
+#include <kernels/recurrent_state/detail/calls.hpp>
 #include <kernels/recurrent_state/detail/causal_conv/reference.hpp>
 #include <kernels/recurrent_state/detail/window/cpu.hpp>
 #include <kernels/recurrent_state/detail/window/reference.hpp>

@@ -5,10 +5,12 @@
 // so; column slices of one matrix do not overlap if their columns differ. Sums are in compute_t<T>, and rounded once.
 #pragma once
 
+#include <array>
 #include <cstddef>
 
 #include <kernels/core.hpp>
 #include <kernels/neighbor_map.hpp>
+#include <kernels/run.hpp>
 #include <kernels/sparse_conv/args.hpp>
 #include <kernels/sparse_conv/backward_args.hpp>
 #include <kernels/sparse_conv/dense_args.hpp>
@@ -21,6 +23,14 @@ inline status build_sparse_conv_plan(cpu_reference, const sparse_conv_plan_args&
 
 /// The size of that storage, from `rows` and `taps` alone. The reference reads the map itself, and needs none.
 inline std::size_t plan_bytes(cpu_reference, const sparse_conv_plan_args&) { return 0; }
+
+/// The sizes of a matrix of int32 that holds the plan of a map, on any executor. It is for frameworks that trace
+/// shapes: it only adds and divides, so `Size` may be a symbolic integer. It exceeds plan_bytes by 2% and 512 rows at
+/// most.
+template <class Size>
+constexpr std::array<Size, 2> plan_bound(const Size& rows, const Size& taps) {
+  return {rows + rows / 64 + 512, taps + 1};
+}
 
 ///   sum          = sum over t, c of weight[o, t, c] * input[neighbors[i, t], c]
 ///   output[i, o] = epilogue(activation((sum + bias[o]) * scale[o] + shift[o] + residual[i, o]), i, o)
@@ -91,6 +101,7 @@ std::size_t workspace_bytes(cpu_reference, const dense_to_sparse_args<T>&) {
 
 // The bodies.
 #include <kernels/sparse_conv/detail/backward/reference.hpp>
+#include <kernels/sparse_conv/detail/calls.hpp>
 #include <kernels/sparse_conv/detail/dense/reference.hpp>
 #include <kernels/sparse_conv/detail/forward/reference.hpp>
 #include <kernels/sparse_conv/detail/plan/reference.hpp>

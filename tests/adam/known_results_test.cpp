@@ -21,7 +21,7 @@ tensor<bfloat16> halfway(int count, const adam_rounding& rounding, int step = 1)
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("the three forms put epsilon in different places", "[adam]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("the three forms put epsilon in different places", "[adam]", cpu_reference, compiled_gpu) {
   for (const auto& [form, step] : {std::pair{adam_form::standard, 5.000e-4},
                                    {adam_form::folded_epsilon, 3.065e-5},
                                    {adam_form::uncorrected, 9.693e-5}}) {
@@ -30,7 +30,8 @@ TEMPLATE_TEST_CASE("the three forms put epsilon in different places", "[adam]", 
   }
 }
 
-TEMPLATE_TEST_CASE("a mask leaves zero gradients alone, and a rate scales the step", "[adam]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("a mask leaves zero gradients alone, and a rate scales the step", "[adam]", cpu_reference,
+                   compiled_gpu) {
   const auto after =
       stepped<TestType>(tensor<float>{.param = {1, 1, 1},
                                       .grad = {-0.0F, 2, 2},
@@ -43,14 +44,14 @@ TEMPLATE_TEST_CASE("a mask leaves zero gradients alone, and a rate scales the st
   require_close(doubles(after.exp_avg_sq), {7, 0.004, 0.004}, 1e-7, 0);
 }
 
-TEMPLATE_TEST_CASE("tiny fp16 gradients give finite steps", "[adam]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("tiny fp16 gradients give finite steps", "[adam]", cpu_reference, compiled_gpu) {
   const auto after =
       stepped<TestType>(tensor<float16>{.param = elements<float16>({1, 1}), .grad = elements<float16>({0, 1e-4})});
   CHECK(doubles(after.param) == std::vector<double>{1, 1 - 0x1p-10});
 }
 
 TEMPLATE_TEST_CASE("bf16 keeps a slow decay with a master copy or stochastic rounding", "[adam][long]", cpu_reference,
-                   gpu) {
+                   compiled_gpu) {
   constexpr int count = 1024;
   tensor<bfloat16> host = {.param = std::vector(count, round_to<bfloat16>(1.0)),
                            .grad = std::vector<bfloat16>(count),
@@ -64,7 +65,8 @@ TEMPLATE_TEST_CASE("bf16 keeps a slow decay with a master copy or stochastic rou
   require_close({mean(doubles(stepped<TestType>(host, 10'000).param))}, {0.9048}, 0, 2.5e-3);  // 4 standard errors
 }
 
-TEMPLATE_TEST_CASE("stochastic rounding is fair, and keyed by seed, step and tensor", "[adam]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("stochastic rounding is fair, and keyed by seed, step and tensor", "[adam]", cpu_reference,
+                   compiled_gpu) {
   constexpr int count = 40'000;
   const auto rounded_up = [](std::uint64_t seed, int tensor_id, int step) {
     auto values = doubles(
@@ -82,7 +84,7 @@ TEMPLATE_TEST_CASE("stochastic rounding is fair, and keyed by seed, step and ten
   }
 }
 
-TEMPLATE_TEST_CASE("a shard is rounded as it is in the whole tensor", "[adam]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("a shard is rounded as it is in the whole tensor", "[adam]", cpu_reference, compiled_gpu) {
   constexpr std::int64_t origin = (std::int64_t{1} << 32) - 2000;
   const auto whole = stepped<cpu_reference>(halfway(5000, {.stochastic = true, .tensor_id = 3, .first_index = origin}));
   auto shard = halfway(3001, {.stochastic = true, .tensor_id = 3, .first_index = origin + 1999});
@@ -92,7 +94,7 @@ TEMPLATE_TEST_CASE("a shard is rounded as it is in the whole tensor", "[adam]", 
 }
 
 // A resumed run relies on this pattern staying as it is. It was computed with SplitMix64 in Python.
-TEMPLATE_TEST_CASE("the rounding noise is fixed", "[adam]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("the rounding noise is fixed", "[adam]", cpu_reference, compiled_gpu) {
   std::uint32_t pattern = 0;
   for (const bfloat16 value :
        stepped<TestType>(halfway(32, {.stochastic = true, .seed = 5, .tensor_id = 6}, 7)).param) {
@@ -102,7 +104,7 @@ TEMPLATE_TEST_CASE("the rounding noise is fixed", "[adam]", cpu_reference, gpu) 
 }
 
 TEMPLATE_TEST_CASE("a row that was hidden for long takes a full step only with its own count", "[adam][long]",
-                   cpu_reference, gpu) {
+                   cpu_reference, compiled_gpu) {
   for (const bool own_counts : {true, false}) {
     harness<TestType> on;
     loaded_tensor loaded(
@@ -127,24 +129,24 @@ TEMPLATE_TEST_CASE("a row that was hidden for long takes a full step only with i
 }
 
 TEST_CASE("a captured step, replayed, gives the bits of direct calls", "[adam]") {
-  harness<gpu> on;
+  harness<compiled_gpu> on;
   const tensor<float> host = {.param = std::vector(5000, 0.0F), .grad = std::vector(5000, 1.0F)};
   loaded_tensor loaded(on, host);
   const auto step = on.input(std::vector<std::int32_t>{0});
   loaded.args.scalars.step = step;
   const auto replay = capture([&] {
-    issue<gpu>(adam_advance_args{.rows = 1, .steps = step});
-    issue<gpu>(loaded.args);
+    issue<compiled_gpu>(adam_advance_args{.rows = 1, .steps = step});
+    issue<compiled_gpu>(loaded.args);
   });
   for (int i = 0; i < 10; ++i) replay();
   require_close(doubles(loaded.param.read()), std::vector(5000, -0.01), 1e-6, 0);
-  CHECK(loaded.read().has_bits_of(stepped<gpu>(host, 10)));
+  CHECK(loaded.read().has_bits_of(stepped<compiled_gpu>(host, 10)));
 }
 
 TEST_CASE("a step reaches elements past 2^31", "[adam][large]") {
   require_gpu(34);
   constexpr std::size_t count = (std::size_t{1} << 31) + 5;
-  harness<gpu> on;
+  harness<compiled_gpu> on;
   const auto filled = [&](float value) {
     auto values = on.output<float>(count);
     values.tile(std::vector(1 << 20, value));

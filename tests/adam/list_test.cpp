@@ -54,7 +54,7 @@ std::vector<double> norm_of(const Tensor& host, int pieces) {
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("an empty tensor may stand anywhere in a list of 200", "[adam]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("an empty tensor may stand anywhere in a list of 200", "[adam]", cpu_reference, compiled_gpu) {
   harness<TestType> on;
   random_source random(1);
   const auto host = tensor<float>::random(random, 7001);
@@ -75,7 +75,7 @@ TEMPLATE_TEST_CASE("an empty tensor may stand anywhere in a list of 200", "[adam
 }
 
 TEST_CASE("lists of several launches, back to back in a graph, stay in order", "[adam]") {
-  harness<gpu> on;
+  harness<compiled_gpu> on;
   random_source random(2);
   const auto host = tensor<float>::random(random, 600'000);
   loaded_tensor loaded(on, host);
@@ -84,14 +84,14 @@ TEST_CASE("lists of several launches, back to back in a graph, stay in order", "
       loaded.args.step = step;
       auto list = slices(loaded.args, 700 + step);
       if (step % 2 == 0) std::ranges::reverse(list);
-      issue<gpu>(adam_list_args<float>{.count = list.size(), .tensors = list.data()});
+      issue<compiled_gpu>(adam_list_args<float>{.count = list.size(), .tensors = list.data()});
     }
   });
   replay();
-  CHECK(loaded.read().has_bits_of(stepped<gpu>(host, 10)));
+  CHECK(loaded.read().has_bits_of(stepped<compiled_gpu>(host, 10)));
 }
 
-TEMPLATE_TEST_CASE("the norm gives the clipping factor and the skip flag", "[adam]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("the norm gives the clipping factor and the skip flag", "[adam]", cpu_reference, compiled_gpu) {
   harness<TestType> on;
   const auto grad = on.input(std::vector<float>{3, 0, -4});
   const adam_args<float> one = {.count = 3, .grad = grad};
@@ -118,10 +118,10 @@ TEST_CASE("the GPU's norm matches the reference, ignores hidden rows, and repeat
   const auto check = [&](auto host) {
     for (const int pieces : {1, 600}) {
       host.misalign = 0;
-      const auto actual = norm_of<gpu>(host, pieces);
+      const auto actual = norm_of<compiled_gpu>(host, pieces);
       require_close(actual, norm_of<cpu_reference>(host, pieces), 1e-6, 0);
       host.misalign = 1;
-      CHECK(norm_of<gpu>(host, pieces) == actual);
+      CHECK(norm_of<compiled_gpu>(host, pieces) == actual);
     }
   };
   check(tensor<bfloat16, bfloat16, bfloat16>::random(random, 100'003));
@@ -134,7 +134,7 @@ TEST_CASE("the GPU's norm matches the reference, ignores hidden rows, and repeat
   check(host);
 }
 
-TEMPLATE_TEST_CASE("a list names the tensor at fault and writes nothing", "[adam]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("a list names the tensor at fault and writes nothing", "[adam]", cpu_reference, compiled_gpu) {
   harness<TestType> on;
   random_source random(4);
   const auto good = slices(loaded_tensor(on, tensor<float>::random(random, 3000)).args, 1000);
@@ -157,7 +157,7 @@ TEMPLATE_TEST_CASE("a list names the tensor at fault and writes nothing", "[adam
   on.refuses(adam_grad_norm_args<float>{.count = 9, .tensors = good.data(), .norm = const_cast<float*>(good[8].grad)},
              "norm");
   if constexpr (is_gpu<TestType>) {
-    on.refuses(gpu{stream()}, adam_grad_norm_args<float>{.count = 1, .tensors = good.data()}, "workspace",
+    on.refuses(compiled_gpu{stream()}, adam_grad_norm_args<float>{.count = 1, .tensors = good.data()}, "workspace",
                errc::workspace_too_small);
   }
 }

@@ -24,7 +24,7 @@ std::vector<double> trajectory(const adam_options& options) {
 }  // namespace
 
 // The values are those of torch.optim in PyTorch 2.10, in float64 on the CPU.
-TEMPLATE_TEST_CASE("100 steps follow PyTorch's", "[adam]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("100 steps follow PyTorch's", "[adam]", cpu_reference, compiled_gpu) {
   const auto expect = [](const adam_options& options, const std::vector<double>& expected) {
     require_close(trajectory<TestType, double>(options), expected, 0, 1e-13);
     require_close(trajectory<TestType, float>(options), expected, 0, 2e-6);

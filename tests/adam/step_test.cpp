@@ -48,7 +48,7 @@ void check_random_steps() {
   for (int trial = 0; trial < 60; ++trial) {
     CAPTURE(trial, sizeof(T), sizeof(Grad), sizeof(State));
     const auto host = random_tensor<T, Grad, State>(random);
-    const auto actual = stepped<gpu>(host);
+    const auto actual = stepped<compiled_gpu>(host);
     const auto expected = stepped<cpu_reference>(host);
     // A step is up to 0.05 * m / eps, and is itself good to a few units in the last place.
     const auto compare = [](const auto& a, const auto& e, double magnitude) {
@@ -80,13 +80,13 @@ void check_dense_steps() {
                                    .misalign = drawn.misalign,
                                    .grad_misalign = drawn.grad_misalign};
     host.settings.options.skip_zero_grad = host.settings.options.amsgrad = false;
-    harness<gpu> on;
+    harness<compiled_gpu> on;
     REQUIRE(detail::adam::is_dense(loaded_tensor(on, host).args));
-    const auto dense = stepped<gpu>(host);
+    const auto dense = stepped<compiled_gpu>(host);
     if (host.param.empty()) continue;
     host.hide_rows(random, 0);
     REQUIRE_FALSE(detail::adam::is_dense(loaded_tensor(on, host).args));
-    REQUIRE(dense.has_bits_of(stepped<gpu>(host)));
+    REQUIRE(dense.has_bits_of(stepped<compiled_gpu>(host)));
   }
 }
 
@@ -125,11 +125,11 @@ TEST_CASE("the GPU gives the bits of adam_functor on the host, at any alignment"
   for (int shift = 0; shift < 8; ++shift) {
     host.misalign = shift % 4;
     host.grad_misalign = shift / 4;
-    CHECK(stepped<gpu>(host).has_bits_of(expected));
+    CHECK(stepped<compiled_gpu>(host).has_bits_of(expected));
   }
 }
 
-TEMPLATE_TEST_CASE("hidden rows keep their bits, even NaN", "[adam]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("hidden rows keep their bits, even NaN", "[adam]", cpu_reference, compiled_gpu) {
   auto host = tensor<float>{.param = poison<float>(9),
                             .grad = poison<float>(9),
                             .exp_avg = poison<float>(9),
@@ -146,7 +146,7 @@ TEMPLATE_TEST_CASE("hidden rows keep their bits, even NaN", "[adam]", cpu_refere
 }
 
 TEMPLATE_TEST_CASE("scalars in memory give the bits of the same values in the arguments", "[adam]", cpu_reference,
-                   gpu) {
+                   compiled_gpu) {
   harness<TestType> on;
   random_source random(2);
   for (const int step : {-4, 1, 777, INT32_MAX}) {
@@ -168,7 +168,8 @@ TEMPLATE_TEST_CASE("scalars in memory give the bits of the same values in the ar
   }
 }
 
-TEMPLATE_TEST_CASE("the skip flag stops the step and its count, but not the clearing", "[adam]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("the skip flag stops the step and its count, but not the clearing", "[adam]", cpu_reference,
+                   compiled_gpu) {
   harness<TestType> on;
   random_source random(3);
   const auto skip = on.input(std::vector{1});
@@ -187,7 +188,7 @@ TEMPLATE_TEST_CASE("the skip flag stops the step and its count, but not the clea
   CHECK(steps.read() == std::vector{5, INT32_MAX});
 }
 
-TEMPLATE_TEST_CASE("a list of varied tensors gives the bits of separate calls", "[adam]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("a list of varied tensors gives the bits of separate calls", "[adam]", cpu_reference, compiled_gpu) {
   random_source random(4);
   for (const int count : {0, 1, 8, 70}) {
     harness<TestType> on;

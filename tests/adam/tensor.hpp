@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <vector>
 
-#include <support/calls/adam.hpp>
 #include <support/compare.hpp>
 #include <support/harness.hpp>
 #include <support/random.hpp>
@@ -89,7 +88,7 @@ struct loaded_tensor {
 /// A call that needs no workspace, without the harness's checks: for long loops and for graphs.
 template <class Executor, class Args>
 void issue(const Args& args) {
-  throw_on_failure(call(make_executor<Executor>({}), args));
+  throw_on_failure(kernels::run(make_executor<Executor>({}), args));
 }
 
 /// The tensor after `steps` steps with the same gradient.

@@ -4,7 +4,7 @@
 
 namespace kernels::support {
 
-TEMPLATE_TEST_CASE("adam_step names a bad argument and writes nothing", "[adam]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("adam_step names a bad argument and writes nothing", "[adam]", cpu_reference, compiled_gpu) {
   static constexpr double nan = std::numeric_limits<double>::quiet_NaN();
   harness<TestType> on;
   random_source random(1);
@@ -53,7 +53,7 @@ TEMPLATE_TEST_CASE("adam_step names a bad argument and writes nothing", "[adam]"
 
   auto args = loaded.args;
   args.options.beta1 = -0.5;
-  CHECK(call(on.executor(args), args).message() == std::string("adam_step: options.beta1 must be in [0, 1)"));
+  CHECK(kernels::run(on.executor(args), args).message() == std::string("adam_step: options.beta1 must be in [0, 1)"));
   on.run(adam_args<float>{.count = 0, .step = 1});
 }
 

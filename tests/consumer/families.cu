@@ -71,9 +71,9 @@ class workload {
     return data;
   }
 
-  template <class Args, class Call>
-  void add(const Args& args, Call call) {
-    calls_.push_back([this, args, call] { return call(Machine::executor(workspace_), args); });
+  template <class Args>
+  void add(const Args& args) {
+    calls_.push_back([this, args] { return kernels::run(Machine::executor(workspace_), args); });
   }
 
   void add_adam() {
@@ -83,16 +83,13 @@ class workload {
              .grad = input<__nv_bfloat16>(size()),
              .exp_avg = output<float>(size()),
              .exp_avg_sq = output<float>(size()),
-             .step = 3},
-        [](auto on, const args& fields) { return kernels::adam_step(on, fields); });
+             .step = 3});
   }
 
   void add_dyt() {
     const auto *x = input<__half>(size()), *alpha = input<__half>(1), *gamma = input<__half>(channels_);
-    add(
-        kernels::dyt_forward_args<__half>{
-            .rows = rows_, .cols = channels_, .x = x, .alpha = alpha, .gamma = gamma, .y = output<__half>(size())},
-        [](auto on, const auto& fields) { return kernels::dyt_forward(on, fields); });
+    add(kernels::dyt_forward_args<__half>{
+        .rows = rows_, .cols = channels_, .x = x, .alpha = alpha, .gamma = gamma, .y = output<__half>(size())});
     add(kernels::dyt_backward_args<__half>{.rows = rows_,
                                            .cols = channels_,
                                            .x = x,
@@ -100,8 +97,7 @@ class workload {
                                            .alpha = alpha,
                                            .gamma = gamma,
                                            .dx = output<__half>(size()),
-                                           .dgamma = output<__half>(channels_)},
-        [](auto on, const auto& fields) { return kernels::dyt_backward(on, fields); });
+                                           .dgamma = output<__half>(channels_)});
   }
 
   void add_recurrent_state() {
@@ -112,26 +108,21 @@ class workload {
                                                     .state_in = state,
                                                     .q = q,
                                                     .conv_x = output<bf16>(size() + 3 * channels_),
-                                                    .state_out = output<bf16>(3 * channels_)},
-        [](auto on, const auto& fields) { return kernels::recurrent_state_forward(on, fields); });
-    add(
-        kernels::causal_conv_forward_args<bf16>{
-            .shape = shape, .q = q, .weight = weight, .silu = true, .out_q = output<bf16>(size()), .state_in = state},
-        [](auto on, const auto& fields) { return kernels::causal_conv_forward(on, fields); });
+                                                    .state_out = output<bf16>(3 * channels_)});
+    add(kernels::causal_conv_forward_args<bf16>{
+        .shape = shape, .q = q, .weight = weight, .silu = true, .out_q = output<bf16>(size()), .state_in = state});
     add(kernels::causal_conv_backward_args<bf16>{.shape = shape,
                                                  .q = q,
                                                  .weight = weight,
                                                  .silu = true,
                                                  .d_out_q = input<bf16>(size()),
                                                  .d_q = output<bf16>(size()),
-                                                 .d_weight = output<bf16>(4 * channels_)},
-        [](auto on, const auto& fields) { return kernels::causal_conv_backward(on, fields); });
+                                                 .d_weight = output<bf16>(4 * channels_)});
   }
 
   void add_sparse() {
     auto* neighbors = output<std::int32_t>(rows_ * 27);
-    add(kernels::neighbor_map_args{.rows = rows_, .coords = machine_.upload(coords_), .neighbors = neighbors},
-        [](auto on, const auto& fields) { return kernels::build_neighbor_map(on, fields); });
+    add(kernels::neighbor_map_args{.rows = rows_, .coords = machine_.upload(coords_), .neighbors = neighbors});
 #ifndef CONSUMER_QUICK
     const std::size_t weights = 27 * channels_ * channels_;
     const auto *x = input<__half>(size()), *weight = input<__half>(weights, 0.03);
@@ -145,8 +136,7 @@ class workload {
                                                   .neighbors = neighbors,
                                                   .output = output<__half>(size()),
                                                   .activation = kernels::activation::gelu,
-                                                  .launched = &launched},
-        [](auto on, const auto& fields) { return kernels::sparse_conv_forward(on, fields); });
+                                                  .launched = &launched});
     add(kernels::sparse_conv_backward_args<__half>{.in_rows = rows_,
                                                    .out_rows = rows_,
                                                    .in_channels = channels_,
@@ -159,8 +149,7 @@ class workload {
                                                    .d_input = output<__half>(size()),
                                                    .d_weight = output<__half>(weights),
                                                    .d_bias = output<__half>(channels_),
-                                                   .symmetric = true},
-        [](auto on, const auto& fields) { return kernels::sparse_conv_backward(on, fields); });
+                                                   .symmetric = true});
 #endif
   }
 

@@ -6,7 +6,7 @@ namespace kernels::support {
 
 TEST_CASE("float keeps its accuracy under fast math", "[dyt]") {
   for (const dyt_function function : {dyt_function::tanh, dyt_function::erf}) {
-    harness<gpu> on;
+    harness<compiled_gpu> on;
     const auto host = float_sweep(function);
     const auto x = on.input(host.x);
     const auto alpha = on.input(host.alpha);

@@ -7,7 +7,7 @@
 
 namespace kernels::support {
 
-TEMPLATE_TEST_CASE("a row of eight has its known gradients", "[dyt]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("a row of eight has its known gradients", "[dyt]", cpu_reference, compiled_gpu) {
   const auto results =
       results_of<TestType>(dyt_layer<float>{.cols = 8,
                                             .x = elements<float>({0.5, -0.3, 0.7, 1.2, -1.5, 0.9, -0.4, 0.2}),
@@ -20,7 +20,7 @@ TEMPLATE_TEST_CASE("a row of eight has its known gradients", "[dyt]", cpu_refere
   CHECK(results.dbeta == std::vector(8, 1.0));
 }
 
-TEMPLATE_TEST_CASE("65,537 rows all count", "[dyt]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("65,537 rows all count", "[dyt]", cpu_reference, compiled_gpu) {
   const std::vector ones(std::size_t{65'537} * 8, 1.0F);
   const auto results = results_of<TestType>(
       dyt_layer<float>{.cols = 8, .x = ones, .dy = ones, .alpha = {0.5}, .gamma = std::vector(8, 1.0F)});
@@ -31,7 +31,7 @@ TEMPLATE_TEST_CASE("65,537 rows all count", "[dyt]", cpu_reference, gpu) {
   require_close(results.dalpha, {412'331}, 0, 1);
 }
 
-TEMPLATE_TEST_CASE("huge and tiny inputs stay finite and exact", "[dyt]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("huge and tiny inputs stay finite and exact", "[dyt]", cpu_reference, compiled_gpu) {
   const auto check = []<class T>(T) {
     const auto x = elements<T>({50, -50, 65504, 1e-6});
     const auto results =
@@ -43,7 +43,7 @@ TEMPLATE_TEST_CASE("huge and tiny inputs stay finite and exact", "[dyt]", cpu_re
   check(float16{});
 }
 
-TEMPLATE_TEST_CASE("empty input has zero gradients", "[dyt]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("empty input has zero gradients", "[dyt]", cpu_reference, compiled_gpu) {
   const auto results = results_of<TestType>(dyt_layer<float>{.cols = 2, .accumulate = {.dbeta = true}});
   CHECK((results == dyt_results{{}, {}, {0}, {0, 0}, {1, 1}, {}}));
   harness<TestType> on;
@@ -55,7 +55,7 @@ TEMPLATE_TEST_CASE("empty input has zero gradients", "[dyt]", cpu_reference, gpu
 }
 
 // From autograd in PyTorch 2.10, in float64: channels-first, [2, 2, 2], for tanh and then for erf with a shift.
-TEMPLATE_TEST_CASE("values and gradients are PyTorch's", "[dyt]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("values and gradients are PyTorch's", "[dyt]", cpu_reference, compiled_gpu) {
   dyt_layer<double> host = {.cols = 2,
                             .inner = 2,
                             .x = {0.5, -1, 2, 0.25, -3, 1.5, 0, -0.75},
@@ -78,7 +78,7 @@ TEMPLATE_TEST_CASE("values and gradients are PyTorch's", "[dyt]", cpu_reference,
           4.393460960803038, 0.21039655850189348, 0.0, 4.5, -7.585357430893572});
 }
 
-TEMPLATE_TEST_CASE("gradients agree with finite differences", "[dyt]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("gradients agree with finite differences", "[dyt]", cpu_reference, compiled_gpu) {
   random_source random(1);
   for (const dyt_function function : {dyt_function::tanh, dyt_function::erf}) {
     auto host = dyt_layer<double>::random(random, 2, 3, 2, function);

@@ -4,7 +4,6 @@
 #include <array>
 #include <vector>
 
-#include <support/calls/dyt.hpp>
 #include <support/compare.hpp>
 #include <support/harness.hpp>
 #include <support/random.hpp>

@@ -9,7 +9,7 @@ namespace {
 
 template <class T, class W>
 void require_matches_reference(const dyt_layer<T, W>& host) {
-  const dyt_results actual = results_of<gpu>(host);
+  const dyt_results actual = results_of<compiled_gpu>(host);
   const dyt_results expected = results_of<cpu_reference>(host);
   // Terms are up to about 4, and their errors add up as a random walk.
   constexpr double term_error = sizeof(T) == 2 ? 2e-5 : 16 * epsilon<T>;
@@ -78,7 +78,7 @@ TEST_CASE("very wide and very long layers match the reference", "[dyt][long]") {
   }
 }
 
-TEMPLATE_TEST_CASE("alignment and repetition change no bit", "[dyt]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("alignment and repetition change no bit", "[dyt]", cpu_reference, compiled_gpu) {
   random_source random(2);
   const auto check = [](auto host) {
     const dyt_results aligned = results_of<TestType>(host);
@@ -92,7 +92,7 @@ TEMPLATE_TEST_CASE("alignment and repetition change no bit", "[dyt]", cpu_refere
   check(dyt_layer<float>::random(random, 77, 1024, 1, dyt_function::erf));
 }
 
-TEMPLATE_TEST_CASE("each gradient can be had alone", "[dyt]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("each gradient can be had alone", "[dyt]", cpu_reference, compiled_gpu) {
   harness<TestType> on;
   random_source random(3);
   const auto host = dyt_layer<float>::random(random, 50, 12);
@@ -119,7 +119,7 @@ TEST_CASE("both passes reach elements past 2^31", "[dyt][large]") {
   require_gpu(10);
   constexpr std::size_t cols = 1023;
   constexpr std::size_t rows = (std::size_t{1} << 31) / cols + 9;
-  harness<gpu> on;
+  harness<compiled_gpu> on;
   const auto filled = [&] {
     auto values = on.output<float16>(rows * cols);
     values.tile(std::vector(1 << 20, round_to<float16>(1.0)));
@@ -150,7 +150,7 @@ TEST_CASE("the partial sums stop growing with the rows", "[dyt]") {
   }
 }
 
-TEMPLATE_TEST_CASE("dyt names a bad argument and writes nothing", "[dyt]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("dyt names a bad argument and writes nothing", "[dyt]", cpu_reference, compiled_gpu) {
   harness<TestType> on;
   const auto fresh = [&] { return on.template output<float>(6).data(); };
   const dyt_forward_args<float> forward = {
@@ -181,7 +181,7 @@ TEMPLATE_TEST_CASE("dyt names a bad argument and writes nothing", "[dyt]", cpu_r
   refuses(backward, "dx", [](auto& args) { args.dy = args.dx + 3; });
   refuses(backward, "dbeta", [](auto& args) { args.dbeta = args.dgamma + 2; });
   refuses(backward, "dshift", [](auto& args) { args.dshift = args.dgamma + 4; });
-  if constexpr (is_gpu<TestType>) on.refuses(gpu{stream()}, backward, "workspace", errc::workspace_too_small);
+  if constexpr (is_gpu<TestType>) on.refuses(compiled_gpu{stream()}, backward, "workspace", errc::workspace_too_small);
 }
 
 }  // namespace kernels::support

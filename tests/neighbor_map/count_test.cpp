@@ -5,7 +5,7 @@
 
 namespace kernels::support {
 
-TEMPLATE_TEST_CASE("a counted map is the map of the first rows", "[neighbor_map]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("a counted map is the map of the first rows", "[neighbor_map]", cpu_reference, compiled_gpu) {
   require_executor<TestType>();
   constexpr int capacity = 700;
   random_source random(1);
@@ -27,7 +27,8 @@ TEMPLATE_TEST_CASE("a counted map is the map of the first rows", "[neighbor_map]
   }
 }
 
-TEMPLATE_TEST_CASE("a counted table keeps its rows when the count changes", "[neighbor_map]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("a counted table keeps its rows when the count changes", "[neighbor_map]", cpu_reference,
+                   compiled_gpu) {
   for (const int rows : {0, 2}) {
     harness<TestType> on;
     const auto coords = on.input(along_x({5, 9, 70, 71}));

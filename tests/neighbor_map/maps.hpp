@@ -4,7 +4,6 @@
 #include <optional>
 #include <vector>
 
-#include <support/calls/neighbor_map.hpp>
 #include <support/harness.hpp>
 #include <support/voxels.hpp>
 

@@ -10,7 +10,7 @@ void check_build([[maybe_unused]] sparse_conv_path expected) {
     random_source random(1);
     auto host = random_layer<bfloat16>(random, shell(32), 64, 64);
     host.plan = planning::none;
-    loaded_layer<gpu, bfloat16> loaded(host);
+    loaded_layer<compiled_gpu, bfloat16> loaded(host);
     const gpu executor = {stream(), loaded.on.bytes(compiled_for<Architecture>::workspace(loaded.args))};
     loaded.on.finish(compiled_for<Architecture>::forward(executor, loaded.args));
     CHECK(loaded.launched.path == expected);
@@ -20,7 +20,7 @@ void check_build([[maybe_unused]] sparse_conv_path expected) {
     CHECK(compiled_for<Architecture>::forward(executor, loaded.args).code() == errc::unsupported);
 
     const auto problem = random_backward<bfloat16>(random, submanifold_pairs(shell(16)), 64, 64);
-    loaded_backward<gpu, bfloat16> backward(problem);
+    loaded_backward<compiled_gpu, bfloat16> backward(problem);
     const gpu roomy = {stream(), backward.on.bytes(compiled_for<Architecture>::workspace(backward.args))};
     backward.on.finish(compiled_for<Architecture>::backward(roomy, backward.args));
     CHECK(backward.launched.path == expected);
@@ -34,7 +34,7 @@ void check_build([[maybe_unused]] sparse_conv_path expected) {
 TEST_CASE("each source file of a program keeps the kernels of its own architecture", "[sparse_conv]") {
   require_gpu();
   check_build<75>(sparse_conv_path::simt);
-  if (device_traits().instructions >= detail::instruction_set::sm80) check_build<80>(sparse_conv_path::mma);
+  if (this_gpu().has_mma) check_build<80>(sparse_conv_path::mma);
 }
 
 }  // namespace kernels::support

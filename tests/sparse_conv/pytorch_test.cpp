@@ -65,7 +65,8 @@ strided_sites require_strided(const conv_window& window, const pytorch::pytorch_
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("strided and inverse convolution give PyTorch's values", "[sparse_conv]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("strided and inverse convolution give PyTorch's values", "[sparse_conv]", cpu_reference,
+                   compiled_gpu) {
   require_executor<TestType>();
   const auto sites = require_strided<TestType>(
       {.kernel = {3, 2, 2}, .stride = {2, 1, 2}, .padding = {1, 1, 0}, .dilation = {1, 2, 1}}, pytorch::strided);
@@ -74,7 +75,8 @@ TEMPLATE_TEST_CASE("strided and inverse convolution give PyTorch's values", "[sp
       pytorch::inverse);
 }
 
-TEMPLATE_TEST_CASE("generative transposed convolution gives PyTorch's values", "[sparse_conv]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("generative transposed convolution gives PyTorch's values", "[sparse_conv]", cpu_reference,
+                   compiled_gpu) {
   require_executor<TestType>();
   require_strided<TestType>(
       {.kernel = {2, 1, 2}, .stride = {2, 1, 1}, .padding = {1, 0, 0}, .dilation = {1, 1, 2}, .transposed = true},
@@ -82,7 +84,7 @@ TEMPLATE_TEST_CASE("generative transposed convolution gives PyTorch's values", "
 }
 
 TEMPLATE_TEST_CASE("submanifold convolution and its gradients give PyTorch's values", "[sparse_conv]", cpu_reference,
-                   gpu) {
+                   compiled_gpu) {
   const auto neighbors = map_of<TestType>(voxels(), {3, 1, 3}, {1, 1, 2}).neighbors;
   require_layer<TestType>({static_cast<int>(row_count(voxels())), 9, neighbors, true}, voxels(), pytorch::submanifold);
 }

@@ -14,7 +14,8 @@ layer<float> small_layer() {
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("sparse_conv_forward names a bad argument and writes nothing", "[sparse_conv]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("sparse_conv_forward names a bad argument and writes nothing", "[sparse_conv]", cpu_reference,
+                   compiled_gpu) {
   loaded_layer<TestType, float> loaded(small_layer());
   float* const output = loaded.args.output;
   const auto refuses = loaded.on.refusals_of(loaded.args);
@@ -49,7 +50,7 @@ TEMPLATE_TEST_CASE("sparse_conv_forward names a bad argument and writes nothing"
 }
 
 TEMPLATE_TEST_CASE("build_sparse_conv_plan names a bad argument and writes nothing", "[sparse_conv]", cpu_reference,
-                   gpu) {
+                   compiled_gpu) {
   harness<TestType> on;
   const auto neighbors = on.input(std::vector<std::int32_t>{0, 1, 2});
   const buffer storage = on.storage(sparse_conv_plan_args{.rows = 3, .taps = 1});
@@ -62,20 +63,21 @@ TEMPLATE_TEST_CASE("build_sparse_conv_plan names a bad argument and writes nothi
     sparse_conv_plan_args args = {.rows = 3, .taps = 1, .neighbors = neighbors, .plan = &plan};
     on.refuses(args, "storage", errc::workspace_too_small);
     args.storage = storage;
-    on.refuses(gpu{stream()}, args, "workspace", errc::workspace_too_small);
+    on.refuses(compiled_gpu{stream()}, args, "workspace", errc::workspace_too_small);
   }
   CHECK(plan.rows() == 0);
 }
 
 TEST_CASE("the GPU refuses a kernel that cannot run, a bad workspace and the reference's plan", "[sparse_conv]") {
-  loaded_layer<gpu, float> loaded(small_layer());
+  loaded_layer<compiled_gpu, float> loaded(small_layer());
   auto args = loaded.args;
   args.force.path = sparse_conv_path::mma;
   loaded.on.refuses(args, "force", errc::unsupported);
 
   args.force = sparse_conv_kernel{.split_k = 2};
-  loaded.on.refuses(gpu{stream()}, args, "workspace", errc::workspace_too_small);
-  loaded.on.refuses(gpu{stream(), {args.output, workspace_for<gpu>(args)}}, args, "workspace", errc::invalid_argument);
+  loaded.on.refuses(compiled_gpu{stream()}, args, "workspace", errc::workspace_too_small);
+  loaded.on.refuses(compiled_gpu{stream(), {args.output, workspace_bytes(compiled_gpu{}, args)}}, args, "workspace",
+                    errc::invalid_argument);
 
   const loaded_layer<cpu_reference, float> on_host(small_layer());
   args.plan = on_host.args.plan;
@@ -83,7 +85,7 @@ TEST_CASE("the GPU refuses a kernel that cannot run, a bad workspace and the ref
 }
 
 TEMPLATE_TEST_CASE("sparse_conv_backward names a bad argument and writes nothing", "[sparse_conv]", cpu_reference,
-                   gpu) {
+                   compiled_gpu) {
   random_source random(1);
   loaded_backward<TestType, float> loaded(random_backward<float>(random, submanifold_pairs(along_x({0, 1, 2})), 4, 4));
   const auto refuses = loaded.on.refusals_of(loaded.args);
@@ -113,7 +115,7 @@ TEMPLATE_TEST_CASE("sparse_conv_backward names a bad argument and writes nothing
   refuses("d_bias", [](auto& args) { args.d_bias = args.d_weight + 5; });
   refuses("force_weight_path", [](auto& args) { args.force_weight_path = detail::bit_cast<sparse_conv_path>(7); });
   if constexpr (is_gpu<TestType>) {
-    loaded.on.refuses(gpu{stream()}, loaded.args, "workspace", errc::workspace_too_small);
+    loaded.on.refuses(compiled_gpu{stream()}, loaded.args, "workspace", errc::workspace_too_small);
     for (const auto path : {sparse_conv_path::wgmma, sparse_conv_path::mma, sparse_conv_path::narrow}) {
       loaded.args.force_weight_path = path;
       loaded.on.refuses(loaded.args, "force_weight_path", errc::unsupported);

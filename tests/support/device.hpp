@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstdlib>
 #include <functional>
 #include <memory>
@@ -10,7 +11,6 @@
 #include <string_view>
 
 #include <kernels/core.hpp>
-#include <kernels/detail/host/device_traits.hpp>
 
 namespace kernels::support {
 
@@ -23,8 +23,14 @@ inline bool gpu_required() {
   return value != nullptr && std::string_view(value) == "1";
 }
 
-/// What the library sees of the GPU, in the sources under calls/.
-detail::device_traits device_traits();
+/// The GPU and the code that it has loaded, found without the library, so that a test can have its own expectation.
+struct gpu_facts {
+  bool has_mma = false, has_wgmma = false;
+  int multiprocessors = 0, shared_bytes = 0;
+  std::int64_t l2_bytes = 0;
+};
+
+const gpu_facts& this_gpu();
 
 /// The one stream that all work goes to. It does not synchronise with the default stream.
 CUstream_st* stream();

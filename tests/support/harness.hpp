@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include <support/calls.hpp>
+#include <support/executors.hpp>
 #include <support/memory.hpp>
 
 namespace kernels::support {
@@ -105,20 +105,18 @@ class harness {
   /// Exactly this many poisoned bytes, badly aligned.
   buffer bytes(std::size_t count) { return output<std::byte>(static_cast<std::int64_t>(count), 2); }
 
-  template <class Args>
-  buffer storage(const Args& args) {
-    return bytes(storage_for<Executor>(args));
-  }
+  buffer storage(const sparse_conv_plan_args& args) { return bytes(plan_bytes(Executor{}, args)); }
+  buffer storage(const coordinate_table_args& args) { return bytes(table_bytes(Executor{}, args)); }
 
   template <class Args>
   Executor executor(const Args& args) {
-    return make_executor<Executor>(bytes(workspace_for<Executor>(args)));
+    return make_executor<Executor>(bytes(workspace_bytes(Executor{}, args)));
   }
 
   /// Makes the call, with the workspace it asks for, and requires success.
   template <class Args>
   void run(const Args& args) {
-    finish(call(executor(args), args));
+    finish(kernels::run(executor(args), args));
   }
 
   void finish(const status& outcome) {
@@ -149,7 +147,7 @@ class harness {
   template <class Args>
   void refuses(const Executor& where, const Args& args, const std::string& argument, errc code) {
     const auto before = contents();
-    const status outcome = call(where, args);
+    const status outcome = kernels::run(where, args);
     INFO(outcome.message());
     CHECK(outcome.code() == code);
     CHECK(outcome.argument() == argument);

@@ -8,8 +8,8 @@
 #include <new>
 #include <vector>
 
-#include <support/calls.hpp>
 #include <support/device.hpp>
+#include <support/executors.hpp>
 
 namespace kernels::support {
 

@@ -10,7 +10,7 @@ const std::string& missing_gpu() {
   return reason;
 }
 
-detail::device_traits device_traits() { throw std::runtime_error(missing_gpu()); }
+const gpu_facts& this_gpu() { throw std::runtime_error(missing_gpu()); }
 CUstream_st* stream() { throw std::runtime_error(missing_gpu()); }
 void synchronize() { throw std::runtime_error(missing_gpu()); }
 std::size_t free_device_bytes() { throw std::runtime_error(missing_gpu()); }

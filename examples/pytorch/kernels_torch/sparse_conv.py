@@ -100,11 +100,6 @@ def _map_fake(coords: Tensor, kernel: Sequence[int], dilation: Sequence[int]) ->
     return coords.new_empty(coords.shape[0], kernel[0] * kernel[1] * kernel[2])
 
 
-def _plan_fake(neighbors: Tensor) -> Tensor:
-    rows, taps = neighbors.shape
-    return neighbors.new_empty(rows + rows // 64 + 512, taps + 1)
-
-
 def _forward_fake(feats: Tensor, weight: Tensor, bias: Tensor | None, neighbors: Tensor, *_: object) -> Tensor:
     return feats.new_empty(neighbors.shape[0], weight.shape[0])
 
@@ -125,7 +120,6 @@ def _backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
 
 
 register_fake("kernels_torch::neighbor_map", _map_fake)
-register_fake("kernels_torch::sparse_conv_plan", _plan_fake)
 register_fake("kernels_torch::sparse_conv", _forward_fake)
 register_fake("kernels_torch::sparse_conv_backward", _backward_fake)
 register_autograd("kernels_torch::sparse_conv", _backward, setup_context=_save)

@@ -36,7 +36,7 @@ TEST_CASE("output_grid gives PyTorch's sizes", "[neighbor_map]") {
 }
 
 TEMPLATE_TEST_CASE("a strided map reaches the cells that its taps do, and no others", "[neighbor_map]", cpu_reference,
-                   gpu) {
+                   compiled_gpu) {
   const auto lone = strided_map_of<TestType>(along_x({4}), {.batches = 1, .grid = {8, 2, 2}, .window = cube(2, 2, 0)});
   CHECK(lone == strided_sites{along_x({2}), {0, -1, -1, -1, -1, -1, -1, -1}, {1, 1, 0, 0}});
   const strided_map_args small = {.batches = 1, .grid = {4, 4, 4}, .window = cube(3, 2, 0)};
@@ -46,7 +46,7 @@ TEMPLATE_TEST_CASE("a strided map reaches the cells that its taps do, and no oth
 }
 
 TEMPLATE_TEST_CASE("a strided map that overflows keeps its first rows and says what it needs", "[neighbor_map]",
-                   cpu_reference, gpu) {
+                   cpu_reference, compiled_gpu) {
   strided_map_args args = {.batches = 1, .grid = {4, 4, 4}, .window = cube(3, 2, 1), .out_capacity = 4};
   const auto sites = strided_map_of<TestType>({0, 1, 1, 1}, args);
   CHECK(sites.produced == produced_rows{.count = 4, .needed = 8, .overflow = 1, .dropped = 0});
@@ -58,7 +58,7 @@ TEMPLATE_TEST_CASE("a strided map that overflows keeps its first rows and says w
 }
 
 TEMPLATE_TEST_CASE("a transposed map is right in grids of over 2^31 and 2^32 cells", "[neighbor_map]", cpu_reference,
-                   gpu) {
+                   compiled_gpu) {
   require_executor<TestType>();
   for (const int batch : {0, 1'000'000'000}) {
     coordinates expected;
@@ -72,7 +72,7 @@ TEMPLATE_TEST_CASE("a transposed map is right in grids of over 2^31 and 2^32 cel
   }
 }
 
-TEMPLATE_TEST_CASE("out_grid extends or crops the outputs", "[neighbor_map]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("out_grid extends or crops the outputs", "[neighbor_map]", cpu_reference, compiled_gpu) {
   require_executor<TestType>();
   strided_map_args args = {
       .batches = 1,
@@ -86,7 +86,7 @@ TEMPLATE_TEST_CASE("out_grid extends or crops the outputs", "[neighbor_map]", cp
 }
 
 TEMPLATE_TEST_CASE("strided outputs do not depend on the order of the inputs, and the three maps agree",
-                   "[neighbor_map]", cpu_reference, gpu) {
+                   "[neighbor_map]", cpu_reference, compiled_gpu) {
   random_source random(1);
   for (int trial = 0; trial < 10; ++trial) {
     strided_map_args args = random_geometry(random, 9);
@@ -117,8 +117,8 @@ TEST_CASE("random strided maps match the reference", "[neighbor_map][long]") {
     if (trial % 3 == 0) args.out_capacity = random.between(0, count);
     CAPTURE(trial);
     const auto expected = strided_map_of<cpu_reference>(first_rows(coords, count), args);
-    CHECK((strided_map_of<gpu>(first_rows(coords, count), args, {}, trial % 4) == expected));
-    CHECK((strided_map_of<gpu>(coords, args, count, trial % 4) == expected));
+    CHECK((strided_map_of<compiled_gpu>(first_rows(coords, count), args, {}, trial % 4) == expected));
+    CHECK((strided_map_of<compiled_gpu>(coords, args, count, trial % 4) == expected));
     CHECK((strided_map_of<cpu_reference>(coords, args, count) == expected));
   }
 }
@@ -128,11 +128,13 @@ TEST_CASE("a strided map of over a million pairs matches the reference", "[neigh
   const coordinates coords = shuffled(shell(192));
   const strided_map_args args = {.batches = 1, .grid = {192, 192, 192}, .window = cube(2, 1, 1)};
   REQUIRE(row_count(coords) * 8 > 1 << 20);
-  CHECK((strided_map_of<gpu>(coords, args) == strided_map_of<cpu_reference>(coords, args)));
-  CHECK((strided_map_of<gpu>(coords, args, 1000) == strided_map_of<cpu_reference>(first_rows(coords, 1000), args)));
+  CHECK((strided_map_of<compiled_gpu>(coords, args) == strided_map_of<cpu_reference>(coords, args)));
+  CHECK((strided_map_of<compiled_gpu>(coords, args, 1000) ==
+         strided_map_of<cpu_reference>(first_rows(coords, 1000), args)));
 }
 
-TEMPLATE_TEST_CASE("strided maps of the scans have the known sizes", "[neighbor_map][scans]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("strided maps of the scans have the known sizes", "[neighbor_map][scans]", cpu_reference,
+                   compiled_gpu) {
   require_executor<TestType>();
   const auto lidar = strided_map_of<TestType>(
       required_voxel_set("lidar_x6"),
@@ -144,7 +146,7 @@ TEMPLATE_TEST_CASE("strided maps of the scans have the known sizes", "[neighbor_
 }
 
 TEMPLATE_TEST_CASE("a map onto given coordinates takes the lowest of repeated rows, and does not wrap",
-                   "[neighbor_map]", cpu_reference, gpu) {
+                   "[neighbor_map]", cpu_reference, compiled_gpu) {
   const conv_window pairs = {.kernel = {2, 1, 1}, .stride = {2, 1, 1}};
   require_executor<TestType>();
   CHECK(map_onto<TestType>(along_x({-3, -4, -4, INT32_MIN}), along_x({-2, -2, 1 << 30, -(1 << 30)}), pairs) ==
@@ -163,13 +165,13 @@ TEST_CASE("random maps onto given coordinates match the reference", "[neighbor_m
     const int ins = random.between(0, 150);
     const int outs = random.between(0, 100);
     const auto expected = map_onto<cpu_reference>(first_rows(in, ins), first_rows(out, outs), window);
-    CHECK(map_onto<gpu>(in, out, window, ins, outs) == expected);
+    CHECK(map_onto<compiled_gpu>(in, out, window, ins, outs) == expected);
     CHECK(map_onto<cpu_reference>(in, out, window, ins, outs) == expected);
   }
 }
 
 TEMPLATE_TEST_CASE("transposing keeps the lowest row, counts the others, and stays within the counts", "[neighbor_map]",
-                   cpu_reference, gpu) {
+                   cpu_reference, compiled_gpu) {
   harness<TestType> on;
   const auto transposed = on.template output<std::int32_t>(6);
   const auto lost = on.template output<std::int32_t>(1);
@@ -190,7 +192,8 @@ TEMPLATE_TEST_CASE("transposing keeps the lowest row, counts the others, and sta
   CHECK(lost.read()[0] == 2);
 }
 
-TEMPLATE_TEST_CASE("strided maps name a bad argument and write nothing", "[neighbor_map]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("strided maps name a bad argument and write nothing", "[neighbor_map]", cpu_reference,
+                   compiled_gpu) {
   harness<TestType> on;
   const strided_map_args good = {.in_rows = 2,
                                  .in_coords = on.input(along_x({0, 1})),
@@ -223,7 +226,7 @@ TEMPLATE_TEST_CASE("strided maps name a bad argument and write nothing", "[neigh
   refuses("neighbors", [](auto& args) { args.neighbors = nullptr; });
   refuses("produced", [](auto& args) { args.produced = nullptr; });
   refuses("produced", [](auto& args) { args.in_count = &args.produced->count; });
-  if constexpr (is_gpu<TestType>) on.refuses(gpu{stream()}, good, "workspace", errc::workspace_too_small);
+  if constexpr (is_gpu<TestType>) on.refuses(compiled_gpu{stream()}, good, "workspace", errc::workspace_too_small);
 
   const auto onto_refuses = on.refusals_of(map_onto_args{.in_rows = 2,
                                                          .out_rows = 2,

@@ -41,7 +41,7 @@ built_map brute_force(const coordinates& coords, size3 kernel, size3 dilation) {
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("taps are numbered with z fastest", "[neighbor_map]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("taps are numbered with z fastest", "[neighbor_map]", cpu_reference, compiled_gpu) {
   const auto map = map_of<TestType>({0, 5, 5, 5, 0, 5, 5, 6, 0, 6, 5, 5}, {5, 5, 5});
   rows expected(125, no_neighbor);
   expected[62] = 0;
@@ -50,7 +50,7 @@ TEMPLATE_TEST_CASE("taps are numbered with z fastest", "[neighbor_map]", cpu_ref
   CHECK(rows(map.neighbors.begin(), map.neighbors.begin() + 125) == expected);
 }
 
-TEMPLATE_TEST_CASE("a repeated coordinate keeps only its centre tap", "[neighbor_map]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("a repeated coordinate keeps only its centre tap", "[neighbor_map]", cpu_reference, compiled_gpu) {
   for (int run = 0; run < 5; ++run) {
     const auto map = map_of<TestType>(along_x({1, 1, 2}), {3, 1, 1});
     CHECK(map.neighbors == rows{-1, 0, 2, -1, 1, -1, 0, 2, -1});
@@ -58,7 +58,7 @@ TEMPLATE_TEST_CASE("a repeated coordinate keeps only its centre tap", "[neighbor
   }
 }
 
-TEMPLATE_TEST_CASE("coordinates do not wrap around", "[neighbor_map]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("coordinates do not wrap around", "[neighbor_map]", cpu_reference, compiled_gpu) {
   require_executor<TestType>();
   const auto ends = along_x({INT32_MAX, INT32_MIN, INT32_MAX - 1, 0});
   CHECK(map_of<TestType>(ends, {3, 1, 1}).neighbors == rows{2, 0, -1, -1, 1, -1, -1, 2, 0, -1, 3, -1});
@@ -67,13 +67,13 @@ TEMPLATE_TEST_CASE("coordinates do not wrap around", "[neighbor_map]", cpu_refer
   CHECK(pair_count(map_of<TestType>(ends)) == 6);
 }
 
-TEMPLATE_TEST_CASE("a map of no rows has no duplicates", "[neighbor_map]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("a map of no rows has no duplicates", "[neighbor_map]", cpu_reference, compiled_gpu) {
   require_executor<TestType>();
   CHECK(map_of<TestType>({}).duplicates == 0);
   harness<TestType>().run(neighbor_map_args{.rows = 0});
 }
 
-TEMPLATE_TEST_CASE("random maps match a search of all pairs", "[neighbor_map]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("random maps match a search of all pairs", "[neighbor_map]", cpu_reference, compiled_gpu) {
   random_source random(1);
   for (int trial = 0; trial < 60; ++trial) {
     coordinates coords = random_voxels(random, random.between(1, 300), random.between(1, 12));
@@ -93,7 +93,8 @@ TEMPLATE_TEST_CASE("random maps match a search of all pairs", "[neighbor_map]", 
   }
 }
 
-TEMPLATE_TEST_CASE("generated shells have their known pair counts", "[neighbor_map][long]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("generated shells have their known pair counts", "[neighbor_map][long]", cpu_reference,
+                   compiled_gpu) {
   require_executor<TestType>();
   CHECK(row_count(shell(16)) == 848);
   CHECK(pair_count(map_of<TestType>(shell(16))) == 10'544);
@@ -103,7 +104,7 @@ TEMPLATE_TEST_CASE("generated shells have their known pair counts", "[neighbor_m
   CHECK(pair_count(map_of<TestType>(shell(512))) == 13'155'032);
 }
 
-TEMPLATE_TEST_CASE("real scans have their known pair counts", "[neighbor_map][scans]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("real scans have their known pair counts", "[neighbor_map][scans]", cpu_reference, compiled_gpu) {
   for (const auto& [name, pairs] : {std::pair{"spot_64", 140'814},
                                     {"spot_128", 555'352},
                                     {"spot_256", 2'140'531},
@@ -123,7 +124,7 @@ TEST_CASE("the GPU's map is the reference's on awkward sets", "[neighbor_map]") 
     for (const int dilation : {1, 2, 1 << 20}) {
       CAPTURE(name, dilation);
       const auto coords = required_voxel_set(name);
-      const auto actual = map_of<gpu>(coords, {3, 3, 3}, {dilation, dilation, dilation});
+      const auto actual = map_of<compiled_gpu>(coords, {3, 3, 3}, {dilation, dilation, dilation});
       const auto expected = map_of<cpu_reference>(coords, {3, 3, 3}, {dilation, dilation, dilation});
       CHECK((actual.neighbors == expected.neighbors));
       CHECK(actual.duplicates == expected.duplicates);
@@ -131,7 +132,8 @@ TEST_CASE("the GPU's map is the reference's on awkward sets", "[neighbor_map]") 
   }
 }
 
-TEMPLATE_TEST_CASE("build_neighbor_map names a bad argument and writes nothing", "[neighbor_map]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("build_neighbor_map names a bad argument and writes nothing", "[neighbor_map]", cpu_reference,
+                   compiled_gpu) {
   harness<TestType> on;
   const auto coords = on.input(along_x({0, 1, 2}));
   const auto neighbors = on.template output<std::int32_t>(81);
@@ -154,7 +156,7 @@ TEMPLATE_TEST_CASE("build_neighbor_map names a bad argument and writes nothing",
   refuses("neighbors", [&](auto& args) { args.neighbors = coords.data() + 11; });
   refuses("duplicate_rows", [&](auto& args) { args.duplicate_rows = neighbors.data() + 80; });
   if constexpr (is_gpu<TestType>) {
-    gpu executor = on.executor(good);
+    compiled_gpu executor = on.executor(good);
     --executor.workspace.bytes;
     on.refuses(executor, good, "workspace", errc::workspace_too_small);
   }

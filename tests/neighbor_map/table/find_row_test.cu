@@ -9,7 +9,7 @@ static __global__ void find_along_x(coordinate_table table, std::int32_t* rows) 
 }
 
 TEST_CASE("a user's kernel finds rows by coordinate", "[neighbor_map]") {
-  harness<gpu> on;
+  harness<compiled_gpu> on;
   coordinate_table table;
   coordinate_table_args build = {.rows = 4, .coords = on.input(along_x({2, -1, 0, -1})), .table = &table};
   build.storage = on.storage(build);

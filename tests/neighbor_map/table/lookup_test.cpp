@@ -5,7 +5,7 @@
 
 namespace kernels::support {
 
-TEMPLATE_TEST_CASE("a lookup finds the lowest row at each coordinate", "[neighbor_map]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("a lookup finds the lowest row at each coordinate", "[neighbor_map]", cpu_reference, compiled_gpu) {
   random_source random(1);
   for (const int rows : {0, 1, 7, 500, 5000}) {
     harness<TestType> on;
@@ -34,7 +34,8 @@ TEMPLATE_TEST_CASE("a lookup finds the lowest row at each coordinate", "[neighbo
   }
 }
 
-TEMPLATE_TEST_CASE("the table calls name a bad argument and write nothing", "[neighbor_map]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("the table calls name a bad argument and write nothing", "[neighbor_map]", cpu_reference,
+                   compiled_gpu) {
   harness<TestType> on;
   const auto coords = on.input(along_x({0, 1, 2}));
   const auto found = on.template output<std::int32_t>(3);

@@ -90,7 +90,7 @@ children children_of(const coordinates& coords, const std::vector<std::uint8_t>&
 }  // namespace
 
 TEMPLATE_TEST_CASE("voxelize averages each cell's points, and drops the invalid ones", "[neighbor_map]", cpu_reference,
-                   gpu) {
+                   compiled_gpu) {
   const std::vector<float> points = {0.5,      0, 0, 10,   // cell 3
                                      -1,       0, 0, 1,    // cell 0: its lower face
                                      0.75,     0, 0, 20,   // cell 3
@@ -110,7 +110,7 @@ TEMPLATE_TEST_CASE("voxelize averages each cell's points, and drops the invalid 
   require_same_voxels<float>(voxels_of<TestType>({}, args), {});
 }
 
-TEMPLATE_TEST_CASE("a point's cell is computed in float", "[neighbor_map]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("a point's cell is computed in float", "[neighbor_map]", cpu_reference, compiled_gpu) {
   require_executor<TestType>();
   // In double, 1.0F / 0.1F is just under 10.
   const voxelize_args<float> args = {
@@ -135,14 +135,14 @@ TEMPLATE_TEST_CASE("random clouds match the reference, twice", "[neighbor_map][l
     rows batches(capacity);
     std::ranges::generate(batches, [&] { return random.between(-1, 2); });
     const auto given = trial % 2 == 1 ? std::optional(count) : std::nullopt;
-    const voxels actual = voxels_of<gpu>(points, args, batches, given, trial % 3);
+    const voxels actual = voxels_of<compiled_gpu>(points, args, batches, given, trial % 3);
     require_same_voxels<TestType>(actual, voxels_of<cpu_reference>(points, args, batches, given));
-    CHECK(same_bits(actual.features, voxels_of<gpu>(points, args, batches, given).features));
+    CHECK(same_bits(actual.features, voxels_of<compiled_gpu>(points, args, batches, given).features));
   }
 }
 
 TEMPLATE_TEST_CASE("the LiDAR sweep has the known voxels at every level of a backbone", "[neighbor_map][scans]",
-                   cpu_reference, gpu) {
+                   cpu_reference, compiled_gpu) {
   require_executor<TestType>();
   const auto points = point_set("lidar_sweep");
   if (!points) skip(missing_data);
@@ -167,7 +167,7 @@ TEMPLATE_TEST_CASE("the LiDAR sweep has the known voxels at every level of a bac
   CHECK(counts == std::vector<std::int64_t>{16'526, 15'792, 8'212, 3'391, 2'405});
 }
 
-TEMPLATE_TEST_CASE("the lowest bit of a child's number is its x", "[neighbor_map]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("the lowest bit of a child's number is its x", "[neighbor_map]", cpu_reference, compiled_gpu) {
   require_executor<TestType>();
   const coordinates coords = {3, 1, -2, 5, 0, 0, 0, 0, 0, 1 << 30, 0, 0, 0, (1 << 30) - 1, -(1 << 30), 0};
   const std::vector<std::uint8_t> masks = {0b0001'0110, 0, 1, 0b10};
@@ -187,12 +187,13 @@ TEST_CASE("random subdivisions match the reference", "[neighbor_map][long]") {
     const coordinates coords = random_voxels(random, count, 100);
     std::vector<std::uint8_t> masks(count);
     std::ranges::generate(masks, [&] { return static_cast<std::uint8_t>(random.between(0, 255)); });
-    CHECK((children_of<gpu>(coords, masks, 4 * count) == children_of<cpu_reference>(coords, masks, 4 * count)));
+    CHECK(
+        (children_of<compiled_gpu>(coords, masks, 4 * count) == children_of<cpu_reference>(coords, masks, 4 * count)));
   }
 }
 
 TEMPLATE_TEST_CASE("voxelize and subdivide_voxels name a bad argument and write nothing", "[neighbor_map]",
-                   cpu_reference, gpu) {
+                   cpu_reference, compiled_gpu) {
   harness<TestType> on;
   const voxelize_args<float> good = {.rows = 2,
                                      .channels = 3,
@@ -218,7 +219,7 @@ TEMPLATE_TEST_CASE("voxelize and subdivide_voxels name a bad argument and write 
   refuses("features", [](auto& args) { args.points = args.features; });
   refuses("point_voxels", [](auto& args) { args.point_voxels = args.out_coords; });
   refuses("produced", [](auto& args) { args.produced = nullptr; });
-  if constexpr (is_gpu<TestType>) on.refuses(gpu{stream()}, good, "workspace", errc::workspace_too_small);
+  if constexpr (is_gpu<TestType>) on.refuses(compiled_gpu{stream()}, good, "workspace", errc::workspace_too_small);
 
   const auto split_refuses = on.refusals_of(subdivide_args{.in_rows = 1,
                                                            .in_coords = on.input(along_x({0})),

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <vector>
 
-#include <support/calls/recurrent_state.hpp>
 #include <support/compare.hpp>
 #include <support/harness.hpp>
 #include <support/random.hpp>

@@ -28,7 +28,7 @@ conv<T> four_channels(int sequences, const values& tokens, const values& weight,
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("padding slots give zeros and change no state", "[recurrent_state]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("padding slots give zeros and change no state", "[recurrent_state]", cpu_reference, compiled_gpu) {
   for (const bool ragged : {false, true}) {
     auto host = four_channels<float>(4, {10, NAN, 20, NAN}, {1, 1, 1, 1}, {1, 2, 3, 4, 5, 6, 7, 8, 9});
     host.format.slots = 3;
@@ -42,7 +42,7 @@ TEMPLATE_TEST_CASE("padding slots give zeros and change no state", "[recurrent_s
 }
 
 TEMPLATE_TEST_CASE("a reused slot's contents are ignored without an initial state", "[recurrent_state]", cpu_reference,
-                   gpu) {
+                   compiled_gpu) {
   auto host = four_channels<float>(1, {5}, {1, 1, 1, 1}, {NAN, NAN, NAN});
   host.has_state = {0};
   const values out = forward<TestType>(host);
@@ -50,13 +50,13 @@ TEMPLATE_TEST_CASE("a reused slot's contents are ignored without an initial stat
   CHECK(host.state == fourfold<float>({0, 0, 5}));
 }
 
-TEMPLATE_TEST_CASE("bf16 products are not rounded", "[recurrent_state]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("bf16 products are not rounded", "[recurrent_state]", cpu_reference, compiled_gpu) {
   auto host = four_channels<bfloat16>(1, {1.0078125}, {0, 0, -1.015625, 1.0078125}, {0, 0, 1});
   const values out = forward<TestType>(host);
   CHECK(out == values(4, 0x1p-14));
 }
 
-TEMPLATE_TEST_CASE("decoding continues from any accepted count", "[recurrent_state]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("decoding continues from any accepted count", "[recurrent_state]", cpu_reference, compiled_gpu) {
   for (const auto& [accepted, history] : {std::pair{0, 123}, {1, 234}, {2, 345}, {4, 567}, {99, 567}}) {
     auto host = four_channels<float>(1, {4, 5, 6, 7}, {1000, 100, 10, 1}, {1, 2, 3, NAN, NAN, NAN, NAN});
     host.format.length = 7;
@@ -73,7 +73,8 @@ TEMPLATE_TEST_CASE("decoding continues from any accepted count", "[recurrent_sta
 
 // From conv1d, silu and autograd in PyTorch 2.10, in float64, on the window of one channel; the loss takes in its last
 // three.
-TEMPLATE_TEST_CASE("values and gradients are those of PyTorch's conv1d", "[recurrent_state]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("values and gradients are those of PyTorch's conv1d", "[recurrent_state]", cpu_reference,
+                   compiled_gpu) {
   auto host = four_channels<float>(1, {0.5, -1, 2, 0.25, -0.75}, {0.5, -0.25, 1, 0.75}, {1.5, -0.5, 1});
   host.bias = fourfold<float>({-0.25});
   host.silu = true;
@@ -88,7 +89,8 @@ TEMPLATE_TEST_CASE("values and gradients are those of PyTorch's conv1d", "[recur
   require_close(d_state, fourfold<double>({0.545392124, -0.34502555, 1.32527079}), 0, 2e-6);
 }
 
-TEMPLATE_TEST_CASE("the convolution names a bad argument and writes nothing", "[recurrent_state]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("the convolution names a bad argument and writes nothing", "[recurrent_state]", cpu_reference,
+                   compiled_gpu) {
   harness<TestType> on;
   const auto fresh = [&] { return on.template output<float>(24).data(); };
   const auto indices = on.input(std::vector{0, 1, 2});
@@ -112,7 +114,7 @@ TEMPLATE_TEST_CASE("the convolution names a bad argument and writes nothing", "[
   refuses(ahead, "state_out", [](auto& args) { args.state_in = args.state_out + 4; });
   refuses(back, "d_out_q", [](auto& args) { args.d_out_q = nullptr; });
   refuses(back, "d_bias", [](auto& args) { args.d_bias = args.d_q; });
-  if constexpr (is_gpu<TestType>) on.refuses(gpu{stream()}, back, "workspace", errc::workspace_too_small);
+  if constexpr (is_gpu<TestType>) on.refuses(compiled_gpu{stream()}, back, "workspace", errc::workspace_too_small);
 }
 
 }  // namespace kernels::support

@@ -54,13 +54,13 @@ constexpr double sum_error = sizeof(T) == 8 ? 1e-13 : 1e-5;
 template <class T, class State>
 void require_forward_matches(conv<T, State> host) {
   auto expected = host;
-  require_close(forward<gpu>(host), forward<cpu_reference>(expected), epsilon<T>, sum_error<T>);
+  require_close(forward<compiled_gpu>(host), forward<cpu_reference>(expected), epsilon<T>, sum_error<T>);
   REQUIRE(same_bits(host.state, expected.state));
 }
 
 template <class T, class State>
 void require_backward_matches(const conv<T, State>& host) {
-  const auto actual = backward<gpu>(host);
+  const auto actual = backward<compiled_gpu>(host);
   const auto expected = backward<cpu_reference>(host);
   const double tokens = static_cast<double>(host.x.size()) / static_cast<double>(actual[2].size());
   for (std::size_t i = 0; i < 4; ++i) {
@@ -68,7 +68,7 @@ void require_backward_matches(const conv<T, State>& host) {
     require_close(actual.at(i), expected.at(i), epsilon<T>,
                   sum_error<T> * (i == 1 || i == 2 ? std::sqrt(tokens + 1) : 1));
   }
-  REQUIRE((backward<gpu>(host) == actual));
+  REQUIRE((backward<compiled_gpu>(host) == actual));
 }
 
 template <class T, class State = T>
@@ -105,7 +105,7 @@ TEST_CASE("many sequences and long ones match the reference", "[recurrent_state]
 }
 
 TEMPLATE_TEST_CASE("one prefill, chunks and single tokens give the same bits", "[recurrent_state]", cpu_reference,
-                   gpu) {
+                   compiled_gpu) {
   random_source random(2);
   const auto check = [](const auto& whole) {
     auto at_once = whole;
@@ -127,7 +127,7 @@ TEMPLATE_TEST_CASE("one prefill, chunks and single tokens give the same bits", "
 }
 
 TEMPLATE_TEST_CASE("the fused call is the state update followed by a plain convolution", "[recurrent_state]",
-                   cpu_reference, gpu) {
+                   cpu_reference, compiled_gpu) {
   harness<TestType> on;
   random_source random(3);
   auto host = conv<float>::random(random, {2, 30, 3, 8}, 60, 48);
@@ -150,7 +150,7 @@ TEST_CASE("token offsets past 2^31 give the packed run's results", "[recurrent_s
   require_gpu(10);
   constexpr std::int64_t tokens = 58'300;
   constexpr std::int64_t pitch = 36'864;
-  harness<gpu> on;
+  harness<compiled_gpu> on;
   random_source random(4);
   auto host = conv<bfloat16>::random(random, {1, tokens, 3, 8}, tokens, 24);
   const auto wide = on.output<bfloat16>(tokens * pitch);
@@ -180,7 +180,7 @@ TEST_CASE("token offsets past 2^31 give the packed run's results", "[recurrent_s
                                             .out_strides = {pitch},
                                             .state_in = state});
   gather(wide.data() + 8, pitch, again);
-  gather(on.input(elements<bfloat16>(forward<gpu>(host))), 8, windows);
+  gather(on.input(elements<bfloat16>(forward<compiled_gpu>(host))), 8, windows);
   CHECK(same_bits(again.read(), windows.read()));
 }
 

@@ -1,6 +1,5 @@
 #include <thread>
 
-#include <support/calls/recurrent_state.hpp>
 #include <support/compare.hpp>
 #include <support/harness.hpp>
 #include <support/random.hpp>
@@ -83,14 +82,14 @@ void check_random_updates() {
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("one token moves the state along", "[recurrent_state]", cpu_reference, cpu, gpu) {
+TEMPLATE_TEST_CASE("one token moves the state along", "[recurrent_state]", cpu_reference, cpu, compiled_gpu) {
   const auto results = results_of<TestType>(update<float>{{1, 1, 3, 1}, {1, 2, 3}, {4}, {1, 2, 3, 4}, {10, 20, 30}});
   CHECK(results == std::vector<std::vector<double>>{{1, 2, 3, 4}, {2, 3, 4}, {34}, {1, 12, 23}});
   const auto no_history = results_of<TestType>(update<float>{{1, 2, 0, 2}, {}, {1, 2, 3, 4}, {5, 6, 7, 8}, {}});
   CHECK(no_history == std::vector<std::vector<double>>{{1, 3, 2, 4}, {}, {5, 7, 6, 8}, {}});
 }
 
-TEMPLATE_TEST_CASE("random updates have the reference's bits", "[recurrent_state]", cpu, gpu) {
+TEMPLATE_TEST_CASE("random updates have the reference's bits", "[recurrent_state]", cpu, compiled_gpu) {
   require_executor<TestType>();
   check_random_updates<TestType, float>();
   check_random_updates<TestType, double>();
@@ -111,7 +110,7 @@ TEMPLATE_TEST_CASE("steps of decoding have the reference's bits", "[recurrent_st
     const auto expected = results_of<cpu_reference>(host);
     host.in_place = trial % 2 == 0 || trial > 12;
     CAPTURE(trial);
-    REQUIRE((results_of<gpu>(host) == expected));
+    REQUIRE((results_of<compiled_gpu>(host) == expected));
   }
 }
 
@@ -128,7 +127,7 @@ TEST_CASE("one aligned token takes the kernel for decoding", "[recurrent_state]"
 }
 
 TEMPLATE_TEST_CASE("many sequences, in place, have the bits of out of place", "[recurrent_state][long]", cpu_reference,
-                   cpu, gpu) {
+                   cpu, compiled_gpu) {
   require_executor<TestType>();
   random_source random(1);
   for (const auto& [sequences, tokens] : {std::pair{256, 1}, {256, 2}, {256, 3}, {256, 257}, {65'537, 11}}) {
@@ -165,7 +164,7 @@ TEST_CASE("the cpu executor gives large inputs, and only those, to the user's pa
 }
 
 TEMPLATE_TEST_CASE("the state update names a bad argument and writes nothing", "[recurrent_state]", cpu_reference, cpu,
-                   gpu) {
+                   compiled_gpu) {
   harness<TestType> on;
   const auto fresh = [&] { return on.template output<float>(20).data(); };
   const recurrent_state_forward_args<float> forward = {.shape = {1, 2, 3, 2, 2},

@@ -20,7 +20,7 @@ void require_weight_gradient_matches(backward_problem<T, W> host) {
     loaded.args.d_input = nullptr;
     return loaded.run().d_weight;
   };
-  require_matches<W>(weight_gradient(gpu{}), weight_gradient(cpu_reference{}));
+  require_matches<W>(weight_gradient(compiled_gpu{}), weight_gradient(cpu_reference{}));
 }
 
 using type_pairs = std::tuple<std::pair<float16, float16>, std::pair<float16, float>, std::pair<bfloat16, bfloat16>,
@@ -29,7 +29,7 @@ using type_pairs = std::tuple<std::pair<float16, float16>, std::pair<float16, fl
 }  // namespace
 
 TEMPLATE_TEST_CASE("the gradients of three voxels in a row, two of them at one place", "[sparse_conv]", cpu_reference,
-                   gpu) {
+                   compiled_gpu) {
   backward_problem<float16> host = {
       .map = row_pairs{3, 3, map_of<cpu_reference>(along_x({1, 1, 2}), {3, 1, 1}).neighbors},
       .input = elements<float16>({1, 2, 3}),
@@ -41,7 +41,7 @@ TEMPLATE_TEST_CASE("the gradients of three voxels in a row, two of them at one p
   }
 }
 
-TEMPLATE_TEST_CASE("without rows or pairs, the gradients are zero", "[sparse_conv]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("without rows or pairs, the gradients are zero", "[sparse_conv]", cpu_reference, compiled_gpu) {
   random_source random(1);
   const std::vector<double> weights(std::size_t{8} * 27 * 8);
   const std::vector<double> row(8);
@@ -59,7 +59,7 @@ TEMPLATE_TEST_CASE("without rows or pairs, the gradients are zero", "[sparse_con
 
 // The convolution is linear in its input, and in its weights.
 TEMPLATE_TEST_CASE("the gradients are the adjoints of the convolution, on every kind of map", "[sparse_conv][long]",
-                   cpu_reference, gpu) {
+                   cpu_reference, compiled_gpu) {
   random_source random(2);
   for (int trial = 0; trial < 20; ++trial) {
     const row_pairs map = random_pairs(random, random.between(1, 200));
@@ -90,7 +90,7 @@ TEMPLATE_TEST_CASE("every gradient kernel matches the reference at a size that r
 
 TEST_CASE("every width of the narrow weight gradient matches the reference, aligned or not", "[sparse_conv]") {
   require_gpu();
-  if (device_traits().instructions < detail::instruction_set::sm80) skip("no mma: older than sm_80");
+  if (!this_gpu().has_mma) skip("no mma: older than sm_80");
   random_source random(9);
   const row_pairs map = submanifold_pairs(random_voxels(random, 150, 5), 1);
   for (const auto& [ins, outs] :
@@ -106,10 +106,10 @@ TEST_CASE("every width of the narrow weight gradient matches the reference, alig
 // So many taps leave each a single block, which then takes its tiles in several turns.
 TEST_CASE("a block of the narrow weight gradient takes more than 32 tiles", "[sparse_conv][long]") {
   require_gpu();
-  if (device_traits().instructions < detail::instruction_set::sm80) skip("no mma: older than sm_80");
+  if (!this_gpu().has_mma) skip("no mma: older than sm_80");
   random_source random(10);
-  row_pairs map = {50, 10 * device_traits().multiprocessors};
-  map.neighbors.resize(std::size_t{33} * detail::sparse_conv::tile_rows * map.taps);
+  row_pairs map = {50, 10 * this_gpu().multiprocessors};
+  map.neighbors.resize(std::size_t{33} * 128 * map.taps);
   for (std::int32_t& row : map.neighbors) row = random.chance(0.01) ? random.between(0, 49) : no_neighbor;
   auto host = random_backward<float16, float>(random, map, 8, 8);
   host.weight_path = sparse_conv_path::narrow;
@@ -119,10 +119,10 @@ TEST_CASE("a block of the narrow weight gradient takes more than 32 tiles", "[sp
 // With 32 taps of 8 channels, a batch of the wgmma kernel is one step. Each block has rows for more steps than stages.
 TEST_CASE("the weight gradient's pipeline wraps around", "[sparse_conv][long]") {
   require_gpu();
-  if (device_traits().instructions != detail::instruction_set::sm90a) skip("no wgmma: not sm_90a");
+  if (!this_gpu().has_wgmma) skip("no wgmma: not sm_90a");
   random_source random(4);
   for (const int out_channels : {8, 72}) {
-    const auto rows = static_cast<std::size_t>(device_traits().multiprocessors) * 7 * 64;
+    const auto rows = static_cast<std::size_t>(this_gpu().multiprocessors) * 7 * 64;
     auto host = random_backward<float16>(random, {1, 32, std::vector<std::int32_t>(rows * 32)}, 8, out_channels);
     host.weight_path = sparse_conv_path::wgmma;
     require_weight_gradient_matches(host);
@@ -194,11 +194,11 @@ TEMPLATE_TEST_CASE("the gradients have the same bits twice", "[sparse_conv][long
   random_source random(6);
   auto host = random_backward<TestType, float>(random, submanifold_pairs(shuffled(shell(48))), 32, 64);
   host.allow_tf32 = true;
-  for (const sparse_conv_path path : weight_paths_for<gpu>(host)) {
+  for (const sparse_conv_path path : weight_paths_for<compiled_gpu>(host)) {
     host.weight_path = path;
     host.map.symmetric = path != sparse_conv_path::mma;
-    const gradients first = gradients_of<gpu>(host);
-    const gradients second = gradients_of<gpu>(host);
+    const gradients first = gradients_of<compiled_gpu>(host);
+    const gradients second = gradients_of<compiled_gpu>(host);
     CHECK(same_bits(first.d_input, second.d_input));
     CHECK(same_bits(first.d_weight, second.d_weight));
     CHECK(same_bits(first.d_bias, second.d_bias));
@@ -206,7 +206,7 @@ TEMPLATE_TEST_CASE("the gradients have the same bits twice", "[sparse_conv][long
 }
 
 TEMPLATE_TEST_CASE("each gradient is optional, and the shapes alone give enough workspace", "[sparse_conv]",
-                   cpu_reference, gpu) {
+                   cpu_reference, compiled_gpu) {
   random_source random(7);
   auto host = random_backward<float>(random, submanifold_pairs(along_x({0, 1, 3})), 3, 2);
   host.plan = planning::none;
@@ -221,7 +221,7 @@ TEMPLATE_TEST_CASE("each gradient is optional, and the shapes alone give enough 
     args.d_bias = wanted == 2 ? loaded.args.d_bias : nullptr;
     if (wanted != 0) args.weight = nullptr;
     if (wanted != 1) args.input = nullptr;
-    loaded.on.finish(call(loaded.on.executor(shapes), args));
+    loaded.on.finish(kernels::run(loaded.on.executor(shapes), args));
     const gradients found = loaded.result();
     CHECK((wanted == 0 ? found.d_input == all.d_input : std::isnan(found.d_input[0])));
     CHECK((wanted == 1 ? found.d_weight == all.d_weight : std::isnan(found.d_weight[0])));
@@ -233,7 +233,7 @@ TEST_CASE("the gradients reach rows past 2^31 elements", "[sparse_conv][large]")
   require_gpu(20);
   constexpr std::int64_t rows = 2'100'000;
   constexpr std::int64_t channels = 1024;
-  harness<gpu> on;
+  harness<compiled_gpu> on;
   std::vector<std::int32_t> identity(rows);
   std::iota(identity.begin(), identity.end(), 0);
   std::vector<double> diagonal(channels * channels);

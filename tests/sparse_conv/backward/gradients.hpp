@@ -7,7 +7,6 @@
 #include <optional>
 #include <vector>
 
-#include <kernels/sparse_conv/detail/weight_grad/tuning.hpp>
 #include <sparse_conv/forward/layer.hpp>
 
 namespace kernels::support {
@@ -174,22 +173,18 @@ void require_same_gradients(const gradients& actual, const gradients& expected, 
   require("d_bias", W{}, &gradients::d_bias, false);
 }
 
-/// The weight gradient's paths that this executor, build and GPU have for the problem.
+/// The weight gradient's paths that this executor, build and GPU must have for the problem.
 template <class Executor, class T, class W>
 std::vector<sparse_conv_path> weight_paths_for(const backward_problem<T, W>& host) {
   if constexpr (!is_gpu<Executor>) return {sparse_conv_path::automatic};
   require_gpu();
-  const int alignment =
-      detail::common_alignment({}, {host.in_channels, host.out_channels, host.padding, host.misalign}, sizeof(T));
-  const detail::sparse_conv::conv_shape shape = {.in_channels = host.in_channels,
-                                                 .out_channels = host.out_channels,
-                                                 .element_bytes = sizeof(T),
-                                                 .tensor_cores = sizeof(T) == 2 || (sizeof(T) == 4 && host.allow_tf32),
-                                                 .aligned = alignment == 16};
-  std::vector paths = {sparse_conv_path::narrow, sparse_conv_path::wgmma, sparse_conv_path::mma,
-                       sparse_conv_path::simt};
-  std::erase_if(paths,
-                [&](auto path) { return !detail::sparse_conv::can_run_weight_grad(path, shape, device_traits()); });
+  const path_needs<T> has(host.allow_tf32, host.in_channels,
+                          {host.in_channels, host.out_channels, host.padding, host.misalign});
+  std::vector paths = {sparse_conv_path::simt};
+  if (has.mma) paths.push_back(sparse_conv_path::mma);
+  if (has.wgmma && has.sixteen_bits) paths.push_back(sparse_conv_path::wgmma);
+  if (has.mma && has.sixteen_bits && std::max(host.in_channels, host.out_channels) <= 32)
+    paths.push_back(sparse_conv_path::narrow);
   return paths;
 }
 
@@ -205,7 +200,7 @@ void require_gradients_on_every_path(backward_problem<T, W> host, const gradient
 template <class T, class W>
 void require_gpu_gradients_match(const backward_problem<T, W>& host) {
   require_gpu();
-  require_gradients_on_every_path<gpu>(host, gradients_of<cpu_reference>(host));
+  require_gradients_on_every_path<compiled_gpu>(host, gradients_of<cpu_reference>(host));
 }
 
 }  // namespace kernels::support

@@ -39,7 +39,8 @@ round_trip<T> scatter_and_gather(const coordinates& coords, const std::vector<T>
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("a dense tensor has the lowest row of each cell, and zeros", "[sparse_conv]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("a dense tensor has the lowest row of each cell, and zeros", "[sparse_conv]", cpu_reference,
+                   compiled_gpu) {
   using values = std::vector<float>;
   const coordinates coords = {1, 0, 0, 1, 0, 1, 0, 0, 1, 0, 0, 1, 0, 2, 0, 0};
   const values features = {1, 2, 3, 4, 5, 6, 7, 8};
@@ -67,14 +68,14 @@ TEMPLATE_TEST_CASE("random dense copies match the reference", "[sparse_conv][lon
     const coordinates coords = voxels_in_grid(random, 400, 8);
     const auto features = random.normal<TestType>(400 * args.channels);
     const int count = random.between(0, 400);
-    const auto actual = scatter_and_gather<gpu>(coords, features, args, count, trial % 3);
+    const auto actual = scatter_and_gather<compiled_gpu>(coords, features, args, count, trial % 3);
     const auto expected = scatter_and_gather<cpu_reference>(coords, features, args, count);
     CHECK(same_bits(actual.dense, expected.dense));
     CHECK(same_bits(actual.gathered, expected.gathered));
   }
 }
 
-TEMPLATE_TEST_CASE("dense copies name a bad argument and write nothing", "[sparse_conv]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("dense copies name a bad argument and write nothing", "[sparse_conv]", cpu_reference, compiled_gpu) {
   harness<TestType> on;
   const auto coords = on.input(along_x({0}));
   const auto features = on.template output<float>(2);

@@ -3,7 +3,8 @@
 
 namespace kernels::support {
 
-TEMPLATE_TEST_CASE("every path computes the counted rows and no others", "[sparse_conv][long]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("every path computes the counted rows and no others", "[sparse_conv][long]", cpu_reference,
+                   compiled_gpu) {
   random_source random(1);
   constexpr int capacity = 600;
   constexpr int channels = 16;
@@ -33,8 +34,8 @@ TEST_CASE("map, plan and convolution replay from one graph with other row counts
   for (const auto& [channels, sort_rows] : {std::pair{16, true}, {64, true}, {64, false}}) {
     auto host = random_layer<float16>(random, scene, channels, channels);
     host.force.split_k = 1;  // the split follows the capacity, and changes the order of the sums
-    loaded_layer<gpu, float16> loaded(host);
-    harness<gpu>& on = loaded.on;
+    loaded_layer<compiled_gpu, float16> loaded(host);
+    harness<compiled_gpu>& on = loaded.on;
     const auto count = on.output<std::int32_t>(1);
     const auto neighbors = on.output<std::int32_t>(capacity * 27);
     const neighbor_map_args map = {
@@ -50,12 +51,12 @@ TEST_CASE("map, plan and convolution replay from one graph with other row counts
     loaded.args.neighbors = neighbors;
     loaded.args.plan = &plan;
     loaded.args.out_count = count;
-    const gpu for_map = on.executor(map);
-    const gpu for_plan = on.executor(planned);
+    const compiled_gpu for_map = on.executor(map);
+    const compiled_gpu for_plan = on.executor(planned);
     const auto replay = capture([&] {
-      throw_on_failure(call(for_map, map));
-      throw_on_failure(call(for_plan, planned));
-      throw_on_failure(call(gpu{stream()}, loaded.args));
+      throw_on_failure(kernels::run(for_map, map));
+      throw_on_failure(kernels::run(for_plan, planned));
+      throw_on_failure(kernels::run(compiled_gpu{stream()}, loaded.args));
     });
 
     for (const int rows : {4100, 0, 130, capacity, 2049}) {
@@ -65,7 +66,7 @@ TEST_CASE("map, plan and convolution replay from one graph with other row counts
       auto replayed = doubles(loaded.output());
       replayed.resize(static_cast<std::size_t>(rows) * channels);
       CAPTURE(channels, rows);
-      CHECK(same_bits(replayed, output_of<gpu>(host)));
+      CHECK(same_bits(replayed, output_of<compiled_gpu>(host)));
     }
   }
 }

@@ -33,9 +33,9 @@ TEST_CASE("__half works as it is, and a user's epilogue runs after the activatio
 
   for (const int split_k : {1, 2}) {
     host.force = sparse_conv_kernel{.split_k = split_k};
-    for (const sparse_conv_path path : paths_for<gpu>(host)) {
+    for (const sparse_conv_path path : paths_for<compiled_gpu>(host)) {
       host.force.path = path;
-      loaded_layer<gpu, __half> loaded(host);
+      loaded_layer<compiled_gpu, __half> loaded(host);
       const gpu executor = {stream(), loaded.on.bytes(workspace_bytes(gpu{}, loaded.args))};
       loaded.on.finish(sparse_conv_forward(executor, loaded.args, epilogue));
       require_matches<__half>(doubles(loaded.output()), doubles(reference.output()));

@@ -22,14 +22,14 @@ std::vector<double> sawtooth(int count, int step, int period) {
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("dilation, negative coordinates and duplicates", "[sparse_conv]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("dilation, negative coordinates and duplicates", "[sparse_conv]", cpu_reference, compiled_gpu) {
   require_executor<TestType>();
   CHECK(convolve_along_x<TestType>({0, 1, 2}, 2) == std::vector<double>{310, 20, 31});
   CHECK(convolve_along_x<TestType>({-1, 0, 1}, 1) == std::vector<double>{210, 321, 32});
   CHECK(convolve_along_x<TestType>({1, 1, 2}, 1) == std::vector<double>{310, 20, 31});
 }
 
-TEMPLATE_TEST_CASE("a 1x1x1 kernel's weight is [out, in]", "[sparse_conv]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("a 1x1x1 kernel's weight is [out, in]", "[sparse_conv]", cpu_reference, compiled_gpu) {
   require_on_every_path<TestType>(layer<float16>{.in_rows = 1,
                                                  .in_channels = 2,
                                                  .out_channels = 2,
@@ -39,7 +39,7 @@ TEMPLATE_TEST_CASE("a 1x1x1 kernel's weight is [out, in]", "[sparse_conv]", cpu_
                                   {1, 3});
 }
 
-TEMPLATE_TEST_CASE("the sum is rounded once, after the bias", "[sparse_conv]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("the sum is rounded once, after the bias", "[sparse_conv]", cpu_reference, compiled_gpu) {
   for (const int split_k : {1, 2}) {
     require_on_every_path<TestType>(layer<float16>{.in_rows = 1,
                                                    .in_channels = 8,
@@ -52,7 +52,7 @@ TEMPLATE_TEST_CASE("the sum is rounded once, after the bias", "[sparse_conv]", c
   }
 }
 
-TEMPLATE_TEST_CASE("float keeps all its bits unless TF32 is allowed", "[sparse_conv]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("float keeps all its bits unless TF32 is allowed", "[sparse_conv]", cpu_reference, compiled_gpu) {
   require_executor<TestType>();
   const layer<float> host = {.in_rows = 1,
                              .in_channels = 64,
@@ -62,7 +62,7 @@ TEMPLATE_TEST_CASE("float keeps all its bits unless TF32 is allowed", "[sparse_c
   CHECK(output_of<TestType>(host) == std::vector<double>{64 + 0x1p-9});
 }
 
-TEMPLATE_TEST_CASE("empty sizes succeed", "[sparse_conv]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("empty sizes succeed", "[sparse_conv]", cpu_reference, compiled_gpu) {
   require_executor<TestType>();
   for (const planning plan : {planning::none, planning::sorted, planning::unsorted}) {
     CHECK(output_of<TestType>(layer<float>{.weight = {1}, .plan = plan}).empty());
@@ -77,7 +77,7 @@ TEMPLATE_TEST_CASE("empty sizes succeed", "[sparse_conv]", cpu_reference, gpu) {
       layer<float16>{.in_channels = 8, .neighbors = {-1, 0}, .weight = std::vector(8, bias[0]), .bias = bias}, {5, 5});
 }
 
-TEMPLATE_TEST_CASE("a NaN reaches the rows that read it, and no others", "[sparse_conv]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("a NaN reaches the rows that read it, and no others", "[sparse_conv]", cpu_reference, compiled_gpu) {
   layer<float16> host = {.in_rows = 2,
                          .in_channels = 8,
                          .taps = 2,
@@ -95,7 +95,7 @@ TEMPLATE_TEST_CASE("a NaN reaches the rows that read it, and no others", "[spars
 
 // torch.nn.functional.conv3d in float64, with padding = dilation = (1, 2, 1), on a filled 2x3x2 grid. The features are
 // sawtooth(24, 5, 13) as [x, y, z, 2] and the weights sawtooth(54, 7, 11) as [1, 3, 3, 3, 2].
-TEMPLATE_TEST_CASE("a filled grid gives PyTorch's dense convolution", "[sparse_conv]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("a filled grid gives PyTorch's dense convolution", "[sparse_conv]", cpu_reference, compiled_gpu) {
   coordinates coords;
   for (int i = 0; i < 12; ++i) coords.insert(coords.end(), {0, i / 6, i / 2 % 3, i % 2});
   require_on_every_path<TestType>(layer<float>{.in_rows = 12,
@@ -109,7 +109,7 @@ TEMPLATE_TEST_CASE("a filled grid gives PyTorch's dense convolution", "[sparse_c
 }
 
 // The inputs -2 and 3 become (x + 1) * 2 - 0.5 + 1 = -1.5 and (x + 1) * 2 - 0.5 - 7 = 0.5. Values from PyTorch.
-TEMPLATE_TEST_CASE("the epilogue's steps come in their order", "[sparse_conv]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("the epilogue's steps come in their order", "[sparse_conv]", cpu_reference, compiled_gpu) {
   const auto expect = [](activation kind, const std::vector<double>& expected) {
     require_on_every_path<TestType>(layer<double>{.in_rows = 2,
                                                   .neighbors = {0, 1},

@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <initializer_list>
+#include <type_traits>
 #include <vector>
 
-#include <kernels/sparse_conv/detail/forward/tuning.hpp>
 #include <neighbor_map/maps.hpp>
-#include <support/calls/sparse_conv.hpp>
 #include <support/compare.hpp>
 
 namespace kernels::support {
@@ -135,24 +135,34 @@ void require_matches(const std::vector<double>& actual, const std::vector<double
   require_close(actual, expected, epsilon<T>, tf32 && sizeof(T) == 4 ? 8e-3 : sum_error);
 }
 
-/// The paths that this executor, build and GPU have for the layer. On an H100, with sm_90a, all that fit the layer.
+/// What the docs say of each path's needs, restated here so that a path that the library wrongly gives up fails a test.
+template <class T>
+struct path_needs {
+  static constexpr bool sixteen_bits = sizeof(T) == 2;
+  bool mma, wgmma;
+
+  /// `lengths` are the element counts on which the alignment of the rows depends.
+  path_needs(bool allow_tf32, int in_channels, std::initializer_list<int> lengths)
+      : mma(this_gpu().has_mma && in_channels > 0 && (sixteen_bits || (std::is_same_v<T, float> && allow_tf32))),
+        wgmma(mma && this_gpu().has_wgmma &&
+              std::ranges::all_of(lengths, [](int n) { return n * sizeof(T) % 16 == 0; })) {}
+};
+
+/// The paths that this executor, build and GPU must have for the layer.
 template <class Executor, class T>
 std::vector<sparse_conv_path> paths_for(const layer<T>& host) {
   std::vector<sparse_conv_path> paths = {sparse_conv_path::automatic};
   if constexpr (is_gpu<Executor>) {
     require_gpu();
-    const auto whole_vectors = [](int elements) { return elements * sizeof(T) % 16 == 0; };
-    const detail::sparse_conv::conv_shape shape = {
-        .in_channels = host.in_channels,
-        .taps = host.taps,
-        .element_bytes = sizeof(T),
-        .tensor_cores = sizeof(T) == 2 || (sizeof(T) == 4 && host.allow_tf32),
-        .aligned = whole_vectors(host.in_channels) && whole_vectors(host.padding) && whole_vectors(host.misalign)};
-    for (const auto path :
-         {sparse_conv_path::wgmma, sparse_conv_path::mma, sparse_conv_path::narrow, sparse_conv_path::simt}) {
-      if (path == sparse_conv_path::narrow && host.force.split_k > 1) continue;
-      if (detail::sparse_conv::can_run(path, shape, device_traits())) paths.push_back(path);
+    const path_needs<T> has(host.allow_tf32, host.in_channels, {host.in_channels, host.padding, host.misalign});
+    const int weights_of_16_outputs = 16 * host.taps * (host.in_channels <= 16 ? 16 : 32) * 2;
+    if (has.wgmma) paths.push_back(sparse_conv_path::wgmma);
+    if (has.mma) paths.push_back(sparse_conv_path::mma);
+    if (has.mma && has.sixteen_bits && host.in_channels <= 32 && weights_of_16_outputs <= this_gpu().shared_bytes &&
+        host.force.split_k <= 1) {
+      paths.push_back(sparse_conv_path::narrow);
     }
+    paths.push_back(sparse_conv_path::simt);
   }
   return paths;
 }
@@ -170,7 +180,7 @@ void require_on_every_path(layer<T> host, const std::vector<double>& expected) {
 template <class T>
 void require_gpu_matches_reference(const layer<T>& host) {
   require_gpu();
-  require_on_every_path<gpu>(host, output_of<cpu_reference>(host));
+  require_on_every_path<compiled_gpu>(host, output_of<cpu_reference>(host));
 }
 
 }  // namespace kernels::support

@@ -51,7 +51,7 @@ TEMPLATE_TEST_CASE("every tile width matches the reference, whole and split", "[
     const auto expected = output_of<cpu_reference>(host);
     for (const int split_k : {1, 3}) {
       host.force.split_k = split_k;
-      require_on_every_path<gpu>(host, expected);
+      require_on_every_path<compiled_gpu>(host, expected);
     }
   }
 }
@@ -72,14 +72,13 @@ TEMPLATE_TEST_CASE("every kernel matches the reference at a size that racecheck 
 
 TEST_CASE("wgmma blocks carry their pipeline from tile to tile", "[sparse_conv]") {
   require_gpu();
-  if (device_traits().instructions != detail::instruction_set::sm90a) skip("no wgmma: not sm_90a");
+  if (!this_gpu().has_wgmma) skip("no wgmma: not sm_90a");
   random_source random(8);
   for (const int out_channels : {16, 264}) {
-    const int rows =
-        (device_traits().multiprocessors * (out_channels == 16 ? 2 : 1) + 9) * detail::sparse_conv::tile_rows;
+    const int rows = (this_gpu().multiprocessors * (out_channels == 16 ? 2 : 1) + 9) * 128;
     auto host = random_layer<float16>(random, std::vector<std::int32_t>(rows, 1), 2, 1, 8, out_channels);
     host.force.path = sparse_conv_path::wgmma;
-    require_matches<float16>(output_of<gpu>(host), output_of<cpu_reference>(host));
+    require_matches<float16>(output_of<compiled_gpu>(host), output_of<cpu_reference>(host));
   }
 }
 
@@ -123,15 +122,15 @@ TEMPLATE_TEST_CASE("every path gives the same bits twice", "[sparse_conv][long]"
   host.allow_tf32 = true;
   for (const int split_k : {0, 4}) {
     host.force = sparse_conv_kernel{.split_k = split_k};
-    for (const sparse_conv_path path : paths_for<gpu>(host)) {
+    for (const sparse_conv_path path : paths_for<compiled_gpu>(host)) {
       host.force.path = path;
-      CHECK(same_bits(output_of<gpu>(host), output_of<gpu>(host)));
+      CHECK(same_bits(output_of<compiled_gpu>(host), output_of<compiled_gpu>(host)));
     }
   }
 }
 
 TEMPLATE_TEST_CASE("a layer can read and write columns of one matrix, and add in place", "[sparse_conv]", cpu_reference,
-                   gpu) {
+                   compiled_gpu) {
   constexpr int channels = 16;
   random_source random(5);
   auto host = random_layer<float16>(random, shell(12), channels, channels);
@@ -164,16 +163,16 @@ TEST_CASE("map, plan and convolution replay from one graph on new coordinates", 
   constexpr int rows = 3000;
   auto host = random_layer<float16>(random, random_voxels(random, rows, 20), 64, 64);
   host.plan = planning::none;
-  loaded_layer<gpu, float16> loaded(host);
+  loaded_layer<compiled_gpu, float16> loaded(host);
   const auto coords = loaded.on.output<std::int32_t>(std::int64_t{rows} * 4);
   const auto neighbors = loaded.on.output<std::int32_t>(std::int64_t{rows} * 27);
   const neighbor_map_args map = {.rows = rows, .coords = coords, .neighbors = neighbors};
   loaded.args.neighbors = neighbors;
-  const gpu for_map = loaded.on.executor(map);
-  const gpu for_conv = loaded.on.executor(loaded.args);
+  const compiled_gpu for_map = loaded.on.executor(map);
+  const compiled_gpu for_conv = loaded.on.executor(loaded.args);
   const auto replay = capture([&] {
-    throw_on_failure(call(for_map, map));
-    throw_on_failure(call(for_conv, loaded.args));
+    throw_on_failure(kernels::run(for_map, map));
+    throw_on_failure(kernels::run(for_conv, loaded.args));
   });
 
   for (const int size : {12, 30}) {
@@ -181,7 +180,7 @@ TEST_CASE("map, plan and convolution replay from one graph on new coordinates", 
     coords.write(scene);
     replay();
     host.neighbors = map_of<cpu_reference>(scene).neighbors;
-    CHECK(same_bits(doubles(loaded.output()), output_of<gpu>(host)));
+    CHECK(same_bits(doubles(loaded.output()), output_of<compiled_gpu>(host)));
   }
 }
 

@@ -10,12 +10,12 @@ void check_sampled_rows(const std::string& name, int channels, sparse_conv_path 
   require_gpu(4);
   random_source random(1);
   const coordinates coords = required_voxel_set(name);
-  auto host = random_layer<T>(random, map_of<gpu>(coords).neighbors, static_cast<int>(row_count(coords)), 27, channels,
-                              channels);
+  auto host = random_layer<T>(random, map_of<compiled_gpu>(coords).neighbors, static_cast<int>(row_count(coords)), 27,
+                              channels, channels);
   host.allow_tf32 = true;
-  loaded_layer<gpu, T> loaded(host);
+  loaded_layer<compiled_gpu, T> loaded(host);
   const std::vector<T> output = loaded.run();
-  if (device_traits().instructions == detail::instruction_set::sm90a) CHECK(loaded.launched.path == on_hopper);
+  if (this_gpu().has_wgmma) CHECK(loaded.launched.path == on_hopper);
   CHECK(std::ranges::none_of(output, [](T value) { return std::isnan(to_compute(value)); }));
   CHECK(same_bits(output, loaded.run()));
 
@@ -51,13 +51,13 @@ TEST_CASE("offsets past 2^31 elements reach the last row", "[sparse_conv][large]
   require_gpu(10);
   constexpr std::size_t rows = 2'100'000;
   constexpr std::size_t channels = 1024;
-  harness<gpu> on;
+  harness<compiled_gpu> on;
   random_source random(2);
   std::vector<std::int32_t> neighbors(rows * 3, no_neighbor);
   for (std::size_t row = 0; row < rows; ++row) neighbors[row * 3 + 1] = static_cast<std::int32_t>(row);
   std::vector<float16> identity(channels * 3 * channels);
   for (std::size_t o = 0; o < channels; ++o) identity[(o * 3 + 1) * channels + o] = round_to<float16>(1.0);
-  const array<gpu, float16> input(rows * channels);
+  const array<compiled_gpu, float16> input(rows * channels);
   input.tile(random.normal<float16>(1'000'003));
 
   const auto output = on.output<float16>(rows * channels);
@@ -70,7 +70,7 @@ TEST_CASE("offsets past 2^31 elements reach the last row", "[sparse_conv][large]
                                             .weight = on.input(identity),
                                             .neighbors = on.input(neighbors),
                                             .output = output};
-  for (const sparse_conv_path path : paths_for<gpu>(layer<float16>{.in_channels = channels})) {
+  for (const sparse_conv_path path : paths_for<compiled_gpu>(layer<float16>{.in_channels = channels})) {
     output.tile(poison<float16>(1 << 20));
     args.force.path = path;
     on.run(args);

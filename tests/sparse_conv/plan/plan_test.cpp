@@ -24,9 +24,9 @@ bool is_permutation_of_indices(std::vector<std::int32_t> values) {
 
 /// Requires that every row and tile is there once. Returns the share of the multiplied rows that are neighbours.
 double fullness(const coordinates& coords, bool sort_rows) {
-  harness<gpu> on;
+  harness<compiled_gpu> on;
   const std::int64_t rows = row_count(coords);
-  const auto neighbors = map_of<gpu>(coords).neighbors;
+  const auto neighbors = map_of<compiled_gpu>(coords).neighbors;
   sparse_conv_plan plan;
   sparse_conv_plan_args args = {
       .rows = rows, .taps = 27, .neighbors = on.input(neighbors), .plan = &plan, .sort_rows = sort_rows};
@@ -61,14 +61,14 @@ TEST_CASE("a plan of several sort windows is whole", "[sparse_conv][large]") {
 }
 
 TEMPLATE_TEST_CASE("a copy of a plan's storage can be taken up, and is not written", "[sparse_conv]", cpu_reference,
-                   gpu) {
+                   compiled_gpu) {
   random_source random(8);
   auto host = random_layer<float>(random, shell(12), 4, 4);
   host.plan = planning::none;
   loaded_layer<TestType, float> loaded(host);
   sparse_conv_plan plan;
   sparse_conv_plan_args args = {.rows = host.out_rows(), .taps = 27, .neighbors = loaded.args.neighbors, .plan = &plan};
-  const auto storage = loaded.on.template output<std::byte>(storage_for<TestType>(args), 2);
+  const auto storage = loaded.on.template output<std::byte>(plan_bytes(TestType{}, args), 2);
   args.storage = storage;
   loaded.on.run(args);
   loaded.args.plan = &plan;
@@ -80,7 +80,7 @@ TEMPLATE_TEST_CASE("a copy of a plan's storage can be taken up, and is not writt
   args.storage = copy;
   args.neighbors = loaded.on.input(std::vector<std::int32_t>(host.neighbors.size(), no_neighbor));
   args.already_built = true;
-  CHECK(workspace_for<TestType>(args) == 0);
+  CHECK(workspace_bytes(TestType{}, args) == 0);
   loaded.on.run(args);
   CHECK(same_bits(copy.read(), built));
   CHECK(same_bits(loaded.run(), expected));
@@ -94,9 +94,9 @@ TEST_CASE("workspace and plan grow linearly with the rows", "[sparse_conv]") {
   require_gpu();
   for (const std::size_t rows : {100'000, 10'000'000, 2'000'000'000}) {
     const sparse_conv_plan_args plan = {.rows = rows, .taps = 27};
-    CHECK(workspace_for<gpu>(neighbor_map_args{.rows = rows}) / rows == 56);
-    CHECK(workspace_for<gpu>(plan) / rows == 17);
-    CHECK(storage_for<gpu>(plan) / rows <= 113);
+    CHECK(workspace_bytes(compiled_gpu{}, neighbor_map_args{.rows = rows}) / rows == 56);
+    CHECK(workspace_bytes(compiled_gpu{}, plan) / rows == 17);
+    CHECK(plan_bytes(compiled_gpu{}, plan) / rows <= 113);
   }
 }
 

@@ -69,7 +69,7 @@ pooled pool(const pool_problem<T>& host) {
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("pooling counts only the neighbours that exist", "[sparse_conv]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("pooling counts only the neighbours that exist", "[sparse_conv]", cpu_reference, compiled_gpu) {
   pool_problem<float> host = {
       .map = row_pairs{3, 3, {0, 1, -1, 1, -1, 2, -1, 7, -1}}, .input = {-4, -2, -2}, .d_output = {10, 6, 1}};
   const pooled most = pool<TestType>(host);
@@ -82,7 +82,7 @@ TEMPLATE_TEST_CASE("pooling counts only the neighbours that exist", "[sparse_con
   CHECK(mean.d_input == std::vector<double>{5, 8, 3});
 }
 
-TEMPLATE_TEST_CASE("max pooling passes NaN and minus infinity on", "[sparse_conv]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("max pooling passes NaN and minus infinity on", "[sparse_conv]", cpu_reference, compiled_gpu) {
   constexpr float nan = std::numeric_limits<float>::quiet_NaN();
   constexpr float lowest = -std::numeric_limits<float>::infinity();
   const pooled most = pool<TestType>(pool_problem<float>{
@@ -92,7 +92,7 @@ TEMPLATE_TEST_CASE("max pooling passes NaN and minus infinity on", "[sparse_conv
 }
 
 // Once its choices are made, pooling is linear in its input.
-TEMPLATE_TEST_CASE("pooling's gradient is its adjoint", "[sparse_conv]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("pooling's gradient is its adjoint", "[sparse_conv]", cpu_reference, compiled_gpu) {
   random_source random(1);
   for (int trial = 0; trial < 8; ++trial) {
     const row_pairs map = random_pairs(random, 60);
@@ -120,7 +120,7 @@ TEMPLATE_TEST_CASE("random pooling matches the reference", "[sparse_conv][long]"
       host.in_count = random.between(0, map.in_rows);
       host.out_count = random.between(0, map.out_rows());
     }
-    const pooled actual = pool<gpu>(host);
+    const pooled actual = pool<compiled_gpu>(host);
     const pooled expected = pool<cpu_reference>(host);
     CHECK((actual.chosen_taps == expected.chosen_taps));
     require_matches<TestType>(actual.output, expected.output);
@@ -128,7 +128,7 @@ TEMPLATE_TEST_CASE("random pooling matches the reference", "[sparse_conv][long]"
   }
 }
 
-TEMPLATE_TEST_CASE("pooling names a bad argument and writes nothing", "[sparse_conv]", cpu_reference, gpu) {
+TEMPLATE_TEST_CASE("pooling names a bad argument and writes nothing", "[sparse_conv]", cpu_reference, compiled_gpu) {
   harness<TestType> on;
   const auto values = on.input(std::vector<float>(4));
   const auto map = on.input(std::vector<std::int32_t>{0, 1});

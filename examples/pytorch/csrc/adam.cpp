@@ -2,9 +2,9 @@
 #include <string>
 #include <vector>
 
-#include <kernels/adam.cuh>
+#include <kernels/adam.hpp>
 
-#include "binding.cuh"
+#include "binding.hpp"
 
 namespace kernels_torch {
 
@@ -54,7 +54,7 @@ static void adam_upd(const at::Tensor& param, const at::Tensor& grad, const at::
                                          .form = kernels::adam_form::folded_epsilon,
                                          .skip_zero_grad = skip_zero_grad};
     args.lr_scale = laid_out_as<const kernels::compute_t<T>>(op, param, "perlr", or_absent(perlr));
-    op.run(args, KERNELS_TORCH_CALL(adam_step));
+    op.run(args);
   });
 }
 
@@ -91,10 +91,9 @@ static void adam_step(at::TensorList param, at::TensorList grad, at::TensorList 
       args.scalars = scalars;
       if (amsgrad) args.max_exp_avg_sq = laid_out_as<State>(op, param[i], "max_exp_avg_sq" + index, max_exp_avg_sq[i]);
     }
-    op.run(kernels::adam_advance_args{.rows = 1, .steps = count}, KERNELS_TORCH_CALL(adam_advance_steps));
+    op.run(kernels::adam_advance_args{.rows = 1, .steps = count});
     try {
-      op.run(kernels::adam_list_args<T, T, State>{.count = tensors.size(), .tensors = tensors.data()},
-             KERNELS_TORCH_CALL(adam_step_list));
+      op.run(kernels::adam_list_args<T, T, State>{.count = tensors.size(), .tensors = tensors.data()});
     } catch (const c10::ValueError&) {
       step.sub_(1);  // a refused step does not count
       throw;

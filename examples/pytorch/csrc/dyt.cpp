@@ -4,9 +4,9 @@
 #include <array>
 #include <vector>
 
-#include <kernels/dyt.cuh>
+#include <kernels/dyt.hpp>
 
-#include "binding.cuh"
+#include "binding.hpp"
 
 namespace kernels_torch {
 
@@ -39,7 +39,7 @@ static at::Tensor dyt(const at::Tensor& x, const at::Tensor& alpha, const option
     auto args = describe<kernels::dyt_forward_args, T, W>(op, x, alpha, gamma, dim);
     args.beta = op.packed<const W>("beta", or_absent(beta), {x.size(dim)});
     args.y = op.packed<T>("y", y, x.sizes());
-    op.run(args, KERNELS_TORCH_CALL(dyt_forward));
+    op.run(args);
   });
   return y;
 }
@@ -60,7 +60,7 @@ static std::vector<at::Tensor> dyt_backward(const at::Tensor& dy, const at::Tens
     args.dalpha = op.packed<W>("dalpha", dalpha, alpha.sizes());
     args.dgamma = op.packed<W>("dgamma", dgamma, {x.size(dim)});
     args.dbeta = op.packed<W>("dbeta", dbeta, {x.size(dim)});
-    op.run(args, KERNELS_TORCH_CALL(dyt_backward));
+    op.run(args);
   });
   return present({dx, dalpha, dgamma, dbeta});
 }

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <type_traits>
 
-#include <kernels/core.hpp>
+#include <kernels/compiled.hpp>
 
 namespace kernels_torch {
 
@@ -47,7 +47,7 @@ class operation {
   }
 
   void require_dims(std::string_view name, const at::Tensor& tensor, std::int64_t dims) const {
-    require(tensor.dim() == dims, name, " must have ", dims, " dimensions, but has shape ", tensor.sizes());
+    require(tensor.dim() == dims, name, " must have ", dims, " dimensions, but has shape ", tensor.sym_sizes());
   }
 
   /// Calls body.operator()<T>() with the element type of a floating-point tensor.
@@ -115,17 +115,17 @@ class operation {
     return result;
   }
 
-  /// Runs call(executor, args): on the current stream, with workspace from PyTorch's allocator, or on the reference.
-  template <class Args, class Call>
-  void run(const Args& args, const Call& call) const {
-    if (device_.is_cpu()) return check(call(kernels::cpu_reference{}, args));
-    kernels::gpu executor = {c10::cuda::getCurrentCUDAStream(device_.index()).stream()};
+  /// Makes the call: on the current stream, with workspace from PyTorch's allocator, or on the reference.
+  template <class Args>
+  void run(const Args& args) const {
+    if (device_.is_cpu()) return check(kernels::run(kernels::cpu_reference{}, args));
+    kernels::compiled_gpu executor = {c10::cuda::getCurrentCUDAStream(device_.index()).stream()};
     at::Tensor workspace;
     if (const std::size_t bytes = workspace_bytes(executor, args); bytes > 0) {
       workspace = at::empty({static_cast<std::int64_t>(bytes)}, at::TensorOptions(device_).dtype(at::kByte));
       executor.workspace = kernels::buffer{workspace.mutable_data_ptr(), bytes};
     }
-    check(call(executor, args));
+    check(kernels::run(executor, args));
   }
 
  private:
@@ -138,10 +138,6 @@ class operation {
   at::Device device_;
   c10::DeviceGuard guard_;
 };
-
-/// The call of that name, for operation::run.
-#define KERNELS_TORCH_CALL(name) \
-  [](const auto& executor, const auto& fields) { return kernels::name(executor, fields); }
 
 inline at::Tensor or_absent(const optional_tensor& tensor) { return tensor.value_or(at::Tensor()); }
 

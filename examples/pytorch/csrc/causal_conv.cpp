@@ -2,9 +2,9 @@
 #include <array>
 #include <vector>
 
-#include <kernels/recurrent_state.cuh>
+#include <kernels/recurrent_state.hpp>
 
-#include "token_parts.cuh"
+#include "token_parts.hpp"
 
 namespace kernels_torch {
 
@@ -65,7 +65,7 @@ struct conv_layer {
       args.out_v = out.v;
       args.out_strides = out.strides;
       add_state(args);
-      op.run(args, KERNELS_TORCH_CALL(causal_conv_forward));
+      op.run(args);
     });
   }
 };
@@ -134,7 +134,7 @@ static std::vector<at::Tensor> causal_conv_backward(at::TensorList d_outputs, co
     args.state_in = op.packed<const T>("state", or_absent(state), state_sizes);
     args.d_state_out = op.packed<const T>("d_state_out", d_state_out, state_sizes);
     args.d_state_in = op.packed<T>("d_state", d_state, state_sizes);
-    op.run(args, KERNELS_TORCH_CALL(causal_conv_backward));
+    op.run(args);
   });
   gradients.insert(gradients.end(), {d_weight, d_bias, d_state});
   return present(gradients);

@@ -3,7 +3,7 @@
 
 #include <kernels/sparse_conv.hpp>
 
-#include "binding.cuh"
+#include "binding.hpp"
 
 namespace kernels_torch {
 

@@ -4,9 +4,9 @@
 #include <array>
 #include <vector>
 
-#include <kernels/sparse_conv.cuh>
+#include <kernels/sparse_conv.hpp>
 
-#include "plan.cuh"
+#include "plan.hpp"
 
 namespace kernels_torch {
 
@@ -48,7 +48,7 @@ static at::Tensor sparse_conv(const at::Tensor& feats, const at::Tensor& weight,
     auto args = describe<kernels::sparse_conv_forward_args<T>, T>(op, feats, weight, neighbors, &plan);
     args.bias = op.packed<const T>("bias", or_absent(bias), {weight.size(0)});
     args.output = op.packed<T>("output", output, output.sizes());
-    op.run(args, KERNELS_TORCH_CALL(sparse_conv_forward));
+    op.run(args);
   });
   return output;
 }
@@ -70,7 +70,7 @@ static std::vector<at::Tensor> sparse_conv_backward(const at::Tensor& d_output, 
     args.d_weight = op.packed<T>("d_weight", d_weight, weight.sizes());
     args.d_bias = op.packed<T>("d_bias", d_bias, {weight.size(0)});
     args.symmetric = symmetric;
-    op.run(args, KERNELS_TORCH_CALL(sparse_conv_backward));
+    op.run(args);
   });
   return present({d_feats, d_weight, d_bias});
 }

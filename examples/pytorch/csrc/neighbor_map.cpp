@@ -1,9 +1,9 @@
 // The operators that make a neighbour map and its plan.
 #include <array>
 
-#include <kernels/sparse_conv.cuh>
+#include <kernels/sparse_conv.hpp>
 
-#include "plan.cuh"
+#include "plan.hpp"
 
 namespace kernels_torch {
 
@@ -24,15 +24,13 @@ static at::Tensor neighbor_map(const at::Tensor& coords, at::IntArrayRef kernel,
                                     .coords = cells,
                                     .kernel = {kernel[0], kernel[1], kernel[2]},
                                     .dilation = {dilation[0], dilation[1], dilation[2]},
-                                    .neighbors = neighbors.mutable_data_ptr<std::int32_t>()},
-         KERNELS_TORCH_CALL(build_neighbor_map));
+                                    .neighbors = neighbors.mutable_data_ptr<std::int32_t>()});
   return neighbors;
 }
 
-/// A bound on plan_bytes that tracing can compute from symbolic rows, as sparse_conv.py does.
 static std::array<std::int64_t, 2> plan_sizes(const operation& op, const at::Tensor& neighbors) {
   op.require_dims("neighbors", neighbors, 2);
-  return {neighbors.size(0) + neighbors.size(0) / 64 + 512, neighbors.size(1) + 1};
+  return kernels::plan_bound(neighbors.size(0), neighbors.size(1));
 }
 
 kernels::sparse_conv_plan plan_in(const operation& op, const at::Tensor& storage, const at::Tensor& neighbors,
@@ -48,8 +46,7 @@ kernels::sparse_conv_plan plan_in(const operation& op, const at::Tensor& storage
                                         .neighbors = map,
                                         .storage = {const_cast<std::int32_t*>(data), storage.nbytes()},
                                         .plan = &plan,
-                                        .already_built = already_built},
-         KERNELS_TORCH_CALL(build_sparse_conv_plan));
+                                        .already_built = already_built});
   return plan;
 }
 
@@ -60,9 +57,17 @@ static at::Tensor sparse_conv_plan(const at::Tensor& neighbors) {
   return storage;
 }
 
+/// What tracing sees: the sizes may be symbolic.
+static at::Tensor traced_plan(const at::Tensor& neighbors) {
+  operation("sparse_conv_plan", neighbors).require_dims("neighbors", neighbors, 2);
+  return at::empty_symint(kernels::plan_bound(neighbors.sym_size(0), neighbors.sym_size(1)),
+                          neighbors.options().dtype(at::kInt));
+}
+
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   define(library, "neighbor_map", "(Tensor coords, int[] kernel, int[] dilation) -> Tensor", neighbor_map);
   define(library, "sparse_conv_plan", "(Tensor neighbors) -> Tensor", sparse_conv_plan);
+  library.impl("sparse_conv_plan", c10::DispatchKey::Meta, traced_plan);
 }
 
 }  // namespace kernels_torch

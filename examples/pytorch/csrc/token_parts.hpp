@@ -7,7 +7,7 @@
 
 #include <kernels/recurrent_state.hpp>
 
-#include "binding.cuh"
+#include "binding.hpp"
 
 namespace kernels_torch {
 

@@ -2,9 +2,9 @@
 #include <tuple>
 #include <vector>
 
-#include <kernels/recurrent_state.cuh>
+#include <kernels/recurrent_state.hpp>
 
-#include "token_parts.cuh"
+#include "token_parts.hpp"
 
 namespace kernels_torch {
 
@@ -24,8 +24,7 @@ static std::tuple<at::Tensor, at::Tensor> recurrent_state(at::TensorList parts, 
                                                     .v = in.v,
                                                     .conv_x = op.packed<T>("conv_x", conv_x, conv_x.sizes()),
                                                     .state_out = op.packed<T>("state", state_out, state_out.sizes()),
-                                                    .strides = in.strides},
-           KERNELS_TORCH_CALL(recurrent_state_forward));
+                                                    .strides = in.strides});
   });
   return {conv_x, state_out};
 }
@@ -43,16 +42,14 @@ static std::vector<at::Tensor> recurrent_state_backward(const at::Tensor& d_conv
   const at::Tensor d_state = empty_as(d_conv_x, {all.sequences, all.channels(), history});
   op.with_type("d_conv_x", d_conv_x, [&]<class T>() {
     const auto out = all.of<T>("d_parts", gradients);
-    op.run(
-        kernels::recurrent_state_backward_args<T>{
-            .shape = all.shape(history),
-            .d_conv_x = op.packed<const T>("d_conv_x", d_conv_x, {all.sequences, all.channels(), history + all.tokens}),
-            .d_state_out = op.packed<const T>("d_state_out", d_state_out, d_state.sizes()),
-            .d_state_in = op.packed<T>("d_state", d_state, d_state.sizes()),
-            .d_q = out.q,
-            .d_k = out.k,
-            .d_v = out.v},
-        KERNELS_TORCH_CALL(recurrent_state_backward));
+    op.run(kernels::recurrent_state_backward_args<T>{
+        .shape = all.shape(history),
+        .d_conv_x = op.packed<const T>("d_conv_x", d_conv_x, {all.sequences, all.channels(), history + all.tokens}),
+        .d_state_out = op.packed<const T>("d_state_out", d_state_out, d_state.sizes()),
+        .d_state_in = op.packed<T>("d_state", d_state, d_state.sizes()),
+        .d_q = out.q,
+        .d_k = out.k,
+        .d_v = out.v});
   });
   gradients.push_back(d_state);
   return gradients;
