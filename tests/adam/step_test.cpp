@@ -27,9 +27,8 @@ tensor<T, Grad, State> random_tensor(random_source& random) {
                    .grad_scale = random.one_of({1.0, 0.3})},
        .row_width = width,
        .zero_grad = random.chance(0.3),
-       .rounding = {
-           .stochastic = (detail::adam::is_bfloat16<T> || detail::adam::is_bfloat16<State>) && random.chance(0.5),
-           .tensor_id = 1}});
+       .rounding = {.stochastic = (detail::is_bfloat16<T> || detail::is_bfloat16<State>) && random.chance(0.5),
+                    .tensor_id = 1}});
   const double zeros = random.one_of({0.0, 0.5, 0.99});
   for (Grad& value : host.grad) value = random.chance(zeros) ? Grad{} : value;
   if (sizeof(T) == 2 && random.chance(0.5)) host.master = random.normal<float>(count);

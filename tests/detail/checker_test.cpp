@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <span>
 #include <string>
 
 #include <kernels/detail/host/carver.hpp>
@@ -41,6 +42,16 @@ TEST_CASE("an array whose size overflows is refused", "[detail]") {
   detail::checker check("call");
   check.reads("x", &value, {std::int64_t{1} << 31, std::int64_t{1} << 31});
   CHECK(check.result().message() == std::string("call: x is too large: its size in bytes overflows"));
+}
+
+TEST_CASE("an array past the checker's capacity is refused, and not left unchecked", "[detail]") {
+  std::array<float, 25> values{};
+  detail::checker check("call");
+  for (float& value : std::span(values).first(24)) check.writes("fits", &value, {});
+  REQUIRE(check.ok());
+  check.writes("extra", &values.back(), {});
+  CHECK(check.result().code() == errc::unsupported);
+  CHECK(check.result().argument() == std::string("extra"));
 }
 
 TEST_CASE("carved arrays are aligned and fit, wherever the buffer starts", "[detail]") {

@@ -3,6 +3,7 @@
 
 #include <dyt/layer.hpp>
 #include <kernels/dyt/detail/tuning.hpp>
+#include <support/known_devices.hpp>
 
 namespace kernels::support {
 namespace {
@@ -31,7 +32,7 @@ void check_random_layers(bool large = false) {
         {1, 8, random.between(1, 40), 8 * random.between(1, 1 + 200 / inner), random.between(1, 3000 / inner)});
     const int least_rows = large ? 2'200'000 / static_cast<int>(sizeof(T)) / (cols * inner) : 0;
     const int rows = least_rows + random.between(1, random.one_of({9, 40, 1 + 200'000 / (cols * inner)}));
-    if (large) REQUIRE_FALSE(detail::dyt::is_small_forward({rows, cols, inner, 16 / sizeof(T)}, 132));
+    if (large) REQUIRE_FALSE(detail::dyt::is_small_forward({rows, cols, inner, 16 / sizeof(T)}, h100));
     auto host =
         dyt_layer<T, W>::random(random, rows, cols, inner, random.one_of({dyt_function::tanh, dyt_function::erf}));
     if (random.chance(0.2)) host.gamma.clear();
@@ -61,7 +62,7 @@ TEST_CASE("random layers of any shape and layout match the reference", "[dyt]") 
 
 TEST_CASE("random layers too large for the small forward kernel match the reference", "[dyt][long]") {
   require_gpu();
-  CHECK(detail::dyt::is_small_forward({16, 4096, 1, 8}, 132));
+  CHECK(detail::dyt::is_small_forward({16, 4096, 1, 8}, h100));
   check_random_layers<float>(true);
   check_random_layers<double>(true);
   check_random_layers<float16, float>(true);
@@ -143,7 +144,7 @@ TEST_CASE("the partial sums stop growing with the rows", "[dyt]") {
   for (const int cols : {1, 768, 1023, 65'536}) {
     const auto sums = [&](std::int64_t rows) {
       const detail::dyt::dyt_lines lines(rows, cols, 1, 8);
-      return std::int64_t{detail::dyt::dyt_backward_config(lines, 132).splits} * lines.length;
+      return std::int64_t{detail::dyt::dyt_backward_config(lines, h100).splits} * lines.length;
     };
     CHECK(sums(1 << 30) == sums(std::int64_t{1} << 40));
     CHECK(sums(1 << 30) <= (4 * 264 + 256) * 256);

@@ -173,12 +173,11 @@ TEST_CASE("gradients of many rows, many columns and many taps match the referenc
   check(submanifold_pairs(shell(8), 1), 8, 4104);
 }
 
-// The capacity decides that, so a count keeps the work small.
+// They are sorted if the capacity's rows would fill most of the L2 cache. A count keeps the work small.
 TEST_CASE("a weight gradient whose groups are sorted by row matches the reference", "[sparse_conv][long]") {
   require_gpu();
-  constexpr int capacity = 66'000;
   constexpr int channels = 256;
-  static_assert(std::int64_t{capacity} * channels * sizeof(float16) > detail::sparse_conv::cached_factor_bytes);
+  const auto capacity = static_cast<int>(this_gpu().l2_bytes * 2 / 3 / (channels * sizeof(float16)));
   random_source random(8);
   row_pairs map = {capacity, 2};
   for (int i = 0; i < 2 * capacity; ++i) map.neighbors.push_back(random.chance(0.3) ? i / 2 : no_neighbor);

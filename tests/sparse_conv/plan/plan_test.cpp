@@ -3,7 +3,9 @@
 #include <numeric>
 
 #include <kernels/sparse_conv/detail/plan/layout.hpp>
+#include <kernels/sparse_conv/detail/plan/tuning.hpp>
 #include <sparse_conv/forward/layer.hpp>
+#include <support/known_devices.hpp>
 
 namespace kernels::support {
 namespace {
@@ -87,6 +89,26 @@ TEMPLATE_TEST_CASE("a copy of a plan's storage can be taken up, and is not writt
   if constexpr (is_gpu<TestType>) {
     --args.storage.bytes;
     loaded.on.refuses(args, "storage", errc::workspace_too_small);
+  }
+}
+
+TEST_CASE("a region of a plan follows the L2 cache, down to what the schedule's key can number", "[sparse_conv]") {
+  CHECK(detail::sparse_conv::regions_for(h100).rows == 65'536);
+  CHECK(detail::sparse_conv::regions_for(rtx4090).rows == 94'371);
+  CHECK(detail::sparse_conv::regions_for(t4).rows == 65'536);
+}
+
+TEST_CASE("plan_bound holds any plan, with little to spare", "[sparse_conv]") {
+  if (KERNELS_HAVE_CUDA == 0) skip(missing_gpu());
+  random_source random(9);
+  for (int trial = 0; trial < 5000; ++trial) {
+    const std::int64_t rows = random.between(0, (1 << random.between(0, 30)) + 1);
+    const std::int64_t taps = random.between(1, 1 << random.between(0, 22));
+    const auto [height, width] = plan_bound(rows, taps);
+    const auto needed = static_cast<std::int64_t>(plan_bytes(compiled_gpu{}, {.rows = rows, .taps = taps}));
+    CAPTURE(rows, taps);
+    REQUIRE(4 * height * width >= needed);
+    REQUIRE(4 * (height - 512) * width <= needed + needed / 50);
   }
 }
 

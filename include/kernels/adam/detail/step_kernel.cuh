@@ -9,6 +9,7 @@
 #include <kernels/adam/detail/validate.hpp>
 #include <kernels/adam/detail/walk.cuh>
 #include <kernels/adam/functor.hpp>
+#include <kernels/detail/format.hpp>
 
 namespace kernels::detail::adam {
 
@@ -104,7 +105,7 @@ template <bool Extras, class T, class Grad, class State, bool Dense, int N, clas
 KERNELS_DEVICE void update_run(const step_tensor<T, Grad, State, Dense>& tensor, const step_group<Compute>& group,
                                const Get& get_constants, const run_access<N>& run, const pack<Grad, N>* kept_grad,
                                const std::int32_t (&row_steps)[N]) {
-  const bool has_master = Extras && sizeof(T) == 2 && tensor.master != nullptr;
+  const bool has_master = Extras && is_16_bit<T> && tensor.master != nullptr;
   const bool has_largest = Extras && tensor.max_exp_avg_sq != nullptr;
   const bool has_rates = Extras && tensor.lr_scale != nullptr;
   pack<T, N> param = {};
@@ -180,8 +181,7 @@ KERNELS_DEVICE std::uint32_t nonzero_elements(const Tensor& tensor, const typena
 }
 
 template <class Tensor, int Capacity, int Groups>
-static __global__ void __launch_bounds__(step_threads,
-                                         (sizeof(typename Tensor::compute) == 4 ? 768 : 512) / step_threads)
+static __global__ void __launch_bounds__(step_threads, (is_float<typename Tensor::compute> ? 768 : 512) / step_threads)
     sparse_adam_kernel(const __grid_constant__ step_batch<Tensor, Capacity, Groups> batch) {
   constexpr int width = Tensor::width;
   using walk_type = typename Tensor::walk;

@@ -6,15 +6,13 @@
 #include <utility>
 
 #include <kernels/adam/args.hpp>
+#include <kernels/detail/format.hpp>
 #include <kernels/detail/host/checker.hpp>
 #include <kernels/detail/host/list_checker.hpp>
 
 namespace kernels::detail::adam {
 
 inline constexpr std::int64_t max_adam_count = std::int64_t{1} << 40;
-
-template <class T>
-inline constexpr bool is_bfloat16 = std::is_same_v<format_t<T>, bfloat16>;
 
 template <class State>
 inline constexpr bool holds_moments = !std::is_same_v<format_t<State>, float16>;
@@ -83,7 +81,7 @@ void check_tensor(checker& check, const adam_args<T, Grad, State>& args) {
   if (args.scalars.step == nullptr) check.size("step", args.step, 1);
   check_options(check, args.options);
   check.require(args.options.amsgrad || args.max_exp_avg_sq == nullptr, "max_exp_avg_sq", "needs options.amsgrad");
-  check.require(sizeof(T) == 2 || args.master == nullptr, "master", "is only for 16-bit parameters");
+  check.require(is_16_bit<T> || args.master == nullptr, "master", "is only for 16-bit parameters");
   if (args.rounding.stochastic) {
     check.require(is_bfloat16<T> || is_bfloat16<State>, "rounding.stochastic", "needs bf16 parameters or moments");
     check.size("rounding.tensor_id", args.rounding.tensor_id);

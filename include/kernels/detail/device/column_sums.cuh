@@ -27,7 +27,7 @@ struct column_sum_layout {
         across(std::clamp(ceil_div(columns, vector_elements<T>), 1, column_sum_threads)),
         column_tiles(ceil_div(columns, across * vector_elements<T>)),
         slices(static_cast<int>(std::min<std::int64_t>(
-            ceil_div(rows, 8 * down()), ceil_div(4 * device.multiprocessors, std::max(column_tiles, 1))))),
+            ceil_div(rows, 8 * down()), ceil_div(device.wave({column_sum_threads, 4}), std::max(column_tiles, 1))))),
         partial_sums(memory.take<compute_t<T>>(std::int64_t{slices} * channels)) {}
 
   /// The rows that a block reads at once.

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include <kernels/core.hpp>
+#include <kernels/detail/format.hpp>
 #include <kernels/detail/math.hpp>
 
 namespace kernels::detail {
@@ -122,7 +123,7 @@ KERNELS_DEVICE void store_masked(T* target, const pack<T, N>& values, unsigned m
 template <class T, class Compute, int N>
 KERNELS_DEVICE pack<T, N> round_pack(const Compute (&values)[N]) {
   pack<T, N> rounded{};
-  if constexpr (KERNELS_ARCH >= 800 && sizeof(T) == 2 && sizeof(Compute) == 4) {
+  if constexpr (KERNELS_ARCH >= 800 && is_16_bit<T> && is_float<Compute>) {
 #pragma unroll
     for (int i = 0; i < N / 2; ++i) {
       if constexpr (std::is_same_v<T, float16>) {

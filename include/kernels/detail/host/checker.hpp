@@ -62,7 +62,7 @@ struct region {
 /// broken the later ones are not evaluated, so they may rely on the earlier ones.
 class checker {
  public:
-  static constexpr int max_arrays = 24;  // more than any call has
+  static constexpr int max_arrays = 24;
 
   explicit checker(const char* call) : call_(call) {}
 
@@ -155,6 +155,7 @@ class checker {
     require(stride <= most / shape.rows, array.name, "is too large: its size in bytes overflows");
     require(data != nullptr, array.name, "must not be null");
     require(is_aligned(data, alignment), array.name, "must be aligned to its element type");
+    require(count_ < arrays_.size(), array.name, "is one array more than a call can check", errc::unsupported);
     if (!ok()) return;
 
     array.begin = reinterpret_cast<std::uintptr_t>(data);

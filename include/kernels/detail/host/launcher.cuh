@@ -47,11 +47,20 @@ class KERNELS_PER_LIBRARY launcher {
   launcher(cudaStream_t stream, const void* probe) : stream_(stream) {
     cudaFuncAttributes attributes{};
     int ordinal = 0;
-    if (record(cudaGetDevice(&ordinal)) && record(cudaFuncGetAttributes(&attributes, probe)) &&
-        record(cudaDeviceGetAttribute(&device_.multiprocessors, cudaDevAttrMultiProcessorCount, ordinal)) &&
-        record(cudaDeviceGetAttribute(&device_.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, ordinal))) {
-      device_.instructions = static_cast<instruction_set>(attributes.maxThreadsPerBlock / warp_size - 1);
-    }
+    if (!record(cudaGetDevice(&ordinal)) || !record(cudaFuncGetAttributes(&attributes, probe))) return;
+    const auto read = [&](cudaDeviceAttr attribute) {
+      int value = 1;
+      record(cudaDeviceGetAttribute(&value, attribute, ordinal));
+      return value;
+    };
+    device_ = device_traits{
+        .instructions = static_cast<instruction_set>(attributes.maxThreadsPerBlock / warp_size - 1),
+        .capability = 10 * read(cudaDevAttrComputeCapabilityMajor) + read(cudaDevAttrComputeCapabilityMinor),
+        .multiprocessors = read(cudaDevAttrMultiProcessorCount),
+        .l2_bytes = read(cudaDevAttrL2CacheSize),
+        .shared_bytes = read(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+        .multiprocessor_shared_bytes = read(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
+        .multiprocessor_threads = read(cudaDevAttrMaxThreadsPerMultiProcessor)};
   }
 
   [[nodiscard]] const device_traits& device() const { return device_; }
@@ -59,8 +68,9 @@ class KERNELS_PER_LIBRARY launcher {
 
   /// For a kernel whose threads loop over the items, of which the device may find far fewer than `most`.
   [[nodiscard]] launch_shape looping_over(std::int64_t most) const {
+    constexpr std::int64_t most_waves = 4;
     launch_shape shape = thread_per_item(most);
-    shape.blocks = std::min(shape.blocks, std::int64_t{device_.multiprocessors} * 32);
+    shape.blocks = std::min(shape.blocks, most_waves * device_.wave({shape.threads, 8}));
     return shape;
   }
 

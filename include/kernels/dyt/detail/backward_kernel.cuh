@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include <kernels/detail/device/reduce.cuh>
+#include <kernels/detail/format.hpp>
 #include <kernels/dyt/detail/forward_kernel.cuh>
 #include <kernels/dyt/detail/lane.cuh>
 #include <kernels/dyt/functor.hpp>
@@ -40,7 +41,7 @@ struct backward_lane {
   using compute = compute_t<T>;
   using lane_type = dyt_lane<T, Vectors>;
   static constexpr int size = lane_type::size;
-  static constexpr int batch = Vectors && sizeof(T) < 8 ? dyt_turn : 2;  ///< lines in flight
+  static constexpr int batch = Vectors && !is_double<T> ? dyt_turn : 2;  ///< lines in flight
 
   lane_type lane;
   dyt_backward_functor<T, Function> functor = {};

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include <kernels/detail/device/rounded.hpp>
+#include <kernels/detail/format.hpp>
 #include <kernels/detail/ptx/approximate.hpp>
 #include <kernels/dyt/args.hpp>
 
@@ -81,7 +82,7 @@ KERNELS_HOST_DEVICE curve_point<Compute> curve_at(Compute alpha, Compute x, Comp
 #if KERNELS_ARCH
   if constexpr (std::is_same_v<Compute, float>) {
     const float u = fmaf(alpha, x, shift);
-    return curve_in_float<Function, sizeof(T) == 4>(u, fmaf(alpha, x, shift - u));
+    return curve_in_float<Function, is_float<T>>(u, fmaf(alpha, x, shift - u));
   } else
 #endif
   {
@@ -93,7 +94,7 @@ KERNELS_HOST_DEVICE curve_point<Compute> curve_at(Compute alpha, Compute x, Comp
 template <class T, dyt_function Function, class Compute = compute_t<T>>
 KERNELS_HOST_DEVICE Compute curve_value(Compute alpha, Compute x, Compute shift) {
 #if KERNELS_ARCH
-  if constexpr (sizeof(T) == 2 && Function == dyt_function::tanh) {
+  if constexpr (is_16_bit<T> && Function == dyt_function::tanh) {
     return ptx::approximate_tanh(fmaf(alpha, x, shift));  // good to 2^-11
   } else
 #endif

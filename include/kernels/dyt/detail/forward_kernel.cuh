@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include <kernels/detail/format.hpp>
 #include <kernels/dyt/detail/lane.cuh>
 #include <kernels/dyt/functor.hpp>
 
@@ -41,7 +42,7 @@ KERNELS_DEVICE void forward_lines(const dyt_forward_problem<T, W>& problem, cons
 }
 
 template <class T, class W, dyt_function Function, bool Vectors, int Lines>
-static __global__ void __launch_bounds__(dyt_warps* warp_size, sizeof(T) == 8 || !Vectors ? 2 : 4)
+static __global__ void __launch_bounds__(dyt_warps* warp_size, is_double<T> || !Vectors ? 2 : dyt_forward_resident)
     dyt_forward_kernel(const __grid_constant__ dyt_forward_problem<T, W> problem) {
   const auto strips = static_cast<unsigned>(problem.lines.strips);
   const unsigned warp = blockIdx.x * dyt_warps + warp_index();

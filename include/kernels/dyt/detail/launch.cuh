@@ -63,7 +63,7 @@ inline std::int64_t forward_warps(const dyt_lines& lines, int lines_per_warp) {
 
 template <class T, class W>
 static void launch_forward(launcher& launch, const dyt_forward_problem<T, W>& problem, dyt_function function) {
-  const bool small = is_small_forward(problem.lines, launch.device().multiprocessors);
+  const bool small = is_small_forward(problem.lines, launch.device());
   const std::int64_t warps = forward_warps(problem.lines, small ? 1 : dyt_forward_lines);
   with_variant(function, moves_as_vectors<T>(problem.lines, problem.x, problem.y), [&](auto curve, auto vectors) {
     launch(small ? dyt_forward_kernel<T, W, decltype(curve)::value, decltype(vectors)::value, 1>
@@ -123,7 +123,7 @@ static std::size_t workspace_bytes(const gpu& executor, const dyt_backward_args<
   using namespace detail::dyt;
   if (!check_dyt_shape("", args).ok()) return 0;
   const auto lines = lines_of<T>(args);
-  const dyt_backward_config config(lines, make_launcher(executor).device().multiprocessors);
+  const dyt_backward_config config(lines, make_launcher(executor).device());
   return carved_bytes<dyt_workspace<T>>(lines, config);
 }
 
@@ -159,7 +159,7 @@ static status dyt_backward(const gpu& executor, const dyt_backward_args<T, W>& a
   auto launch = make_launcher(executor);
   if (!launch.ok()) return launch.result(check.call());
   const dyt_lines lines = lines_of<T>(args);
-  const dyt_backward_config config(lines, launch.device().multiprocessors);
+  const dyt_backward_config config(lines, launch.device());
   const bool sums = args.dalpha != nullptr || args.dshift != nullptr || args.dgamma != nullptr || args.dbeta != nullptr;
   if (sums) check.scratch("workspace", executor.workspace, carved_bytes<dyt_workspace<T>>(lines, config));
   if (!check.ok()) return check.result();
@@ -181,7 +181,7 @@ static status dyt_backward(const gpu& executor, const dyt_backward_args<T, W>& a
                                                                   .accumulate = args.accumulate,
                                                                   .channel_sums = workspace.channel_sums,
                                                                   .scalar_sums = workspace.scalar_sums};
-  if (is_small_backward(args.rows, args.cols, args.inner)) {
+  if (is_small_backward(args.rows, args.cols, args.inner, launch.device())) {
     launch_small_backward(launch, problem, args.function, static_cast<int>(args.rows));
   } else {
     launch_backward(launch, problem, args.function, sums);

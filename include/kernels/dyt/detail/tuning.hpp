@@ -7,15 +7,29 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <numeric>
 
+#include <kernels/detail/host/device_traits.hpp>
 #include <kernels/detail/math.hpp>
 
 namespace kernels::detail::dyt {
 
+struct dyt_tuning {
+  int from_capability;
+  int small_backward_rows = 32, small_backward_cols = 16'384;  ///< up to these, latency bounds the backward pass
+  /// A backward block's start and closing sums cost time, but so do blocks that end unevenly. So the work is cut into
+  /// another wave of blocks, up to the most, whenever each block still gets this many turns.
+  int turns_per_wave = 12, most_waves = 4;
+};
+
+/// Measured on an H100.
+inline constexpr std::array dyt_table = {dyt_tuning{.from_capability = 75}};
+
 inline constexpr int dyt_warps = 8;  // per block
+inline constexpr int dyt_forward_resident = 4;
 inline constexpr int dyt_backward_resident = 2;
 inline constexpr int dyt_turn = 4;  // the lines that a backward warp takes at a time
 
@@ -55,13 +69,14 @@ struct dyt_lines {
 inline constexpr int dyt_forward_lines = 4;  // per warp
 
 /// Whether the forward pass is bound by latency: all its warps fit on the device at once, even with one line each.
-inline bool is_small_forward(const dyt_lines& lines, int multiprocessors) {
-  return lines.count() * lines.strips <= multiprocessors * 4 * dyt_warps;
+inline bool is_small_forward(const dyt_lines& lines, const device_traits& device) {
+  return lines.count() * lines.strips <= device.wave({dyt_warps * warp_size, dyt_forward_resident}) * dyt_warps;
 }
 
 /// Whether the backward pass is bound by latency, and takes the small kernel.
-inline bool is_small_backward(std::int64_t rows, std::int64_t cols, std::int64_t inner) {
-  return inner == 1 && rows > 0 && rows <= 32 && cols <= 16'384;
+inline bool is_small_backward(std::int64_t rows, std::int64_t cols, std::int64_t inner, const device_traits& device) {
+  const dyt_tuning& tuning = row_for(dyt_table, device);
+  return inner == 1 && rows > 0 && rows <= tuning.small_backward_rows && cols <= tuning.small_backward_cols;
 }
 
 /// A backward block has `strip_warps` strips, with the rest of its warps on other lines. `splits` blocks share each
@@ -69,20 +84,22 @@ inline bool is_small_backward(std::int64_t rows, std::int64_t cols, std::int64_t
 struct dyt_backward_config {
   int strip_warps, tiles, splits, merge;
 
-  dyt_backward_config(const dyt_lines& lines, int multiprocessors) {
+  dyt_backward_config(const dyt_lines& lines, const device_traits& device) {
+    const dyt_tuning& tuning = row_for(dyt_table, device);
     const std::int64_t warps_worth = std::clamp<std::int64_t>(lines.count() / 2, 1, dyt_warps);
     const auto line_warps = static_cast<int>(std::bit_floor(static_cast<unsigned>(warps_worth)));
     strip_warps = dyt_warps / line_warps;
     tiles = ceil_div(lines.strips, strip_warps);
-    // A block's start and closing sums cost time, but so do blocks that end unevenly: long work gets more rounds.
-    // Where a round cannot be filled, there must be enough of them for the last not to matter.
-    const int wave = multiprocessors * dyt_backward_resident;
+    const int wave = device.wave({dyt_warps * warp_size, dyt_backward_resident});
     const int across = std::max(tiles, 1);
     const std::int64_t turns = ceil_div(lines.count(), line_warps * dyt_turn);
-    const int most_rounds = lines.cols < warp_size ? 1 : 4;  // few channels get few blocks in the second kernel
-    const auto rounds = static_cast<int>(std::clamp<std::int64_t>(turns * across / wave / 12, 1, most_rounds));
-    const int filling = rounds * wave / across;
-    const int wanted = filling * across * 8 >= rounds * wave * 7 ? filling : ceil_div(4 * wave, across);
+    // With few channels, the second kernel has few blocks to add up all the partial sums.
+    const int most_waves = lines.cols < warp_size ? 1 : tuning.most_waves;
+    const auto waves =
+        static_cast<int>(std::clamp<std::int64_t>(turns * across / wave / tuning.turns_per_wave, 1, most_waves));
+    const int filling = waves * wave / across;
+    // If whole waves cannot be filled to seven eighths, there must be enough of them for the last not to matter.
+    const int wanted = filling * across * 8 >= waves * wave * 7 ? filling : ceil_div(tuning.most_waves * wave, across);
     splits = static_cast<int>(std::min<std::int64_t>(wanted, turns));
     merge = std::gcd(lines.inner, warp_size);
   }

@@ -5,8 +5,10 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <type_traits>
 
-#include <kernels/detail/host/checker.hpp>
+#include <kernels/detail/format.hpp>
+#include <kernels/detail/host/device_traits.hpp>
 #include <kernels/detail/math.hpp>
 
 namespace kernels::detail::sparse_conv {
@@ -14,30 +16,44 @@ namespace kernels::detail::sparse_conv {
 struct conv_shape {
   std::int64_t rows = 0;
   int in_channels = 0, out_channels = 0, taps = 0;
-  int element_bytes = 2;
-  bool tensor_cores = true;  ///< whether the element type, and the caller, allow them
-  bool aligned = true;       ///< whether the rows of input and weight are, to 16 bytes, and under 4 GiB apart
+  element_format format = element_format::f16;
+  bool allow_tf32 = false;
+  bool aligned = true;  ///< the rows of input and weight start at multiples of 16 bytes, and are under 4 GiB apart
 };
 
-/// The shape if the pointers are aligned.
+/// A call's shape, from its sizes and strides. `aligned` assumes that its pointers are multiples of 16 bytes: a caller
+/// that has looked at them may clear it.
 template <class Args>
 conv_shape shape_of(const Args& args) {
-  constexpr std::int64_t bytes = sizeof(*args.input);
+  constexpr element_format format = format_of<std::remove_cvref_t<decltype(*args.input)>>;
   return {.rows = args.out_rows,
           .in_channels = static_cast<int>(args.in_channels),
           .out_channels = static_cast<int>(args.out_channels),
           .taps = static_cast<int>(args.taps),
-          .element_bytes = bytes,
-          .tensor_cores = bytes == 2 || (bytes == 4 && args.allow_tf32),
-          .aligned = common_alignment({}, {args.input_stride, args.in_channels}, bytes) == vector_bytes &&
-                     args.input_stride <= UINT32_MAX / bytes};
+          .format = format,
+          .allow_tf32 = args.allow_tf32,
+          .aligned = common_alignment({}, {args.input_stride, args.in_channels}, bytes_of(format)) == vector_bytes &&
+                     args.input_stride <= UINT32_MAX / bytes_of(format)};
+}
+
+inline bool has_mma(const conv_shape& shape, const device_traits& device) {
+  const bool format = is_16_bit_format(shape.format) || (shape.format == element_format::f32 && shape.allow_tf32);
+  return format && shape.in_channels > 0 && device.instructions >= instruction_set::sm80;
+}
+
+inline bool has_wgmma(const conv_shape& shape, const device_traits& device) {
+  return has_mma(shape, device) && shape.aligned && device.instructions == instruction_set::sm90a;
 }
 
 inline constexpr const char* cannot_run = "names a kernel that cannot run this type, shape or alignment in this build";
 
-/// Each block gathers the input again, which costs about as much as 48 more columns.
-inline int best_width(std::span<const int> widths, int out_channels) {
-  const auto cost = [&](int width) { return ceil_div(out_channels, width) * (width + 48); };
+/// The channel counts that the narrow kernels are compiled for, on either side.
+inline constexpr std::array narrow_widths = {16, 32};
+
+/// Of the `widths` that a block can have, the one that covers `channels` most cheaply. Each block gathers its rows
+/// again, which costs as much as `gather_columns` more columns.
+inline int best_width(std::span<const int> widths, int channels, int gather_columns) {
+  const auto cost = [&](int width) { return ceil_div(channels, width) * (width + gather_columns); };
   return *std::min_element(widths.begin(), widths.end(), [&](int a, int b) { return cost(a) < cost(b); });
 }
 

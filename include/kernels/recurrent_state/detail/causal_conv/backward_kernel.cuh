@@ -159,10 +159,8 @@ KERNELS_DEVICE void backward_run(const causal_backward_problem<T, State>& proble
   }
 }
 
-inline constexpr int causal_backward_resident = 4;
-
 template <int Width, class T, class State>
-static __global__ void __launch_bounds__(causal_threads, causal_backward_resident)
+static __global__ void __launch_bounds__(causal_threads, causal_resident)
     causal_backward_kernel(const __grid_constant__ causal_backward_problem<T, State> problem, causal_grid heads,
                            causal_grid chunks, std::int64_t chunk_tokens) {
   const auto& in = problem.in;

@@ -180,7 +180,7 @@ KERNELS_DEVICE void forward_body(const causal_forward_problem<T, State>& problem
 }
 
 template <int Width, class T, class State>
-static __global__ void __launch_bounds__(causal_threads, 4)
+static __global__ void __launch_bounds__(causal_threads, causal_resident)
     causal_forward_kernel(const __grid_constant__ causal_forward_problem<T, State> problem, causal_grid heads,
                           causal_grid chunks, int chunk_tokens) {
   const auto& in = problem.in;

@@ -51,7 +51,7 @@ bool is_run_aligned(const T* data) {
 /// Calls `use` with the Width to run, as a constant.
 template <class T, class State, class Use>
 static void with_causal_width(const causal_inputs<T, State>& in, bool outputs_have_runs, Use use) {
-  if constexpr (sizeof(T) <= 4) {
+  if constexpr (!is_double<T>) {
     const bool runs =
         outputs_have_runs && in.x.has_runs_of(causal_run) && is_run_aligned(in.weight) && is_run_aligned(in.bias);
     if (runs && in.history == 1) return use(std::integral_constant<int, 2>{});
@@ -69,7 +69,7 @@ template <class T, class State>
 bool is_plain_decode(const causal_forward_problem<T, State>& problem) {
   const auto& in = problem.in;
   const bool vector_states =
-      sizeof(State) <= 4 && problem.state_runs && (in.pool.length == in.history || in.pool.entry_step > 1);
+      !is_double<State> && problem.state_runs && (in.pool.length == in.history || in.pool.entry_step > 1);
   return in.offsets == nullptr && in.tokens_each == 1 && problem.draft_tokens == nullptr &&
          problem.accepted_tokens == nullptr && vector_states;
 }
@@ -85,13 +85,14 @@ static void launch_decode(launcher& launch, const causal_forward_problem<T, Stat
 template <int Width, class T, class State>
 static void launch_causal_forward(launcher& launch, const causal_forward_problem<T, State>& problem) {
   const auto& in = problem.in;
-  // Larger shares of work reuse the weights more, once there are enough of them to fill the device.
-  const std::int64_t shares = in.tokens * grid_of(in.channels, causal_run, 1).across / launch.device().multiprocessors;
+  const causal_tuning& tuning = row_for(causal_table, launch.device());
+  const std::int64_t load = in.tokens * grid_of(in.channels, causal_run, 1).across / launch.device().multiprocessors;
   if constexpr (Width > 0) {
     if (is_plain_decode(problem))
-      return shares >= 16 ? launch_decode<Width, 4>(launch, problem) : launch_decode<Width, 1>(launch, problem);
+      return load >= tuning.load_for_four_sequences ? launch_decode<Width, 4>(launch, problem)
+                                                    : launch_decode<Width, 1>(launch, problem);
   }
-  const int chunk_tokens = shares >= 512 ? 64 : 16;
+  const int chunk_tokens = load >= tuning.load_for_long_chunks ? tuning.long_chunk : tuning.short_chunk;
   const bool heads_only = in.offsets == nullptr && in.tokens_each <= head_tokens(Width, in.history);
   const causal_grid heads = grid_of(in.channels, Width > 0 ? causal_run : 1, in.sequences);
   const causal_grid chunks =
@@ -100,7 +101,7 @@ static void launch_causal_forward(launcher& launch, const causal_forward_problem
          chunks, chunk_tokens);
 }
 
-/// One round of blocks, since each leaves partial sums.
+/// The backward pass has a single wave of blocks, since each block leaves partial sums.
 template <class T>
 struct causal_workspace {
   std::int64_t chunk_tokens, chunks;
@@ -111,8 +112,9 @@ struct causal_workspace {
     const auto channels = static_cast<int>(channel_count(args.shape));
     const std::int64_t tokens = tokens_to_visit(args);
     const int rows =
-        device.multiprocessors * causal_backward_resident / std::max(grid_of(channels, causal_run, 1).across, 1);
-    chunk_tokens = std::clamp<std::int64_t>(ceil_div(tokens, std::max(rows, 1)), 16, 1 << 30);
+        device.wave({causal_threads, causal_resident}) / std::max(grid_of(channels, causal_run, 1).across, 1);
+    chunk_tokens = std::clamp<std::int64_t>(ceil_div(tokens, std::max(rows, 1)),
+                                            row_for(causal_table, device).short_chunk, 1 << 30);
     chunks = ceil_div(tokens, chunk_tokens);
     partial_sums = memory.take<compute_t<T>>(chunks * (args.shape.history + 2) * channels);
   }

@@ -9,18 +9,17 @@
 
 #include <kernels/detail/device/pack.cuh>
 #include <kernels/detail/device/rounded.hpp>
+#include <kernels/detail/format.hpp>
 #include <kernels/detail/host/launcher.cuh>
 #include <kernels/detail/ptx/approximate.hpp>
+#include <kernels/recurrent_state/detail/causal_conv/tuning.hpp>
 #include <kernels/recurrent_state/detail/causal_conv/validate.hpp>
 
 namespace kernels::detail::recurrent_state {
 
-inline constexpr int causal_threads = 128;
-inline constexpr int causal_run = 4;  // channels
-
 template <class T, class Compute>
 KERNELS_DEVICE Compute sigmoid(Compute z) {
-  if constexpr (sizeof(T) == 2) {
+  if constexpr (is_16_bit<T>) {
     // Far more exact than the result's last bit.
     return ptx::approximate_reciprocal(1 + ptx::approximate_exp2(rounded::multiply(z, -std::numbers::log2e_v<float>)));
   } else {

@@ -23,12 +23,13 @@ wanted_gradients wanted_by(const sparse_conv_backward_args<T, W>& args) {
   return {args.d_input != nullptr, args.d_weight != nullptr, args.d_bias != nullptr};
 }
 
-/// With `aligned`, the configuration if the pointers are.
+/// Chooses the weight gradient's kernel. `pointers_aligned` says whether to assume that input and d_output start at
+/// multiples of 16 bytes; their strides are looked at here.
 template <class T, class W>
 weight_grad_config weight_config(const sparse_conv_backward_args<T, W>& args, const device_traits& device,
-                                 bool aligned) {
+                                 bool pointers_aligned) {
   conv_shape shape = shape_of(args);
-  shape.aligned = aligned && shape.aligned && shape_of(input_grad_layer(args)).aligned;
+  shape.aligned = pointers_aligned && shape.aligned && shape_of(input_grad_layer(args)).aligned;
   return choose_weight_grad(shape, device, args.force_weight_path);
 }
 

@@ -70,10 +70,10 @@ template <class T, class Functor>
 static void launch_convolution(launcher& launch, const conv_config& config, const conv_shape& shape,
                                const conv_problem<T>& problem, const conv_output<T, Functor>& output) {
   if (config.path == sparse_conv_path::simt) {
-    with_constant<simt_widths, simt_width_count(sizeof(T))>(
+    with_constant<simt_widths, simt_width_count(format_of<T>)>(
         config.columns, [&](auto width) { launch_simt<simt_tiling<decltype(width)::value>>(launch, problem, output); });
   }
-  if constexpr (sizeof(T) <= 4) {
+  if constexpr (!is_double<T>) {
     if (config.path == sparse_conv_path::wgmma) {
       with_constant<wgmma_widths>(config.columns, [&](auto width) {
         launch_wgmma<wgmma_tiling<decltype(width)::value>>(launch, problem, output);
@@ -83,7 +83,7 @@ static void launch_convolution(launcher& launch, const conv_config& config, cons
           config.columns, [&](auto width) { launch_mma<mma_tiling<decltype(width)::value>>(launch, problem, output); });
     }
   }
-  if constexpr (sizeof(T) == 2) {
+  if constexpr (is_16_bit<T>) {
     if (config.path == sparse_conv_path::narrow) {
       with_constant<narrow_widths>(narrow_depth(shape), [&](auto depth) {
         with_constant<narrow_widths>(config.columns, [&](auto width) {

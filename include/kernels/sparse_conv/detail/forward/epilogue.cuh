@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include <kernels/detail/device/pack.cuh>
+#include <kernels/detail/format.hpp>
 #include <kernels/sparse_conv/args.hpp>
 #include <kernels/sparse_conv/detail/forward/tuning.hpp>
 
@@ -88,7 +89,7 @@ struct conv_output {
       }
       update_each(sums, [&](compute x, int r, int i) { return x + to_compute(values[r].get(i)); });
     }
-    activate<sizeof(T) == 2>(sums);
+    activate<is_16_bit<T>>(sums);
     update_each(sums, [&](compute x, int r, int i) { return apply_functor(x, rows[r], column + i); });
 
 #pragma unroll

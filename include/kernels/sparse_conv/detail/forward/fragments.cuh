@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include <kernels/detail/device/pack.cuh>
+#include <kernels/detail/format.hpp>
 #include <kernels/detail/host/launcher.cuh>
 #include <kernels/sparse_conv/detail/forward/epilogue.cuh>
 #include <kernels/sparse_conv/detail/forward/problem.cuh>
@@ -71,7 +72,7 @@ KERNELS_DEVICE void transpose_in_quad(std::uint32_t (&word)[4]) {
 /// How a slice of which `count` columns exist moves. `Vectors` needs 16-byte alignment and a multiple of 8 columns.
 template <class T, bool Vectors>
 struct slice_access {
-  static constexpr bool transposed = Vectors && sizeof(T) == 2;
+  static constexpr bool transposed = Vectors && is_16_bit<T>;
 
   /// The result is in the fragments' order only after `arrange`, so that many loads can be in flight.
   KERNELS_DEVICE static pack<T, 8> load(const T* slice, int count) {
@@ -177,7 +178,7 @@ KERNELS_DEVICE void finish_fragments(const conv_output<T, Functor>& output, cons
   }
   const bool vectors = output.aligned && output.channels % 8 == 0;
   if (output.residual != nullptr) {
-    if (vectors || sizeof(T) == 4) {
+    if (vectors || is_float<T>) {
       add_residual<true, slices>(output, place, values);
     } else {
       add_residual<false, slices>(output, place, values);

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include <kernels/detail/device/pack.cuh>
+#include <kernels/detail/format.hpp>
 #include <kernels/detail/host/launcher.cuh>
 #include <kernels/sparse_conv/detail/forward/epilogue.cuh>
 #include <kernels/sparse_conv/detail/forward/problem.cuh>
@@ -15,7 +16,7 @@ namespace kernels::detail::sparse_conv {
 template <int Columns>
 struct simt_tiling {
   static constexpr int columns = Columns;
-  static constexpr int threads = 256;
+  static constexpr int threads = simt_block(element_format::f32).threads;
   static constexpr int depth = 16;
   static constexpr int threads_across = columns == 32 ? 8 : 16;
   static constexpr int thread_rows = tile_rows * threads_across / threads;
@@ -67,7 +68,7 @@ struct simt_share {
 };
 
 template <class Tiling, class T, class Functor>
-static __global__ void __launch_bounds__(Tiling::threads, sizeof(T) == 8 ? 1 : 2)
+static __global__ void __launch_bounds__(Tiling::threads, simt_block(format_of<T>).most_resident)
     conv_simt(const __grid_constant__ conv_problem<T> problem, const __grid_constant__ conv_output<T, Functor> output) {
   using compute = compute_t<T>;
   constexpr int run_step = Tiling::threads_across * 4;

@@ -17,10 +17,11 @@ template <int Columns>
 struct mma_tiling {
   static constexpr int columns = Columns;
   static constexpr int warp_columns = columns / 2;
-  static constexpr int threads = 256;
-  static constexpr int stages = 3;
-  static constexpr int stage_bytes = (tile_rows + columns) * step_bytes;
-  static constexpr int shared_bytes = stages * stage_bytes;
+  static constexpr int threads = mma_block(columns).threads;
+  static constexpr int resident = mma_block(columns).most_resident;
+  static constexpr int stages = mma_stages;
+  static constexpr int shared_bytes = mma_block(columns).shared_bytes;
+  static constexpr int stage_bytes = shared_bytes / stages;
 };
 
 /// Copies a chunk, of which `count` elements exist, in the widest pieces that `Alignment` allows.
@@ -120,7 +121,7 @@ KERNELS_DEVICE void multiply_stage(std::uint32_t stage, float (&sums)[2][Tiling:
 }
 
 template <class Tiling, class T, class Functor>
-static __global__ void __launch_bounds__(Tiling::threads, 2)
+static __global__ void __launch_bounds__(Tiling::threads, Tiling::resident)
     conv_mma([[maybe_unused]] const __grid_constant__ conv_problem<T> problem,
              [[maybe_unused]] const __grid_constant__ conv_output<T, Functor> output) {
 #if KERNELS_ARCH >= 800

@@ -38,22 +38,22 @@ struct alignas(16) tap_batch {
   }
 };
 
-/// Up to 128 columns, two blocks share a multiprocessor and hide each other's waits. Wider sums need two consumers.
+/// A block has one producer warpgroup, and one consumer, or two where the sums do not fit the registers of one.
 template <int Columns>
 struct wgmma_tiling {
   static constexpr int columns = Columns;
-  static constexpr int resident = wgmma_blocks_per_multiprocessor(columns);
-  static constexpr int consumers = 2 / resident;
+  static constexpr int threads = wgmma_block(columns).threads;
+  static constexpr int resident = wgmma_block(columns).most_resident;
+  static constexpr int consumers = threads / ptx::warpgroup_size - 1;
   static constexpr int consumer_warps = 4 * consumers;
   static constexpr int row_blocks = 2 / consumers;  ///< of 64 rows, per consumer
-  static constexpr int threads = (1 + consumers) * ptx::warpgroup_size;
 
   static constexpr int left_bytes = tile_rows * step_bytes;  ///< the inputs
   static constexpr int weight_bytes = columns * step_bytes;
   static constexpr int stage_bytes = left_bytes + weight_bytes;
   static constexpr int terms_bytes = consumer_warps * sizeof(channel_terms<columns>);
   static constexpr int batch_bytes = 4 * 2 * sizeof(tap_batch);
-  // A multiprocessor has 228 KB, of which each block loses 1 KB.
+  // A multiprocessor of sm_90 has 228 KB, of which each block loses 1 KB.
   static constexpr int stages = (228 * 1024 / resident - 1024 - terms_bytes - batch_bytes) / (stage_bytes + 16);
   static constexpr int terms_offset = stages * stage_bytes;
   static constexpr int batch_offset = terms_offset + terms_bytes;
@@ -203,7 +203,7 @@ static void launch_wgmma(launcher& launch, const conv_problem<T>& problem, const
   launch.record(ptx::describe_tensor(weights, problem.weight,
                                      {size(problem.in_channels), size(problem.plan.taps), size(problem.out_channels)},
                                      {step_bytes / sizeof(T), 1, Tiling::columns}));
-  const int blocks = std::min(problem.work.items, launch.device().multiprocessors * Tiling::resident);
+  const int blocks = std::min(problem.work.items, launch.device().wave(wgmma_block(Tiling::columns)));
   launch(conv_wgmma<Tiling, T, Functor>, {blocks, Tiling::threads, Tiling::shared_bytes}, problem, output, weights);
 }
 

@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <span>
 
-#include <kernels/detail/host/device_traits.hpp>
 #include <kernels/sparse_conv/args.hpp>
 #include <kernels/sparse_conv/detail/layer.hpp>
 #include <kernels/sparse_conv/detail/plan/layout.hpp>
@@ -15,16 +14,53 @@
 
 namespace kernels::detail::sparse_conv {
 
+struct forward_tuning {
+  int from_capability;
+  double tensor_cycles;  ///< of a multiprocessor, for one step of one column of a tile
+  double simt_cycles;    ///< likewise without tensor cores, for one input channel
+  double epilogue_cycles = 3000, reduction_launch_cycles = 4000;
+  double partial_sums_per_cycle = 1.894;  ///< that a multiprocessor writes, and the reduction reads
+  int gather_columns = 48;                ///< see best_width
+  int waves_without_split = 4;  ///< after this many, blocks end nearly together, and idle ones leave power to the rest
+  /// The narrow kernel gathers again for every 32 outputs, so it takes layers up to these widths.
+  int narrow_outputs = 64, narrow_outputs_beside_wgmma = 32;
+  int simt_inputs = 8;  ///< up to these, SIMT wins by packing several taps into a step
+};
+
+/// Hopper's row was measured on an H100. The others scale it by each architecture's multiply-adds per cycle.
+inline constexpr std::array forward_table = {
+    forward_tuning{.from_capability = 75, .tensor_cycles = 16, .simt_cycles = 4},   // T4
+    forward_tuning{.from_capability = 80, .tensor_cycles = 8, .simt_cycles = 4},    // A100
+    forward_tuning{.from_capability = 86, .tensor_cycles = 16, .simt_cycles = 2},   // RTX 30 and 40, Orin
+    forward_tuning{.from_capability = 90, .tensor_cycles = 4, .simt_cycles = 2},    // H100
+    forward_tuning{.from_capability = 120, .tensor_cycles = 16, .simt_cycles = 2},  // RTX 50
+};
+
 /// The output channels per block that each kernel is compiled for.
 inline constexpr std::array wgmma_widths = {64, 96, 128, 192, 256};
 inline constexpr std::array mma_widths = {64, 128};
-inline constexpr std::array narrow_widths = {16, 32};  // and input channels
 inline constexpr std::array simt_widths = {32, 64, 128};
 
 /// Only float, for which the SIMT kernel is the default, gets the widest.
-constexpr std::size_t simt_width_count(std::size_t element_bytes) { return element_bytes == 4 ? 3 : 2; }
+constexpr std::size_t simt_width_count(element_format format) { return format == element_format::f32 ? 3 : 2; }
 
-KERNELS_HOST_DEVICE constexpr int wgmma_blocks_per_multiprocessor(int columns) { return columns <= 128 ? 2 : 1; }
+// What each kernel's blocks take. The kernels get their launch bounds from here.
+
+/// Up to 128 columns, two blocks share a multiprocessor and hide each other's waits. Its stages fill whatever shared
+/// memory that leaves.
+KERNELS_HOST_DEVICE constexpr block_needs wgmma_block(int columns) {
+  return columns <= 128 ? block_needs{256, 2} : block_needs{384, 1};
+}
+
+inline constexpr int mma_stages = 3;
+
+KERNELS_HOST_DEVICE constexpr block_needs mma_block(int columns) {
+  return {256, 2, mma_stages * (tile_rows + columns) * step_bytes};
+}
+
+KERNELS_HOST_DEVICE constexpr block_needs simt_block(element_format format) {
+  return {256, format == element_format::f64 ? 1 : 2};
+}
 
 /// A block computes `columns` channels of a tile. The first `whole_tiles` of the schedule go to one block each; the
 /// rest, which would leave most of the device idle, are each shared among `splits` blocks.
@@ -34,77 +70,81 @@ struct conv_config {
   int whole_tiles = 0, splits = 1;
 };
 
+/// The input channels that the narrow kernel pads the layer's to.
 inline int narrow_depth(const conv_shape& shape) { return shape.in_channels <= 16 ? 16 : 32; }
 
 inline std::int64_t narrow_shared_bytes(const conv_shape& shape, int columns) {
-  return std::int64_t{shape.taps} * narrow_depth(shape) * columns * 2;
+  return std::int64_t{shape.taps} * narrow_depth(shape) * columns * bytes_of(shape.format);
 }
 
 inline bool can_run(sparse_conv_path path, const conv_shape& shape, const device_traits& device) {
-  const bool mma = shape.tensor_cores && shape.in_channels > 0 && device.instructions >= instruction_set::sm80;
   switch (path) {
-    case sparse_conv_path::wgmma: return mma && shape.aligned && device.instructions == instruction_set::sm90a;
-    case sparse_conv_path::mma: return mma;
+    case sparse_conv_path::wgmma: return has_wgmma(shape, device);
+    case sparse_conv_path::mma: return has_mma(shape, device);
     case sparse_conv_path::narrow:
-      return mma && shape.element_bytes == 2 && shape.in_channels <= 32 &&
-             narrow_shared_bytes(shape, 16) <= device.shared_bytes;
+      return has_mma(shape, device) && is_16_bit_format(shape.format) && shape.in_channels <= narrow_widths.back() &&
+             narrow_shared_bytes(shape, narrow_widths.front()) <= device.shared_bytes;
     default: return true;
   }
 }
 
 inline sparse_conv_path best_path(const conv_shape& shape, const device_traits& device, bool must_split) {
-  // The narrow kernel gathers again for every 32 output channels, and does not split.
-  const bool wgmma = can_run(sparse_conv_path::wgmma, shape, device);
-  const int most_outputs = wgmma && shape.in_channels > 16 ? 32 : 64;
+  const forward_tuning& tuning = row_for(forward_table, device);
+  const bool wgmma = has_wgmma(shape, device);
+  const int most_outputs = wgmma && shape.in_channels > 16 ? tuning.narrow_outputs_beside_wgmma : tuning.narrow_outputs;
   if (can_run(sparse_conv_path::narrow, shape, device) && !must_split &&
       (shape.out_channels <= most_outputs || shape.in_channels < 16)) {
     return sparse_conv_path::narrow;
   }
-  // Only the SIMT kernel packs several taps into a step.
-  if (shape.in_channels <= 8) return sparse_conv_path::simt;
+  if (shape.in_channels <= tuning.simt_inputs) return sparse_conv_path::simt;
   if (wgmma) return sparse_conv_path::wgmma;
-  return can_run(sparse_conv_path::mma, shape, device) ? sparse_conv_path::mma : sparse_conv_path::simt;
+  return has_mma(shape, device) ? sparse_conv_path::mma : sparse_conv_path::simt;
 }
 
 inline int best_columns(sparse_conv_path path, const conv_shape& shape, const device_traits& device) {
+  const auto best_of = [&](std::span<const int> widths) {
+    return best_width(widths, shape.out_channels, row_for(forward_table, device).gather_columns);
+  };
   switch (path) {
-    case sparse_conv_path::wgmma: return best_width(wgmma_widths, shape.out_channels);
-    case sparse_conv_path::mma: return best_width(mma_widths, shape.out_channels);
+    case sparse_conv_path::wgmma: return best_of(wgmma_widths);
+    case sparse_conv_path::mma: return best_of(mma_widths);
     case sparse_conv_path::narrow:
       return shape.out_channels > 16 && narrow_shared_bytes(shape, 32) <= device.shared_bytes ? 32 : 16;
-    default:
-      return best_width(std::span(simt_widths).first(simt_width_count(static_cast<std::size_t>(shape.element_bytes))),
-                        shape.out_channels);
+    default: return best_of(std::span(simt_widths).first(simt_width_count(shape.format)));
   }
 }
 
-/// Splits the tiles of the last, partly filled round of blocks, if a rough count of cycles says that it pays.
-inline void split_last_round(conv_config& config, const conv_shape& shape, const device_traits& device) {
-  const bool simt = config.path == sparse_conv_path::simt;
-  const int resident = config.path == sparse_conv_path::wgmma ? wgmma_blocks_per_multiprocessor(config.columns) : 2;
-  const std::int64_t wave = std::int64_t{device.multiprocessors} * resident;
+/// Of the kernels that can split, which are all but the narrow one.
+inline block_needs block_of(const conv_config& config, element_format format) {
+  if (config.path == sparse_conv_path::wgmma) return wgmma_block(config.columns);
+  return config.path == sparse_conv_path::mma ? mma_block(config.columns) : simt_block(format);
+}
+
+/// Splits the tiles of the last, partly filled wave of blocks, if a rough count of cycles says that it pays.
+inline void split_last_wave(conv_config& config, const conv_shape& shape, const device_traits& device) {
+  const forward_tuning& tuning = row_for(forward_table, device);
+  const block_needs block = block_of(config, shape.format);
+  const std::int64_t wave = device.wave(block);
   const std::int64_t column_tiles = ceil_div(shape.out_channels, config.columns);
   const std::int64_t tiles = config.whole_tiles;
   const std::int64_t whole_tiles = tiles * column_tiles / wave * wave / column_tiles;
   const std::int64_t blocks = (tiles - whole_tiles) * column_tiles;
-  // After several rounds the blocks are nearly level, and the idle ones leave their power to the rest.
-  if (tiles * column_tiles >= 4 * wave) return;
+  if (tiles * column_tiles >= tuning.waves_without_split * wave) return;
 
   // The heaviest tiles list every tap; the lightest, which come last, about a third.
   const double taps = whole_tiles == 0 ? shape.taps : shape.taps / 3.0;
   const double cycles_per_tap_and_column =
-      simt ? 2.0 * shape.in_channels : 4.0 * ceil_div(shape.in_channels * shape.element_bytes, step_bytes);
-  const double block_cycles = taps * cycles_per_tap_and_column * config.columns * resident;
-  constexpr double epilogue_cycles = 3000;
-  constexpr double reduction_launch_cycles = 4000;
-  constexpr double partial_sums_per_cycle = 250;
+      config.path == sparse_conv_path::simt
+          ? tuning.simt_cycles * shape.in_channels
+          : tuning.tensor_cycles * ceil_div(shape.in_channels * bytes_of(shape.format), step_bytes);
+  const double block_cycles = taps * cycles_per_tap_and_column * config.columns * device.resident_blocks(block);
 
-  double best = block_cycles + epilogue_cycles;
+  double best = block_cycles + tuning.epilogue_cycles;
   for (int splits = 2; splits <= std::min(shape.taps, max_split_k) && blocks > 0; ++splits) {
     const auto sums = static_cast<double>(blocks * splits * tile_rows * config.columns);
     const double cycles =
-        static_cast<double>(ceil_div(blocks * splits, wave)) * (block_cycles / splits + epilogue_cycles) +
-        reduction_launch_cycles + sums / partial_sums_per_cycle;
+        static_cast<double>(ceil_div(blocks * splits, wave)) * (block_cycles / splits + tuning.epilogue_cycles) +
+        tuning.reduction_launch_cycles + sums / (tuning.partial_sums_per_cycle * device.multiprocessors);
     if (cycles < best) {
       best = cycles;
       config.whole_tiles = static_cast<int>(whole_tiles);
@@ -124,7 +164,7 @@ inline conv_config choose_config(const conv_shape& shape, const device_traits& d
     config.whole_tiles = 0;
     config.splits = force.split_k;
   } else if (force.split_k == 0 && path != sparse_conv_path::narrow && shape.out_channels > 0) {
-    split_last_round(config, shape, device);
+    split_last_wave(config, shape, device);
   }
   return config;
 }

@@ -10,20 +10,12 @@
 #include <kernels/detail/scan/radix_pass.cuh>
 #include <kernels/sparse_conv/args.hpp>
 #include <kernels/sparse_conv/detail/plan/layout.hpp>
+#include <kernels/sparse_conv/detail/plan/tuning.hpp>
 
 namespace kernels::detail::sparse_conv {
 
 inline constexpr int key_passes = 3;
 inline constexpr int key_bits = key_passes * radix_bits;
-
-/// Rows are sorted within windows. Beyond this size, tiles get hardly any fuller.
-inline constexpr int window_rows = 1 << 20;
-
-/// Tiles are worked through by region of about this many rows, so that what they gather stays in the L2 cache.
-/// Fewer than `min_regions` would gain less than they cost in balance.
-inline constexpr int region_rows = 1 << 16;
-inline constexpr int min_regions = 4;
-static_assert(window_rows % (tile_rows * radix_chunk) == 0);
 
 struct plan_scratch {
   radix_shape rows, tiles;
@@ -33,8 +25,8 @@ struct plan_scratch {
   int* run_counts;
 
   plan_scratch(carver& memory, std::int64_t count)
-      : rows{count, window_rows / radix_chunk},
-        tiles{ceil_div(count, tile_rows), window_rows / tile_rows / radix_chunk},
+      : rows{count, span_rows / radix_chunk},
+        tiles{ceil_div(count, tile_rows), span_rows / tile_rows / radix_chunk},
         sorted(memory.take<keyed_index>(count)),
         spare(memory.take<keyed_index>(count)),
         chunk_counts(memory.take<int>(rows.chunk_counters())),
@@ -48,15 +40,18 @@ struct map_view {
   const std::int32_t* neighbors;
 };
 
-/// The tap behind a bit of the sort key. Tiles come out fullest when the rarest taps decide first: in a 3x3x3 kernel
-/// the corners, then the edges, then the faces. A larger kernel is sampled evenly.
+/// The taps of a 3x3x3 kernel, from the lowest bit of a row's sort key to the highest. Tiles come out fullest when the
+/// taps that the fewest rows have decide first. The centre and the faces are the commonest, and the corners the rarest.
+template <int Lazy>
+static __device__ const std::uint8_t taps_by_rarity[key_bits] = {
+    13, 10, 14, 16, 4,  22, 12,                   // the centre, then the faces
+    15, 25, 1,  17, 11, 21, 3,  9, 5, 7, 19, 23,  // edges
+    26, 24, 18, 8,  6,  20, 2,  0};               // corners
+
+/// The tap behind a bit of the sort key. A kernel with more taps than the key has bits is sampled evenly.
+template <int Lazy>
 KERNELS_DEVICE int tap_of_key_bit(int bit, int taps) {
-  if (taps != key_bits) return bit * taps / min(taps, key_bits);
-  constexpr const char* by_significance =
-      "\15\12\16\20\4\26\14"              // centre and faces
-      "\17\31\1\21\13\25\3\11\5\7\23\27"  // edges
-      "\32\30\22\10\6\24\2\0";            // corners
-  return by_significance[bit];
+  return taps == key_bits ? taps_by_rarity<Lazy>[bit] : bit * taps / min(taps, key_bits);
 }
 
 /// A row's key is the rank of its mask in the Gray code, where neighbours in the order differ by one tap.
@@ -64,7 +59,7 @@ template <int Lazy>
 static __global__ void __launch_bounds__(128) make_keys(map_view map, plan_scratch scratch) {
   const int lane = lane_index();
   const bool has_bit = lane < min(map.taps, key_bits);
-  const int tap = has_bit ? tap_of_key_bit(lane, map.taps) : 0;
+  const int tap = has_bit ? tap_of_key_bit<Lazy>(lane, map.taps) : 0;
   await_previous_kernel();
   const std::int64_t row = grid_thread_index();
   for (std::int64_t i = row; i < scratch.run_counters; i += grid_thread_count()) scratch.run_counts[i] = 0;
@@ -88,17 +83,17 @@ static __global__ void __launch_bounds__(128) make_keys(map_view map, plan_scrat
   if (row < map_rows) scratch.sorted[row] = {key, static_cast<std::int32_t>(row)};
 }
 
-/// Regions in turn; within one, by weight, so that tiles dealt out together cost about the same. The direction
-/// alternates, which avoids jumps in weight, and the last region ends with its lightest tiles.
-KERNELS_DEVICE std::uint32_t schedule_key(std::int64_t map_rows, int taps, int listed, std::int32_t sample_row) {
-  constexpr int weights = 32;
-  static_assert(window_rows / region_rows * weights <= radix_digits);
-  const int position = sample_row % window_rows;
-  const int rows = static_cast<int>(min(map_rows - (sample_row - position), std::int64_t{window_rows}));
-  const int regions = rows < min_regions * region_rows ? 1 : rows / region_rows;
+/// A tile's key in the schedule. Its weight is the number of taps that it lists, and one of its rows gives its region.
+/// Regions come in turn. Within one, tiles go by weight, so that those dealt out together cost about the same. Regions
+/// go up and down in weight alternately, which avoids jumps, and the last ends with its lightest tiles.
+KERNELS_DEVICE std::uint32_t schedule_key(std::int64_t map_rows, int taps, int listed, std::int32_t sample_row,
+                                          plan_regions sizes) {
+  const int position = sample_row % span_rows;
+  const int rows = static_cast<int>(min(map_rows - (sample_row - position), std::int64_t{span_rows}));
+  const int regions = rows < sizes.least * sizes.rows ? 1 : rows / sizes.rows;
   const int region = position * regions / rows;
-  const int weight = listed * (weights - 1) / taps;
-  const int digit = region * weights + ((regions - region) % 2 == 0 ? weight : weights - 1 - weight);
+  const int weight = listed * (weight_classes - 1) / taps;
+  const int digit = region * weight_classes + ((regions - region) % 2 == 0 ? weight : weight_classes - 1 - weight);
   return static_cast<std::uint32_t>(listed) << radix_bits | static_cast<std::uint32_t>(digit);
 }
 
@@ -106,7 +101,8 @@ KERNELS_DEVICE std::uint32_t schedule_key(std::int64_t map_rows, int taps, int l
 /// Without `sorted`, rows keep their order.
 template <int Lazy>
 static __global__ void __launch_bounds__(tile_groups* warp_size)
-    fill_tiles(map_view map, const keyed_index* sorted, plan_layout plan, keyed_index* tile_keys) {
+    fill_tiles(map_view map, const keyed_index* sorted, plan_layout plan, keyed_index* tile_keys,
+               plan_regions regions) {
   __shared__ alignas(16) std::int32_t by_tap[warp_size][tile_rows + 4];
   __shared__ std::uint32_t group_masks[tile_groups];
   await_previous_kernel();
@@ -154,13 +150,13 @@ static __global__ void __launch_bounds__(tile_groups* warp_size)
     }
     listed += __popc(mask);
   }
-  if (thread_index() == 0) tile_keys[tile] = {schedule_key(map_rows, map.taps, listed, row), tile};
+  if (thread_index() == 0) tile_keys[tile] = {schedule_key(map_rows, map.taps, listed, row, regions), tile};
 }
 
 template <int Lazy>
 static void build_unsorted_plan(launcher& launch, const map_view& map, const plan_layout& plan) {
   launch(fill_tiles<Lazy>, {.blocks = plan.tiles, .threads = tile_groups * warp_size}, map, nullptr, plan,
-         plan.schedule);
+         plan.schedule, regions_for(launch.device()));
 }
 
 template <int Lazy>
@@ -178,7 +174,7 @@ static void build_sorted_plan(launcher& launch, const map_view& map, const plan_
     run_counts += scratch.rows.run_counters();
   }
   launch(fill_tiles<Lazy>, {.blocks = plan.tiles, .threads = tile_groups * warp_size}, map, scratch.sorted, plan,
-         scratch.spare);
+         scratch.spare, regions_for(launch.device()));
   sort_by_digit<keyed_index>(launch, {map.rows, tile_shift, scratch.tiles.window_chunks, 0, scratch.spare,
                                       plan.schedule, scratch.chunk_counts, run_counts});
 }

@@ -36,7 +36,7 @@ static void launch_narrow_weight_grad(launcher& launch, const weight_grad_proble
 template <class T>
 static void launch_weight_grad_sums(launcher& launch, const weight_grad_problem<T>& problem) {
   const weight_grad_config& config = problem.schedule.config;
-  if constexpr (sizeof(T) == 2) {
+  if constexpr (is_16_bit<T>) {
     if (config.path == sparse_conv_path::narrow) {
       with_constant<narrow_widths>(config.height, [&](auto outs) {
         with_constant<narrow_widths>(config.width, [&](auto ins) {
@@ -53,13 +53,13 @@ static void launch_weight_grad_sums(launcher& launch, const weight_grad_problem<
       return;
     }
   }
-  with_constant<staged_grad_heights, staged_height_count(sizeof(T))>(config.height, [&](auto height) {
+  with_constant<staged_grad_heights, staged_height_count(format_of<T>)>(config.height, [&](auto height) {
     auto* kernel = weight_grad_staged<simt_grad_sums<T, decltype(height)::value>, T>;
-    if constexpr (sizeof(T) <= 4) {
+    if constexpr (!is_double<T>) {
       if (config.path == sparse_conv_path::mma)
         kernel = weight_grad_staged<mma_grad_sums<T, decltype(height)::value>, T>;
     }
-    launch(kernel, {config.blocks(), staged_grad_threads}, problem);
+    launch(kernel, {config.blocks(), staged_grad_block(format_of<T>).threads}, problem);
   });
 }
 

@@ -8,6 +8,7 @@
 
 #include <kernels/detail/ptx/async_copy.cuh>
 #include <kernels/sparse_conv/detail/stage_ring.cuh>
+#include <kernels/sparse_conv/detail/swizzle.hpp>
 #include <kernels/sparse_conv/detail/weight_grad/problem.cuh>
 
 namespace kernels::detail::sparse_conv {

@@ -5,13 +5,12 @@
 #include <cstdint>
 #include <type_traits>
 
+#include <kernels/detail/format.hpp>
 #include <kernels/detail/ptx/async_copy.cuh>
 #include <kernels/detail/ptx/mma.cuh>
 #include <kernels/sparse_conv/detail/weight_grad/problem.cuh>
 
 namespace kernels::detail::sparse_conv {
-
-inline constexpr int staged_grad_threads = group_rows * staged_grad_columns / column_run;
 
 /// The padding spreads the rows over the banks.
 template <class T, int Height, int Groups>
@@ -60,7 +59,7 @@ struct simt_grad_sums {
 /// Eight warps, two down and four across.
 template <class T, int Height>
 struct mma_grad_sums {
-  static constexpr int height = Height, groups = sizeof(T) == 2 ? 2 : 1;
+  static constexpr int height = Height, groups = is_16_bit<T> ? 2 : 1;
   static constexpr int blocks = height / 32;
   static constexpr int depth = 32 / sizeof(T);
   using stage_type = grad_stage<T, height, groups>;
@@ -73,7 +72,7 @@ struct mma_grad_sums {
   template <int Pitch>
   KERNELS_DEVICE static void load_square(std::uint32_t (&quarters)[4], const T (*rows)[Pitch], int channel) {
     const int lane = lane_index();
-    if constexpr (sizeof(T) == 2) {
+    if constexpr (is_16_bit<T>) {
       ptx::load_matrices_transposed(quarters,
                                     ptx::shared_address(&rows[lane / 16 * 8 + lane % 8][channel + lane / 8 % 2 * 8]));
     } else {
@@ -113,7 +112,8 @@ struct mma_grad_sums {
 
 /// Of each group, a thread moves one run of one row of either factor.
 template <class Sums, class T>
-static __global__ void __launch_bounds__(staged_grad_threads, sizeof(T) == 8 ? 1 : 2)
+static __global__ void __launch_bounds__(staged_grad_block(format_of<T>).threads,
+                                         staged_grad_block(format_of<T>).most_resident)
     weight_grad_staged(const __grid_constant__ weight_grad_problem<T> problem) {
   constexpr int groups = Sums::groups;
   __shared__ grad_stage<T, Sums::height, groups> stage;

@@ -7,10 +7,26 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <span>
 
-#include <kernels/sparse_conv/detail/forward/tuning.hpp>
+#include <kernels/sparse_conv/args.hpp>
+#include <kernels/sparse_conv/detail/layer.hpp>
+#include <kernels/sparse_conv/detail/plan/layout.hpp>
 
 namespace kernels::detail::sparse_conv {
+
+struct weight_grad_tuning {
+  int from_capability;
+  int gather_columns = 48;  ///< see best_width
+  /// The narrow kernel gathers d_output again for every tap, so wgmma wins once both sides have more channels.
+  int narrow_channels_beside_wgmma = 16;
+  int narrow_blocks_per_multiprocessor = 10;  ///< several waves, which even out taps of unequal weight
+  int least_blocks_per_tile = 4;              ///< in a single wave; with fewer, the pieces differ too much
+  int cached_percent_of_l2 = 64;              ///< what a tile's factors can count on keeping in the L2 cache
+};
+
+/// Measured on an H100.
+inline constexpr std::array weight_grad_table = {weight_grad_tuning{.from_capability = 75}};
 
 /// A tap's channels are padded to a multiple of this, so that no run of so many columns spans two taps.
 inline constexpr int column_run = 8;
@@ -20,15 +36,18 @@ inline constexpr std::array wgmma_grad_heights = {64, 128};
 inline constexpr std::array staged_grad_heights = {32, 64, 128};
 inline constexpr int wgmma_grad_columns = 256, staged_grad_columns = 128;
 
-constexpr std::size_t staged_height_count(std::size_t element_bytes) { return element_bytes == 8 ? 2 : 3; }
+/// The sums of the tallest tile do not fit a block's registers in double.
+constexpr std::size_t staged_height_count(element_format format) { return format == element_format::f64 ? 2 : 3; }
 
-/// If a tile's factors are larger than this, they do not stay in the L2 cache, and the groups are sorted by row.
-inline constexpr std::int64_t cached_factor_bytes = std::int64_t{32} << 20;
+/// A thread for each run of a group's rows in the strip. The kernel gets its launch bounds from here.
+KERNELS_HOST_DEVICE constexpr block_needs staged_grad_block(element_format format) {
+  return {group_rows * staged_grad_columns / column_run, format == element_format::f64 ? 1 : 2};
+}
 
 /// A block gets at least this many groups of rows, if there are so many.
 inline constexpr int least_groups_per_block = 16;
 
-/// Each tap has a band among the columns.
+/// The columns come in bands of `pitch`, one for each tap.
 struct grad_columns {
   int taps = 1, pitch = 0;
 
@@ -50,8 +69,8 @@ struct weight_grad_config {
   grad_columns columns = {};
   int height = 0, width = 0;
   int row_tiles = 0, strips = 0;
-  int pieces = 0;  ///< shared among the strips; a piece has a block for each row tile
-  bool sort_groups = false;
+  int pieces = 0;            ///< shared among the strips; a piece has a block for each row tile
+  bool sort_groups = false;  ///< by row, where the factors outgrow the L2 cache
 
   [[nodiscard]] bool has_schedule() const { return pieces > 0 && path != sparse_conv_path::narrow; }
   [[nodiscard]] std::int64_t blocks() const { return std::int64_t{pieces} * row_tiles; }
@@ -59,20 +78,26 @@ struct weight_grad_config {
 };
 
 inline bool can_run_weight_grad(sparse_conv_path path, const conv_shape& shape, const device_traits& device) {
-  if ((path == sparse_conv_path::narrow || path == sparse_conv_path::wgmma) && shape.element_bytes != 2) return false;
-  if (path != sparse_conv_path::narrow) return can_run(path, shape, device);
-  return can_run(sparse_conv_path::mma, shape, device) &&
-         std::max(shape.in_channels, shape.out_channels) <= narrow_widths.back();
+  switch (path) {
+    case sparse_conv_path::wgmma: return has_wgmma(shape, device) && is_16_bit_format(shape.format);
+    case sparse_conv_path::mma: return has_mma(shape, device);
+    case sparse_conv_path::narrow:
+      return has_mma(shape, device) && is_16_bit_format(shape.format) &&
+             std::max(shape.in_channels, shape.out_channels) <= narrow_widths.back();
+    default: return true;
+  }
 }
 
-/// A strip is a tap, and all get the same number of pieces. Several rounds of blocks even out the taps.
+/// In the narrow kernel a strip is one tap, and all get the same number of pieces.
 inline weight_grad_config narrow_weight_grad(const conv_shape& shape, const device_traits& device) {
-  const int width = best_width(narrow_widths, shape.in_channels);
+  const weight_grad_tuning& tuning = row_for(weight_grad_table, device);
+  const int width = best_width(narrow_widths, shape.in_channels, tuning.gather_columns);
   const std::int64_t turns =
-      std::min<std::int64_t>(ceil_div(shape.rows, 8 * tile_rows), ceil_div(10 * device.multiprocessors, shape.taps));
+      std::min<std::int64_t>(ceil_div(shape.rows, 8 * tile_rows),
+                             ceil_div(tuning.narrow_blocks_per_multiprocessor * device.multiprocessors, shape.taps));
   return {.path = sparse_conv_path::narrow,
           .columns = {shape.taps, width},
-          .height = best_width(narrow_widths, shape.out_channels),
+          .height = best_width(narrow_widths, shape.out_channels, tuning.gather_columns),
           .width = width,
           .row_tiles = 1,
           .strips = shape.taps,
@@ -81,43 +106,43 @@ inline weight_grad_config narrow_weight_grad(const conv_shape& shape, const devi
 
 inline sparse_conv_path best_weight_path(const conv_shape& shape, const device_traits& device) {
   const auto can = [&](sparse_conv_path path) { return can_run_weight_grad(path, shape, device); };
-  // The narrow kernel gathers d_output again for every tap, which wgmma beats once both sides are over 16 channels.
+  const int most_channels = row_for(weight_grad_table, device).narrow_channels_beside_wgmma;
   const bool wgmma = can(sparse_conv_path::wgmma);
-  if (can(sparse_conv_path::narrow) && (!wgmma || std::min(shape.in_channels, shape.out_channels) <= 16)) {
+  if (can(sparse_conv_path::narrow) && (!wgmma || std::min(shape.in_channels, shape.out_channels) <= most_channels)) {
     return sparse_conv_path::narrow;
   }
   if (wgmma) return sparse_conv_path::wgmma;
   return can(sparse_conv_path::mma) ? sparse_conv_path::mma : sparse_conv_path::simt;
 }
 
-/// `shape.aligned` is that of input and d_output.
+/// Here `shape.aligned` speaks of the rows of input and d_output.
 inline weight_grad_config choose_weight_grad(const conv_shape& shape, const device_traits& device,
                                              sparse_conv_path path = sparse_conv_path::automatic) {
   if (path == sparse_conv_path::automatic) path = best_weight_path(shape, device);
   if (!can_run_weight_grad(path, shape, device)) return {};
   if (path == sparse_conv_path::narrow) return narrow_weight_grad(shape, device);
 
+  const weight_grad_tuning& tuning = row_for(weight_grad_table, device);
   const bool wgmma = path == sparse_conv_path::wgmma;
-  const auto heights =
-      wgmma ? std::span<const int>(wgmma_grad_heights)
-            : std::span(staged_grad_heights).first(staged_height_count(static_cast<std::size_t>(shape.element_bytes)));
+  const auto heights = wgmma ? std::span<const int>(wgmma_grad_heights)
+                             : std::span(staged_grad_heights).first(staged_height_count(shape.format));
   weight_grad_config config = {.path = path,
                                .columns = {shape.taps, round_up(shape.in_channels, column_run)},
-                               .height = best_width(heights, shape.out_channels),
+                               .height = best_width(heights, shape.out_channels, tuning.gather_columns),
                                .width = wgmma ? wgmma_grad_columns : staged_grad_columns};
   config.row_tiles = ceil_div(shape.out_channels, config.height);
   config.strips = ceil_div(config.columns.count(), config.width);
   const std::int64_t tiles = std::int64_t{config.row_tiles} * config.strips;
   if (tiles == 0) return config;
 
-  // One round of blocks if every tile can have four. With fewer, the pieces differ too much, and a spare round evens
-  // them out.
-  const std::int64_t resident = std::int64_t{device.multiprocessors} * (wgmma ? 1 : 2);
-  const std::int64_t rounds = 4 * tiles <= resident ? 1 : ceil_div(tiles, resident) + 1;
+  // One wave of blocks if that gives every tile enough of them. If not, a spare wave evens the pieces out.
+  const std::int64_t wave = wgmma ? device.multiprocessors : device.wave(staged_grad_block(shape.format));
+  const std::int64_t waves = tuning.least_blocks_per_tile * tiles <= wave ? 1 : ceil_div(tiles, wave) + 1;
   const std::int64_t useful = config.strips * ceil_div(shape.rows, group_rows * least_groups_per_block);
-  config.pieces = static_cast<int>(std::min(rounds * resident / config.row_tiles, useful));
+  config.pieces = static_cast<int>(std::min(waves * wave / config.row_tiles, useful));
   const int tile_channels = std::min(shape.out_channels, config.height) + std::min(shape.in_channels, config.width);
-  config.sort_groups = shape.rows * tile_channels * shape.element_bytes > cached_factor_bytes;
+  config.sort_groups = shape.rows * tile_channels * bytes_of(shape.format) >
+                       std::int64_t{device.l2_bytes} * tuning.cached_percent_of_l2 / 100;
   return config;
 }
 
