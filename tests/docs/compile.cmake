@@ -47,7 +47,6 @@ list(LENGTH functions count)
 if(count EQUAL 0)
   message(FATAL_ERROR "No snippet was found")
 endif()
-# A snippet may stop at a value that it does not use.
-run(${nvcc} -I${SOURCE}/tests -diag-suppress=177,550 -Xcompiler=-Wno-unused -arch=compute_80 -code=compute_80 -c
-    snippets.cu)
+# The front end finds every error, so no code is generated. A snippet may stop at a value that it does not use.
+run(${nvcc} -I${SOURCE}/tests -diag-suppress=177,550 -arch=compute_80 -ptx -fdevice-syntax-only snippets.cu)
 message(STATUS "${count} snippets compile")

@@ -16,6 +16,13 @@
 #define KERNELS_PER_LIBRARY
 #endif
 
+// For host code that many checks share, which would take long to compile into each of them.
+#ifdef __GNUC__
+#define KERNELS_OUT_OF_LINE __attribute__((noinline))
+#else
+#define KERNELS_OUT_OF_LINE
+#endif
+
 // The architecture being compiled, as 750, 800, ...; 0 in host code.
 #ifdef __CUDA_ARCH__
 #define KERNELS_ARCH __CUDA_ARCH__

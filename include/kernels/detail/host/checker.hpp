@@ -70,7 +70,7 @@ class checker {
   [[nodiscard]] const char* call() const { return call_; }
   status result() const { return status_; }
 
-  void fail(errc code, const char* name, const char* rule, const char* more = "") {
+  KERNELS_OUT_OF_LINE void fail(errc code, const char* name, const char* rule, const char* more = "") {
     if (!ok()) return;
     const auto qualified = item_name(list_ != nullptr ? list_ : "", index_, name);
     if (list_ != nullptr && !names_call_array(name)) name = qualified.data();
@@ -93,7 +93,8 @@ class checker {
     if (!holds) fail(code, name, rule);
   }
 
-  void size(const char* name, std::int64_t value, std::int64_t least = 0, std::int64_t most = INT64_MAX) {
+  KERNELS_OUT_OF_LINE void size(const char* name, std::int64_t value, std::int64_t least = 0,
+                                std::int64_t most = INT64_MAX) {
     require(value != integer::unset, name, "is required");
     if (value < least) fail(errc::invalid_argument, name, "must be at least ", decimal(least).data());
     if (value > most) fail(errc::invalid_argument, name, "must be at most ", decimal(most).data());
@@ -148,7 +149,8 @@ class checker {
                        [&](const region& array) { return array.name == name; });
   }
 
-  void add(region array, const void* data, extent shape, std::int64_t element_bytes, std::size_t alignment) {
+  KERNELS_OUT_OF_LINE void add(region array, const void* data, extent shape, std::int64_t element_bytes,
+                               std::size_t alignment) {
     if (!ok() || shape.rows == 0 || shape.cols == 0) return;
     const std::int64_t most = INT64_MAX / element_bytes;
     const std::int64_t stride = row_stride(shape.stride, shape.cols);

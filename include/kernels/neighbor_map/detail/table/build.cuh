@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <cub/block/block_scan.cuh>
-#include <cuda/atomic>
 
 #include <kernels/detail/counted_rows.hpp>
 #include <kernels/detail/host/carver.hpp>
@@ -47,11 +46,6 @@ struct table_build {
   std::int32_t* counter_to_clear;  ///< optional
 };
 
-template <class T>
-KERNELS_DEVICE cuda::atomic_ref<T, cuda::thread_scope_device> atomically(T& value) {
-  return cuda::atomic_ref<T, cuda::thread_scope_device>(value);
-}
-
 template <int Lazy>
 static __global__ void __launch_bounds__(table_threads) clear_table(table_build build) {
   await_previous_kernel();
@@ -77,15 +71,16 @@ static __global__ void __launch_bounds__(table_threads) claim_bricks(table_build
   const std::uint64_t bit = std::uint64_t{1} << at.cell();
 
   // A key has 122 bits, so a bucket is claimed with a row number, and that row's coordinate stands for the key.
-  // Reading before each atomic keeps many copies of a coordinate from queueing at one address.
+  // Reading before each atomic keeps many copies of a coordinate from queueing at one address. A value that is out of
+  // date only costs the atomic, since a bucket never changes owner and a mask never loses a bit.
   for (std::uint32_t bucket = home_bucket(table, at.brick_key());; bucket = next_bucket(table, bucket)) {
-    std::uint32_t owner = atomically(table.buckets[bucket]).load(cuda::memory_order_relaxed);
+    std::uint32_t owner = __ldcg(table.buckets + bucket);
     if (owner == vacant) owner = atomicCAS(table.buckets + bucket, vacant, static_cast<std::uint32_t>(row));
     if (owner == vacant) owner = static_cast<std::uint32_t>(row);
-    const auto mask = atomically(build.scratch.masks[owner]);
-    const std::uint64_t known = mask.load(cuda::memory_order_relaxed);
+    auto* mask = reinterpret_cast<unsigned long long*>(build.scratch.masks + owner);
+    const std::uint64_t known = __ldcg(mask);
     if (load_voxel(build.coords, owner).brick_key().same_as(at.brick_key())) {
-      if ((known & bit) == 0) mask.fetch_or(bit, cuda::memory_order_relaxed);
+      if ((known & bit) == 0) atomicOr(mask, bit);
       build.scratch.owners[row] = owner;
       return;
     }

@@ -5,27 +5,16 @@
 #pragma once
 
 #include <cstdint>
-#include <numbers>
 
+#include <kernels/detail/device/activation.cuh>
 #include <kernels/detail/device/pack.cuh>
 #include <kernels/detail/device/rounded.hpp>
 #include <kernels/detail/format.hpp>
 #include <kernels/detail/host/launcher.cuh>
-#include <kernels/detail/ptx/approximate.hpp>
 #include <kernels/recurrent_state/detail/causal_conv/tuning.hpp>
 #include <kernels/recurrent_state/detail/causal_conv/validate.hpp>
 
 namespace kernels::detail::recurrent_state {
-
-template <class T, class Compute>
-KERNELS_DEVICE Compute sigmoid(Compute z) {
-  if constexpr (is_16_bit<T>) {
-    // Far more exact than the result's last bit.
-    return ptx::approximate_reciprocal(1 + ptx::approximate_exp2(rounded::multiply(z, -std::numbers::log2e_v<float>)));
-  } else {
-    return rounded::divide(Compute{1}, 1 + exp(-z));
-  }
-}
 
 struct token_range {
   std::int64_t begin, end;
@@ -73,11 +62,11 @@ struct causal_inputs {
 
   KERNELS_DEVICE bool has_state(int s) const { return has_initial_state == nullptr || has_initial_state[s] != 0; }
 
-  KERNELS_DEVICE compute activate(compute z) const { return silu ? rounded::multiply(z, sigmoid<T>(z)) : z; }
+  KERNELS_DEVICE compute activate(compute z) const { return silu ? rounded::multiply(z, sigmoid<is_16_bit<T>>(z)) : z; }
 
   KERNELS_DEVICE compute activation_slope(compute z) const {
     if (!silu) return 1;
-    const compute share = sigmoid<T>(z);
+    const compute share = sigmoid<is_16_bit<T>>(z);
     return share * (1 + z * (1 - share));
   }
 };

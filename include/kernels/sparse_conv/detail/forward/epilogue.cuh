@@ -1,8 +1,24 @@
 // From sums to output, for every kernel: bias, scale, shift, residual, activation, the user's functor, rounding.
+//
+// Kernels differ only in which sums a thread holds. A *share* describes that, and how those values move to and from
+// memory. A thread has `runs` runs of `run` values in each of `row_count` rows, and a share has these members:
+//
+//   rows[r], column                        the output rows, negative for padding, and the first column
+//   column_of(s, i)                        of value i of run s, counted from `column`
+//   load_terms(output, s, terms)           the channel_term of each value of run s
+//   load(row, s, count), arrange(values)   reads run s, given the row at `column` and how many columns it has from
+//   there;
+//                                          then puts what was read in the order of the sums
+//   store(row, s, count, values)           the reverse of both
+//   batch, coarse                          how many runs to have in flight; whether activations may be approximate
+//
+// `adjacent_share` is below. The tensor cores' is in fragments.cuh.
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
+#include <kernels/detail/device/activation.cuh>
 #include <kernels/detail/device/pack.cuh>
 #include <kernels/detail/format.hpp>
 #include <kernels/sparse_conv/args.hpp>
@@ -10,15 +26,15 @@
 
 namespace kernels::detail::sparse_conv {
 
-/// Replaces each sums[r][i] by update(sums[r][i], r, i).
-template <class Compute, int R, int N, class Update>
-KERNELS_DEVICE void update_each(Compute (&sums)[R][N], Update update) {
-#pragma unroll
-  for (int r = 0; r < R; ++r) {
-#pragma unroll
-    for (int i = 0; i < N; ++i) sums[r][i] = update(sums[r][i], r, i);
+/// A channel's bias, scale and shift, folded so that they take one multiply-add.
+template <class Compute>
+struct channel_term {
+  Compute factor, addend;
+
+  KERNELS_DEVICE static channel_term of(Compute bias, Compute scale, Compute shift) {
+    return {scale, fma(bias, scale, shift)};
   }
-}
+};
 
 template <class T, class Functor>
 struct conv_output {
@@ -35,75 +51,121 @@ struct conv_output {
   compute leaky_slope;
   Functor functor;
 
-  /// `Coarse` allows approximations that are far below the last bit of a 16-bit or TF32 value.
-  template <bool Coarse, int R, int N>
-  KERNELS_DEVICE void activate(compute (&sums)[R][N]) const {
-    if (activation == activation::relu) {
-      update_each(sums, [](compute x, int, int) { return x < 0 ? 0 : x; });
-    } else if (activation == activation::leaky_relu) {
-      update_each(sums, [&](compute x, int, int) { return x < 0 ? leaky_slope * x : x; });
-    } else if (activation == activation::silu) {
-      if constexpr (Coarse) {
-        update_each(sums, [](compute x, int, int) { return __fdividef(x, 1 + __expf(-x)); });
-      } else {
-        update_each(sums, [](compute x, int, int) { return x / (1 + exp(-x)); });
-      }
-    } else if (activation == activation::gelu) {
-      constexpr auto sqrt_half = static_cast<compute>(0.70710678118654752);
-      update_each(sums, [](compute x, int, int) { return x / 2 * (1 + erf(x * sqrt_half)); });
-    }
-  }
-
-  /// The user's functor sees no padding.
-  KERNELS_DEVICE compute apply_functor(compute x, std::int32_t row, int column) const {
-    return row >= 0 && column < channels ? static_cast<compute>(functor(x, std::int64_t{row}, column)) : x;
-  }
-
   KERNELS_DEVICE compute* partial_row(int partial, int tile_row) const {
     return partial_sums + (std::int64_t{partial} * tile_rows + tile_row) * partial_pitch(channels);
   }
 
-  /// Completes N adjacent channels, from `column`, of each of R rows. A negative row is padding.
-  template <int R, int N>
-  KERNELS_DEVICE void finish(const std::int32_t (&rows)[R], int column, compute (&sums)[R][N]) const {
-    const int count = channels - column;
-    if (count <= 0) return;
-    const bool whole = aligned && count >= N;
-    if (bias != nullptr) {
-      const auto values = load_run<N>(bias + column, count, whole);
-      update_each(sums, [&](compute x, int, int i) { return x + to_compute(values.get(i)); });
-    }
-    if (scale != nullptr) {
-      const auto values = load_run<N>(scale + column, count, whole);
-      update_each(sums, [&](compute x, int, int i) { return x * values.get(i); });
-    }
-    if (shift != nullptr) {
-      const auto values = load_run<N>(shift + column, count, whole);
-      update_each(sums, [&](compute x, int, int i) { return x + values.get(i); });
-    }
-    if (residual != nullptr) {
-      pack<T, N> values[R] = {};
+  /// sums[r * runs + s] is run s of row r. Without `WithGelu`, the activation must be another.
+  template <bool WithGelu = true, class Share>
+  KERNELS_DEVICE void finish(const Share& share, compute (&sums)[Share::row_count * Share::runs][Share::run]) const {
+    constexpr int runs = Share::runs;
 #pragma unroll
-      for (int r = 0; r < R; ++r) {
-        if (rows[r] >= 0) values[r] = load_run<N>(residual + rows[r] * residual_stride + column, count, whole);
+    for (int s = 0; s < runs; ++s) {
+      channel_term<compute> terms[Share::run];
+      share.load_terms(*this, s, terms);
+#pragma unroll
+      for (int k = 0; k < Share::row_count * Share::run; ++k) {
+        compute& sum = sums[k / Share::run * runs + s][k % Share::run];
+        sum = fma(sum, terms[k % Share::run].factor, terms[k % Share::run].addend);
       }
-      update_each(sums, [&](compute x, int r, int i) { return x + to_compute(values[r].get(i)); });
     }
-    activate<is_16_bit<T>>(sums);
-    update_each(sums, [&](compute x, int r, int i) { return apply_functor(x, rows[r], column + i); });
-
+    if (residual != nullptr) add_residual(share, sums);
+    activate<Share::coarse, WithGelu>(activation, leaky_slope, sums);
+    if constexpr (!std::is_same_v<Functor, no_epilogue>) {
+      update_each(sums, [&](compute x, int part, int i) {
+        const std::int64_t row = share.rows[part / runs];
+        const int column = share.column + share.column_of(part % runs, i);
+        return row >= 0 && column < channels ? static_cast<compute>(functor(x, row, column)) : x;
+      });
+    }
 #pragma unroll
-    for (int r = 0; r < R; ++r) {
-      if (rows[r] < 0) continue;
-      T* target = output + rows[r] * output_stride + column;
-      const pack<T, N> rounded = round_pack<T>(sums[r]);
-      if (whole) {
-        store_streaming<N>(target, rounded);
-      } else {
-        store_elements<N>(target, rounded, count);
+    for (int r = 0; r < Share::row_count; ++r) {
+      T* row = output + share.rows[r] * output_stride + share.column;
+#pragma unroll
+      for (int s = 0; s < runs; ++s) share.store(row, s, columns_of(share, r), round_pack<T>(sums[r * runs + s]));
+    }
+  }
+
+  /// How many columns row r has, from the share's first on.
+  template <class Share>
+  KERNELS_DEVICE int columns_of(const Share& share, int r) const {
+    return share.rows[r] < 0 ? 0 : channels - share.column;
+  }
+
+  template <class Share, int Parts>
+  KERNELS_DEVICE void add_residual(const Share& share, compute (&sums)[Parts][Share::run]) const {
+#pragma unroll
+    for (int first = 0; first < Parts; first += Share::batch) {
+      pack<T, Share::run> loaded[Share::batch];
+#pragma unroll
+      for (int k = 0; k < Share::batch; ++k) {
+        const int r = (first + k) / Share::runs;
+        loaded[k] = share.load(residual + share.rows[r] * residual_stride + share.column, (first + k) % Share::runs,
+                               columns_of(share, r));
+      }
+#pragma unroll
+      for (int k = 0; k < Share::batch; ++k) {
+        share.arrange(loaded[k]);
+#pragma unroll
+        for (int i = 0; i < Share::run; ++i) sums[first + k][i] += to_compute(loaded[k].get(i));
       }
     }
   }
 };
+
+/// N adjacent channels of each of R rows.
+template <class T, int R, int N>
+struct adjacent_share {
+  static constexpr int row_count = R, runs = 1, run = N, batch = R;
+  static constexpr bool coarse = is_16_bit<T>;
+
+  const std::int32_t (&rows)[R];
+  int column;
+  bool whole;  ///< all N exist, and move as a vector
+
+  KERNELS_DEVICE static int column_of(int /*s*/, int i) { return i; }
+
+  template <class Output>
+  KERNELS_DEVICE void load_terms(const Output& output, int /*s*/, channel_term<compute_t<T>> (&terms)[N]) const {
+    const int count = output.channels - column;
+    pack<T, N> bias = {};
+    if (output.bias != nullptr) bias = load_run<N>(output.bias + column, count, whole);
+#pragma unroll
+    for (int i = 0; i < N; ++i) terms[i] = {1, to_compute(bias.get(i))};
+    if (output.scale == nullptr && output.shift == nullptr) return;
+
+    pack<compute_t<T>, N> scale = {}, shift = {};
+    if (output.scale != nullptr) scale = load_run<N>(output.scale + column, count, whole);
+    if (output.shift != nullptr) shift = load_run<N>(output.shift + column, count, whole);
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      terms[i] =
+          channel_term<compute_t<T>>::of(terms[i].addend, output.scale != nullptr ? scale.get(i) : 1, shift.get(i));
+    }
+  }
+
+  KERNELS_DEVICE pack<T, N> load(const T* row, int /*s*/, int count) const {
+    return count > 0 ? load_run<N>(row, count, whole) : pack<T, N>{};
+  }
+
+  KERNELS_DEVICE static void arrange(pack<T, N>& /*values*/) {}
+
+  KERNELS_DEVICE void store(T* row, int /*s*/, int count, const pack<T, N>& values) const {
+    if (count <= 0) return;
+    if (whole) {
+      store_streaming<N>(row, values);
+    } else {
+      store_elements<N>(row, values, count);
+    }
+  }
+};
+
+/// Completes N adjacent channels, from `column`, of each of R rows.
+template <class T, class Functor, int R, int N>
+KERNELS_DEVICE void finish_adjacent(const conv_output<T, Functor>& output, const std::int32_t (&rows)[R], int column,
+                                    compute_t<T> (&sums)[R][N]) {
+  if (column >= output.channels) return;
+  output.finish(adjacent_share<T, R, N>{rows, column, output.aligned && column + N <= output.channels}, sums);
+}
 
 }  // namespace kernels::detail::sparse_conv

@@ -1,12 +1,14 @@
-// The epilogue for a warp's tensor-core results, in the layout that they have: of every 8 columns, a lane holds 2,
-// in each of 2 rows. The tensor cores idle meanwhile, so each step runs over all the sums under a single branch.
+// The epilogue's view of a warp's tensor-core results.
+//
+// An mma instruction leaves a *fragment* in each lane: of every 8 columns of 16 rows, a lane holds 2 adjacent columns
+// in each of 2 rows that are 8 apart. The four lanes that share those rows are a quad.
 #pragma once
 
 #include <cstdint>
 
+#include <kernels/detail/device/grid.cuh>
 #include <kernels/detail/device/pack.cuh>
 #include <kernels/detail/format.hpp>
-#include <kernels/detail/host/launcher.cuh>
 #include <kernels/sparse_conv/detail/forward/epilogue.cuh>
 #include <kernels/sparse_conv/detail/forward/problem.cuh>
 
@@ -18,11 +20,11 @@ inline constexpr int slice_columns = 32;
 /// The column of a lane's i-th value of a row.
 KERNELS_DEVICE int fragment_column(int i) { return i / 2 * 8 + lane_index() % 4 * 2 + i % 2; }
 
-/// Where a warp's results belong: `Blocks` groups of 16 tile_rows, `block_step` apart, from `column` on.
+/// Where a warp's results belong: in `Blocks` groups of 16 rows of the tile, `block_step` apart, from `column` on.
 template <int Blocks>
 struct fragment_place {
   int first_tile_row, block_step, column;
-  std::int32_t rows[2 * Blocks];
+  std::int32_t rows[2 * Blocks];  ///< this lane's, in the output
 
   KERNELS_DEVICE fragment_place(const plan_layout& plan, int tile, int warp_tile_row, int step, int first_column)
       : first_tile_row(warp_tile_row + lane_index() / 4), block_step(step), column(first_column) {
@@ -33,10 +35,10 @@ struct fragment_place {
   KERNELS_DEVICE int tile_row(int r) const { return first_tile_row + r / 2 * block_step + r % 2 * 8; }
 };
 
-/// Bias, scale and shift as one factor and one term per column, in a warp's own shared memory.
+/// The terms of a warp's columns, in its own shared memory. They serve every tile that has those columns.
 template <int Columns>
 struct alignas(16) channel_terms {
-  float2 of[Columns];
+  channel_term<float> of[Columns];
 
   template <class Output>
   KERNELS_DEVICE void load(const Output& output, int first_column) {
@@ -44,16 +46,16 @@ struct alignas(16) channel_terms {
 #pragma unroll
     for (int i = 0; i < Columns; i += warp_size) {
       const int column = min(first_column + i + lane_index(), output.channels - 1);
-      const float bias = output.bias != nullptr ? to_compute(output.bias[column]) : 0;
-      const float scale = output.scale != nullptr ? output.scale[column] : 1;
-      const float shift = output.shift != nullptr ? output.shift[column] : 0;
-      of[i + lane_index()] = float2{scale, fmaf(bias, scale, shift)};
+      of[i + lane_index()] = channel_term<float>::of(output.bias != nullptr ? to_compute(output.bias[column]) : 0,
+                                                     output.scale != nullptr ? output.scale[column] : 1,
+                                                     output.shift != nullptr ? output.shift[column] : 0);
     }
     __syncwarp();
   }
 };
 
-/// Transposes 4 x 4 words among the four lanes of a row: between a pair of every 8 columns, and 8 adjacent columns.
+/// Transposes 4 x 4 words among the lanes of a quad. A lane that held 2 of every 8 columns of a slice then holds 8
+/// adjacent ones, which move as one vector; and the reverse.
 KERNELS_DEVICE void transpose_in_quad(std::uint32_t (&word)[4]) {
 #pragma unroll
   for (int bit = 1; bit <= 2; ++bit) {
@@ -69,131 +71,143 @@ KERNELS_DEVICE void transpose_in_quad(std::uint32_t (&word)[4]) {
   }
 }
 
-/// How a slice of which `count` columns exist moves. `Vectors` needs 16-byte alignment and a multiple of 8 columns.
-template <class T, bool Vectors>
-struct slice_access {
-  static constexpr bool transposed = Vectors && is_16_bit<T>;
+/// `Slices` slices of `Rows` rows, as epilogue.cuh describes a share. The whole warp must take part.
+template <class T, int Rows, int Slices>
+struct fragment_share {
+  static constexpr int row_count = Rows, runs = Slices, run = 8;
+  static constexpr int batch = is_16_bit<T> ? Rows * Slices : Slices;  ///< what the registers beside the sums hold
+  static constexpr bool coarse = true;
 
-  /// The result is in the fragments' order only after `arrange`, so that many loads can be in flight.
-  KERNELS_DEVICE static pack<T, 8> load(const T* slice, int count) {
-    pack<T, 8> values = {};
-    if constexpr (transposed) {
-      if (lane_index() % 4 * 8 < count) values = load_aligned<8>(slice + lane_index() % 4 * 8);
-    } else {
+  const std::int32_t (&rows)[Rows];
+  int column;
+  const channel_term<float>* terms;  ///< from `column` on
+  bool vectors;                      ///< the rows are aligned to 16 bytes, and have a multiple of 8 columns
+
+  KERNELS_DEVICE static int column_of(int s, int i) { return s * slice_columns + fragment_column(i); }
+
+  template <class Output>
+  KERNELS_DEVICE void load_terms(const Output& /*output*/, int s, channel_term<float> (&own)[8]) const {
 #pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        if (fragment_column(i) < count) values.set(i, slice[fragment_column(i)]);
-      }
+    for (int i = 0; i < 8; i += 2) {
+      const auto [factor0, addend0, factor1, addend1] = *reinterpret_cast<const float4*>(terms + column_of(s, i));
+      own[i] = {factor0, addend0};
+      own[i + 1] = {factor1, addend1};
+    }
+  }
+
+  KERNELS_DEVICE pack<T, 8> load(const T* row, int s, int count) const {
+    pack<T, 8> values = {};
+    if (transposed()) {
+      if (vector_column(s) < count) values = load_aligned<8>(row + vector_column(s));
+      return values;
+    }
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      if (column_of(s, i) < count) values.set(i, row[column_of(s, i)]);
     }
     return values;
   }
 
-  KERNELS_DEVICE static void arrange([[maybe_unused]] pack<T, 8>& values) {
-    if constexpr (transposed) transpose_in_quad(values.word);
+  KERNELS_DEVICE void arrange([[maybe_unused]] pack<T, 8>& values) const {
+    if constexpr (is_16_bit<T>) {
+      if (vectors) transpose_in_quad(values.word);
+    }
   }
 
-  KERNELS_DEVICE static void store(T* slice, int count, pack<T, 8> values) {
+  KERNELS_DEVICE void store(T* row, int s, int count, pack<T, 8> values) const {
     arrange(values);
-    if constexpr (transposed) {
-      if (lane_index() % 4 * 8 < count) store_streaming<8>(slice + lane_index() % 4 * 8, values);
+    if (!vectors) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        if (column_of(s, i) < count) row[column_of(s, i)] = values.get(i);
+      }
+    } else if constexpr (is_16_bit<T>) {
+      if (vector_column(s) < count) store_streaming<8>(row + vector_column(s), values);
     } else {
 #pragma unroll
-      for (int i = 0; i < 8; i += Vectors ? 2 : 1) {
-        if (fragment_column(i) >= count) continue;
-        if constexpr (Vectors) {
-          store_aligned<2>(slice + fragment_column(i), {values.word[i], values.word[i + 1]});
-        } else {
-          slice[fragment_column(i)] = values.get(i);
-        }
+      for (int i = 0; i < 8; i += 2) {
+        if (column_of(s, i) < count) store_aligned<2>(row + column_of(s, i), {values.word[i], values.word[i + 1]});
       }
     }
   }
+
+  KERNELS_DEVICE bool transposed() const { return is_16_bit<T> && vectors; }
+  KERNELS_DEVICE static int vector_column(int s) { return s * slice_columns + lane_index() % 4 * 8; }
 };
 
-/// `row_of(r)` gives the address of the first column; `columns` of them exist.
-template <class T, bool Vectors, int Blocks, int Slices, class RowOf>
-KERNELS_DEVICE void store_fragments(const fragment_place<Blocks>& place, const float (&values)[2 * Blocks * Slices][8],
-                                    int columns, RowOf row_of) {
-#pragma unroll
-  for (int r = 0; r < 2 * Blocks; ++r) {
-    T* row = row_of(r);
-    const int count = place.rows[r] < 0 ? 0 : columns;
-#pragma unroll
-    for (int s = 0; s < Slices; ++s) {
-      slice_access<T, Vectors>::store(row + s * slice_columns, count - s * slice_columns,
-                                      round_pack<T>(values[r * Slices + s]));
-    }
-  }
-}
+/// Of the 16 sums that mma leaves of a slice, the one that is value i of the lane's upper (0) or lower (1) row.
+KERNELS_DEVICE constexpr int sum_in_slice(int half, int i) { return i / 2 * 4 + half * 2 + i % 2; }
 
-template <bool Vectors, int Slices, class T, class Functor, int Blocks>
-KERNELS_DEVICE void add_residual(const conv_output<T, Functor>& output, const fragment_place<Blocks>& place,
-                                 float (&values)[2 * Blocks * Slices][8]) {
+/// GELU, and rows that do not move as vectors, are rare and take many instructions. So this loop is compiled for a
+/// single slice of a single row.
+template <class T, class Functor, int Rows, int Slices>
+KERNELS_DEVICE void finish_slice_by_slice(const conv_output<T, Functor>& output,
+                                          const fragment_share<T, Rows, Slices>& share,
+                                          const float (&values)[Rows * Slices][8]) {
+#pragma unroll 1
+  for (int part = 0; part < Rows * Slices; ++part) {
+    // Registers cannot be indexed at run time, so each part is tested in turn.
+    float slice[1][8] = {};
+    std::int32_t row[1] = {};
 #pragma unroll
-  for (int r = 0; r < 2 * Blocks; ++r) {
-    const T* row = output.residual + place.rows[r] * output.residual_stride + place.column;
-    const int count = place.rows[r] < 0 ? 0 : output.channels - place.column;
-    pack<T, 8> loaded[Slices];
-#pragma unroll
-    for (int s = 0; s < Slices; ++s)
-      loaded[s] = slice_access<T, Vectors>::load(row + s * slice_columns, count - s * slice_columns);
-#pragma unroll
-    for (int s = 0; s < Slices; ++s) {
-      slice_access<T, Vectors>::arrange(loaded[s]);
-#pragma unroll
-      for (int i = 0; i < 8; ++i) values[r * Slices + s][i] += to_compute(loaded[s].get(i));
+    for (int i = 0; i < Rows * Slices * 8; ++i) {
+      if (i / 8 == part) slice[0][i % 8] = values[i / 8][i % 8];
     }
+#pragma unroll
+    for (int r = 0; r < Rows; ++r) {
+      if (r == part / Slices) row[0] = share.rows[r];
+    }
+    const int first = part % Slices * slice_columns;
+    output.finish(fragment_share<T, 1, 1>{row, share.column + first, share.terms + first, share.vectors}, slice);
   }
 }
 
 /// Writes the output, or for a split tile the partial sums.
+///
+/// The tensor cores idle meanwhile, so the usual epilogues are unrolled, but over 64 sums at most. More make two turns
+/// of the same code, each with one of the two groups of rows, or with half of the columns.
 template <class T, class Functor, int Blocks, int Count>
 KERNELS_DEVICE void finish_fragments(const conv_output<T, Functor>& output, const work_item& work,
                                      const fragment_place<Blocks>& place, const channel_terms<2 * Count>& terms,
                                      const float (&sums)[Blocks][Count]) {
-  constexpr int slices = 2 * Count / slice_columns;
-  const auto row_of = [](int part) { return part / slices; };
-  const auto column_of = [](int part, int i) { return part % slices * slice_columns + fragment_column(i); };
-  float values[2 * Blocks * slices][8] = {};
-  update_each(values, [&](float, int part, int i) {
-    return sums[row_of(part) / 2][part % slices * 16 + i / 2 * 4 + row_of(part) % 2 * 2 + i % 2];
-  });
-  if (work.partial >= 0) {
-    store_fragments<float, true, Blocks, slices>(
-        place, values, partial_pitch(output.channels) - place.column,
-        [&](int r) { return output.partial_row(work.partial, place.tile_row(r)) + place.column; });
-    return;
-  }
-
+  constexpr int turns = Blocks * Count > 64 ? 2 : 1;
+  constexpr bool by_rows = turns == Blocks;
+  constexpr int row_count = by_rows ? 2 : 2 * Blocks;
+  constexpr int slices = Blocks * Count / turns / row_count / 8;
+  static_assert(turns * row_count * slices * 8 == Blocks * Count, "each turn must have whole slices");
+  float values[row_count * slices][8] = {};
+  std::int32_t rows[row_count] = {};
+  const auto take = [&](int turn) {
+    update_each(values, [&](float, int part, int i) {
+      const int r = part / slices;
+      const int sum = ((turn + r / 2) * slices + part % slices) * 16 + sum_in_slice(r % 2, i);
+      return sums[sum / Count][sum % Count];
+    });
 #pragma unroll
-  for (int pair = 0; pair < slices * 4; ++pair) {
-    const auto [factor0, term0, factor1, term1] =
-        *reinterpret_cast<const float4*>(terms.of + fragment_column(2 * pair));
-#pragma unroll
-    for (int r = 0; r < 2 * Blocks; ++r) {
-      float* two = values[r * slices + pair / 4] + pair % 4 * 2;
-      two[0] = fmaf(two[0], factor0, term0);
-      two[1] = fmaf(two[1], factor1, term1);
-    }
-  }
+    for (int r = 0; r < row_count; ++r) rows[r] = place.rows[by_rows ? 2 * turn + r : r];
+  };
   const bool vectors = output.aligned && output.channels % 8 == 0;
-  if (output.residual != nullptr) {
-    if (vectors || is_float<T>) {
-      add_residual<true, slices>(output, place, values);
-    } else {
-      add_residual<false, slices>(output, place, values);
-    }
-  }
-  output.template activate<true>(values);
-  update_each(values, [&](float x, int part, int i) {
-    return output.apply_functor(x, place.rows[row_of(part)], place.column + column_of(part, i));
-  });
 
-  const auto output_row = [&](int r) { return output.output + place.rows[r] * output.output_stride + place.column; };
-  if (vectors) {
-    store_fragments<T, true, Blocks, slices>(place, values, output.channels - place.column, output_row);
-  } else {
-    store_fragments<T, false, Blocks, slices>(place, values, output.channels - place.column, output_row);
+  take(0);
+#pragma unroll 1
+  for (int turn = 0; turn < turns; ++turn, take(turns - 1)) {
+    const int first = by_rows ? 0 : turn * slices * slice_columns;
+    const int column = place.column + first;
+    if (work.partial >= 0) {
+      const fragment_share<float, row_count, slices> share = {rows, column, nullptr, true};
+#pragma unroll
+      for (int r = 0; r < row_count; ++r) {
+        float* row = output.partial_row(work.partial, place.tile_row(by_rows ? 2 * turn + r : r)) + column;
+        const int count = rows[r] < 0 ? 0 : partial_pitch(output.channels) - column;
+#pragma unroll
+        for (int s = 0; s < slices; ++s) share.store(row, s, count, round_pack<float>(values[r * slices + s]));
+      }
+    } else if (vectors && output.activation != activation::gelu) {
+      output.template finish<false>(fragment_share<T, row_count, slices>{rows, column, terms.of + first, true}, values);
+    } else {
+      finish_slice_by_slice(output, fragment_share<T, row_count, slices>{rows, column, terms.of + first, vectors},
+                            values);
+    }
   }
 }
 

@@ -34,7 +34,7 @@ static __global__ void __launch_bounds__(256)
 #pragma unroll
     for (int i = 0; i < reduce_channels; ++i) sums[0][i] += part.get(i);
   }
-  output.finish(rows, column, sums);
+  finish_adjacent(output, rows, column, sums);
 }
 
 template <class T, class Functor>

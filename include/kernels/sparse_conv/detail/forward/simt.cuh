@@ -116,7 +116,7 @@ static __global__ void __launch_bounds__(Tiling::threads, simt_block(format_of<T
     const auto rows = load_aligned<4>(problem.plan.outputs_of(work.tile) + first_tile_row);
     const int first_column = work.column + column + part / row_parts * run_step;
     if (work.partial < 0) {
-      output.finish({rows.get(0), rows.get(1), rows.get(2), rows.get(3)}, first_column, values);
+      finish_adjacent(output, {rows.get(0), rows.get(1), rows.get(2), rows.get(3)}, first_column, values);
     } else if (first_column < output.channels) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {

@@ -155,7 +155,7 @@ static __global__ void __launch_bounds__(Tiling::threads)
       values[0][i] = sums[i / 2][i % 2];
       values[1][i] = sums[i / 2][2 + i % 2];
     }
-    output.finish({rows.get(0), rows.get(1)}, first_column + lane_index() % 4 * lane_columns, values);
+    finish_adjacent(output, {rows.get(0), rows.get(1)}, first_column + lane_index() % 4 * lane_columns, values);
   }
 #endif
 }
