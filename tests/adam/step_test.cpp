@@ -80,11 +80,11 @@ void check_dense_steps() {
                                    .grad_misalign = drawn.grad_misalign};
     host.settings.options.skip_zero_grad = host.settings.options.amsgrad = false;
     harness<compiled_gpu> on;
-    REQUIRE(detail::adam::is_dense(loaded_tensor(on, host).args));
     const auto dense = stepped<compiled_gpu>(host);
     if (host.param.empty()) continue;
+    on.check_launches(loaded_tensor(on, host).args, "dense_adam_kernel<");
     host.hide_rows(random, 0);
-    REQUIRE_FALSE(detail::adam::is_dense(loaded_tensor(on, host).args));
+    on.check_launches(loaded_tensor(on, host).args, "sparse_adam_kernel<");
     REQUIRE(dense.has_bits_of(stepped<compiled_gpu>(host)));
   }
 }

@@ -185,4 +185,23 @@ TEMPLATE_TEST_CASE("dyt names a bad argument and writes nothing", "[dyt]", cpu_r
   if constexpr (is_gpu<TestType>) on.refuses(compiled_gpu{stream()}, backward, "workspace", errc::workspace_too_small);
 }
 
+TEST_CASE("few rows take the small kernels, and aligned rows move as vectors", "[dyt]") {
+  harness<compiled_gpu> on;
+  const auto check = [&](int rows, int cols, int misalign, const char* forward, const char* backward) {
+    const auto x = on.output<float>(std::int64_t{rows} * cols, misalign);
+    const auto alpha = on.output<float>(1);
+    on.check_launches(dyt_forward_args<float>{.rows = rows, .cols = cols, .x = x, .alpha = alpha, .y = x},
+                      std::string("dyt_forward_kernel<float, float, (dyt_function)0, ") + forward);
+    on.check_launches(dyt_backward_args<float>{.rows = rows, .cols = cols, .x = x, .dy = x, .alpha = alpha, .dx = x},
+                      backward);
+  };
+  constexpr const char* in_vectors = "dyt_backward_kernel<float, float, (dyt_function)0, true>";
+  check(1, 4096, 0, "true, 1>", "dyt_small_backward_kernel<");
+  check(32, 768, 1, "false, 1>", "dyt_small_backward_kernel<");
+  check(33, 768, 0, "true, 1>", in_vectors);
+  check(1, 16'388, 0, "true, 1>", in_vectors);
+  check(8192, 1023, 0, "true, 4>", in_vectors);
+  check(8192, 1024, 1, "false, 4>", "dyt_backward_kernel<float, float, (dyt_function)0, false>");
+}
+
 }  // namespace kernels::support

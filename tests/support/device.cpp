@@ -1,4 +1,5 @@
 #include <cuda_runtime.h>
+#include <cxxabi.h>
 
 #include <stdexcept>
 
@@ -12,6 +13,30 @@ std::shared_ptr<CUevent_st> make_event() {
   cudaEvent_t event = nullptr;
   cuda_check(cudaEventCreate(&event));
   return {event, cudaEventDestroy};
+}
+
+std::shared_ptr<CUgraph_st> record(const std::function<void()>& work) {
+  cudaGraph_t graph = nullptr;
+  cuda_check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeGlobal));
+  try {
+    work();
+  } catch (...) {
+    if (cudaStreamEndCapture(stream(), &graph) == cudaSuccess) cudaGraphDestroy(graph);
+    throw;
+  }
+  cuda_check(cudaStreamEndCapture(stream(), &graph));
+  return {graph, cudaGraphDestroy};
+}
+
+std::string readable_name(const char* mangled) {
+  const std::unique_ptr<char, void (*)(void*)> name(abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr), std::free);
+  if (!name) throw std::runtime_error(std::string("cannot demangle ") + mangled);
+  std::string text = name.get();
+  for (std::size_t end = 0; (end = text.find("::")) != std::string::npos;) {
+    const std::size_t begin = text.find_last_of(" <(", end) + 1;
+    text.erase(begin, end + 2 - begin);
+  }
+  return text.substr(std::string_view("void ").size());
 }
 
 }  // namespace
@@ -60,18 +85,9 @@ void fill_device(void* target, int byte, std::size_t bytes) {
 }
 
 std::function<double()> capture(const std::function<void()>& work) {
-  cudaGraph_t graph = nullptr;
-  cuda_check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeGlobal));
-  try {
-    work();
-  } catch (...) {
-    if (cudaStreamEndCapture(stream(), &graph) == cudaSuccess) cudaGraphDestroy(graph);
-    throw;
-  }
-  cuda_check(cudaStreamEndCapture(stream(), &graph));
-  const std::shared_ptr<CUgraph_st> owner(graph, cudaGraphDestroy);
+  const auto graph = record(work);
   cudaGraphExec_t instance = nullptr;
-  cuda_check(cudaGraphInstantiate(&instance, graph));
+  cuda_check(cudaGraphInstantiate(&instance, graph.get()));
 
   return [executable = std::shared_ptr<CUgraphExec_st>(instance, cudaGraphExecDestroy), start = make_event(),
           stop = make_event()] {
@@ -83,6 +99,23 @@ std::function<double()> capture(const std::function<void()>& work) {
     cuda_check(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()));
     return milliseconds * 1e-3;
   };
+}
+
+std::vector<std::string> kernels_launched_by(const std::function<void()>& work) {
+  const auto graph = record(work);
+  std::size_t count = 0;
+  cuda_check(cudaGraphGetNodes(graph.get(), nullptr, &count));
+  std::vector<cudaGraphNode_t> nodes(count);
+  if (count > 0) cuda_check(cudaGraphGetNodes(graph.get(), nodes.data(), &count));
+  std::vector<std::string> names;
+  for (cudaGraphNode_t node : nodes) {
+    cudaKernelNodeParams launch{};
+    const char* mangled = nullptr;
+    cuda_check(cudaGraphKernelNodeGetParams(node, &launch));
+    cuda_check(cudaFuncGetName(&mangled, launch.func));
+    names.push_back(readable_name(mangled));
+  }
+  return names;
 }
 
 }  // namespace kernels::support

@@ -9,6 +9,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <kernels/core.hpp>
 
@@ -45,5 +46,8 @@ void fill_device(void* target, int byte, std::size_t bytes);
 
 /// Captures what `work` sends to the stream as a CUDA graph. The result replays it and returns the seconds it took.
 std::function<double()> capture(const std::function<void()>& work);
+
+/// The kernels that `work` would launch, as the CUDA runtime names them, less namespaces. Nothing runs.
+std::vector<std::string> kernels_launched_by(const std::function<void()>& work);
 
 }  // namespace kernels::support

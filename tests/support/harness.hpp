@@ -1,6 +1,7 @@
 // Runs one test body on either executor, with guard bands around every array and NaN in everything unwritten.
 #pragma once
 
+#include <algorithm>
 #include <catch2/catch_template_test_macros.hpp>
 #include <catch2/catch_test_macros.hpp>
 #include <cstddef>
@@ -126,6 +127,15 @@ class harness {
       const auto found = band.memory.read(band.first, band.count);
       REQUIRE(std::memcmp(found.data(), pattern().data() + band.first % 2, band.count) == 0);
     }
+  }
+
+  /// Checks that the call launches a kernel whose name, template arguments included, starts with `expected`.
+  template <class Args>
+  void check_launches(const Args& args, const std::string& expected) {
+    const Executor where = executor(args);
+    const auto launched = kernels_launched_by([&] { throw_on_failure(kernels::run(where, args)); });
+    CAPTURE(expected, launched);
+    CHECK(std::ranges::any_of(launched, [&](const std::string& name) { return name.starts_with(expected); }));
   }
 
   /// Requires that the call is refused for this argument, and changes no array of this harness.

@@ -19,4 +19,6 @@ void copy_bytes(void*, const void*, std::size_t) { throw std::runtime_error(miss
 void fill_device(void*, int, std::size_t) { throw std::runtime_error(missing_gpu()); }
 std::function<double()> capture(const std::function<void()>&) { throw std::runtime_error(missing_gpu()); }
 
+std::vector<std::string> kernels_launched_by(const std::function<void()>&) { throw std::runtime_error(missing_gpu()); }
+
 }  // namespace kernels::support

@@ -163,4 +163,22 @@ TEMPLATE_TEST_CASE("build_neighbor_map names a bad argument and writes nothing",
   on.run(good);
 }
 
+TEST_CASE("a window of at most 5 cells per axis takes the compact kernel", "[neighbor_map]") {
+  harness<compiled_gpu> on;
+  const auto check = [&](size3 kernel, size3 dilation, const char* expected) {
+    on.check_launches(neighbor_map_args{.rows = 3,
+                                        .coords = on.input(along_x({0, 1, 2})),
+                                        .kernel = kernel,
+                                        .dilation = dilation,
+                                        .neighbors = on.output<std::int32_t>(3 * kernel.x * kernel.y * kernel.z)},
+                      expected);
+  };
+  check({3, 3, 3}, {1, 1, 1}, "compact_map<window_3x3x3>");
+  check({3, 3, 3}, {2, 2, 2}, "compact_map<compact_window>");
+  check({5, 5, 5}, {1, 1, 1}, "compact_map<compact_window>");
+  check({1, 3, 5}, {9, 1, 1}, "compact_map<compact_window>");
+  check({3, 3, 3}, {1, 3, 1}, "general_map<");
+  check({1, 3, 9}, {1, 1, 1}, "general_map<");
+}
+
 }  // namespace kernels::support

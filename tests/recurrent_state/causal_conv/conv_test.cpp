@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <string>
+#include <tuple>
 
 #include <recurrent_state/causal_conv/conv.hpp>
 
@@ -182,6 +184,49 @@ TEST_CASE("token offsets past 2^31 give the packed run's results", "[recurrent_s
   gather(wide.data() + 8, pitch, again);
   gather(on.input(elements<bfloat16>(forward<compiled_gpu>(host))), 8, windows);
   CHECK(same_bits(again.read(), windows.read()));
+}
+
+TEST_CASE("aligned widths of 2 to 4, and plain decoding, take their own kernels", "[recurrent_state]") {
+  harness<compiled_gpu> on;
+  const auto fresh = [&](std::int64_t size) { return on.output<float>(size + 1).data(); };
+  const auto layer = [&](int sequences, int tokens, int history, int channels) {
+    float* state = fresh(sequences * channels * (history + 1));
+    return causal_conv_forward_args<float>{.shape = {sequences, tokens, history, channels},
+                                           .q = fresh(sequences * tokens * channels),
+                                           .weight = fresh(channels * (history + 1)),
+                                           .out_q = fresh(sequences * tokens * channels),
+                                           .state_in = state,
+                                           .state_out = state};
+  };
+  for (const auto& [history, channels, width] :
+       {std::tuple{1, 8, "2,"}, {2, 8, "3,"}, {3, 8, "4,"}, {0, 8, "0,"}, {4, 8, "0,"}, {3, 6, "0,"}}) {
+    const auto prefill = layer(2, 9, history, channels);
+    on.check_launches(prefill, std::string("causal_forward_kernel<") + width);
+    on.check_launches(layer(2, 1, history, channels),
+                      std::string(width[0] == '0' ? "causal_forward_kernel<" : "causal_decode_kernel<") + width);
+    on.check_launches(causal_conv_backward_args<float>{.shape = prefill.shape,
+                                                       .q = prefill.q,
+                                                       .weight = prefill.weight,
+                                                       .d_out_q = prefill.q,
+                                                       .d_q = prefill.out_q},
+                      std::string("causal_backward_kernel<") + width);
+  }
+
+  // The decode kernel's arguments are the width, the sequences per thread, and whether states are history-first.
+  const auto check_decode = [&](const char* expected, auto change) {
+    auto args = layer(2, 1, 3, 8);
+    change(args);
+    on.check_launches(args, expected);
+  };
+  const auto indices = on.input(std::vector<std::int32_t>{0, 1, 1});
+  check_decode("causal_decode_kernel<4, 1, false,", [](auto&) {});
+  check_decode("causal_decode_kernel<4, 1, true,",
+               [](auto& args) { args.state.layout = conv_state_layout::history_first; });
+  check_decode("causal_decode_kernel<4, 1, false,", [&](auto& args) { args.state.slots = 2, args.slots = indices; });
+  check_decode("causal_decode_kernel<4, 4, false,", [&](auto& args) { args = layer(8192, 1, 3, 8); });
+  check_decode("causal_forward_kernel<4,", [&](auto& args) { args.offsets = indices; });
+  check_decode("causal_forward_kernel<4,", [](auto& args) { args.state.length = 4; });
+  check_decode("causal_forward_kernel<0,", [](auto& args) { ++args.q; });
 }
 
 }  // namespace kernels::support

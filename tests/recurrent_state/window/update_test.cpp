@@ -115,15 +115,25 @@ TEMPLATE_TEST_CASE("steps of decoding have the reference's bits", "[recurrent_st
 }
 
 TEST_CASE("one aligned token takes the kernel for decoding", "[recurrent_state]") {
-  alignas(16) std::array<float, 2> data{};
-  const auto takes = [&](recurrent_state_shape shape, int misalign = 0) {
-    const recurrent_state_forward_args<float> args = {
-        .shape = shape, .state_in = data.data() + misalign, .q = data.data()};
-    return detail::recurrent_state::problem_of(args).is_one_token_in_runs_of(4);
+  harness<compiled_gpu> on;
+  const auto fresh = [&](int misalign = 0) { return on.output<float>(400, misalign).data(); };
+  const auto check = [&](recurrent_state_shape shape, const char* expected, int misalign = 0) {
+    on.check_launches(recurrent_state_forward_args<float>{.shape = shape,
+                                                          .state_in = fresh(misalign),
+                                                          .q = fresh(),
+                                                          .k = fresh(),
+                                                          .v = fresh(),
+                                                          .conv_x = fresh(),
+                                                          .state_out = fresh()},
+                      expected);
   };
-  CHECK((takes({5, 1, 1, 8}) && takes({5, 1, 3, 8, 4, 4})));
-  CHECK_FALSE((takes({5, 2, 3, 8}) || takes({5, 1, 4, 8}) || takes({5, 1, 0, 8}) || takes({5, 1, 3, 6})));
-  CHECK_FALSE(takes({5, 1, 3, 8}, 1));
+  check({5, 1, 1, 8}, "one_token_kernel<float, true, 1>");
+  check({5, 1, 3, 8, 4, 4}, "one_token_kernel<float, true, 3>");
+  for (const recurrent_state_shape shape :
+       {recurrent_state_shape{5, 2, 3, 8}, {5, 1, 4, 8}, {5, 1, 0, 8}, {5, 1, 3, 6}}) {
+    check(shape, "window_kernel<");
+  }
+  check({5, 1, 3, 8}, "window_kernel<", 1);
 }
 
 TEMPLATE_TEST_CASE("many sequences, in place, have the bits of out of place", "[recurrent_state][long]", cpu_reference,

@@ -184,4 +184,45 @@ TEST_CASE("map, plan and convolution replay from one graph on new coordinates", 
   }
 }
 
+TEST_CASE("a layer launches the kernel that the docs give for it, and reports that one", "[sparse_conv]") {
+  require_gpu();
+  if (!this_gpu().has_mma) skip("no mma: older than sm_80");
+  random_source random(9);
+  const sparse_conv_path wide = this_gpu().has_wgmma ? sparse_conv_path::wgmma : sparse_conv_path::mma;
+  const auto check = [&]<class T>(T, int in_channels, int out_channels, bool allow_tf32, sparse_conv_path expected) {
+    CAPTURE(in_channels, out_channels, allow_tf32);
+    auto host = random_layer<T>(random, shell(8), in_channels, out_channels);
+    host.allow_tf32 = allow_tf32;
+    loaded_layer<compiled_gpu, T> loaded(host);
+    loaded.on.check_launches(loaded.args, std::string("conv_") + to_string(expected) + "<");
+    CHECK(loaded.launched.path == expected);
+  };
+  check(float16{}, 4, 128, false, sparse_conv_path::narrow);
+  check(bfloat16{}, 32, 32, false, sparse_conv_path::narrow);
+  check(float16{}, 64, 64, false, wide);
+  check(bfloat16{}, 100, 64, false, sparse_conv_path::mma);
+  check(float{}, 64, 64, true, wide);
+  check(float{}, 64, 64, false, sparse_conv_path::simt);
+  check(double{}, 64, 64, true, sparse_conv_path::simt);
+}
+
+// The tensor-core kernels take GELU, and rows that do not move as vectors, through a loop of their own.
+TEMPLATE_TEST_CASE("every activation matches the reference at every tile width, aligned or not", "[sparse_conv][long]",
+                   float16, bfloat16, float) {
+  require_gpu();
+  random_source random(10);
+  const coordinates coords = random_voxels(random, 150, 8);
+  for (const int out_channels : {13, 32, 64, 91, 96, 128, 190, 192, 256, 499}) {
+    for (const activation kind :
+         {activation::none, activation::relu, activation::leaky_relu, activation::silu, activation::gelu}) {
+      CAPTURE(static_cast<int>(kind));
+      auto host = random_layer<TestType>(random, coords, 16, out_channels);
+      add_epilogue(random, host, kind);
+      host.allow_tf32 = true;
+      host.force.split_k = 1;
+      require_gpu_matches_reference(host);
+    }
+  }
+}
+
 }  // namespace kernels::support
