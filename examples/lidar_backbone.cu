@@ -205,7 +205,7 @@ void run(Machine& machine, const std::vector<float>& whole, const std::string& p
   std::vector<std::future<outcome>> expected;
   for (const std::ptrdiff_t part : {8, 3, 1}) {
     sweeps.emplace_back(whole.begin(), whole.begin() + std::ssize(whole) / 4 / part * 4);
-    expected.push_back(std::async(on_the_reference, sweeps.back(), std::ssize(whole) / 4));
+    if (Machine::is_gpu) expected.push_back(std::async(on_the_reference, sweeps.back(), std::ssize(whole) / 4));
   }
 
   backbone model(machine, std::ssize(whole) / 4);
@@ -226,10 +226,12 @@ void run(Machine& machine, const std::vector<float>& whole, const std::string& p
   for (std::size_t i = 0; i < sweeps.size(); ++i) {
     std::printf("%zu points, %d dropped; voxels", sweeps[i].size() / 4, found[i].levels[0].dropped);
     for (const kernels::produced_rows& rows : found[i].levels) std::printf(" %d", rows.count);
-    std::printf("; error %.1e of the largest value\n", compare(found[i], expected[i].get()));
+    if (Machine::is_gpu) std::printf("; error %.1e of the largest value", compare(found[i], expected[i].get()));
+    std::puts("");
   }
   write_picture(picture, found.back().tensor);
-  std::printf("Every sweep matches the reference. The bird's-eye view is in %s\n", picture.c_str());
+  std::printf("%s The bird's-eye view is in %s\n",
+              Machine::is_gpu ? "Every sweep matches the reference." : example::nothing_compared, picture.c_str());
 }
 
 }  // namespace

@@ -172,27 +172,41 @@ auto executor_for(Machine& machine, const Args& args) {
   return Machine::executor(machine.buffer(workspace_bytes(Machine::executor(), args)));
 }
 
+/// Prints the GPU's name and returns true, or prints why there is none. Under KERNELS_REQUIRE_GPU=1 that throws.
+inline bool find_gpu() {
+#ifdef __CUDACC__
+  cudaDeviceProp properties{};
+  const cudaError_t error = cudaGetDeviceProperties(&properties, 0);
+  if (error == cudaSuccess) {
+    std::printf("Running on %s\n", properties.name);
+    return true;
+  }
+  const std::string reason = std::string("No GPU (") + cudaGetErrorString(error) + ")";
+#else
+  const std::string reason = "No GPU (built without nvcc)";
+#endif
+  const char* required = std::getenv("KERNELS_REQUIRE_GPU");
+  if (required != nullptr && std::strcmp(required, "1") == 0)
+    throw std::runtime_error(reason + ", but KERNELS_REQUIRE_GPU=1");
+  std::printf("%s\n", reason.c_str());
+  return false;
+}
+
+/// What an example says in place of comparing the reference with itself.
+inline constexpr const char* nothing_compared = "Without a GPU, the comparison with the reference is skipped.";
+
 /// Calls body(device) if there is a GPU, else body(host), and returns the program's exit status.
 template <class Body>
 int run_example(const Body& body) {
   try {
+    if (find_gpu()) {
 #ifdef __CUDACC__
-    cudaDeviceProp properties{};
-    const cudaError_t error = cudaGetDeviceProperties(&properties, 0);
-    if (error == cudaSuccess) {
-      std::printf("Running on %s\n", properties.name);
       body(device{});
-      return 0;
-    }
-    const std::string reason = std::string("No GPU (") + cudaGetErrorString(error) + ")";
-#else
-    const std::string reason = "No GPU (built without nvcc)";
 #endif
-    const char* required = std::getenv("KERNELS_REQUIRE_GPU");
-    if (required != nullptr && std::strcmp(required, "1") == 0)
-      throw std::runtime_error(reason + ", but KERNELS_REQUIRE_GPU=1");
-    std::printf("%s: running on the CPU reference, at a small size\n", reason.c_str());
-    body(host{});
+    } else {
+      std::puts("Running on the CPU reference, at a small size");
+      body(host{});
+    }
     return 0;
   } catch (const std::exception& failure) {
     std::fflush(stdout);

@@ -85,7 +85,7 @@ void run(Machine& machine, const std::vector<std::int32_t>& coords) {
   const auto pairs =
       std::count_if(map.begin(), map.end(), [](std::int32_t row) { return row != kernels::no_neighbor; });
   std::printf("%zu voxels, %td pairs\n\n%-16s %12s %9s  %-10s %s\n", rows, pairs, "step", "time, us", "TFLOP/s",
-              "kernel", "largest error");
+              "kernel", Machine::is_gpu ? "largest error" : "");
   std::printf("%-16s %12.1f\n%-16s %12.1f\n", "neighbour map", map_time * 1e6, "plan", plan_time * 1e6);
 
   const std::vector<std::size_t> channels =
@@ -111,12 +111,15 @@ void run(Machine& machine, const std::vector<std::int32_t>& coords) {
         .launched = &launched};
     const auto for_layer = executor_for(machine, layer);
     const double time = Machine::seconds([&] { check(kernels::sparse_conv_forward(for_layer, layer)); });
-    std::printf("conv %3zu to %-4zu %12.1f %9.3f  %-10s %.1e\n", in, out, time * 1e6,
+    std::printf("conv %3zu to %-4zu %12.1f %9.3f  %-10s", in, out, time * 1e6,
                 2e-12 * static_cast<double>(pairs) * static_cast<double>(in * out) / time,
-                Machine::is_gpu ? to_string(launched.path) : "reference", check_rows(machine, layer, map));
+                Machine::is_gpu ? to_string(launched.path) : "reference");
+    if constexpr (Machine::is_gpu) std::printf(" %.1e", check_rows(machine, layer, map));
+    std::puts("");
     features = layer.output;
   }
-  std::puts("\nThe sampled rows of every layer match the reference.");
+  std::printf("\n%s\n",
+              Machine::is_gpu ? "The sampled rows of every layer match the reference." : example::nothing_compared);
 }
 
 }  // namespace

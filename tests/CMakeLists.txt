@@ -48,10 +48,5 @@ if(KERNELS_HAVE_CUDA)
 endif()
 
 if(KERNELS_BUILD_EXAMPLES)
-  foreach(case "sparse_layers;2 voxels, 4 pairs" "lidar_backbone;2 points")
-    list(POP_FRONT case program)
-    add_test(NAME example_${program}_files
-             COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:${program}> -DGOOD=${case}
-                     -P ${CMAKE_CURRENT_SOURCE_DIR}/example_files.cmake)
-  endforeach()
+  include(examples/cases.cmake)
 endif()

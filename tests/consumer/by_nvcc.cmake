@@ -1,4 +1,4 @@
-# Builds and runs the program with nvcc alone, for the architecture FIRST. With SECOND, it has a second copy of the GPU
+# Builds and runs PROGRAM with nvcc alone, for the architecture FIRST. With SECOND, it has a second copy of the GPU
 # code; with SHARED, each copy is a shared library.
 cmake_minimum_required(VERSION 3.25)
 include(${CMAKE_CURRENT_LIST_DIR}/common.cmake)
@@ -19,7 +19,7 @@ foreach(copy FIRST SECOND)
     list(APPEND copies ${copy}.o)
   endif()
   # Unoptimised, so that inlining hides no function that two copies would share.
-  run(${nvcc} ${target} -I${SOURCE}/examples -DCONSUMER_${copy} ${CMAKE_CURRENT_LIST_DIR}/families.cu ${kind} -o ${file})
+  run(${nvcc} ${target} -I${SOURCE}/examples -DCONSUMER_${copy} ${CMAKE_CURRENT_LIST_DIR}/${PROGRAM} ${kind} -o ${file})
   run(readelf --symbols --wide ${file} OUTPUT_FILE symbols.txt)
   file(STRINGS ${WORK}/symbols.txt shared REGEX "(WEAK|GLOBAL) +DEFAULT .*(launcher|describe_tensor)")
   if(shared)
@@ -28,5 +28,5 @@ foreach(copy FIRST SECOND)
 endforeach()
 list(LENGTH copies count)
 run(${nvcc} ${target} -DCONSUMER_COPIES=${count} ${CMAKE_CURRENT_LIST_DIR}/main.cpp -L. ${copies} -o app
-    -Xlinker=-rpath=.)
-run_app()
+    -Xlinker=-rpath=${WORK})
+run(${WORK}/app)

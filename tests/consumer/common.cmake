@@ -6,12 +6,6 @@ function(run)
   execute_process(COMMAND ${ARGN} WORKING_DIRECTORY ${WORK} COMMAND_ERROR_IS_FATAL ANY)
 endfunction()
 
-# Without a GPU, the program runs the reference in its place, and says so.
-function(run_app)
-  run(${WORK}/app capture)
-  run(${WORK}/app threads)
-endfunction()
-
 separate_arguments(FLAGS)
 set(nvcc ${CUDA} -std=c++20 -I${SOURCE}/include --Werror=all-warnings -Xcompiler=-Wall,-Wextra,-Werror ${FLAGS})
 

@@ -1,12 +1,18 @@
 #include <array>
 #include <cstdint>
+#include <cstdio>
+#include <exception>
 #include <numeric>
 #include <string_view>
 #include <vector>
 
-#include <kernels/kernels.hpp>
+#include <kernels/neighbor_map.hpp>
+#include <kernels/recurrent_state.hpp>
+#include <kernels/version.hpp>
 
-#include "families.hpp"
+#include "program.hpp"
+
+static_assert(KERNELS_VERSION >= 200);
 
 static bool builds_a_map() {
   const std::array<std::int32_t, 8> coords = {0, 0, 0, 0, 0, 1, 0, 0};
@@ -31,15 +37,26 @@ static bool updates_a_state() {
   return !windows.empty() && windows == windows_from(kernels::cpu_reference{});
 }
 
-/// CONSUMER_COPIES is how many copies of families.cu the program has.
-int main(int count, char** arguments) {
-  [[maybe_unused]] const auto how =
-      count > 1 && std::string_view(arguments[1]) == "threads" ? consumer::mode::threads : consumer::mode::capture;
-#if CONSUMER_COPIES >= 1
-  if (consumer::run_first_copy(how) != 0) return 1;
-#endif
+/// CONSUMER_COPIES is how many copies of the GPU code the program has.
+static bool runs_on_gpu([[maybe_unused]] consumer::mode how) {
 #if CONSUMER_COPIES == 2
-  if (consumer::run_second_copy(how) != 0) return 1;
+  return consumer::run_first_copy(how) && consumer::run_second_copy(how);
+#elif CONSUMER_COPIES == 1
+  return consumer::run_first_copy(how);
+#else
+  return false;
 #endif
-  return builds_a_map() && updates_a_state() ? 0 : 1;
+}
+
+/// With no argument it checks the host's calls. With `capture` or `threads`, the GPU's, or gives 77 if there is none.
+int main(int count, char** arguments) {
+  try {
+    if (count == 1) return builds_a_map() && updates_a_state() ? 0 : 1;
+    return runs_on_gpu(std::string_view(arguments[1]) == "threads" ? consumer::mode::threads : consumer::mode::capture)
+               ? 0
+               : 77;
+  } catch (const std::exception& failure) {
+    std::fprintf(stderr, "error: %s\n", failure.what());
+    return 1;
+  }
 }

@@ -30,7 +30,7 @@ function(take language text)
     file(WRITE ${WORK}/snippet.sh "${text}")
     run(bash -n snippet.sh)
   elseif(NOT "${name}:${language}" MATCHES "^(integration:cmake|pytorch:python|.*:)$"
-         OR (language STREQUAL "cmake" AND NOT text MATCHES "(add_subdirectory|find_package|FetchContent_Declare)\\("))
+         OR (language STREQUAL "cmake" AND NOT text MATCHES "(add_subdirectory|find_package|FetchContent_Declare)\\(|kernels::compiled"))
     message(FATAL_ERROR "No test takes this snippet of ${name}.md:\n${text}")
   endif()
 endfunction()

@@ -1,5 +1,5 @@
 // Every family, forward and backward, against the reference. A program may hold this file twice, compiled differently;
-// CONSUMER_SECOND marks the second copy. CONSUMER_QUICK leaves out the sparse convolution, which compiles slowly.
+// CONSUMER_SECOND marks the second copy.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
@@ -13,12 +13,13 @@
 
 #include <kernels/kernels.cuh>
 
-#include "families.hpp"
+#include "program.hpp"
 
 namespace consumer {
 namespace {
 
 using example::check;
+using example::device;
 using values = std::vector<std::vector<float>>;
 
 void require(bool holds, const std::string& rule) {
@@ -123,7 +124,6 @@ class workload {
   void add_sparse() {
     auto* neighbors = output<std::int32_t>(rows_ * 27);
     add(kernels::neighbor_map_args{.rows = rows_, .coords = machine_.upload(coords_), .neighbors = neighbors});
-#ifndef CONSUMER_QUICK
     const std::size_t weights = 27 * channels_ * channels_;
     const auto *x = input<__half>(size()), *weight = input<__half>(weights, 0.03);
     add(kernels::sparse_conv_forward_args<__half>{.in_rows = rows_,
@@ -150,7 +150,6 @@ class workload {
                                                    .d_weight = output<__half>(weights),
                                                    .d_bias = output<__half>(channels_),
                                                    .symmetric = true});
-#endif
   }
 
   [[nodiscard]] std::size_t size() const { return rows_ * channels_; }
@@ -167,23 +166,20 @@ class workload {
 /// The kernel that this copy's architecture should get.
 struct name_path {
   kernels::sparse_conv_path* path;
-  __host__ __device__ void operator()(int /*index*/) const {
+  __device__ void operator()(int /*index*/) const {
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
     *path = kernels::sparse_conv_path::wgmma;
 #elif __CUDA_ARCH__ >= 800
     *path = kernels::sparse_conv_path::mma;
-#elif defined(__CUDA_ARCH__)
-    *path = kernels::sparse_conv_path::simt;
 #else
-    *path = kernels::sparse_conv_path::automatic;
+    *path = kernels::sparse_conv_path::simt;
 #endif
   }
 };
 
 /// Runs the workload alone, and requires the reference's results, from the right kernel. Returns those of the last run.
-template <class Machine>
-values checked_results([[maybe_unused]] Machine& machine, int channels, int runs = 1) {
-  workload<Machine> work(channels);
+values checked_results(device& machine, int channels, int runs = 1) {
+  workload<device> work(channels);
   workload<example::host> reference(channels);
   work.run();
   reference.run();
@@ -195,32 +191,27 @@ values checked_results([[maybe_unused]] Machine& machine, int channels, int runs
     require(largest > 0 && std::ranges::equal(actual[i], expected[i], near),
             "result " + std::to_string(i) + " is wrong");
   }
-#ifndef CONSUMER_QUICK
-  auto* path = machine.template allocate<kernels::sparse_conv_path>(1);
-  Machine::for_each_index(1, name_path{path});
+  auto* path = machine.allocate<kernels::sparse_conv_path>(1);
+  device::for_each_index(1, name_path{path});
   require(work.launched.path == machine.download(path, 1)[0], "the kernel is another architecture's");
   std::printf("%d channels match the reference, on the %s kernel\n", channels, to_string(work.launched.path));
-#endif
   for (int run = 1; run < runs; ++run) work.run();
   return work.results();
 }
 
-template <class Machine>
-void capture_first(Machine& machine) {
-  workload<Machine> work(64);
-  Machine::capture([&] { work.run(); })();
+void capture_first(device& machine) {
+  workload<device> work(64);
+  device::capture([&] { work.run(); })();
   require(work.results() == checked_results(machine, 64), "the graph's bits differ from direct calls'");
 }
 
-template <class Machine>
-constexpr int rounds = Machine::is_gpu ? 50 : 1;
+constexpr int rounds = 50;
 
 /// Each thread has a stream of its own, and two threads share each width.
-template <class Machine>
-void run_threads(Machine& machine) {
+void run_threads(device& machine) {
   constexpr int threads = 8;
   const auto width = [](int thread) { return 40 + 32 * (thread / 2); };
-  std::deque<workload<Machine>> works;
+  std::deque<workload<device>> works;
   for (int thread = 0; thread < threads; ++thread) works.emplace_back(width(thread));
   std::latch start(threads);
   std::vector<std::future<values>> futures;
@@ -228,13 +219,13 @@ void run_threads(Machine& machine) {
   for (auto& work : works) {
     futures.push_back(std::async(std::launch::async, [&] {
       start.arrive_and_wait();
-      for (int round = 0; round < rounds<Machine>; ++round) work.run();
+      for (int round = 0; round < rounds; ++round) work.run();
       return work.results();
     }));
   }
   for (const auto& future : futures) future.wait();
   for (int thread = 0; thread < threads; thread += 2) {
-    const values alone = checked_results(machine, width(thread), rounds<Machine>);
+    const values alone = checked_results(machine, width(thread), rounds);
     require(futures[thread].get() == alone && futures[thread + 1].get() == alone,
             "a thread's bits differ from those of calls made alone");
   }
@@ -243,12 +234,14 @@ void run_threads(Machine& machine) {
 }  // namespace
 
 #ifdef CONSUMER_SECOND
-int run_second_copy(mode how) {
+bool run_second_copy(mode how) {
 #else
-int run_first_copy(mode how) {
+bool run_first_copy(mode how) {
 #endif
-  return example::run_example(
-      [how](auto machine) { how == mode::capture ? capture_first(machine) : run_threads(machine); });
+  if (!example::find_gpu()) return false;
+  device machine;
+  how == mode::capture ? capture_first(machine) : run_threads(machine);
+  return true;
 }
 
 }  // namespace consumer

@@ -1,0 +1,18 @@
+# Gives PROGRAM, an example that reads rows of 16 bytes, bad files and a good one, for which it must print GOOD.
+function(expect file status pattern)
+  execute_process(COMMAND ${PROGRAM} ${file} RESULT_VARIABLE actual OUTPUT_VARIABLE text ERROR_VARIABLE text)
+  if(NOT actual EQUAL status OR NOT text MATCHES "${pattern}")
+    message(FATAL_ERROR "${file}: expected status ${status} and '${pattern}', got ${actual}:\n${text}")
+  endif()
+endfunction()
+
+cmake_path(GET PROGRAM STEM folder)  # of its own, since the programs are tested side by side
+set(folder ${folder}_files)
+file(WRITE ${folder}/empty.i32 "")
+file(WRITE ${folder}/truncated.i32 "0000111122223333000011")
+file(WRITE ${folder}/two.i32 "00001111222233330000111122224333")  # as voxels, neighbours along z; as points, valid
+expect(${folder}/absent.i32 1 "absent.i32: No such file")
+expect(${folder} 1 "${folder}: Is a directory")
+expect(${folder}/empty.i32 1 "empty.i32: the file is empty")
+expect(${folder}/truncated.i32 1 "truncated.i32: the file is truncated")
+expect(${folder}/two.i32 0 "${GOOD}")
