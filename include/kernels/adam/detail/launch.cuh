@@ -60,7 +60,7 @@ static void launch_batches(launcher& launch, std::span<const Args> list) {
     } else {
       launch(sparse_adam_kernel<tensor_type, Capacity, Groups>, shape, batch);
     }
-    batch.restart();
+    batch.size = 0;
     batch.group_count = 0;
   };
 
@@ -168,7 +168,7 @@ static status adam_grad_norm(const gpu& executor, const adam_grad_norm_args<T, G
   const auto flush = [&] {
     launch(sum_squares<format_t<Grad>>, {batch.blocks(), squares_threads}, batch, partial_sums);
     partial_sums += batch.blocks();
-    batch.restart();
+    batch.size = 0;
   };
   for (std::int64_t i = 0; i < args.count; ++i) {
     const auto tensor = describe_gradient(args.tensors[i]);

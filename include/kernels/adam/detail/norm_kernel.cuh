@@ -28,7 +28,8 @@ static __global__ void __launch_bounds__(squares_threads)
     sum_squares(const __grid_constant__ norm_batch<Grad> batch, double* partial_sums) {
   using tensor_type = norm_tensor<Grad>;
   constexpr int width = tensor_type::width;
-  const int index = batch.enter();
+  const int index = batch.own_tensor();
+  await_previous_kernel();
   const tensor_type& tensor = batch.tensors[index];
   typename tensor_type::walk walk(tensor.span, block_index() - batch.first_block[index]);
   if (tensor.span.visible != nullptr) walk.locate_rows();
@@ -44,7 +45,6 @@ static __global__ void __launch_bounds__(squares_threads)
   }
   const double total = block_sum<double>(own);
   if (thread_index() == 0) partial_sums[block_index()] = total;
-  batch.leave();
 }
 
 inline constexpr int norm_threads = 1024;

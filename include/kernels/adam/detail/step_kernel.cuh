@@ -185,7 +185,8 @@ static __global__ void __launch_bounds__(step_threads, (is_float<typename Tensor
     sparse_adam_kernel(const __grid_constant__ step_batch<Tensor, Capacity, Groups> batch) {
   constexpr int width = Tensor::width;
   using walk_type = typename Tensor::walk;
-  const int index = batch.enter();
+  const int index = batch.own_tensor();
+  await_previous_kernel();
   const Tensor& tensor = batch.tensors[index];
   const auto& group = batch.groups[tensor.group];
   __shared__ step_constants<typename Tensor::compute> constants;
@@ -216,14 +217,14 @@ static __global__ void __launch_bounds__(step_threads, (is_float<typename Tensor
       update_run<false>(tensor, group, get_constants, access, kept_grad, row_steps);
     }
   }
-  batch.leave();
 }
 
 /// Its registers are not capped: even a small spill costs 5% and more.
 template <class Tensor, int Capacity, int Groups>
 static __global__ void __launch_bounds__(step_threads, 1)
     dense_adam_kernel(const __grid_constant__ step_batch<Tensor, Capacity, Groups> batch) {
-  const int index = batch.enter();
+  const int index = batch.own_tensor();
+  await_previous_kernel();
   const Tensor& tensor = batch.tensors[index];
   const auto& group = batch.groups[tensor.group];
   __shared__ step_constants<typename Tensor::compute> constants;
@@ -237,7 +238,6 @@ static __global__ void __launch_bounds__(step_threads, 1)
   const typename Tensor::grad_run* const no_kept_grad = nullptr;
   const std::int32_t no_row_steps[Tensor::width] = {};
   update_run<false>(tensor, group, get_constants, access, no_kept_grad, no_row_steps);
-  batch.leave();
 }
 
 template <int Lazy>

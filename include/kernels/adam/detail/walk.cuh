@@ -22,7 +22,6 @@ struct tensor_span {
 template <class Tensor, int Capacity>
 struct tensor_batch {
   int size = 0;
-  bool follows_batch = false;  ///< whether an earlier launch of the same call comes right before it
   int first_block[Capacity + 1];
   Tensor tensors[Capacity];
 
@@ -39,28 +38,14 @@ struct tensor_batch {
     ++size;
   }
 
-  void restart() {
-    size = 0;
-    follows_batch = true;
-  }
-
-  /// Waits for what it must, and returns the index of this block's tensor.
-  KERNELS_DEVICE int enter() const {
+  /// The index of this block's tensor.
+  KERNELS_DEVICE int own_tensor() const {
     int low = 0;
     for (int high = size; high - low > 1;) {
       const int middle = (low + high) / 2;
       (first_block[middle] <= block_index() ? low : high) = middle;
     }
-    if (follows_batch) {
-      run_beside_previous_kernel();
-    } else {
-      await_previous_kernel();
-    }
     return low;
-  }
-
-  KERNELS_DEVICE void leave() const {
-    if (follows_batch) outlast_previous_kernel();
   }
 };
 

@@ -23,14 +23,6 @@ KERNELS_DEVICE void launch_next_kernel() {
 #endif
 }
 
-/// In place of await_previous_kernel, for a later launch of the same call that shares no data with the earlier ones,
-/// and so may run beside them. It must end with outlast_previous_kernel, so that its end still implies theirs.
-KERNELS_DEVICE void run_beside_previous_kernel() { launch_next_kernel(); }
-
-KERNELS_DEVICE void outlast_previous_kernel() {
-  if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) await_previous_kernel();
-}
-
 KERNELS_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 KERNELS_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
 KERNELS_DEVICE int block_count() { return static_cast<int>(gridDim.x); }
