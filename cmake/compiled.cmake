@@ -1,5 +1,5 @@
 # Declares kernels::compiled, after kernels::kernels. It starts empty: only when the whole project has been read is it
-# known whether anything links it, and for which architectures. Until then nothing enables CUDA or looks for it.
+# known whether anything links it, and for which architectures. Until then nothing looks for CUDA.
 if(TARGET kernels::compiled OR CMAKE_VERSION VERSION_LESS 3.25)
   return()
 endif()

@@ -1,4 +1,4 @@
-# Enabling CUDA and choosing architectures, for kernels::compiled and for the project's own programs.
+# Choosing CUDA architectures, for kernels::compiled and for the project's own programs.
 
 # The architectures of this machine's GPUs; Hopper's if it has none. CMake's `native` fails without a GPU, and
 # leaves out the `a` that wgmma needs.
@@ -29,18 +29,14 @@ function(kernels_with_wgmma list)
   set(${list} ${architectures} PARENT_SCOPE)
 endfunction()
 
-# Enables CUDA for CMAKE_CUDA_ARCHITECTURES, else for CUDAARCHS, else for this machine.
-macro(kernels_enable_cuda)
+# CMAKE_CUDA_ARCHITECTURES, else CUDAARCHS, else this machine's.
+function(kernels_default_architectures result)
   if(DEFINED CMAKE_CUDA_ARCHITECTURES)
-    set(kernels_architectures ${CMAKE_CUDA_ARCHITECTURES})
+    set(architectures ${CMAKE_CUDA_ARCHITECTURES})
   elseif(DEFINED ENV{CUDAARCHS})
-    set(kernels_architectures $ENV{CUDAARCHS})
+    set(architectures $ENV{CUDAARCHS})
   else()
-    kernels_detect_architectures(kernels_architectures)
+    kernels_detect_architectures(architectures)
   endif()
-  set(CMAKE_CUDA_ARCHITECTURES ${kernels_architectures} CACHE STRING "CUDA architectures")
-  # CMake 3.25 refuses `90a` while it examines the compiler, and accepts it afterwards.
-  set(CMAKE_CUDA_ARCHITECTURES 80)
-  enable_language(CUDA)
-  set(CMAKE_CUDA_ARCHITECTURES ${kernels_architectures})
-endmacro()
+  set(${result} ${architectures} PARENT_SCOPE)
+endfunction()

@@ -14,7 +14,12 @@ if(KERNELS_USE_CUDA)
 endif()
 
 if(KERNELS_HAVE_CUDA)
-  kernels_enable_cuda()
+  kernels_default_architectures(kernels_architectures)
+  set(CMAKE_CUDA_ARCHITECTURES ${kernels_architectures} CACHE STRING "CUDA architectures")
+  # CMake 3.25 refuses `90a` while it examines the compiler, and accepts it afterwards.
+  set(CMAKE_CUDA_ARCHITECTURES 80)
+  enable_language(CUDA)
+  set(CMAKE_CUDA_ARCHITECTURES ${kernels_architectures})
   find_package(CUDAToolkit REQUIRED)
   message(STATUS "kernels: building GPU code for ${CMAKE_CUDA_ARCHITECTURES}")
 else()
@@ -25,12 +30,13 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 add_library(kernels_warnings INTERFACE)
 if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
-  target_compile_options(kernels_warnings INTERFACE
-    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wconversion;-Wno-sign-conversion>"
-    "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>")
+  set(kernels_cxx_warnings -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion)
+  set(kernels_cuda_warnings -Xcompiler=-Wall,-Wextra)
   if(KERNELS_WARNINGS_AS_ERRORS)
-    target_compile_options(kernels_warnings INTERFACE
-      "$<$<COMPILE_LANGUAGE:CXX>:-Werror>" "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Werror>")
+    list(APPEND kernels_cxx_warnings -Werror)
+    list(APPEND kernels_cuda_warnings --Werror=all-warnings -Xcompiler=-Werror)
   endif()
+  target_compile_options(kernels_warnings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${kernels_cxx_warnings}>"
+                                                    "$<$<COMPILE_LANGUAGE:CUDA>:${kernels_cuda_warnings}>")
+  set_property(TARGET kernels::compiled PROPERTY KERNELS_WARNINGS ${kernels_cuda_warnings})
 endif()
-set_property(TARGET kernels::compiled PROPERTY KERNELS_PRIVATE_LIBRARIES kernels_warnings)

@@ -21,8 +21,9 @@ struct compiled_gpu {
 
 namespace detail {
 
+/// Inline, so that an unoptimised build does not emit, and then fail to link, the calls that a file never makes.
 template <class Args>
-static status call_compiled(const compiled_gpu& on, const Args& args) {
+static inline status call_compiled(const compiled_gpu& on, const Args& args) {
   using formats = in_formats_t<Args>;
   return in_compiled_target<formats>::call({on.stream, on.workspace}, bit_cast<formats>(args));
 }
