@@ -91,7 +91,7 @@ static void launch_steps(launcher& launch, std::span<const Args> list) {
   }
 }
 
-/// A sum must not depend on alignment, so its runs have no lead.
+/// The order of a sum must not depend on alignment, so its runs always start at the first element: `lead` is 0.
 template <class Args>
 auto describe_gradient(const Args& args) {
   const auto* grad = as_format(args.grad);

@@ -12,7 +12,7 @@
 namespace kernels {
 namespace detail::adam {
 
-/// What lr multiplies.
+/// The update, before it is multiplied by the learning rate.
 inline double reference_direction(const adam_options& options, double t, double m, double v) {
   const double c1 = 1 - std::pow(options.beta1, t);
   const double c2 = 1 - std::pow(options.beta2, t);

@@ -13,7 +13,7 @@
 
 namespace kernels::detail::adam {
 
-/// Small blocks, since a block holds its place until the last of its warps has no work.
+/// Blocks are small, since one busy warp keeps its whole block on the multiprocessor.
 inline constexpr int step_threads = 128;
 
 /// What tensors of a list usually have in common.

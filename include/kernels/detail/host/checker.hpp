@@ -47,7 +47,8 @@ struct region {
     return begin == other.begin && span == other.span && row_bytes == other.row_bytes && pitch == other.pitch;
   }
 
-  /// Exact for column slices of one matrix. Arrays of different pitch overlap if their spans do.
+  /// Whether two arrays share a byte. That is exact for column slices of one matrix; arrays of different pitch are
+  /// taken to overlap if their ranges of addresses do.
   [[nodiscard]] bool overlaps(const region& other) const {
     const region& low = begin <= other.begin ? *this : other;
     const region& high = begin <= other.begin ? other : *this;

@@ -15,7 +15,8 @@ struct item_array {
   std::int64_t item;
 };
 
-/// Has a checker's calls for packed arrays, and hands each that is not empty to `visit(array, written)`.
+/// Stands in for a checker, but checks nothing: it hands each packed array that is not empty to
+/// `visit(array, written)`.
 template <class Visit>
 struct array_visitor {
   std::int64_t item;

@@ -82,7 +82,8 @@ static __global__ void __launch_bounds__(enumerate_threads) emit_chunks(Source s
   if (item < items) source.emit(item, first + before, outputs);
 }
 
-/// The first half: one thread calls report(item_tally) with the total.
+/// The first of the two steps: counts the outputs and scans the counts. One thread calls report(item_tally) with the
+/// total.
 template <class Source, class Report>
 static void count_outputs(launcher& launch, const enumeration& state, const Source& source, const Report& report) {
   launch(tally_chunks<Source>, {state.chunks, enumerate_threads}, source, state.tallies);

@@ -1,4 +1,4 @@
-// One pass of a stable radix sort within fixed windows, on CUB's block-level ranking.
+// One pass of a stable radix sort, on CUB's block-level ranking. It sorts each span of the items on its own.
 //
 // cub::DeviceRadixSort does not serve here: it needs the number of items on the host; a 27-bit key takes it four passes
 // with a memset before each, which is most of the time of a small plan; and it reports a caller's earlier CUDA error
@@ -19,7 +19,7 @@ namespace kernels::detail {
 template <class Item>
 struct radix_pass {
   counted_rows rows;
-  int row_shift, window_chunks;
+  int row_shift, span_chunks;
   int shift;
   const Item* source;
   Item* target;
@@ -27,7 +27,7 @@ struct radix_pass {
   int* run_counts;  ///< zero beforehand
 
   [[nodiscard]] KERNELS_HOST_DEVICE radix_shape shape_for(std::int64_t row_count) const {
-    return {(row_count + (1 << row_shift) - 1) >> row_shift, window_chunks};
+    return {(row_count + (1 << row_shift) - 1) >> row_shift, span_chunks};
   }
 
   KERNELS_DEVICE std::uint32_t digit_of(const Item& item) const {
@@ -91,16 +91,16 @@ static __global__ void __launch_bounds__(radix_digits) total_runs(radix_pass<Ite
   }
 }
 
-/// How often this thread's digit occurs in the block's window, and how often before the block's chunk.
+/// How often this thread's digit occurs in the block's span, and how often before the block's chunk.
 struct digit_counts {
   int total = 0, before = 0;
 
   KERNELS_DEVICE void read(const radix_shape& shape, const int* chunk_counts, const int* run_counts) {
     const int digit = thread_index();
     const int chunk = block_index();
-    const int first_chunk = chunk - chunk % shape.window_chunks;
+    const int first_chunk = chunk - chunk % shape.span_chunks;
     const int own_run = shape.run_of(chunk);
-    const int last_run = shape.run_of(min(first_chunk + shape.window_chunks, shape.chunks()) - 1);
+    const int last_run = shape.run_of(min(first_chunk + shape.span_chunks, shape.chunks()) - 1);
 #pragma unroll
     for (int back = 1; back < radix_run; ++back) {
       if (back <= (chunk - first_chunk) % radix_run) before += chunk_counts[(chunk - back) * radix_digits + digit];
@@ -141,18 +141,18 @@ static __global__ void __launch_bounds__(radix_digits, 2) scatter_digits(radix_p
   std::uint32_t digits[radix_items];
   int ranks[radix_items];
   int start_in_chunk[1];
-  int start_in_window = 0;
+  int start_in_span = 0;
 #pragma unroll
   for (int i = 0; i < radix_items; ++i) digits[i] = pass.digit_of(items[i]);
   ranking(ranking_storage).RankKeys(digits, ranks, whole_key_as_digit{}, start_in_chunk);
-  scan(scan_storage).ExclusiveSum(counts.total, start_in_window);
-  digit_moves[thread_index()] = alone ? 0 : start_in_window + counts.before - start_in_chunk[0];
+  scan(scan_storage).ExclusiveSum(counts.total, start_in_span);
+  digit_moves[thread_index()] = alone ? 0 : start_in_span + counts.before - start_in_chunk[0];
   __syncthreads();
 
-  Item* window = pass.target + std::int64_t{chunk - chunk % shape.window_chunks} * radix_chunk;
+  Item* span = pass.target + std::int64_t{chunk - chunk % shape.span_chunks} * radix_chunk;
 #pragma unroll
   for (int i = 0; i < radix_items; ++i) {
-    if (pass.position(i) < shape.count) window[ranks[i] + digit_moves[digits[i]]] = items[i];
+    if (pass.position(i) < shape.count) span[ranks[i] + digit_moves[digits[i]]] = items[i];
   }
 }
 

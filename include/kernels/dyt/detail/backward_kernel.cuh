@@ -58,7 +58,7 @@ struct backward_lane {
       x[k] = lane.template load<Whole>(problem.x, first + k * step);
       dy[k] = lane.template load<Whole>(problem.dy, first + k * step);
     }
-    if (!has_parameters) {  // only now, so that their reads wait beside the first lines'
+    if (!has_parameters) {  // read only now, so that they are in flight together with the first lines
       const auto alpha = *problem.alpha;
       const auto gathered = lane.gather(problem.gamma, 1);
 #pragma unroll

@@ -40,7 +40,7 @@ bool moves_as_vectors(const dyt_lines& lines, const Arrays&... arrays) {
   return (fits(arrays) && ...);
 }
 
-/// Calls `use` with both as constants.
+/// Calls `use` with the function, and whether to move vectors, as compile-time constants.
 template <class Use>
 static void with_variant(dyt_function function, bool vectors, Use use) {
   const auto with_function = [&](auto as_vectors) {
@@ -81,7 +81,7 @@ struct dyt_workspace {
         scalar_sums(memory.take<sum_pair<compute_t<T>>>(config.blocks() * dyt_warps)) {}
 };
 
-/// Few channels per block where each has many partial sums.
+/// The second kernel, which adds the partial sums. A block takes fewer channels where each has many of them.
 inline int finish_channels(const dyt_lines& lines, const dyt_backward_config& config) {
   const std::int64_t terms = std::int64_t{config.splits} * lines.fold * (lines.inner / config.merge);
   const auto threads = static_cast<unsigned>(std::clamp<std::int64_t>(ceil_div(terms, 8), 1, dyt_finish_threads));
@@ -102,7 +102,7 @@ static void launch_backward(launcher& launch, const dyt_backward_problem<T, W>& 
            channels);
 }
 
-/// Its partial sums, one per 32 columns, fit where the other kernel's go.
+/// The small kernel leaves one partial sum per 32 columns. Those fit in the workspace that the main kernel would need.
 template <class T, class W>
 static void launch_small_backward(launcher& launch, dyt_backward_problem<T, W> problem, dyt_function function,
                                   int rows) {

@@ -66,7 +66,7 @@ static __global__ void __launch_bounds__(dyt_small_warps* warp_size)
   }
 }
 
-/// One warp.
+/// One warp adds up the blocks' sums for dalpha and dshift.
 template <class T, class W>
 static __global__ void dyt_small_finish_kernel(const __grid_constant__ dyt_backward_problem<T, W> problem, int blocks) {
   sum_pair<compute_t<T>> sum = {};

@@ -1,9 +1,13 @@
 // How dyt's kernels cut up a matrix. Plain host code.
 //
-// A lane keeps the same positions in every line that it visits, so its channels never change. A line is `fold` rows
-// side by side, which lets narrow and odd widths fill whole vectors and whole warps. Or, where a few rows have large
-// channel planes, it is the same slice of each plane of a row. Nothing here depends on alignment, so neither does the
-// order of any sum.
+// The kernels see the tensor as *lines* of equal length, in which each position always belongs to the same channel. A
+// lane keeps the same positions in every line that it visits, so its channels never change. A line is one of:
+//
+//   - `fold` rows side by side, which lets narrow and odd widths fill whole vectors and whole warps;
+//   - where a few rows have large channel planes, the same slice of each plane of one row.
+//
+// A *strip* is the part of a line that one warp covers. Nothing here depends on alignment, so neither does the order
+// of any sum.
 #pragma once
 
 #include <algorithm>
@@ -79,8 +83,9 @@ inline bool is_small_backward(std::int64_t rows, std::int64_t cols, std::int64_t
   return inner == 1 && rows > 0 && rows <= tuning.small_backward_rows && cols <= tuning.small_backward_cols;
 }
 
-/// A backward block has `strip_warps` strips, with the rest of its warps on other lines. `splits` blocks share each
-/// strip's lines, and each leaves a sum per `merge` adjacent positions, which are of one channel.
+/// A backward block covers `strip_warps` adjacent strips; if it has more warps, they take further lines of the same
+/// strips. `tiles` blocks cover a line, and `splits` blocks share each strip's lines. Each block leaves a partial sum
+/// for every `merge` adjacent positions, which are of one channel.
 struct dyt_backward_config {
   int strip_warps, tiles, splits, merge;
 

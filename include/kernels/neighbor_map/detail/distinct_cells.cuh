@@ -44,7 +44,7 @@ struct visit_scratch {
 
   visit_scratch(carver& memory, const cell_grid& cells, std::int64_t inputs, std::int64_t most_visits)
       : grid(cells),
-        shape(one_window(most_visits)),
+        shape(one_span(most_visits)),
         passes(ceil_div(static_cast<int>(std::bit_width(std::max<std::uint64_t>(cells.cells(), 1) - 1)), radix_bits)),
         of_inputs(memory, inputs),
         of_visits(memory, most_visits),
@@ -87,7 +87,7 @@ static const visit* sorted_visits(launcher& launch, visit_scratch scratch, const
   emit_outputs(launch, scratch.of_inputs, inputs);
   for (int pass = 0; pass < scratch.passes; ++pass) {
     sort_by_digit<visit>(launch,
-                         {visits, 0, scratch.shape.window_chunks, pass * radix_bits, scratch.visits, scratch.spare,
+                         {visits, 0, scratch.shape.span_chunks, pass * radix_bits, scratch.visits, scratch.spare,
                           scratch.chunk_counts, scratch.run_counts + pass * scratch.shape.run_counters()});
     std::swap(scratch.visits, scratch.spare);
   }

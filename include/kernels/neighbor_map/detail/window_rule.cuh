@@ -8,7 +8,7 @@
 
 namespace kernels::detail::neighbor_map {
 
-/// One axis, between a coarse cell and a fine one. A rule is false if there is no such cell in int32.
+/// One axis, between a coarse cell and a fine one. A function returns false if there is no such cell in int32.
 struct axis_rule {
   int kernel;
   std::int64_t stride, padding, dilation;

@@ -9,13 +9,14 @@
 
 namespace kernels::detail::sparse_conv {
 
-/// One side's place in the ring. Both sides step through it alike, across work items.
+/// A producer's or a consumer's place in the ring. Both visit the stages in the same order, and carry on from one work
+/// item to the next.
 template <class Tiling>
 struct stage_ring {
   std::uint32_t base;
   std::uint32_t stage = 0, parity = 0;
 
-  /// The two factors.
+  /// Where the two matrices that a stage multiplies are.
   KERNELS_DEVICE std::uint32_t left() const { return base + stage * Tiling::stage_bytes; }
   KERNELS_DEVICE std::uint32_t right() const { return left() + Tiling::left_bytes; }
   KERNELS_DEVICE ptx::mbarrier full() const {

@@ -8,7 +8,7 @@
 
 namespace kernels::detail::neighbor_map {
 
-/// On an entry that starts as no_neighbor. Returns whether it was taken already.
+/// Writes a row to an entry that starts as no_neighbor. Returns whether another row had written it already.
 KERNELS_DEVICE bool keep_lowest_row(std::int32_t* entry, std::int32_t row) {
   return atomicMin(reinterpret_cast<std::uint32_t*>(entry), static_cast<std::uint32_t>(row)) != vacant;
 }
@@ -31,7 +31,7 @@ static __global__ void transpose_entries(map_transposition map) {
     if (input < 0 || input >= in_rows) continue;
     const std::int64_t row = entry / map.taps;
     std::int32_t* target = map.transposed + entry + (input - row) * map.taps;
-    // Apart, so that without a counter nothing waits for the atomic's result.
+    // A branch of its own, so that without a counter nothing waits for the atomic's result.
     if (map.lost_pairs == nullptr) {
       keep_lowest_row(target, static_cast<std::int32_t>(row));
     } else if (keep_lowest_row(target, static_cast<std::int32_t>(row))) {

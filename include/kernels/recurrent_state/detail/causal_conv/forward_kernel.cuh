@@ -130,7 +130,7 @@ KERNELS_DEVICE void forward_head(const causal_forward_problem<T, State>& problem
   }
 }
 
-/// Tokens whose whole window is tokens.
+/// The outputs that come after the head, which need no state: their whole window is new tokens.
 template <int Width, class T, class State>
 KERNELS_DEVICE void forward_body(const causal_forward_problem<T, State>& problem, int c, token_range tokens,
                                  bool padding) {

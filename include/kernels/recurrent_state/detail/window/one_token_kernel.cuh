@@ -13,8 +13,8 @@ namespace kernels::detail::recurrent_state {
 inline constexpr int one_token_threads = 128;
 
 /// Stores the runs of a warp's first `lanes` lanes, which lie end to end from `target`. They pass through shared
-/// memory, so that each instruction writes whole sectors. Every lane has read its inputs by then, which makes in place
-/// safe.
+/// memory, so that each instruction writes whole sectors. Every lane has read its inputs by then, so the state may be
+/// updated in place.
 template <class T, int Count>
 KERNELS_DEVICE void store_by_warp(T* target, const pack<T, Count>& run, int lanes) {
   constexpr int size = vector_elements<T>;

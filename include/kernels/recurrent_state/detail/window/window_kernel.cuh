@@ -33,7 +33,7 @@ struct window_tile {
   typename problem_type::token* tokens;
   typename problem_type::entry* windows;
   std::int64_t token_stride, window_stride;
-  bool aligned;  ///< the tokens
+  bool aligned;  ///< whether q, k and v move as vectors
   int span;      ///< the tokens of a whole tile
 
   KERNELS_DEVICE int lead(int channel) const {

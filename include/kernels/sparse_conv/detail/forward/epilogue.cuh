@@ -6,10 +6,9 @@
 //   rows[r], column                        the output rows, negative for padding, and the first column
 //   column_of(s, i)                        of value i of run s, counted from `column`
 //   load_terms(output, s, terms)           the channel_term of each value of run s
-//   load(row, s, count), arrange(values)   reads run s, given the row at `column` and how many columns it has from
-//   there;
-//                                          then puts what was read in the order of the sums
-//   store(row, s, count, values)           the reverse of both
+//   load(row, s, count)                    reads run s; `row` points at `column`, and has `count` columns from there
+//   arrange(values)                        puts what `load` read in the order of the sums
+//   store(row, s, count, values)           the reverse of `load` and `arrange`
 //   batch, coarse                          how many runs to have in flight; whether activations may be approximate
 //
 // `adjacent_share` is below. The tensor cores' is in fragments.cuh.
@@ -46,7 +45,7 @@ struct conv_output {
   compute* partial_sums;
   std::int64_t output_stride, residual_stride;
   int channels;
-  bool aligned;  ///< every array and row, to 16 bytes
+  bool aligned;  ///< every array, and each of its rows, starts at a multiple of 16 bytes
   kernels::activation activation;
   compute leaky_slope;
   Functor functor;
@@ -55,7 +54,7 @@ struct conv_output {
     return partial_sums + (std::int64_t{partial} * tile_rows + tile_row) * partial_pitch(channels);
   }
 
-  /// sums[r * runs + s] is run s of row r. Without `WithGelu`, the activation must be another.
+  /// sums[r * runs + s] is run s of row r. Without `WithGelu`, the activation must not be GELU.
   template <bool WithGelu = true, class Share>
   KERNELS_DEVICE void finish(const Share& share, compute (&sums)[Share::row_count * Share::runs][Share::run]) const {
     constexpr int runs = Share::runs;

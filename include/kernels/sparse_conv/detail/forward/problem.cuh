@@ -20,7 +20,7 @@ struct work_list {
   const keyed_index* schedule;
   int items, columns, column_tiles, whole_tiles, splits;
 
-  /// The only read of memory, apart so that it can be done ahead of time.
+  /// Finding an item takes this one read of memory. It is a call of its own, so that a kernel can start it early.
   KERNELS_DEVICE keyed_index fetch(int item) const {
     if (item >= items) return no_tile();
     const int piece = item / column_tiles;

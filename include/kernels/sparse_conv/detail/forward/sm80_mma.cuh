@@ -11,8 +11,8 @@
 
 namespace kernels::detail::sparse_conv {
 
-/// Eight warps, four down and two across. In a stage, the weights' rows follow the inputs'.
-/// The widest tiling fits the 99 KB of sm_86 and sm_120.
+/// Eight warps share a block's outputs: four along the rows, by two along the channels. In a stage, the weights' rows
+/// follow the inputs'. The widest tiling fits the 99 KB of sm_86 and sm_120.
 template <int Columns>
 struct mma_tiling {
   static constexpr int columns = Columns;

@@ -2,7 +2,8 @@
 //
 // The weights stay in shared memory. A warp takes a group of 16 rows, skips the taps that the group does not use,
 // and gathers straight into mma operands. A sum does not depend on the order of its channels, so a lane loads
-// adjacent ones, and the weights are arranged to match; likewise, so that a lane ends with adjacent outputs.
+// adjacent ones, and the weights are arranged to match. The weights' output channels are rearranged too, so that a
+// lane ends with adjacent outputs.
 #pragma once
 
 #include <algorithm>
@@ -57,10 +58,10 @@ KERNELS_DEVICE void load_weights(const conv_problem<T>& problem, int first_colum
 /// The next taps that a group uses, out of 32 entries of its tile's list, with this lane's two input rows for each.
 template <class Tiling>
 struct narrow_batch {
-  std::uint32_t positions;  ///< as bits; the batch is the lowest few
+  std::uint32_t positions;  ///< a bit for each of those entries that the group uses; the batch is the lowest few
   int2 rows[Tiling::batch];
 
-  /// Takes them off `remaining`.
+  /// Clears the batch's bits in `remaining`.
   KERNELS_DEVICE void load(std::uint32_t& remaining, const std::int32_t* input_rows) {
     positions = remaining;
 #pragma unroll
@@ -87,7 +88,7 @@ KERNELS_DEVICE void multiply_tap(float (&sums)[Tiling::column_blocks][4], const 
   }
 }
 
-/// A lane holds the tile_rows `tile_row` and `tile_row + 1` of the tile.
+/// A lane holds rows `tile_row` and `tile_row + 1` of the tile.
 template <class Tiling, bool Aligned, class T>
 KERNELS_DEVICE void sum_group(const conv_problem<T>& problem, const narrow_operand<Tiling, T>* weights,
                               keyed_index tile, int tile_row, float (&sums)[Tiling::column_blocks][4]) {

@@ -1,4 +1,4 @@
-// The convolution on Hopper: an output-stationary implicit GEMM in persistent blocks.
+// The convolution on Hopper. Persistent blocks each keep a tile's sums in registers, and gather its inputs tap by tap.
 //
 // A producer warpgroup fills a ring of stages, each with 128 bytes of every row of the tile, gathered by cp.async,
 // and the matching weights, loaded by TMA. Consumer warpgroups multiply the stages with wgmma.
@@ -15,9 +15,9 @@
 
 namespace kernels::detail::sparse_conv {
 
-/// The next taps of an item, and their input rows for the 32 tile_rows of one producer warp. A step is shorter than a
-/// read from device memory, so they are requested a whole batch ahead. Registers would not do: a wait for one load
-/// also waits for later ones.
+/// The next taps of an item, and their input rows for the 32 tile rows of one producer warp. A step is shorter than a
+/// read from device memory, so they are requested a whole batch ahead. They go to shared memory, because a
+/// wait for one load into a register would also wait for the later ones.
 struct alignas(16) tap_batch {
   static constexpr int size = 8;
   std::int32_t rows[size][warp_size];

@@ -46,8 +46,8 @@ constexpr std::size_t simt_width_count(element_format format) { return format ==
 
 // What each kernel's blocks take. The kernels get their launch bounds from here.
 
-/// Up to 128 columns, two blocks share a multiprocessor and hide each other's waits. Its stages fill whatever shared
-/// memory that leaves.
+/// Up to 128 columns, two blocks share a multiprocessor and hide each other's waits. A block has as many stages as fit
+/// in its part of the shared memory.
 KERNELS_HOST_DEVICE constexpr block_needs wgmma_block(int columns) {
   return columns <= 128 ? block_needs{256, 2} : block_needs{384, 1};
 }

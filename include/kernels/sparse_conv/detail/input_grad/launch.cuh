@@ -11,7 +11,7 @@
 
 namespace kernels::detail::sparse_conv {
 
-/// The convolution that gives d_input, but for its weights.
+/// The arguments of the convolution that gives d_input. The caller fills in the transposed weights.
 template <class T, class W>
 sparse_conv_forward_args<T> input_grad_layer(const sparse_conv_backward_args<T, W>& args) {
   return {.in_rows = args.out_rows,

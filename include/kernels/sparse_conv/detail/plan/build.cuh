@@ -83,9 +83,10 @@ static __global__ void __launch_bounds__(128) make_keys(map_view map, plan_scrat
   if (row < map_rows) scratch.sorted[row] = {key, static_cast<std::int32_t>(row)};
 }
 
-/// A tile's key in the schedule. Its weight is the number of taps that it lists, and one of its rows gives its region.
-/// Regions come in turn. Within one, tiles go by weight, so that those dealt out together cost about the same. Regions
-/// go up and down in weight alternately, which avoids jumps, and the last ends with its lightest tiles.
+/// A tile's key in the schedule. A region is a range of row numbers, and a tile belongs to that of `sample_row`.
+/// Regions come in turn. Within one, tiles go by the number of taps that they list, their "weight", so that those dealt
+/// out together cost about the same. That order ascends and descends in alternate regions, which avoids a jump between
+/// two, and descends in the last, so that the kernel ends on light tiles.
 KERNELS_DEVICE std::uint32_t schedule_key(std::int64_t map_rows, int taps, int listed, std::int32_t sample_row,
                                           plan_regions sizes) {
   const int position = sample_row % span_rows;
@@ -168,15 +169,15 @@ static void build_sorted_plan(launcher& launch, const map_view& map, const plan_
   launch(make_keys<Lazy>, thread_per_item(map.rows.capacity, 128), map, scratch);
   int* run_counts = scratch.run_counts;
   for (int shift = 0; shift < std::min(map.taps, key_bits); shift += radix_bits) {
-    sort_by_digit<keyed_index>(launch, {map.rows, 0, scratch.rows.window_chunks, shift, scratch.sorted, scratch.spare,
+    sort_by_digit<keyed_index>(launch, {map.rows, 0, scratch.rows.span_chunks, shift, scratch.sorted, scratch.spare,
                                         scratch.chunk_counts, run_counts});
     std::swap(scratch.sorted, scratch.spare);
     run_counts += scratch.rows.run_counters();
   }
   launch(fill_tiles<Lazy>, {.blocks = plan.tiles, .threads = tile_groups * warp_size}, map, scratch.sorted, plan,
          scratch.spare, regions_for(launch.device()));
-  sort_by_digit<keyed_index>(launch, {map.rows, tile_shift, scratch.tiles.window_chunks, 0, scratch.spare,
-                                      plan.schedule, scratch.chunk_counts, run_counts});
+  sort_by_digit<keyed_index>(launch, {map.rows, tile_shift, scratch.tiles.span_chunks, 0, scratch.spare, plan.schedule,
+                                      scratch.chunk_counts, run_counts});
 }
 
 }  // namespace kernels::detail::sparse_conv

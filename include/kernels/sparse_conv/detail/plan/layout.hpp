@@ -25,10 +25,10 @@ struct alignas(8) keyed_index {
 /// Fills the end of the schedule where a row count leaves tiles unused. Such tiles hold nothing.
 KERNELS_HOST_DEVICE inline keyed_index no_tile() { return {0, -1}; }
 
-/// A tile's key has its number of listed taps above the one digit that is sorted.
+/// The low digit of a tile's key is what the schedule is sorted by. The bits above it hold its number of listed taps.
 KERNELS_HOST_DEVICE inline int listed_taps(keyed_index tile) { return static_cast<int>(tile.key >> radix_bits); }
 
-/// An entry of a tap list has the tap above a bit for each group of rows that uses it.
+/// The low bits of an entry of a tap list say which groups of rows use the tap. The bits above them hold the tap.
 KERNELS_HOST_DEVICE inline int tap_of(std::int32_t entry) { return entry >> tile_groups; }
 
 KERNELS_HOST_DEVICE inline bool uses_group(std::int32_t entry, int group) { return (entry >> group & 1) != 0; }

@@ -29,7 +29,7 @@ struct weight_grad_problem {
   }
 };
 
-/// The steps of a piece, if it takes `groups` at each of its turns.
+/// How many steps a piece makes, if a strip's pieces take `groups` groups each from its list, in rotation.
 KERNELS_DEVICE int step_count(const grad_piece& piece, int groups) {
   return (ceil_div(piece.end - piece.begin, groups) + piece.turns - 1 - piece.turn) / piece.turns;
 }
@@ -47,8 +47,8 @@ struct located_group {
   const std::int32_t *inputs, *outputs;
 };
 
-/// Takes every `step`-th group of a piece's list. Locating one takes two loads in a row, so each call makes one of them
-/// for each of the next two groups, and waits for neither.
+/// Takes every `step`-th group of a piece's list. Locating a group takes two loads, of which the second needs the
+/// first. So each call starts the second for the next group and the first for the one after, and waits for neither.
 class group_walker {
  public:
   template <class Problem>

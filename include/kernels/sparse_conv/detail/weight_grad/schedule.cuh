@@ -21,7 +21,7 @@ inline constexpr std::int32_t no_group = -1;
 
 struct alignas(16) grad_piece {
   int begin, end;   ///< of the strip's list
-  int turn, turns;  ///< no turns if the piece is not used
+  int turn, turns;  ///< this is piece `turn` of the strip's `turns`, which is 0 if the piece is not used
   int strip;
 };
 
@@ -37,7 +37,7 @@ struct group_sort {
   int *chunk_counts, *run_counts;
 
   group_sort(carver& memory, std::int64_t groups)
-      : shape(one_window(groups)),
+      : shape(one_span(groups)),
         keys(memory.take<keyed_index>(groups)),
         sorted(memory.take<keyed_index>(groups)),
         run_counters(shape.run_counters()),
@@ -70,16 +70,17 @@ struct grad_schedule {
   [[nodiscard]] std::int64_t most_groups() const { return std::int64_t{tiles} * tile_groups * config.strips; }
   KERNELS_DEVICE std::int32_t* places_of(int band) const { return places + std::int64_t{band} * tiles; }
 
-  /// Without lists, the strips share alike.
+  /// Where no lists are made, every strip gets the same number of pieces.
   KERNELS_DEVICE strip_share share_of(int strip) const {
     const int each = config.pieces / config.strips;
     return tiles == 0 ? strip_share{strip * each, each} : shares[strip];
   }
 };
 
-/// As an entry of the tile's tap list, but with the position in place of the tap; 0 if the tap is not listed.
+/// Finds a tap in a tile's list. Returns its position there, above a bit for each group that uses it; 0 if it is
+/// absent.
 KERNELS_DEVICE std::int32_t place_of_tap(const plan_layout& plan, keyed_index tile, int tap) {
-  // A list is in order of tap, and the taps that it leaves out bound where this one can be.
+  // The list ascends, so tap t is at position t or before it, by at most the number of taps that the list lacks.
   int low = max(tap - (plan.taps - listed_taps(tile)), 0);
   int high = min(tap + 1, listed_taps(tile));
   std::int32_t place = 0;
@@ -93,8 +94,9 @@ KERNELS_DEVICE std::int32_t place_of_tap(const plan_layout& plan, keyed_index ti
   return place;
 }
 
-/// A group's key is where its middle row is. The sixteenths of the rows come in bit-reversed order: a tap's share of
-/// the rows differs from one part of a scene to the next, and in plain order the strips would drift apart.
+/// Groups are sorted by the number of their middle row, so that all strips read the same rows at about the same time.
+/// But a tap is commoner in some parts of a scene than in others, so in plain order some strips would run ahead. The
+/// rows are therefore cut into 16 parts, which are visited in bit-reversed order: 0, 8, 4, 12 and so on.
 KERNELS_DEVICE void make_group_keys(const plan_layout& plan, std::int64_t rows, const group_sort& order) {
   for (std::int64_t i = grid_thread_index(); i < order.run_counters; i += grid_thread_count()) order.run_counts[i] = 0;
   for (std::int64_t group = grid_thread_index(); group * group_rows < rows; group += grid_thread_count()) {
@@ -118,7 +120,8 @@ static __global__ void survey_plan(plan_layout plan, counted_rows rows, grad_sch
   }
 }
 
-/// A source to enumerate, with an item for each strip and group. Without rows, one unused group starts each list.
+/// Makes the lists, as a source for enumerate.cuh with an item for each strip and group. Without rows, one unused group
+/// starts each list.
 struct strip_groups {
   counted_rows rows;
   grad_schedule schedule;
@@ -177,7 +180,7 @@ KERNELS_DEVICE int groups_per_piece(const grad_schedule& schedule) {
   return best;
 }
 
-/// Of each 512 strips, the longest pieces come first, so that short ones fill the last round of blocks.
+/// Of each 512 strips, the longest pieces come first, so that short ones fill the last wave of blocks.
 template <int Lazy>
 static __global__ void __launch_bounds__(sharing_threads) share_pieces(grad_schedule schedule) {
   __shared__ int2 loads[sharing_threads];  // groups per piece, pieces
@@ -214,7 +217,7 @@ static void build_grad_schedule(launcher& launch, const plan_layout& plan, count
   launch(survey_plan<Lazy>, launch.looping_over(std::int64_t{plan.tiles} * std::max(plan.taps, tile_groups)), plan,
          rows, schedule);
   if (const group_sort& order = schedule.order; schedule.config.sort_groups) {
-    sort_by_digit<keyed_index>(launch, {rows, group_shift, order.shape.window_chunks, 0, order.keys, order.sorted,
+    sort_by_digit<keyed_index>(launch, {rows, group_shift, order.shape.span_chunks, 0, order.keys, order.sorted,
                                         order.chunk_counts, order.run_counts});
   }
   const strip_groups source = {rows, schedule};

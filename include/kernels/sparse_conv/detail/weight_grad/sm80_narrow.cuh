@@ -65,7 +65,8 @@ struct narrow_grad_sums {
         d_output(problem.d_output, problem.d_output_stride, problem.out_channels),
         in_rows(static_cast<std::uint32_t>(problem.in_rows.used())) {}
 
-  /// Each lane has a tile, and the tap's place in it. Adds a batch of those whose bits are set, and takes them off.
+  /// Each lane names a tile of the plan, and the tap's position in that tile's list. This adds this warp's group of a
+  /// batch of those tiles, taken from the lanes whose bits are set, and clears those bits.
   KERNELS_DEVICE void add(const plan_layout& plan, int tile, std::int32_t place, std::uint32_t& remaining) {
     const int tile_row = warp_index() * group_rows + lane_index() % 4 * 4;
     pack<std::int32_t, 4> sources[batch], targets[batch];
@@ -103,7 +104,7 @@ struct narrow_grad_sums {
     }
   }
 
-  /// As [outs, ins].
+  /// Stores the sums as a matrix of [outs, ins].
   KERNELS_DEVICE void store(float* matrix) const {
     float* own = matrix + lane_index() / 4 * (outs / 8) * ins + lane_index() % 4 * (ins / 4);
 #pragma unroll

@@ -56,7 +56,7 @@ struct simt_grad_sums {
   }
 };
 
-/// Eight warps, two down and four across.
+/// Eight warps share a tile: two along its rows, by four along its columns.
 template <class T, int Height>
 struct mma_grad_sums {
   static constexpr int height = Height, groups = is_16_bit<T> ? 2 : 1;

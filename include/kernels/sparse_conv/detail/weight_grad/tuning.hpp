@@ -1,7 +1,12 @@
 // Chooses the kernel for a weight gradient, and cuts the gradient into tiles. Plain host code.
 //
 // The gradient is a matrix with a row per output channel, and the input channels of all taps side by side as its
-// columns. A block sums one tile of it over some of the map's rows. The columns of a tile are called a strip.
+// columns. A block sums one tile of that matrix (not a tile of the plan) over some of the map's rows.
+//
+//   band    the columns of one tap
+//   strip   the columns of one tile: part of a band, or several bands
+//   piece   a share of the map's rows, for one strip. Each of the strip's tiles has a block for each piece
+//   factor  d_output or the gathered input: the two matrices that are multiplied
 #pragma once
 
 #include <algorithm>
@@ -53,8 +58,8 @@ struct grad_columns {
 
   [[nodiscard]] KERNELS_HOST_DEVICE int count() const { return taps * pitch; }
 
-  /// The bands snake through a 3x3x3 kernel. The same rows tend to use adjacent taps, so a strip of several taps then
-  /// multiplies few zeros.
+  /// For a 3x3x3 kernel, bands are ordered so that each one's tap is adjacent in space to the next one's. The same rows
+  /// tend to use adjacent taps, so a strip of several bands then multiplies few zeros.
   [[nodiscard]] KERNELS_HOST_DEVICE int tap_in(int band) const {
     if (taps != 27) return band;
     const int x = band / 9;
