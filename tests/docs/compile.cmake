@@ -1,14 +1,28 @@
 # Compiles the C++ snippets of the README and the docs, and parses the shell ones. The CMake ones are the consumer
 # tests' own lines, and examples/pytorch/tests runs the Python ones. A block with no language is a formula.
 #
-# In a snippet, paragraphs that start with an include or a definition stand at file scope. The rest is a function's body,
-# in a namespace named after its page, whose variables contexts.cuh declares.
+# A snippet with a `main` is built without the CUDA Toolkit and run, and its page must show what it prints.
+# In any other, paragraphs that start with an include or a definition stand at file scope. The rest is a function's
+# body, in a namespace named after its page, whose variables contexts.cuh declares.
 cmake_minimum_required(VERSION 3.25)
 include(${SOURCE}/tests/consumer/common.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/snippets.cmake)
 
+function(run_program text)
+  file(WRITE ${WORK}/program.cpp "${text}")
+  run(${CXX} -std=c++20 -Wall -Werror -I${SOURCE}/include program.cpp -o program)
+  execute_process(COMMAND ${WORK}/program OUTPUT_VARIABLE printed COMMAND_ERROR_IS_FATAL ANY)
+  file(READ ${page} markdown)
+  string(FIND "${markdown}" "```\n${printed}```" position)
+  if(position EQUAL -1)
+    message(FATAL_ERROR "${name}.md must show what its program prints:\n${printed}")
+  endif()
+endfunction()
+
 function(take language text)
-  if(language STREQUAL "cpp")
+  if(language STREQUAL "cpp" AND text MATCHES "int main\\(")
+    run_program("${text}")
+  elseif(language STREQUAL "cpp")
     set(body "")
     set(text "${text}\n")
     while(NOT text STREQUAL "")

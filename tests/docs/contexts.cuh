@@ -25,6 +25,12 @@ namespace readme {
 extern __half *x, *w, *b, *y;
 }
 
+kernels::buffer my_arena(std::size_t bytes);
+
+namespace integration {
+extern kernels::sparse_conv_forward_args<kernels::float16> layer;
+}
+
 namespace adam {
 extern float *p, *g, *m, *v, *inverse_loss_scale, *clip_scale;
 extern int t, gaussians;
