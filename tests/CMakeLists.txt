@@ -1,6 +1,9 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(kernels_tests support/harness.cpp ${sources})
 target_link_libraries(kernels_tests PRIVATE kernels_support Catch2::Catch2WithMain)
+# No test is timed. At -O1 they compile in half the time, and the references still run fast enough.
+target_compile_options(kernels_tests PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)
+target_precompile_headers(kernels_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_SOURCE_DIR}/support/harness.hpp>)
 
 if(KERNELS_HAVE_CUDA)
   file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS *_test.cu)
@@ -24,27 +27,21 @@ file(WRITE ${summary} "")
 file(WRITE ${PROJECT_BINARY_DIR}/CTestCustom.cmake
      "set(CTEST_CUSTOM_PRE_TEST \"cp /dev/null '${summary}'\")\nset(CTEST_CUSTOM_POST_TEST \"cat '${summary}'\")\n")
 
-# Each public header compiles alone: a .hpp with no path to the CUDA Toolkit.
-set(patterns *.hpp)
-if(KERNELS_HAVE_CUDA)
-  list(APPEND patterns *.cuh)
-endif()
-list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/include/kernels/)
-file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include ${patterns})
-add_library(kernels_headers_alone OBJECT)
-target_link_libraries(kernels_headers_alone PRIVATE kernels::kernels kernels_warnings)
-foreach(header ${headers})
-  string(REGEX REPLACE "hpp$" "cpp" source ${header})
-  string(REGEX REPLACE "cuh$" "cu" source ${source})
-  file(CONFIGURE OUTPUT alone/${source} CONTENT "#include <${header}>\n")
-  target_sources(kernels_headers_alone PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/alone/${source})
-endforeach()
+# A test that is a CMake script, with a folder of its own. Further arguments are its NAME=VALUE definitions.
+function(kernels_add_script_test name script)
+  set(definitions SOURCE=${PROJECT_SOURCE_DIR} WORK=${CMAKE_CURRENT_BINARY_DIR}/${name} CXX=${CMAKE_CXX_COMPILER})
+  if(KERNELS_HAVE_CUDA)
+    list(APPEND definitions CUDA=${CMAKE_CUDA_COMPILER})
+  endif()
+  list(APPEND definitions ${ARGN})
+  list(TRANSFORM definitions PREPEND -D)
+  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} ${definitions} -P ${CMAKE_CURRENT_SOURCE_DIR}/${script})
+endfunction()
 
 include(consumer/cases.cmake)
+kernels_add_script_test(consumer_headers_alone consumer/headers_alone.cmake)
 if(KERNELS_HAVE_CUDA)
-  add_test(NAME docs_snippets
-           COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DWORK=${CMAKE_CURRENT_BINARY_DIR}/docs
-                   -DCUDA=${CMAKE_CUDA_COMPILER} -P ${CMAKE_CURRENT_SOURCE_DIR}/docs/compile.cmake)
+  kernels_add_script_test(docs_snippets docs/compile.cmake)
 endif()
 
 if(KERNELS_BUILD_EXAMPLES)

@@ -9,12 +9,9 @@ function(kernels_add_consumer name script)
   set(work ${CMAKE_CURRENT_BINARY_DIR}/${name})
   set(definitions ${arg_UNPARSED_ARGUMENTS})
   if(KERNELS_HAVE_CUDA AND arg_PROGRAM)
-    list(PREPEND definitions CUDA=${CMAKE_CUDA_COMPILER} PROGRAM=${arg_PROGRAM})
+    list(PREPEND definitions PROGRAM=${arg_PROGRAM})
   endif()
-  list(TRANSFORM definitions PREPEND -D)
-  add_test(NAME ${name}
-           COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DWORK=${work} -DCXX=${CMAKE_CXX_COMPILER}
-                   ${definitions} -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${script}.cmake)
+  kernels_add_script_test(${name} consumer/${script}.cmake ${definitions})
   set_tests_properties(${name} PROPERTIES FIXTURES_SETUP ${name})
   set(tests ${name})
 
