@@ -28,10 +28,22 @@ KERNELS_DEVICE Compute sigmoid(Compute z) {
   }
 }
 
-/// GELU takes some thirty instructions, so it is compiled for four values, and the others rotate past those places.
+/// Keeps a NaN, which fmax would not.
+KERNELS_DEVICE double relu(double x) { return x < 0 ? 0 : x; }
+
+KERNELS_DEVICE float relu(float x) {
+#if KERNELS_ARCH >= 800
+  asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
+  return x;
+#else
+  return x < 0 ? 0 : x;
+#endif
+}
+
+/// GELU takes some thirty instructions, so it is compiled for two values, and the others rotate past those places.
 template <class Compute, int R, int N>
 KERNELS_DEVICE void apply_gelu(Compute (&values)[R][N]) {
-  constexpr int count = R * N, step = 4;
+  constexpr int count = R * N, step = 2;
   constexpr auto sqrt_half = static_cast<Compute>(std::numbers::sqrt2 / 2);
   static_assert(count % step == 0 && count <= 16, "rotating more values would cost more than the GELU");
 #pragma unroll 1
@@ -50,7 +62,7 @@ KERNELS_DEVICE void apply_gelu(Compute (&values)[R][N]) {
 template <bool Coarse, bool WithGelu = true, class Compute, int R, int N>
 KERNELS_DEVICE void activate(activation kind, Compute leaky_slope, Compute (&values)[R][N]) {
   if (kind == activation::relu) {
-    update_each(values, [](Compute x, int, int) { return x < 0 ? 0 : x; });
+    update_each(values, [](Compute x, int, int) { return relu(x); });
   } else if (kind == activation::leaky_relu) {
     update_each(values, [&](Compute x, int, int) { return x < 0 ? leaky_slope * x : x; });
   } else if (kind == activation::silu) {

@@ -72,6 +72,7 @@ static __global__ void __launch_bounds__(Tiling::threads, simt_block(format_of<T
     conv_simt(const __grid_constant__ conv_problem<T> problem, const __grid_constant__ conv_output<T, Functor> output) {
   using compute = compute_t<T>;
   constexpr int run_step = Tiling::threads_across * 4;
+  constexpr int unrolled = is_16_bit<T> ? 4 : Tiling::depth;  // 16-bit layers rarely come here
   __shared__ simt_stage<Tiling, compute> stage;
   await_previous_kernel();
   const work_item work = problem.work[block_index()];
@@ -89,7 +90,7 @@ static __global__ void __launch_bounds__(Tiling::threads, simt_block(format_of<T
     share.store(stage);
     __syncthreads();
     share.load(problem, work, first + Tiling::depth, end);
-#pragma unroll
+#pragma unroll unrolled
     for (int k = 0; k < Tiling::depth; ++k) {
       const auto inputs = load_aligned<Tiling::thread_rows>(&stage.inputs[k][tile_row]);
 #pragma unroll
