@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <vector>
 
-#ifdef __CUDACC__
+#if defined(__CUDACC__) && !defined(EXAMPLE_LINKS_COMPILED)
 #include <kernels/adam.cuh>
 #else
 #include <kernels/adam.hpp>

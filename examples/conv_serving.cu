@@ -6,7 +6,7 @@
 #include <random>
 #include <vector>
 
-#ifdef __CUDACC__
+#if defined(__CUDACC__) && !defined(EXAMPLE_LINKS_COMPILED)
 #include <kernels/recurrent_state.cuh>
 #else
 #include <kernels/recurrent_state.hpp>

@@ -4,7 +4,7 @@
 #include <random>
 #include <vector>
 
-#ifdef __CUDACC__
+#if defined(__CUDACC__) && !defined(EXAMPLE_LINKS_COMPILED)
 #include <kernels/adam.cuh>
 #include <kernels/dyt.cuh>
 #else

@@ -244,7 +244,7 @@ int main(int argc, char** argv) {
   return example::run_example([&](auto&& machine) {
     const auto sweep = argc > 1         ? example::read_rows<float>(argv[1])
                        : machine.is_gpu ? street(32, 1024)
-                                        : street(4, 64);
+                                        : street(4, 24);
     run(machine, sweep, argc > 2 ? argv[2] : "birds_eye.bmp");
   });
 }

@@ -3,7 +3,13 @@ add_executable(kernels_tests support/harness.cpp ${sources})
 target_link_libraries(kernels_tests PRIVATE kernels_support Catch2::Catch2WithMain)
 # No test is timed. At -O1 they compile in half the time, and the references still run fast enough.
 target_compile_options(kernels_tests PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)
-target_precompile_headers(kernels_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_SOURCE_DIR}/support/harness.hpp>)
+# A family's tests share most of their templates, so compiling them together halves the time again.
+set_target_properties(kernels_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS sources)
+  file(RELATIVE_PATH path ${CMAKE_CURRENT_SOURCE_DIR} ${source})
+  string(REGEX MATCH "^(adam|dyt|neighbor_map|recurrent_state|sparse_conv)" family ${path})
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP tests_${family})
+endforeach()
 
 if(KERNELS_HAVE_CUDA)
   file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS *_test.cu)

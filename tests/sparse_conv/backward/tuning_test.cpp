@@ -8,17 +8,17 @@ namespace {
 
 using path = sparse_conv_path;
 using support::a100, support::h100, support::rtx3090, support::t4;
-constexpr conv_shape wide = {.rows = 500'000, .in_channels = 256, .out_channels = 256, .taps = 27};
+constexpr conv_shape large = {.rows = 500'000, .in_channels = 256, .out_channels = 256, .taps = 27};
 
 }  // namespace
 
 TEST_CASE("the weight gradient's kernel follows the architecture, the type and the alignment", "[sparse_conv]") {
-  CHECK(choose_weight_grad(wide, h100).path == path::wgmma);
-  CHECK(choose_weight_grad(wide, a100).path == path::mma);
-  CHECK(choose_weight_grad(wide, t4).path == path::simt);
+  CHECK(choose_weight_grad(large, h100).path == path::wgmma);
+  CHECK(choose_weight_grad(large, a100).path == path::mma);
+  CHECK(choose_weight_grad(large, t4).path == path::simt);
   CHECK(choose_weight_grad({.rows = 100, .in_channels = 3, .out_channels = 32, .taps = 27}, h100).path == path::narrow);
   CHECK(choose_weight_grad({.rows = 100, .in_channels = 32, .out_channels = 32, .taps = 27}, h100).path == path::wgmma);
-  conv_shape tf32 = wide;
+  conv_shape tf32 = large;
   tf32.format = element_format::f32;
   tf32.allow_tf32 = true;
   CHECK(choose_weight_grad(tf32, h100).path == path::mma);
@@ -57,7 +57,7 @@ TEST_CASE("groups are sorted by row once the factors outgrow the device's own L2
   const conv_shape shape = {.rows = 50'000, .in_channels = 64, .out_channels = 64, .taps = 27};  // 12.8 MB
   CHECK(choose_weight_grad(shape, rtx3090).sort_groups);
   CHECK_FALSE(choose_weight_grad(shape, a100).sort_groups);
-  CHECK(choose_weight_grad(wide, h100).sort_groups);
+  CHECK(choose_weight_grad(large, h100).sort_groups);
 }
 
 }  // namespace kernels::detail::sparse_conv
