@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstdint>
+#include <cstdio>
 #include <string_view>
 
 #include <kernels/core.hpp>
@@ -14,7 +14,7 @@ namespace kernels::detail {
 
 inline std::array<char, 24> decimal(std::int64_t value) {
   std::array<char, 24> text{};
-  std::to_chars(text.data(), text.data() + text.size() - 1, value);
+  std::snprintf(text.data(), text.size(), "%lld", static_cast<long long>(value));
   return text;
 }
 
@@ -173,7 +173,7 @@ class checker {
     if (!(later.written || earlier.written) || !later.overlaps(earlier)) return;
     const region& written = later.written ? later : earlier;
     const region& other = later.written ? earlier : later;
-    if (std::ranges::find(written.may_be, other.name) == written.may_be.end()) {
+    if (std::find(written.may_be.begin(), written.may_be.end(), other.name) == written.may_be.end()) {
       fail(errc::invalid_argument, written.name, "must not overlap ", other.name);
     } else if (!written.coincides_with(other)) {
       fail(errc::invalid_argument, written.name, "must either be, or not overlap, ", other.name);

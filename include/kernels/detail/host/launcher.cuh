@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include <kernels/core.hpp>
 #include <kernels/detail/device/grid.cuh>
@@ -44,7 +45,7 @@ inline launch_shape thread_per_item(std::int64_t items, int threads = 256) {
 /// The launches of one call. After the first error it launches nothing more.
 class KERNELS_PER_LIBRARY launcher {
  public:
-  launcher(cudaStream_t stream, const void* probe) : stream_(stream) {
+  KERNELS_OUT_OF_LINE launcher(cudaStream_t stream, const void* probe) : stream_(stream) {
     cudaFuncAttributes attributes{};
     int ordinal = 0;
     if (!record(cudaGetDevice(&ordinal)) || !record(cudaFuncGetAttributes(&attributes, probe))) return;
@@ -79,8 +80,22 @@ class KERNELS_PER_LIBRARY launcher {
     return ok();
   }
 
-  template <class... Parameters, class... Arguments>
-  void operator()(void (*kernel)(Parameters...), launch_shape shape, const Arguments&... arguments) {
+  template <class... Parameters>
+  void operator()(void (*kernel)(Parameters...), launch_shape shape,
+                  const std::type_identity_t<Parameters>&... arguments) {
+    const void* addresses[] = {static_cast<const void*>(&arguments)...};
+    start(reinterpret_cast<const void*>(kernel), shape, addresses);
+  }
+
+  status result(const char* call) const {
+    if (ok()) return {};
+    return {errc::cuda_error, "", {call, ": ", cudaGetErrorString(error_)}, error_};
+  }
+
+ private:
+  static constexpr int default_shared_bytes = 48 * 1024;
+
+  KERNELS_OUT_OF_LINE void start(const void* kernel, launch_shape shape, const void** arguments) {
     if (!ok() || shape.blocks == 0) return;
     if (shape.blocks > INT32_MAX) record(cudaErrorInvalidConfiguration);
     // The limit is the same in every call, so that host threads cannot lower it under each other. Kernels that
@@ -98,16 +113,8 @@ class KERNELS_PER_LIBRARY launcher {
     config.stream = stream_;
     config.attrs = &overlap;
     config.numAttrs = device_.instructions >= instruction_set::sm90 ? 1 : 0;
-    if (ok()) record(cudaLaunchKernelEx(&config, kernel, arguments...));
+    if (ok()) record(cudaLaunchKernelExC(&config, kernel, const_cast<void**>(arguments)));
   }
-
-  status result(const char* call) const {
-    if (ok()) return {};
-    return {errc::cuda_error, "", {call, ": ", cudaGetErrorString(error_)}, error_};
-  }
-
- private:
-  static constexpr int default_shared_bytes = 48 * 1024;
 
   cudaStream_t stream_;
   device_traits device_;

@@ -18,7 +18,13 @@ using wide_coordinate = std::array<std::int64_t, 4>;
 struct located_row {
   wide_coordinate at;
   std::int32_t row;
-  auto operator<=>(const located_row&) const = default;
+
+  bool operator<(const located_row& other) const {
+    for (std::size_t axis = 0; axis < at.size(); ++axis) {
+      if (at[axis] != other.at[axis]) return at[axis] < other.at[axis];
+    }
+    return row < other.row;
+  }
 };
 
 struct sorted_rows {
@@ -39,8 +45,10 @@ struct sorted_rows {
       entry = row < rows ? located_row{coordinate(coords, row), row} : located_row{{INT64_MAX}, no_neighbor};
       ++row;
     }
-    std::sort(entries.begin(), entries.end());
+    sort();
   }
+
+  void sort() const { std::sort(entries.begin(), entries.end()); }
 
   [[nodiscard]] std::int32_t lowest_row_at(const wide_coordinate& at) const {
     const auto found = std::lower_bound(entries.begin(), entries.end(), located_row{at, 0});
@@ -62,11 +70,12 @@ class row_finder {
 };
 
 inline bool is_inside(const wide_coordinate& at, std::int64_t batches, size3 grid) {
-  return std::ranges::min(at) >= 0 && at[0] < batches && at[1] < grid.x && at[2] < grid.y && at[3] < grid.z;
+  return std::min({at[0], at[1], at[2], at[3]}) >= 0 && at[0] < batches && at[1] < grid.x && at[2] < grid.y &&
+         at[3] < grid.z;
 }
 
 inline void store_coordinate(std::int32_t* coords, std::int64_t row, const wide_coordinate& at) {
-  std::ranges::transform(at, coords + 4 * row, [](std::int64_t value) { return static_cast<std::int32_t>(value); });
+  for (std::size_t axis = 0; axis < at.size(); ++axis) coords[4 * row + axis] = static_cast<std::int32_t>(at[axis]);
 }
 
 inline produced_rows report_rows(std::int64_t needed, std::int64_t capacity, std::int32_t dropped) {

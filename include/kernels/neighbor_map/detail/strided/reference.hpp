@@ -1,9 +1,8 @@
-// Maps between two sets of voxels on the CPU: try every tap of every input, and keep the outputs in a std::map.
+// Maps between two sets of voxels on the CPU: try every tap of every input, and sort the outputs.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <vector>
 
@@ -35,27 +34,39 @@ inline status build_strided_map(cpu_reference, const strided_map_args& args) {
   const std::int64_t in_rows = counted_rows{args.in_rows, args.in_count}.used();
   const std::int64_t taps = tap_count(args.window.kernel);
   const size3 out_grid = out_grid_of(args);
-  std::map<wide_coordinate, std::vector<std::int32_t>> outputs;
-  std::int32_t dropped = 0;
-  for (std::int32_t row = 0; row < in_rows; ++row) {
-    const auto at = sorted_rows::coordinate(args.in_coords, row);
-    if (!is_inside(at, args.batches, args.grid)) {
-      ++dropped;
-      continue;
+  const auto for_each_pair = [&](auto use) {
+    std::int32_t dropped = 0;
+    for (std::int32_t row = 0; row < in_rows; ++row) {
+      const auto at = sorted_rows::coordinate(args.in_coords, row);
+      const bool inside = is_inside(at, args.batches, args.grid);
+      dropped += inside ? 0 : 1;
+      for (std::int64_t tap = 0; inside && tap < taps; ++tap) {
+        const auto out = output_through(args.window, at, tap);
+        if (out && is_inside(*out, args.batches, out_grid)) use(*out, tap, row);
+      }
     }
-    for (std::int64_t tap = 0; tap < taps; ++tap) {
-      const auto out = output_through(args.window, at, tap);
-      if (!out || !is_inside(*out, args.batches, out_grid)) continue;
-      std::int32_t& entry = outputs.try_emplace(*out, taps, no_neighbor).first->second[tap];
-      if (entry == no_neighbor) entry = row;
-    }
+    return dropped;
+  };
+
+  std::vector<located_row> reached;
+  const std::int32_t dropped =
+      for_each_pair([&](const wide_coordinate& out, auto, auto) { reached.push_back({out, 0}); });
+  const sorted_rows outputs(reached);
+  outputs.sort();
+  std::int32_t needed = 0;
+  for (std::size_t i = 0; i < reached.size(); ++i) {
+    if (i == 0 || reached[i].at != reached[i - 1].at) ++needed;
+    reached[i].row = needed - 1;
+    if (needed <= args.out_capacity) store_coordinate(args.out_coords, needed - 1, reached[i].at);
   }
-  for (std::int64_t row = 0; const auto& [at, entries] : outputs) {
-    if (row == args.out_capacity) break;
-    store_coordinate(args.out_coords, row, at);
-    std::ranges::copy(entries, args.neighbors + row++ * taps);
-  }
-  *args.produced = report_rows(std::ssize(outputs), args.out_capacity, dropped);
+  *args.produced = report_rows(needed, args.out_capacity, dropped);
+
+  std::fill_n(args.neighbors, args.produced->count * taps, no_neighbor);
+  for_each_pair([&](const wide_coordinate& out, std::int64_t tap, std::int32_t row) {
+    const std::int64_t output = outputs.lowest_row_at(out);
+    if (output < args.out_capacity && args.neighbors[output * taps + tap] == no_neighbor)
+      args.neighbors[output * taps + tap] = row;
+  });
   return {};
 }
 

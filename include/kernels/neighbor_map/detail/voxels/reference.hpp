@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <map>
 #include <vector>
 
 #include <kernels/neighbor_map/detail/sorted_rows.hpp>
@@ -28,7 +27,7 @@ status voxelize(cpu_reference, const voxelize_args<T>& args) {
   if (const auto check = validate(args); !check.ok()) return check.result();
   const std::int64_t rows = counted_rows{args.rows, args.row_count}.used();
   const auto point = [&](std::int64_t i) { return args.points + i * row_stride(args.points_stride, args.channels); };
-  std::map<wide_coordinate, std::vector<std::int32_t>> voxels;
+  std::vector<located_row> points;
   std::int32_t dropped = 0;
   for (std::int32_t i = 0; i < rows; ++i) {
     const wide_coordinate at = {args.point_batches != nullptr ? args.point_batches[i] : 0,
@@ -39,27 +38,30 @@ status voxelize(cpu_reference, const voxelize_args<T>& args) {
     if (has_nan || !is_inside(at, args.batches, args.grid)) {
       ++dropped;
     } else {
-      voxels[at].push_back(i);
+      points.push_back({at, i});
     }
   }
 
   if (args.point_voxels != nullptr) std::fill_n(args.point_voxels, rows, no_neighbor);
-  for (std::int32_t row = 0; const auto& [at, members] : voxels) {
-    if (row == args.out_capacity) break;
-    store_coordinate(args.out_coords, row, at);
+  sorted_rows{points}.sort();
+  std::int32_t row = 0;
+  for (std::size_t first = 0, end = 0; first < points.size(); first = end, ++row) {
+    while (end < points.size() && points[end].at == points[first].at) ++end;
+    if (row >= args.out_capacity) continue;
+    const std::span<const located_row> members(points.data() + first, end - first);
+    store_coordinate(args.out_coords, row, members[0].at);
     if (args.voxel_points != nullptr) args.voxel_points[row] = static_cast<std::int32_t>(members.size());
     if (args.point_voxels != nullptr) {
-      for (const std::int32_t i : members) args.point_voxels[i] = row;
+      for (const located_row& member : members) args.point_voxels[member.row] = row;
     }
     for (std::int64_t c = 0; c < args.channels && args.features != nullptr; ++c) {
       double sum = 0;
-      for (const std::int32_t i : members) sum += point(i)[c];
+      for (const located_row& member : members) sum += point(member.row)[c];
       args.features[row * row_stride(args.features_stride, args.channels) + c] =
           round_to<T>(sum / static_cast<double>(members.size()));
     }
-    ++row;
   }
-  *args.produced = report_rows(std::ssize(voxels), args.out_capacity, dropped);
+  *args.produced = report_rows(row, args.out_capacity, dropped);
   return {};
 }
 
