@@ -12,7 +12,8 @@
 namespace kernels::detail::ptx {
 
 /// Describes a packed 3D array, innermost size first, whose boxes land in the 128-byte swizzle. What a box
-/// reaches outside the array reads as zero. The driver is found at run time, so users need not link libcuda.
+/// reaches outside the array reads as zero, and floats are rounded to TF32 on the way. The driver is found at run time,
+/// so users need not link libcuda.
 template <class T>
 static cudaError_t describe_tensor(CUtensorMap& map, const T* data, std::array<cuuint64_t, 3> sizes,
                                    std::array<cuuint32_t, 3> box) {
@@ -26,7 +27,7 @@ static cudaError_t describe_tensor(CUtensorMap& map, const T* data, std::array<c
   const std::array<cuuint64_t, 2> pitches = {sizes[0] * sizeof(T), sizes[0] * sizes[1] * sizeof(T)};
   const std::array<cuuint32_t, 3> steps = {1, 1, 1};
   const CUresult result = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(entry)(
-      &map, sizeof(T) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32, 3, const_cast<T*>(data),
+      &map, sizeof(T) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, 3, const_cast<T*>(data),
       sizes.data(), pitches.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
       CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;

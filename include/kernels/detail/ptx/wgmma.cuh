@@ -75,25 +75,29 @@ KERNELS_DEVICE void acquire_registers() {
   asm volatile("wgmma.mma_async.sync.aligned." shape ".f32." type "." type " {" KERNELS_NAMES_##count "}, " operands \
                ", 1, 1, 1" layout ";" : KERNELS_SUMS_##count : "l"(a), "l"(b))
 
-#define KERNELS_WGMMA(count, shape, operands)                                                \
-  template <class T>                                                                         \
-  KERNELS_DEVICE void wgmma(float (&sums)[count], std::uint64_t a, std::uint64_t b) {        \
-    if constexpr (std::is_same_v<T, float16>) {                                              \
-      KERNELS_WGMMA_AS(count, shape "k16", "f16", operands, ", 0, 0");                       \
-    } else if constexpr (std::is_same_v<T, bfloat16>) {                                      \
-      KERNELS_WGMMA_AS(count, shape "k16", "bf16", operands, ", 0, 0");                      \
-    } else {                                                                                 \
-      KERNELS_WGMMA_AS(count, shape "k8", "tf32", operands, "");                             \
-    }                                                                                        \
+#define KERNELS_WGMMA(count, shape, operands, tf32_operands)                                                        \
+  template <class T>                                                                                                \
+  KERNELS_DEVICE void wgmma(float (&sums)[count], std::uint64_t a, std::uint64_t b) {                               \
+    if constexpr (std::is_same_v<T, float16>) {                                                                     \
+      KERNELS_WGMMA_AS(count, shape "k16", "f16", operands, ", 0, 0");                                              \
+    } else {                                                                                                        \
+      KERNELS_WGMMA_AS(count, shape "k16", "bf16", operands, ", 0, 0");                                             \
+    }                                                                                                               \
+  }                                                                                                                 \
+  KERNELS_DEVICE void wgmma_tf32(float (&sums)[count], const std::uint32_t (&a)[4], std::uint64_t b) {              \
+    asm volatile("wgmma.mma_async.sync.aligned." shape "k8.f32.tf32.tf32 {" KERNELS_NAMES_##count "}, "             \
+                 tf32_operands ", 1, 1, 1;"                                                                         \
+                 : KERNELS_SUMS_##count : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                      \
   }
 
-/// wgmma<T>(sums, a, b): sums[64 x N] += a[64 x 32 bytes] * b[N x 32 bytes]^T, with N / 2 sums per thread. Each
-/// warp has 16 of the rows, laid out as N / 8 results of mma<T> side by side.
-KERNELS_WGMMA(32, "m64n64", "%32, %33")
-KERNELS_WGMMA(48, "m64n96", "%48, %49")
-KERNELS_WGMMA(64, "m64n128", "%64, %65")
-KERNELS_WGMMA(96, "m64n192", "%96, %97")
-KERNELS_WGMMA(128, "m64n256", "%128, %129")
+/// wgmma<T>(sums, a, b): sums[64 x N] += a[64 x 32 bytes] * b[N x 32 bytes]^T, with N / 2 sums per thread, for the
+/// 16-bit types. Each warp has 16 of the rows, laid out as N / 8 results of mma<T> side by side.
+/// wgmma_tf32 is the same for floats. Its `a` is in registers, as for mma, and must not change until it has finished.
+KERNELS_WGMMA(32, "m64n64", "%32, %33", "{%32, %33, %34, %35}, %36")
+KERNELS_WGMMA(48, "m64n96", "%48, %49", "{%48, %49, %50, %51}, %52")
+KERNELS_WGMMA(64, "m64n128", "%64, %65", "{%64, %65, %66, %67}, %68")
+KERNELS_WGMMA(96, "m64n192", "%96, %97", "{%96, %97, %98, %99}, %100")
+KERNELS_WGMMA(128, "m64n256", "%128, %129", "{%128, %129, %130, %131}, %132")
 
 /// sums[64 x 256] += a[16 x 64]^T * b[16 x 256], for the 16-bit types.
 template <class T>

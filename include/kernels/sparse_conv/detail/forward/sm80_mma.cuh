@@ -104,13 +104,13 @@ KERNELS_DEVICE void multiply_stage(std::uint32_t stage, float (&sums)[2][Tiling:
     std::uint32_t inputs[2][4];
 #pragma unroll
     for (int block = 0; block < 2; ++block) {
-      ptx::load_matrices(inputs[block],
-                         stage + swizzled_offset(input_row, chunk + lane / 16) + block * 16 * step_bytes);
+      ptx::load_operand<T>(inputs[block],
+                           stage + swizzled_offset(input_row, chunk + lane / 16) + block * 16 * step_bytes);
     }
 #pragma unroll
     for (int column = 0; column < Tiling::warp_columns; column += 16) {
       std::uint32_t weights[4];
-      ptx::load_matrices(weights, stage + swizzled_offset(weight_row, chunk + lane / 8 % 2) + column * step_bytes);
+      ptx::load_operand<T>(weights, stage + swizzled_offset(weight_row, chunk + lane / 8 % 2) + column * step_bytes);
 #pragma unroll
       for (int block = 0; block < 2; ++block) {
         ptx::mma<T>(sums[block] + column / 2, inputs[block], weights[0], weights[1]);

@@ -9,6 +9,7 @@
 
 #include <kernels/detail/host/launcher.cuh>
 #include <kernels/detail/ptx/async_copy.cuh>
+#include <kernels/detail/ptx/mma.cuh>
 #include <kernels/detail/ptx/tensor_copy.cuh>
 #include <kernels/sparse_conv/detail/forward/fragments.cuh>
 #include <kernels/sparse_conv/detail/stage_ring.cuh>
@@ -142,6 +143,47 @@ KERNELS_DEVICE void produce(const conv_problem<T>& problem, const CUtensorMap& w
   ptx::wait_copies<0>();
 }
 
+/// The steps of a float layer. TMA has rounded the weights to TF32; the inputs pass through registers to be rounded.
+/// Those are busy until their products end, so a step goes in halves: one is loaded while the other is multiplied.
+template <class Tiling>
+KERNELS_DEVICE void multiply_rounded_stages(stage_ring<Tiling>& ring, int steps, int first_row,
+                                            float (&sums)[Tiling::row_blocks][Tiling::columns / 2]) {
+  constexpr int blocks = Tiling::row_blocks;
+  constexpr int products = step_bytes / 32 * blocks / 2;  // of a half
+  ptx::mbarrier in_flight{0};
+  const auto hand_back = [&] {
+    if (in_flight.address != 0 && lane_index() == 0) in_flight.arrive();
+  };
+#pragma unroll
+  for (auto& of_block : sums) ptx::pin(of_block);
+#pragma unroll 1
+  for (; steps > 0; --steps, ring.advance()) {
+    const std::uint64_t weights = ptx::swizzled_operand(ring.right());
+    ring.full().wait(ring.parity);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const auto chunk = [&](int i) { return (half * products + i) / blocks * 2; };
+      std::uint32_t inputs[products][4];
+#pragma unroll
+      for (int i = 0; i < products; ++i) {
+        const int offset = swizzled_offset(first_row + lane_index() % 16, chunk(i) + lane_index() / 16);
+        ptx::load_operand<float>(inputs[i], ring.left() + offset + i % blocks * 64 * step_bytes);
+      }
+      ptx::wgmma_begin();
+#pragma unroll
+      for (int i = 0; i < products; ++i) ptx::wgmma_tf32(sums[i % blocks], inputs[i], weights + chunk(i));
+      ptx::wgmma_commit();
+      ptx::wgmma_wait<1>();
+      if (half == 0) hand_back();
+    }
+    in_flight = ring.empty();
+  }
+  ptx::wgmma_wait<0>();
+  hand_back();
+#pragma unroll
+  for (auto& of_block : sums) ptx::pin(of_block);
+}
+
 template <class Tiling, class T, class Output>
 KERNELS_DEVICE void consume(const conv_problem<T>& problem, const Output& output, stage_ring<Tiling> ring,
                             channel_terms<Tiling::columns>* warp_terms) {
@@ -156,19 +198,24 @@ KERNELS_DEVICE void consume(const conv_problem<T>& problem, const Output& output
     if (terms_column != work.column) terms.load(output, work.column);
     terms_column = work.column;
     float sums[Tiling::row_blocks][Tiling::columns / 2] = {};
-    multiply_stages(ring, (work.last - work.first) * steps_per_tap, sums, [&] {
-      const std::uint64_t inputs = ptx::swizzled_operand(ring.left() + first_block * 64 * step_bytes);
-      const std::uint64_t weights = ptx::swizzled_operand(ring.right());
-      return [&sums, inputs, weights] {
+    const int steps = (work.last - work.first) * steps_per_tap;
+    if constexpr (is_float<T>) {
+      multiply_rounded_stages(ring, steps, warp * group_rows, sums);
+    } else {
+      multiply_stages(ring, steps, sums, [&] {
+        const std::uint64_t inputs = ptx::swizzled_operand(ring.left() + first_block * 64 * step_bytes);
+        const std::uint64_t weights = ptx::swizzled_operand(ring.right());
+        return [&sums, inputs, weights] {
 #pragma unroll
-        for (int k = 0; k < step_bytes; k += 32) {
+          for (int k = 0; k < step_bytes; k += 32) {
 #pragma unroll
-          for (int block = 0; block < Tiling::row_blocks; ++block) {
-            ptx::wgmma<T>(sums[block], inputs + (block * 64 * step_bytes + k) / 16, weights + k / 16);
+            for (int block = 0; block < Tiling::row_blocks; ++block) {
+              ptx::wgmma<T>(sums[block], inputs + (block * 64 * step_bytes + k) / 16, weights + k / 16);
+            }
           }
-        }
-      };
-    });
+        };
+      });
+    }
     finish_fragments(output, work, place, terms, sums);
   }
 }

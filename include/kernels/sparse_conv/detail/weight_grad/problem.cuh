@@ -83,20 +83,35 @@ class group_walker {
   std::int32_t place_ = 0;
 };
 
-/// Stores a warp's tensor-core results, which start at `row` and `column` of the block's tile.
-template <int Width, int Count>
-KERNELS_DEVICE void store_partial_fragments(float* tile, int row, int column, int rows_in_use,
-                                            const float (&sums)[Count]) {
+/// Stores N adjacent sums, or with `add`, adds them to what this thread stored there before.
+template <class Compute, int N>
+KERNELS_DEVICE void store_partial_run(Compute* target, const Compute (&sums)[N], bool add) {
+  pack<Compute, N> totals = {};
+  if (add) totals = load_aligned<N>(target);
+#pragma unroll
+  for (int i = 0; i < N; ++i) totals.set(i, totals.get(i) + sums[i]);
+  store_aligned<N>(target, totals);
+}
+
+/// Calls use(place, i) for each pair of a warp's tensor-core results, sums i and i + 1. They start at `row` and
+/// `column` of the block's tile.
+template <int Width, int Count, class Use>
+KERNELS_DEVICE void each_partial_pair(float* tile, int row, int column, int rows_in_use, Use use) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int own_row = row + lane_index() / 4 + 8 * half;
     if (own_row >= rows_in_use) continue;
     float* target = tile + own_row * Width + column + lane_index() % 4 * 2;
 #pragma unroll
-    for (int i = 0; i < Count / 4; ++i) {
-      *reinterpret_cast<float2*>(target + 8 * i) = float2{sums[4 * i + 2 * half], sums[4 * i + 2 * half + 1]};
-    }
+    for (int i = 0; i < Count / 4; ++i) use(*reinterpret_cast<float2*>(target + 8 * i), 4 * i + 2 * half);
   }
+}
+
+template <int Width, int Count>
+KERNELS_DEVICE void store_partial_fragments(float* tile, int row, int column, int rows_in_use,
+                                            const float (&sums)[Count]) {
+  each_partial_pair<Width, Count>(tile, row, column, rows_in_use,
+                                  [&](float2& place, int i) { place = float2{sums[i], sums[i + 1]}; });
 }
 
 }  // namespace kernels::detail::sparse_conv

@@ -104,15 +104,19 @@ struct narrow_grad_sums {
     }
   }
 
-  /// Stores the sums as a matrix of [outs, ins].
-  KERNELS_DEVICE void store(float* matrix) const {
+  /// Moves the sums to a matrix of [outs, ins], or with `add` adds them to it, and starts again from zero.
+  KERNELS_DEVICE void move_to(float* matrix, bool add) {
     float* own = matrix + lane_index() / 4 * (outs / 8) * ins + lane_index() % 4 * (ins / 4);
 #pragma unroll
     for (int o = 0; o < outs / 8; ++o) {
       float values[ins / 4];
 #pragma unroll
-      for (int c = 0; c < ins / 4; ++c) values[c] = sums[o / 2][c % (ins / 8)][o % 2 * 2 + c / (ins / 8)];
-      store_aligned<ins / 4>(own + o * ins, round_pack<float>(values));
+      for (int c = 0; c < ins / 4; ++c) {
+        float& sum = sums[o / 2][c % (ins / 8)][o % 2 * 2 + c / (ins / 8)];
+        values[c] = sum;
+        sum = 0;
+      }
+      store_partial_run(own + o * ins, values, add);
     }
   }
 };
@@ -137,10 +141,11 @@ static __global__ void __launch_bounds__(narrow_grad_threads, Sums::resident)
     const std::int32_t place = place_of_tap(plan, tile, tap);
     std::uint32_t remaining = __ballot_sync(all_lanes, uses_group(place, warp_index()));
     while (remaining != 0) sums.add(plan, tile.index, place, remaining);
+    static_assert(warp_size * group_rows <= rows_between_additions);
+    sums.move_to(warp_sums[warp_index()], rank >= warp_size * turns);
     if (__shfl_sync(all_lanes, tile.index, warp_size - 1) < 0) break;
   }
 
-  sums.store(warp_sums[warp_index()]);
   __syncthreads();
 #pragma unroll
   for (int first = 0; first < size; first += narrow_grad_threads) {

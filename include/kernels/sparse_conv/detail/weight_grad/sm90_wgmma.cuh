@@ -138,21 +138,60 @@ KERNELS_DEVICE void produce_groups(const weight_grad_problem<T>& problem, const 
   ptx::wait_copies<0>();
 }
 
+/// The tensor cores truncate each addition, so a long sum would shrink in proportion to its own size. This moves the
+/// leading 8 bits of every total out of their reach, two to a register, and leaves them the small remainder.
+template <int Count>
+struct banked_sums {
+  std::uint32_t pairs[Count / 2] = {};
+
+  KERNELS_DEVICE float at(int i) const {
+    return __uint_as_float(i % 2 == 0 ? pairs[i / 2] << 16 : pairs[i / 2] & 0xffff0000U);
+  }
+
+  KERNELS_DEVICE void bank(float (&sums)[Count]) {
+#pragma unroll
+    for (int i = 0; i < Count; i += 2) {
+      const float low = sums[i] + at(i);
+      const float high = sums[i + 1] + at(i + 1);
+      // Saturating, so that an infinite total stays in `sums` and does not become a NaN.
+      asm("cvt.rn.satfinite.bf16x2.f32 %0, %1, %2;" : "=r"(pairs[i / 2]) : "f"(high), "f"(low));
+      sums[i] = low - at(i);
+      sums[i + 1] = high - at(i + 1);
+    }
+  }
+};
+
 template <class Tiling, class T>
 KERNELS_DEVICE void consume_groups(const weight_grad_problem<T>& problem, int steps, stage_ring<Tiling> ring) {
+  constexpr int count = wgmma_grad_columns / 2;
+  constexpr int interval = rows_between_additions / (Tiling::groups * group_rows);
   const int warp = __shfl_sync(all_lanes, warp_index(), 0) - 4;
-  float sums[1][wgmma_grad_columns / 2] = {};
-  multiply_stages(ring, steps, sums, [&] {
-    const std::uint64_t d_output =
-        ptx::transposed_operand(ring.left() + warp / 4 * Tiling::panel_bytes, Tiling::panel_bytes);
-    const std::uint64_t inputs = ptx::transposed_operand(ring.right(), Tiling::panel_bytes);
-    return [&sums, d_output, inputs] {
+  float sums[1][count] = {};
+  banked_sums<count> banked;
+  // Two consumers bank at different times, so that the other keeps the tensor cores busy.
+  const int first_burst = interval - warp / 4 * (interval / 2);
+  const bool banks = steps > first_burst;
+#pragma unroll 1
+  for (int burst = first_burst;; burst = interval) {
+    multiply_stages(ring, min(burst, steps), sums, [&] {
+      const std::uint64_t d_output =
+          ptx::transposed_operand(ring.left() + warp / 4 * Tiling::panel_bytes, Tiling::panel_bytes);
+      const std::uint64_t inputs = ptx::transposed_operand(ring.right(), Tiling::panel_bytes);
+      return [&sums, d_output, inputs] {
 #pragma unroll
-      for (int k = 0; k < Tiling::panel_bytes; k += Tiling::group_bytes) {
-        ptx::wgmma_transposed<T>(sums[0], d_output + k / 16, inputs + k / 16);
-      }
-    };
-  });
+        for (int k = 0; k < Tiling::panel_bytes; k += Tiling::group_bytes) {
+          ptx::wgmma_transposed<T>(sums[0], d_output + k / 16, inputs + k / 16);
+        }
+      };
+    });
+    steps -= burst;
+    if (steps <= 0) break;
+    banked.bank(sums[0]);
+  }
+  if (banks) {
+#pragma unroll
+    for (int i = 0; i < count; ++i) sums[0][i] += banked.at(i);
+  }
   store_partial_fragments<wgmma_grad_columns>(problem.partial_tile(), warp * group_rows, 0,
                                               problem.out_channels - problem.first_out_channel(), sums[0]);
 }
@@ -169,10 +208,13 @@ static __global__ void __launch_bounds__(Tiling::threads, 1)
   if (piece.turns == 0) return;
   const int steps = step_count(piece, Tiling::groups);
 
+  // An even third of the registers cannot hold a consumer's sums and their bank.
   if (thread_index() < ptx::warpgroup_size) {
+    if constexpr (Tiling::consumers == 2) ptx::release_registers<72>();
     produce_groups(problem, piece, steps, ring,
                    reinterpret_cast<group_batch*>(swizzled_memory + Tiling::batch_offset) + 2 * warp_index());
   } else {
+    if constexpr (Tiling::consumers == 2) ptx::acquire_registers<216>();
     consume_groups(problem, steps, ring);
   }
 #endif

@@ -24,6 +24,7 @@ template <class T, int Height>
 struct simt_grad_sums {
   static constexpr int height = Height, groups = 1;
   static constexpr int rows = height / 16;
+  static constexpr bool is_tf32 = false;
   compute_t<T> sums[2][rows][4] = {};
 
   KERNELS_DEVICE static int first_row() { return thread_index() / 16 * rows; }
@@ -45,13 +46,12 @@ struct simt_grad_sums {
     }
   }
 
-  KERNELS_DEVICE void store(compute_t<T>* tile, int rows_in_use) const {
+  KERNELS_DEVICE void store(compute_t<T>* tile, int rows_in_use, bool add) const {
 #pragma unroll
     for (int i = 0; i < 2 * rows; ++i) {
       const int row = first_row() + i / 2;
       if (row >= rows_in_use) continue;
-      store_aligned<4>(tile + row * staged_grad_columns + first_column(i % 2),
-                       round_pack<compute_t<T>>(sums[i % 2][i / 2]));
+      store_partial_run(tile + row * staged_grad_columns + first_column(i % 2), sums[i % 2][i / 2], add);
     }
   }
 };
@@ -61,6 +61,7 @@ template <class T, int Height>
 struct mma_grad_sums {
   static constexpr int height = Height, groups = is_16_bit<T> ? 2 : 1;
   static constexpr int blocks = height / 32;
+  static constexpr bool is_tf32 = is_float<T>;
   static constexpr int depth = 32 / sizeof(T);
   using stage_type = grad_stage<T, height, groups>;
   float sums[blocks][16] = {};
@@ -102,13 +103,29 @@ struct mma_grad_sums {
 #endif
   }
 
-  KERNELS_DEVICE void store(float* tile, int rows_in_use) const {
+  KERNELS_DEVICE void store(float* tile, int rows_in_use, bool add) {
+    // Every load comes before any store, so that they are in flight together.
+#pragma unroll
+    for (int block = 0; block < blocks; ++block) {
+      each_partial_pair<staged_grad_columns, 16>(tile, first_row(block), first_column(), add ? rows_in_use : 0,
+                                                 [&](float2 earlier, int i) {
+                                                   sums[block][i] += earlier.x;
+                                                   sums[block][i + 1] += earlier.y;
+                                                 });
+    }
 #pragma unroll
     for (int block = 0; block < blocks; ++block) {
       store_partial_fragments<staged_grad_columns>(tile, first_row(block), first_column(), rows_in_use, sums[block]);
     }
   }
 };
+
+KERNELS_DEVICE void round_to_tf32([[maybe_unused]] pack<float, column_run>& values) {
+#if KERNELS_ARCH >= 800
+#pragma unroll
+  for (std::uint32_t& word : values.word) word = ptx::round_to_tf32(word);
+#endif
+}
 
 /// Of each group, a thread moves one run of one row of either factor.
 template <class Sums, class T>
@@ -158,21 +175,33 @@ static __global__ void __launch_bounds__(staged_grad_block(format_of<T>).threads
     }
   };
 
-  Sums sums;
+  constexpr int interval = rows_between_additions / (groups * group_rows);
+  const int steps = step_count(piece, groups);
   load();
 #pragma unroll 1
-  for (int steps = step_count(piece, groups); steps > 0; --steps) {
-    __syncthreads();
+  for (int first = 0; first == 0 || first < steps; first += interval) {
+    Sums sums;
+#pragma unroll 1
+    for (int left = min(steps - first, interval); left > 0; --left) {
+      __syncthreads();
 #pragma unroll
-    for (int g = 0; g < groups; ++g) {
-      store_aligned<column_run>(&stage.inputs[g * group_rows + row][column], inputs[g]);
-      if (column < Sums::height) store_aligned<column_run>(&stage.d_output[g * group_rows + row][column], slopes[g]);
+      for (int g = 0; g < groups; ++g) {
+        if constexpr (Sums::is_tf32) {
+          round_to_tf32(inputs[g]);
+          round_to_tf32(slopes[g]);
+        }
+        store_aligned<column_run>(&stage.inputs[g * group_rows + row][column], inputs[g]);
+        if (column < Sums::height) store_aligned<column_run>(&stage.d_output[g * group_rows + row][column], slopes[g]);
+      }
+      __syncthreads();
+      load();
+      sums.add(stage);
     }
-    __syncthreads();
-    load();
-    sums.add(stage);
+    // This keeps the compiler from working out the addresses before the loop, and holding them in registers.
+    compute_t<T>* tile = problem.partial_tile();
+    asm volatile("" : "+l"(tile));
+    sums.store(tile, problem.out_channels - problem.first_out_channel(), first > 0);
   }
-  sums.store(problem.partial_tile(), problem.out_channels - problem.first_out_channel());
 }
 
 }  // namespace kernels::detail::sparse_conv

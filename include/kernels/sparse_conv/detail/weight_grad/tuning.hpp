@@ -49,6 +49,10 @@ KERNELS_HOST_DEVICE constexpr block_needs staged_grad_block(element_format forma
   return {group_rows * staged_grad_columns / column_run, format == element_format::f64 ? 1 : 2};
 }
 
+/// The tensor cores sum at most this many rows before the sum moves on to an ordinary addition, which rounds to
+/// nearest. Their own additions truncate, so a longer sum would drift towards zero.
+inline constexpr int rows_between_additions = 2048;
+
 /// A block gets at least this many groups of rows, if there are so many.
 inline constexpr int least_groups_per_block = 16;
 

@@ -1,0 +1,101 @@
+// The tensor cores truncate. Neither long sums nor TF32 may turn that into a bias.
+#include <numeric>
+
+#include <sparse_conv/backward/gradients.hpp>
+
+namespace kernels::support {
+namespace {
+
+/// By what share `actual` is larger than `expected`, on the whole.
+double bias_of(const std::vector<double>& actual, const std::vector<double>& expected) {
+  return std::inner_product(actual.begin(), actual.end(), expected.begin(), 0.0) /
+             std::inner_product(expected.begin(), expected.end(), expected.begin(), 0.0) -
+         1;
+}
+
+template <class T>
+array<compiled_gpu, T> repeated_to(const std::vector<T>& period, std::int64_t size) {
+  array<compiled_gpu, T> all(static_cast<std::size_t>(size));
+  all.tile(period);
+  return all;
+}
+
+}  // namespace
+
+TEST_CASE("a weight gradient over millions of positive rows does not drift", "[sparse_conv][large]") {
+  require_gpu(8);
+  constexpr int period = 61, taps = 27, rows = period * 32'768;
+  random_source random(1);
+  std::vector<std::int32_t> map(std::size_t{rows} * taps);
+  for (std::size_t i = 0; i < map.size(); ++i) map[i] = static_cast<std::int32_t>(i / taps);
+  const array<compiled_gpu, std::int32_t> neighbors(map);
+  for (const int channels : {16, 64, 256}) {
+    std::vector<float16> values(std::size_t{period} * channels);
+    for (float16& value : values) value = round_to<float16>(random.between(500, 1500) / 1000.0);
+    std::vector<double> expected(std::size_t{1} * channels * taps * channels);
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      for (int r = 0; r < period; ++r) {
+        expected[i] += 32'768.0 * to_compute(values[r * channels + i / taps / channels]) *
+                       to_compute(values[r * channels + i % channels]);
+      }
+    }
+    const auto factor = repeated_to(values, std::int64_t{rows} * channels);
+    for (const sparse_conv_path path :
+         weight_paths_for<compiled_gpu>(backward_problem<float16>{{}, channels, channels})) {
+      CAPTURE(channels, to_string(path));
+      harness<compiled_gpu> on;
+      const auto d_weight = on.output<float>(std::ssize(expected));
+      on.run(sparse_conv_backward_args<float16, float>{.in_rows = rows,
+                                                       .out_rows = rows,
+                                                       .in_channels = channels,
+                                                       .out_channels = channels,
+                                                       .taps = taps,
+                                                       .input = factor,
+                                                       .d_output = factor,
+                                                       .neighbors = neighbors,
+                                                       .d_weight = d_weight,
+                                                       .force_weight_path = path});
+      require_close(doubles(d_weight.read()), expected, 5e-5, 0);
+    }
+  }
+}
+
+TEST_CASE("an infinity stays one in a long weight gradient", "[sparse_conv][long]") {
+  require_gpu();
+  row_pairs map = {20'000, 27, std::vector<std::int32_t>(std::size_t{20'000} * 27)};
+  for (std::size_t i = 0; i < map.neighbors.size(); ++i) map.neighbors[i] = static_cast<std::int32_t>(i / 27);
+  backward_problem<float16, float> host = {.map = map, .in_channels = 256, .out_channels = 128, .plan = planning::none};
+  host.input.assign(std::size_t{20'000} * 256, round_to<float16>(1.0));
+  host.d_output.assign(std::size_t{20'000} * 128, round_to<float16>(1.0));
+  host.d_output[0] = round_to<float16>(HUGE_VAL);
+  loaded_backward<compiled_gpu, float16, float> loaded(host);
+  loaded.args.d_input = nullptr;
+  std::vector<double> expected(std::size_t{128} * 27 * 256, 20'000);
+  std::fill_n(expected.begin(), 27 * 256, HUGE_VAL);
+  CHECK((loaded.run().d_weight == expected));
+}
+
+TEST_CASE("TF32 shrinks neither the output nor the gradients", "[sparse_conv]") {
+  require_gpu();
+  random_source random(2);
+  const row_pairs map = submanifold_pairs(shell(16));
+  for (const int channels : {64, 256}) {
+    auto forward = random_layer<float>(random, map.neighbors, map.in_rows, map.taps, 128, channels);
+    forward.bias.clear();
+    forward.allow_tf32 = true;
+    const auto expected = output_of<cpu_reference>(forward);
+    for (const sparse_conv_path path : paths_for<compiled_gpu>(forward)) {
+      CAPTURE(channels, to_string(path));
+      forward.force.path = path;
+      CHECK(std::abs(bias_of(output_of<compiled_gpu>(forward), expected)) < 5e-5);
+    }
+  }
+  auto backward = random_backward<float>(random, map, 64, 64);
+  backward.allow_tf32 = true;
+  const gradients actual = gradients_of<compiled_gpu>(backward);
+  const gradients expected = gradients_of<cpu_reference>(backward);
+  CHECK(std::abs(bias_of(actual.d_input, expected.d_input)) < 5e-5);
+  CHECK(std::abs(bias_of(actual.d_weight, expected.d_weight)) < 5e-5);
+}
+
+}  // namespace kernels::support
