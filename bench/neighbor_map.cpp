@@ -2,6 +2,7 @@
 // and subdivide_voxels/VOXELS. The bytes are those of the inputs and outputs.
 #include <sstream>
 
+#include <support/random.hpp>
 #include <support/scene.hpp>
 
 namespace kernels::support {
@@ -41,15 +42,27 @@ void add_strided(const std::string& voxels, int batches, size3 grid, int kernel,
   });
 }
 
-measurement measure_voxelize() {
-  const array<compiled_gpu, float> points(required(point_set("lidar_sweep")));
-  const std::size_t rows = points.size() / 4;
+/// Two million points, spread evenly but for a share at the origin, as a sensor's empty returns are.
+std::vector<float> generated_points(int channels, double at_origin) {
+  random_source random(1);
+  std::vector<float> points(std::size_t{2'000'000} * channels);
+  for (std::size_t i = 0; i < points.size(); i += channels) {
+    if (random.chance(at_origin)) continue;
+    for (int axis = 0; axis < 3; ++axis)
+      points[i + axis] = static_cast<float>(random.between(-2000, 2000)) / (axis < 2 ? 40.0F : 700.0F);
+  }
+  return points;
+}
+
+measurement measure_voxelize(const std::vector<float>& values, std::size_t channels) {
+  const array<compiled_gpu, float> points(values);
+  const std::size_t rows = points.size() / channels;
   const array<compiled_gpu, std::int32_t> coords(4 * rows);
-  const array<compiled_gpu, float16> features(4 * rows);
+  const array<compiled_gpu, float16> features(channels * rows);
   const array<compiled_gpu, produced_rows> produced(1);
   const double seconds =
       seconds_per_call(true, prepare<compiled_gpu>(voxelize_args<float16>{.rows = rows,
-                                                                          .channels = 4,
+                                                                          .channels = channels,
                                                                           .points = points,
                                                                           .position = {2, 1, 0},
                                                                           .origin = {-5, -54, -54},
@@ -59,7 +72,8 @@ measurement measure_voxelize() {
                                                                           .out_coords = coords,
                                                                           .features = features,
                                                                           .produced = produced}));
-  return {.seconds = seconds, .bytes = 16 * static_cast<double>(rows) + 24.0 * produced.read()[0].count};
+  return {.seconds = seconds,
+          .bytes = static_cast<double>(4 * points.size() + (16 + 2 * channels) * produced.read()[0].count)};
 }
 
 /// Half of every voxel's children.
@@ -106,7 +120,13 @@ void register_benchmarks() {
   add_strided("spot_256", 1, {256, 256, 256}, 2, 0);
   add_strided("shell_512", 1, {512, 512, 512}, 3, 1);
   add_strided<cpu_reference>("shell_64", 1, {64, 64, 64}, 3, 1);
-  add<compiled_gpu>("voxelize/lidar_sweep", measure_voxelize);
+  add<compiled_gpu>("voxelize/lidar_sweep", [] { return measure_voxelize(required(point_set("lidar_sweep")), 4); });
+  for (const int channels : {4, 64}) {
+    for (const int percent : {0, 30, 100}) {
+      add<compiled_gpu>("voxelize/2Mx" + std::to_string(channels) + "/" + std::to_string(percent) + "pct_at_origin",
+                        [=] { return measure_voxelize(generated_points(channels, percent / 100.0), channels); });
+    }
+  }
   add<compiled_gpu>("subdivide_voxels/spot_256", measure_subdivide);
 }
 

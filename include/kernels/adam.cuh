@@ -4,6 +4,8 @@
 // Where a call has no type, `Lazy` makes it a template; leave it out.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <cstddef>
 
 #include <kernels/adam.hpp>
@@ -41,3 +43,5 @@ inline std::size_t workspace_bytes(const gpu&, const adam_advance_args&) { retur
 
 // The bodies.
 #include <kernels/adam/detail/launch.cuh>
+
+#include <kernels/detail/restore_macros.hpp>

@@ -4,6 +4,8 @@
 // compute_t<T>. No array that is written may overlap another, across a list too.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <cstddef>
 
 #include <kernels/adam/args.hpp>
@@ -55,3 +57,5 @@ inline std::size_t workspace_bytes(cpu_reference, const adam_advance_args&) { re
 // The bodies.
 #include <kernels/adam/detail/calls.hpp>
 #include <kernels/adam/detail/reference.hpp>
+
+#include <kernels/detail/restore_macros.hpp>

@@ -6,6 +6,8 @@
 //   KERNELS_COMPILE(kernels::adam_args<float, kernels::float16, kernels::bfloat16>);
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <cstddef>
 
 #include <kernels/detail/compiled_call.hpp>
@@ -38,3 +40,5 @@ std::size_t in_compiled_target<Args>::storage([[maybe_unused]] const gpu& execut
 }
 
 }  // namespace kernels::detail
+
+#include <kernels/detail/restore_macros.hpp>

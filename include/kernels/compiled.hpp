@@ -5,6 +5,8 @@
 // type to KERNELS_COMPILED_TYPES or its family to KERNELS_COMPILED_FAMILIES, or see compiled.cuh.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <cstddef>
 
 #include <kernels/detail/compiled_call.hpp>
@@ -173,3 +175,5 @@ static status causal_conv_backward(const compiled_gpu& executor, const causal_co
 }
 
 }  // namespace kernels
+
+#include <kernels/detail/restore_macros.hpp>

@@ -1,6 +1,8 @@
 // What every family shares: status, sizes, executors and element types. Needs no CUDA Toolkit.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <array>
 #include <bit>
 #include <concepts>
@@ -239,3 +241,5 @@ KERNELS_HOST_DEVICE T round_to(F value) {
 }
 
 }  // namespace kernels
+
+#include <kernels/detail/restore_macros.hpp>

@@ -3,6 +3,8 @@
 // They are static templates, so a source file compiles only the kernels that it calls, for its own architectures.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <cstddef>
 
 #include <kernels/dyt.hpp>
@@ -28,3 +30,5 @@ static std::size_t workspace_bytes(const gpu& executor, const dyt_backward_args<
 
 // The bodies.
 #include <kernels/dyt/detail/launch.cuh>
+
+#include <kernels/detail/restore_macros.hpp>

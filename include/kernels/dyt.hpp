@@ -4,6 +4,8 @@
 // and no beta or shift, y and dx are within one unit in the last place for 16-bit types, and for float within 4 and 16.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <cstddef>
 
 #include <kernels/core.hpp>
@@ -37,3 +39,5 @@ std::size_t workspace_bytes(cpu_reference, const dyt_backward_args<T, W>&) {
 // The bodies.
 #include <kernels/dyt/detail/calls.hpp>
 #include <kernels/dyt/detail/reference.hpp>
+
+#include <kernels/detail/restore_macros.hpp>

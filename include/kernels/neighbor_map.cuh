@@ -4,6 +4,8 @@
 // Where a call has no type, `Lazy` makes it a template; leave it out.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <cstddef>
 #include <cstdint>
 
@@ -60,3 +62,5 @@ inline std::size_t workspace_bytes(const gpu&, const coordinate_lookup_args&) { 
 #include <kernels/neighbor_map/detail/submanifold/launch.cuh>
 #include <kernels/neighbor_map/detail/table/launch.cuh>
 #include <kernels/neighbor_map/detail/voxels/launch.cuh>
+
+#include <kernels/detail/restore_macros.hpp>

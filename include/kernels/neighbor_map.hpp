@@ -8,6 +8,8 @@
 // call runs. The number is then a capacity, and the count is clamped to it. Later rows are neither read nor written.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <cstddef>
 
 #include <kernels/core.hpp>
@@ -75,3 +77,5 @@ std::size_t workspace_bytes(cpu_reference, const voxelize_args<T>&) {
 #include <kernels/neighbor_map/detail/submanifold/reference.hpp>
 #include <kernels/neighbor_map/detail/table/reference.hpp>
 #include <kernels/neighbor_map/detail/voxels/reference.hpp>
+
+#include <kernels/detail/restore_macros.hpp>

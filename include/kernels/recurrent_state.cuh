@@ -3,6 +3,8 @@
 // They are static templates, so a source file compiles only the kernels that it calls, for its own architectures.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <cstddef>
 
 #include <kernels/recurrent_state.hpp>
@@ -31,3 +33,5 @@ static std::size_t workspace_bytes(const gpu& executor, const causal_conv_backwa
 // The bodies.
 #include <kernels/recurrent_state/detail/causal_conv/launch.cuh>
 #include <kernels/recurrent_state/detail/window/launch.cuh>
+
+#include <kernels/detail/restore_macros.hpp>

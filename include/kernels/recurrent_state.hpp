@@ -5,6 +5,8 @@
 // sequence's tokens. Outputs must not overlap inputs, except where a field says so.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <concepts>
 #include <cstddef>
 
@@ -72,3 +74,5 @@ std::size_t workspace_bytes(cpu_reference, const causal_conv_backward_args<T, St
 #include <kernels/recurrent_state/detail/causal_conv/reference.hpp>
 #include <kernels/recurrent_state/detail/window/cpu.hpp>
 #include <kernels/recurrent_state/detail/window/reference.hpp>
+
+#include <kernels/detail/restore_macros.hpp>

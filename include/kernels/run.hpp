@@ -1,6 +1,8 @@
 // One name for every call. Each family's header includes this one. Needs no CUDA Toolkit.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <concepts>
 
 #include <kernels/core.hpp>
@@ -34,3 +36,5 @@ static status run(const Executor& executor, const Args& args, const Epilogue&...
 }
 
 }  // namespace kernels
+
+#include <kernels/detail/restore_macros.hpp>

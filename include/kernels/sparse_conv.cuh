@@ -4,6 +4,8 @@
 // Where a call has no type, `Lazy` makes it a template; leave it out.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <cstddef>
 
 #include <kernels/neighbor_map.cuh>
@@ -73,3 +75,5 @@ std::size_t workspace_bytes(const gpu&, const dense_to_sparse_args<T>&) {
 #include <kernels/sparse_conv/detail/forward/launch.cuh>
 #include <kernels/sparse_conv/detail/plan/launch.cuh>
 #include <kernels/sparse_conv/detail/pool/launch.cuh>
+
+#include <kernels/detail/restore_macros.hpp>

@@ -5,6 +5,8 @@
 // so; column slices of one matrix do not overlap if their columns differ. Sums are in compute_t<T>, and rounded once.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <array>
 #include <cstddef>
 
@@ -106,3 +108,5 @@ std::size_t workspace_bytes(cpu_reference, const dense_to_sparse_args<T>&) {
 #include <kernels/sparse_conv/detail/forward/reference.hpp>
 #include <kernels/sparse_conv/detail/plan/reference.hpp>
 #include <kernels/sparse_conv/detail/pool/reference.hpp>
+
+#include <kernels/detail/restore_macros.hpp>

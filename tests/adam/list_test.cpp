@@ -162,4 +162,39 @@ TEMPLATE_TEST_CASE("a list names the tensor at fault and writes nothing", "[adam
   }
 }
 
+TEMPLATE_TEST_CASE("each tensor of a list advances and uses a count of its own", "[adam]", cpu_reference,
+                   compiled_gpu) {
+  constexpr int count = 1200;
+  random_source random(9);
+  const auto host = tensor<float>::random(random, 3 * count, {.step = 1, .options = {.grad_scale = 0.5}});
+  harness<TestType> on;
+  const loaded_tensor counted(on, host), given(on, host);
+  std::vector<float> steps(count);
+  for (float& step : steps) step = static_cast<float>(random.between(0, 300));
+  const auto counts = on.input(steps);
+  const std::int32_t* skip = on.count(1);
+  auto with_counts = slices(counted.args, count), with_steps = slices(given.args, count);
+  std::vector<float> scaled = host.grad;
+  for (int i = 0; i < count; ++i) {
+    with_counts[i].step_count = counts.data() + i;
+    with_counts[i].scale_grad_in_place = true;
+    if (i % 7 == 0) with_counts[i].scalars.skip = with_steps[i].scalars.skip = skip;
+    with_steps[i].step = static_cast<int>(steps[i]) + 1;
+    if (i % 7 == 0) continue;
+    steps[i] += 1;
+    for (int k = 0; k < 3; ++k) scaled[3 * i + k] /= 2;
+  }
+  on.run(adam_list_args<float>{.count = count, .tensors = with_counts.data()});
+  on.run(adam_list_args<float>{.count = count, .tensors = with_steps.data()});
+  CHECK((counts.read() == steps));
+  CHECK((counted.grad.read() == scaled));
+  CHECK(same_bits(counted.param.read(), given.param.read()));
+
+  with_counts[5].step_count = with_counts[4].step_count;
+  CHECK_FALSE(
+      kernels::run(make_executor<TestType>({}), adam_list_args<float>{.count = count, .tensors = with_counts.data()})
+          .ok());
+  CHECK((counts.read() == steps));
+}
+
 }  // namespace kernels::support

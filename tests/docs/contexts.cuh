@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <vector>
 
+#include <consumer/windows_macros.hpp>
 #include <kernels/kernels.cuh>
 
 struct my_half {

@@ -1,6 +1,8 @@
 // The arguments of adam.hpp's calls.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <cstdint>
 
 #include <kernels/core.hpp>
@@ -62,7 +64,7 @@ struct adam_args {
   const Grad* grad = nullptr;
   State* exp_avg = nullptr;  ///< m; float16 is refused, since v underflows in it
   State* exp_avg_sq = nullptr;
-  integer step = {};  ///< from 1; required unless scalars.step is given
+  integer step = {};  ///< from 1; required unless scalars.step or step_count is given
   adam_options options = {};
   const compute_t<T>* lr_scale = nullptr;  ///< optional [count]: multiplies lr
 
@@ -76,6 +78,12 @@ struct adam_args {
   bool zero_grad = false;  ///< clears grad after reading it, in visible rows; grad must then be writable
   adam_scalars scalars = {};
   adam_rounding rounding = {};
+
+  /// Optional [1]: the steps that this tensor has taken, as PyTorch keeps them. Unless the step is skipped, the call
+  /// adds 1 to it, and uses the result in place of `step`. Tensors with counts of their own still share a launch.
+  float* step_count = nullptr;
+  /// Writes grad * grad_scale back to grad, unless the step is skipped; grad must then be writable.
+  bool scale_grad_in_place = false;
 };
 
 /// For adam_step_list.
@@ -112,3 +120,5 @@ struct adam_advance_args {
 };
 
 }  // namespace kernels
+
+#include <kernels/detail/restore_macros.hpp>

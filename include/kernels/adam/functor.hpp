@@ -1,6 +1,8 @@
 // The update of one element: the only statement of the rule that the GPU runs.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <cmath>
 #include <concepts>
 #include <cstdint>
@@ -79,3 +81,5 @@ class adam_functor {
 };
 
 }  // namespace kernels
+
+#include <kernels/detail/restore_macros.hpp>

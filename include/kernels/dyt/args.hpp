@@ -4,6 +4,8 @@
 // 2^30. A stride is the elements from one row to the next, and 0 means packed.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <kernels/core.hpp>
 
 namespace kernels {
@@ -59,3 +61,5 @@ struct dyt_backward_args {
 };
 
 }  // namespace kernels
+
+#include <kernels/detail/restore_macros.hpp>

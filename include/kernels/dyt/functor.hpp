@@ -2,6 +2,8 @@
 // will be stored in, and sets the precision.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <kernels/dyt/args.hpp>
 #include <kernels/dyt/detail/curves.hpp>
 
@@ -36,3 +38,5 @@ struct dyt_backward_functor {
 };
 
 }  // namespace kernels
+
+#include <kernels/detail/restore_macros.hpp>

@@ -1,6 +1,8 @@
 // The arguments of the submanifold map and of coordinate tables. The calls are in neighbor_map.hpp.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <cstdint>
 
 #include <kernels/core.hpp>
@@ -77,3 +79,5 @@ struct coordinate_lookup_args {
 };
 
 }  // namespace kernels
+
+#include <kernels/detail/restore_macros.hpp>

@@ -1,6 +1,8 @@
 // The arguments of maps between two sets of voxels. The calls are in neighbor_map.hpp.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <algorithm>
 #include <cstdint>
 
@@ -84,3 +86,5 @@ struct transpose_map_args {
 };
 
 }  // namespace kernels
+
+#include <kernels/detail/restore_macros.hpp>

@@ -1,6 +1,8 @@
 // The arguments of the calls that make voxels. The calls are in neighbor_map.hpp.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <cstdint>
 
 #include <kernels/neighbor_map/strided_args.hpp>
@@ -47,3 +49,5 @@ struct subdivide_args {
 };
 
 }  // namespace kernels
+
+#include <kernels/detail/restore_macros.hpp>

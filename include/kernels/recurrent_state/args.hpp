@@ -1,6 +1,8 @@
 // The arguments of the state update. The calls are in recurrent_state.hpp.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <cstdint>
 
 #include <kernels/core.hpp>
@@ -47,3 +49,5 @@ struct recurrent_state_backward_args {
 };
 
 }  // namespace kernels
+
+#include <kernels/detail/restore_macros.hpp>

@@ -1,6 +1,8 @@
 // The arguments of the fused causal convolution. The calls are in recurrent_state.hpp.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <cstdint>
 
 #include <kernels/core.hpp>
@@ -34,7 +36,7 @@ struct causal_conv_forward_args {
   T *out_q = nullptr, *out_k = nullptr, *out_v = nullptr;  ///< [all tokens, dim]
   qkv_strides strides = {}, out_strides = {};
   /// Optional [sequences + 1], ascending: sequence s has the tokens from offsets[s] to offsets[s + 1]. The outputs of
-  /// other tokens are not written.
+  /// other tokens are not written, unless `zero_other_tokens` is set.
   const std::int32_t* offsets = nullptr;
 
   const State* state_in = nullptr;  ///< optional: zeros
@@ -51,6 +53,7 @@ struct causal_conv_forward_args {
   const std::int32_t* draft_tokens = nullptr;
   /// Optional [sequences]: how many of the drafts in the state that is read were accepted.
   const std::int32_t* accepted_tokens = nullptr;
+  bool zero_other_tokens = false;  ///< writes 0 to the outputs of tokens before the first offset, and from the last on
 };
 
 /// For causal_conv_backward.
@@ -72,6 +75,10 @@ struct causal_conv_backward_args {
   State* d_state_in = nullptr;
   conv_state_format state = {};
   const std::uint8_t* has_initial_state = nullptr;  ///< where 0, d_state_in is 0
+  bool zero_other_tokens =
+      false;  ///< writes 0 to the gradients of tokens before the first offset, and from the last on
 };
 
 }  // namespace kernels
+
+#include <kernels/detail/restore_macros.hpp>

@@ -1,6 +1,8 @@
 // The arguments of plans and of the convolution. The calls are in sparse_conv.hpp.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <cstdint>
 
 #include <kernels/activation.hpp>
@@ -106,3 +108,5 @@ struct sparse_conv_forward_args {
 };
 
 }  // namespace kernels
+
+#include <kernels/detail/restore_macros.hpp>

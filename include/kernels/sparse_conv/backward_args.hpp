@@ -1,6 +1,8 @@
 // The arguments of the convolution's gradients. The call is in sparse_conv.hpp.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <concepts>
 #include <cstdint>
 
@@ -45,6 +47,13 @@ struct sparse_conv_backward_args {
   /// input and d_output are aligned to 16 bytes.
   sparse_conv_path force_weight_path = sparse_conv_path::automatic;
   sparse_conv_path* launched_weight_path = nullptr;  ///< optional, on the host
+
+  /// Lets several rows of the map name one input under one tap, as in upsampling. Such a map has no transpose, so
+  /// neither `symmetric` nor `transposed_plan` may be given. d_input then takes 33 more bytes of workspace for each
+  /// entry of the map, and computes the rows of those inputs without tensor cores.
+  bool repeated_inputs = false;
 };
 
 }  // namespace kernels
+
+#include <kernels/detail/restore_macros.hpp>

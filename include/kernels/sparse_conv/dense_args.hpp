@@ -1,6 +1,8 @@
 // The arguments of copies between sparse rows and a dense tensor. The calls are in sparse_conv.hpp.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <cstdint>
 
 #include <kernels/neighbor_map/args.hpp>
@@ -41,3 +43,5 @@ struct dense_to_sparse_args {
 };
 
 }  // namespace kernels
+
+#include <kernels/detail/restore_macros.hpp>

@@ -1,6 +1,8 @@
 // The arguments of pooling over a neighbour map. The calls are in sparse_conv.hpp.
 #pragma once
 
+#include <kernels/detail/hide_macros.hpp>
+
 #include <cstdint>
 
 #include <kernels/core.hpp>
@@ -42,3 +44,5 @@ struct sparse_pool_backward_args {
 };
 
 }  // namespace kernels
+
+#include <kernels/detail/restore_macros.hpp>

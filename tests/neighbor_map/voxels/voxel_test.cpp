@@ -233,4 +233,25 @@ TEMPLATE_TEST_CASE("voxelize and subdivide_voxels name a bad argument and write 
   split_refuses("parents", [](auto& args) { args.parents = args.out_coords; });
 }
 
+TEST_CASE("voxels of any number of points and channels have the reference's means", "[neighbor_map]") {
+  require_gpu();
+  random_source random(11);
+  for (const int channels : {3, 4, 9, 64}) {
+    std::vector<float> points;
+    for (int cell = 0; cell < 60; ++cell) {
+      for (int left = random.one_of({1, 2, 16, 17, 255, 256, 257, 512, 3000}); left > 0; --left) {
+        std::vector<float> point = random.normal<float>(channels);
+        point[0] = static_cast<float>(cell) + 0.5F;
+        point[1] = point[2] = 0.25F;
+        if (random.chance(0.01)) point[random.between(0, channels - 1)] = nan;
+        points.insert(points.end(), point.begin(), point.end());
+      }
+    }
+    CAPTURE(channels);
+    const voxelize_args<float> args = {
+        .channels = channels, .cell_size = {1, 1, 1}, .grid = {60, 1, 1}, .out_capacity = 55};
+    require_same_voxels<float>(voxels_of<compiled_gpu>(points, args), voxels_of<cpu_reference>(points, args));
+  }
+}
+
 }  // namespace kernels::support

@@ -22,6 +22,7 @@ struct conv {
   std::vector<std::int32_t> offsets = {}, slots = {}, write_slots = {}, drafts = {}, accepted = {};
   std::vector<std::uint8_t> has_state = {};
   int padding = 0, misalign = 0;
+  bool zero_other_tokens = false;
 
   static conv random(random_source& source, const recurrent_state_shape& shape, std::int64_t tokens,
                      std::int64_t state_size) {
@@ -85,7 +86,8 @@ std::vector<double> forward(conv<T, State>& host) {
                                             .write_slots = on.input(host.write_slots),
                                             .has_initial_state = on.input(host.has_state),
                                             .draft_tokens = on.input(host.drafts),
-                                            .accepted_tokens = on.input(host.accepted)});
+                                            .accepted_tokens = on.input(host.accepted),
+                                            .zero_other_tokens = host.zero_other_tokens});
   host.state = state.read();
   return out.read();
 }
@@ -123,7 +125,8 @@ std::array<std::vector<double>, 4> backward(const conv<T, State>& host) {
                                              .d_state_out = on.input(host.d_state),
                                              .d_state_in = d_state,
                                              .state = host.format,
-                                             .has_initial_state = on.input(host.has_state)});
+                                             .has_initial_state = on.input(host.has_state),
+                                             .zero_other_tokens = host.zero_other_tokens});
   return {dx.read(), doubles(d_weight.read()), doubles(d_bias.read()), doubles(d_state.read())};
 }
 

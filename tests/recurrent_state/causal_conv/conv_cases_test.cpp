@@ -117,4 +117,17 @@ TEMPLATE_TEST_CASE("the convolution names a bad argument and writes nothing", "[
   if constexpr (is_gpu<TestType>) on.refuses(compiled_gpu{stream()}, back, "workspace", errc::workspace_too_small);
 }
 
+TEMPLATE_TEST_CASE("tokens outside the offsets get zeros on request", "[recurrent_state]", cpu_reference,
+                   compiled_gpu) {
+  require_executor<TestType>();
+  conv<float> host = {.shape = {2, 6, 1, 1},
+                      .x = {1, 2, 3, 4, 5, 6},
+                      .weight = {10, 1},
+                      .d_out = {1, 1, 1, 1, 1, 1},
+                      .offsets = {1, 3, 4},
+                      .zero_other_tokens = true};
+  CHECK(forward<TestType>(host) == std::vector<double>{0, 2, 23, 4, 0, 0});
+  CHECK(backward<TestType>(host)[0] == std::vector<double>{0, 11, 1, 1, 0, 0});
+}
+
 }  // namespace kernels::support

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 
+#include <kernels/adam/detail/count_kernels.cuh>
 #include <kernels/adam/detail/norm_kernel.cuh>
 #include <kernels/adam/detail/step_kernel.cuh>
 #include <kernels/adam/detail/tuning.hpp>
@@ -19,7 +20,7 @@ namespace detail::adam {
 
 /// Kernel parameters may take 32 KB, but all of them are copied at each launch: short lists use a small batch.
 inline constexpr int short_list = 8;
-inline constexpr int long_list = 232;
+inline constexpr int long_list = 216;
 inline constexpr int long_list_groups = 24;
 
 template <bool Dense, class T, class Grad, class State>
@@ -35,6 +36,7 @@ auto describe(const adam_args<T, Grad, State>& args) {
                 .master = args.master,
                 .lr_scale = args.lr_scale,
                 .row_steps = args.row_steps,
+                .step_count = args.step_count,
                 .tensor_id = args.rounding.tensor_id,
                 .first_index = args.rounding.first_index,
                 .group = 0,
@@ -68,8 +70,13 @@ static void launch_batches(launcher& launch, std::span<const Args> list) {
     if (args.count == 0) continue;
     tensor_type tensor = describe<Dense>(args);
     const std::int64_t blocks = tensor_type::walk::blocks(tensor.span);
-    const step_settings settings = {
-        args.options, args.scalars, args.step, args.rounding.seed, args.rounding.stochastic, args.zero_grad};
+    const step_settings settings = {args.options,
+                                    args.scalars,
+                                    args.step,
+                                    args.rounding.seed,
+                                    args.rounding.stochastic,
+                                    args.zero_grad,
+                                    args.scale_grad_in_place};
     while (tensor.group < batch.group_count && batch.groups[tensor.group].settings != settings) ++tensor.group;
     if (!batch.has_room(blocks) || tensor.group == Groups) {
       flush();
@@ -82,8 +89,23 @@ static void launch_batches(launcher& launch, std::span<const Args> list) {
   flush();
 }
 
+template <int Capacity, class Args>
+static void launch_counts(launcher& launch, std::span<const Args> list) {
+  count_batch<Capacity> batch;
+  const auto flush = [&] {
+    launch(advance_counts<Capacity>, thread_per_item(batch.size, warp_size), batch);
+    batch.size = 0;
+  };
+  for (const Args& args : list) {
+    if (args.step_count != nullptr) batch.entries[batch.size++] = {args.step_count, args.scalars.skip};
+    if (batch.size == Capacity) flush();
+  }
+  flush();
+}
+
 template <int Capacity, int Groups, class Args>
 static void launch_steps(launcher& launch, std::span<const Args> list) {
+  launch_counts<5 * Capacity>(launch, list);
   if (std::ranges::all_of(list, is_dense<Args>)) {
     launch_batches<true, Capacity, Groups>(launch, list);
   } else {

@@ -28,11 +28,14 @@ template <class T, class Grad, class State>
 void reference_step(const adam_args<T, Grad, State>& args) {
   const adam_options& options = args.options;
   const adam_scalars& scalars = args.scalars;
-  const std::int64_t step =
-      scalars.step != nullptr ? std::int64_t{std::max(*scalars.step, 1)} : std::int64_t{args.step};
   const double base_lr = scalars.lr != nullptr ? *scalars.lr : options.lr;
   const double grad_scale = options.grad_scale * (scalars.grad_scale != nullptr ? *scalars.grad_scale : 1);
   const bool skip = scalars.skip != nullptr && *scalars.skip != 0;
+  std::int64_t step = scalars.step != nullptr ? std::int64_t{std::max(*scalars.step, 1)} : std::int64_t{args.step};
+  if (args.step_count != nullptr) {
+    if (!skip) *args.step_count += 1;
+    step = *args.step_count >= 1 ? static_cast<std::int64_t>(std::min(*args.step_count, 0x1p62F)) : 1;
+  }
   const rounding_noise noise(args.rounding.seed, step, args.rounding.tensor_id);
 
   for (std::int64_t i = 0; i < args.count; ++i) {
@@ -41,6 +44,7 @@ void reference_step(const adam_args<T, Grad, State>& args) {
     double g = to_compute(args.grad[i]);
     if (args.zero_grad) const_cast<Grad*>(args.grad)[i] = round_to<Grad>(0.0);
     if (skip || (options.skip_zero_grad && g == 0)) continue;
+    if (args.scale_grad_in_place) const_cast<Grad*>(args.grad)[i] = round_to<Grad>(g * grad_scale);
 
     const auto store = [&]<class Element>(Element* array, double value, noise_field field) {
       if (is_bfloat16<Element> && args.rounding.stochastic) {

@@ -22,7 +22,7 @@ struct step_settings {
   adam_scalars scalars;
   std::int64_t step;
   std::uint64_t seed;
-  bool stochastic, zero_grad;
+  bool stochastic, zero_grad, scale_grad_in_place;
 
   bool operator==(const step_settings&) const = default;
 };
@@ -50,6 +50,7 @@ struct step_tensor {
   float* master;
   const compute* lr_scale;
   const std::int32_t* row_steps;
+  const float* step_count;
   std::int64_t tensor_id, first_index;
   int group;
   bool has_extras;
@@ -65,21 +66,24 @@ struct step_batch : tensor_batch<Tensor, Capacity> {
 template <class Compute>
 struct step_constants {
   adam_functor<Compute> functor;
-  Compute lr;
+  Compute lr, grad_scale;
   std::int64_t step;
   bool skip;
 };
 
 template <class Compute>
-KERNELS_DEVICE step_constants<Compute> constants_of(const step_group<Compute>& group) {
+KERNELS_DEVICE step_constants<Compute> constants_of(const step_group<Compute>& group, const float* step_count) {
   const adam_scalars& scalars = group.settings.scalars;
   adam_options options = group.settings.options;
   const bool skip = scalars.skip != nullptr && *scalars.skip != 0;
-  const std::int64_t step = scalars.step != nullptr ? max(*scalars.step, 1) : group.settings.step;
+  std::int64_t step = scalars.step != nullptr ? max(*scalars.step, 1) : group.settings.step;
+  if (step_count != nullptr) step = static_cast<std::int64_t>(fminf(fmaxf(*step_count, 1), 0x1p62F));
   if (scalars.lr != nullptr) options.lr = *scalars.lr;
   if (scalars.grad_scale != nullptr) options.grad_scale *= *scalars.grad_scale;
-  const bool changed = scalars.step != nullptr || scalars.lr != nullptr || scalars.grad_scale != nullptr;
-  return {changed ? adam_functor<Compute>(options, step) : group.functor, static_cast<Compute>(options.lr), step, skip};
+  const bool changed =
+      step_count != nullptr || scalars.step != nullptr || scalars.lr != nullptr || scalars.grad_scale != nullptr;
+  return {changed ? adam_functor<Compute>(options, step) : group.functor, static_cast<Compute>(options.lr),
+          static_cast<Compute>(options.grad_scale), step, skip};
 }
 
 /// One run of a tensor: which of its elements change, and how they move.
@@ -125,6 +129,12 @@ KERNELS_DEVICE void update_run(const step_tensor<T, Grad, State, Dense>& tensor,
   if (constants.skip) return;
 
   const auto widened = [](auto value) { return static_cast<Compute>(to_compute(value)); };
+  if (group.settings.scale_grad_in_place) {
+    Compute scaled[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i) scaled[i] = widened(grad.get(i)) * constants.grad_scale;
+    run.store(tensor.grad, round_pack<Grad>(scaled));
+  }
   Compute p[N], m[N], v[N], largest_v[N];
   adam_functor<Compute> functor = constants.functor;
 #pragma unroll
@@ -190,7 +200,7 @@ static __global__ void __launch_bounds__(step_threads, (is_float<typename Tensor
   const Tensor& tensor = batch.tensors[index];
   const auto& group = batch.groups[tensor.group];
   __shared__ step_constants<typename Tensor::compute> constants;
-  if (thread_index() == 0) constants = constants_of(group);
+  if (thread_index() == 0) constants = constants_of(group, tensor.step_count);
   walk_type walk(tensor.span, block_index() - batch.first_block[index]);
   if (tensor.span.visible != nullptr || tensor.row_steps != nullptr) walk.locate_rows();
 
@@ -229,7 +239,7 @@ static __global__ void __launch_bounds__(step_threads, 1)
   const auto& group = batch.groups[tensor.group];
   __shared__ step_constants<typename Tensor::compute> constants;
   const auto get_constants = [&]() -> const auto& {
-    if (thread_index() == 0) constants = constants_of(group);
+    if (thread_index() == 0) constants = constants_of(group, tensor.step_count);
     __syncthreads();
     return constants;
   };
@@ -238,15 +248,6 @@ static __global__ void __launch_bounds__(step_threads, 1)
   const typename Tensor::grad_run* const no_kept_grad = nullptr;
   const std::int32_t no_row_steps[Tensor::width] = {};
   update_run<false>(tensor, group, get_constants, access, no_kept_grad, no_row_steps);
-}
-
-template <int Lazy>
-static __global__ void advance_steps(adam_advance_args args) {
-  await_previous_kernel();
-  if (args.skip != nullptr && *args.skip != 0) return;
-  for (std::int64_t row = grid_thread_index(); row < args.rows; row += grid_thread_count()) {
-    if ((args.visible == nullptr || args.visible[row] != 0) && args.steps[row] < INT32_MAX) ++args.steps[row];
-  }
 }
 
 }  // namespace kernels::detail::adam

@@ -55,7 +55,7 @@ template <class T, class Grad, class State>
 void list_arrays(auto& arrays, const adam_args<T, Grad, State>& args) {
   const extent elements = {.cols = args.count};
   const extent rows = {.cols = args.count / args.row_width};
-  if (args.zero_grad) {
+  if (args.zero_grad || args.scale_grad_in_place) {
     arrays.writes("grad", args.grad, elements);
   } else {
     arrays.reads("grad", args.grad, elements);
@@ -65,6 +65,7 @@ void list_arrays(auto& arrays, const adam_args<T, Grad, State>& args) {
   arrays.writes("exp_avg_sq", args.exp_avg_sq, elements);
   if (args.options.amsgrad) arrays.writes("max_exp_avg_sq", args.max_exp_avg_sq, elements);
   arrays.writes_optional("master", args.master, elements);
+  arrays.writes_optional("step_count", args.step_count, {});
   arrays.reads_optional("lr_scale", args.lr_scale, elements);
   arrays.reads_optional("visible", args.visible, rows);
   arrays.reads_optional("row_steps", args.row_steps, rows);
@@ -78,7 +79,9 @@ template <class T, class Grad, class State>
 void check_tensor(checker& check, const adam_args<T, Grad, State>& args) {
   check.require(holds_moments<State>, "exp_avg", "must not be fp16, in which the moments underflow");
   check_row_width(check, args);
-  if (args.scalars.step == nullptr) check.size("step", args.step, 1);
+  if (args.scalars.step == nullptr && args.step_count == nullptr) check.size("step", args.step, 1);
+  check.require(args.scalars.step == nullptr || args.step_count == nullptr, "step_count", "excludes scalars.step");
+  check.require(!args.zero_grad || !args.scale_grad_in_place, "scale_grad_in_place", "excludes zero_grad");
   check_options(check, args.options);
   check.require(args.options.amsgrad || args.max_exp_avg_sq == nullptr, "max_exp_avg_sq", "needs options.amsgrad");
   check.require(is_16_bit<T> || args.master == nullptr, "master", "is only for 16-bit parameters");

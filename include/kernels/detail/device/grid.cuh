@@ -5,6 +5,10 @@
 
 #include <kernels/detail/math.hpp>
 
+#if KERNELS_ARCH != 0 && KERNELS_ARCH < 750
+#error "kernels needs sm_75 or later. Name your GPU's architecture, such as -arch=sm_90a: nvcc 12 defaults to sm_52."
+#endif
+
 namespace kernels::detail {
 
 /// Every kernel calls this before it touches global memory. From sm_90 on, a kernel is launched while the one

@@ -46,7 +46,7 @@ void check_items_apart(checker& check, const char* list, std::int64_t count, Lis
     check.item(list, a.item, [&] { check.fail(errc::invalid_argument, a.name, "must not overlap ", other.data()); });
   };
 
-  std::array<item_array, 1024> written;
+  std::array<item_array, 2048> written;
   for (std::int64_t next = 0; check.ok() && count > 1 && next < count;) {
     auto end = written.begin();
     for (; next < count && written.end() - end >= checker::max_arrays; ++next) {

@@ -76,9 +76,9 @@ template <class T>
 struct dyt_workspace {
   sum_pair<compute_t<T>>*channel_sums, *scalar_sums;
 
-  dyt_workspace(carver& memory, const dyt_lines& lines, const dyt_backward_config& config)
-      : channel_sums(memory.take<sum_pair<compute_t<T>>>(std::int64_t{config.splits} * (lines.length / config.merge))),
-        scalar_sums(memory.take<sum_pair<compute_t<T>>>(config.blocks() * dyt_warps)) {}
+  dyt_workspace(carver& memory, dyt_sum_counts counts)
+      : channel_sums(memory.take<sum_pair<compute_t<T>>>(counts.of_channels)),
+        scalar_sums(memory.take<sum_pair<compute_t<T>>>(counts.of_scalars)) {}
 };
 
 /// The second kernel, which adds the partial sums. A block takes fewer channels where each has many of them.
@@ -122,9 +122,8 @@ static std::size_t workspace_bytes(const gpu& executor, const dyt_backward_args<
   using namespace detail;
   using namespace detail::dyt;
   if (!check_dyt_shape("", args).ok()) return 0;
-  const auto lines = lines_of<T>(args);
-  const dyt_backward_config config(lines, make_launcher(executor).device());
-  return carved_bytes<dyt_workspace<T>>(lines, config);
+  return carved_bytes<dyt_workspace<T>>(
+      most_sum_counts(args.rows, args.cols, args.inner, vector_elements<T>, make_launcher(executor).device()));
 }
 
 template <element T, detail::dyt::dyt_parameter<T> W>
@@ -161,11 +160,11 @@ static status dyt_backward(const gpu& executor, const dyt_backward_args<T, W>& a
   const dyt_lines lines = lines_of<T>(args);
   const dyt_backward_config config(lines, launch.device());
   const bool sums = args.dalpha != nullptr || args.dshift != nullptr || args.dgamma != nullptr || args.dbeta != nullptr;
-  if (sums) check.scratch("workspace", executor.workspace, carved_bytes<dyt_workspace<T>>(lines, config));
+  if (sums) check.scratch("workspace", executor.workspace, carved_bytes<dyt_workspace<T>>(sum_counts(lines, config)));
   if (!check.ok()) return check.result();
 
   carver memory(sums ? executor.workspace.data : nullptr);
-  const dyt_workspace<T> workspace(memory, lines, config);
+  const dyt_workspace<T> workspace(memory, sum_counts(lines, config));
   const dyt_backward_problem<format_t<T>, format_t<W>> problem = {.lines = lines,
                                                                   .config = config,
                                                                   .x = with_stride(args.x, args.x_stride, lines),

@@ -112,4 +112,27 @@ struct dyt_backward_config {
   [[nodiscard]] KERNELS_HOST_DEVICE std::int64_t blocks() const { return std::int64_t{tiles} * splits; }
 };
 
+/// The pairs of partial sums that a backward pass leaves.
+struct dyt_sum_counts {
+  std::int64_t of_channels, of_scalars;
+};
+
+inline dyt_sum_counts sum_counts(const dyt_lines& lines, const dyt_backward_config& config) {
+  return {std::int64_t{config.splits} * (lines.length / config.merge), config.blocks() * dyt_warps};
+}
+
+/// At least sum_counts for these rows, and for any fewer. Blocks are at most `most_waves` and one more split, and a
+/// line is longest if it is not sliced.
+inline dyt_sum_counts most_sum_counts(std::int64_t rows, std::int64_t cols, std::int64_t inner, int vector,
+                                      const device_traits& device) {
+  const std::int64_t elements = std::min<std::int64_t>(rows, INT32_MAX) * cols * inner;
+  if (elements == 0) return {};
+  const std::int64_t length = dyt_lines(rows, cols, inner, vector).fold * cols * inner;
+  const int strip = vector * warp_size;
+  const std::int64_t blocks =
+      std::int64_t{row_for(dyt_table, device).most_waves} * device.wave({dyt_warps * warp_size, dyt_backward_resident});
+  return {std::min(blocks * strip, elements) + length / std::gcd(inner, warp_size),
+          (std::min(blocks, elements) + ceil_div(length, strip)) * dyt_warps};
+}
+
 }  // namespace kernels::detail::dyt

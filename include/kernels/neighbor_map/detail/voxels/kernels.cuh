@@ -1,21 +1,39 @@
-// Making voxels: every point visits its cell, and a warp averages each cell's points; every parent lists its children.
+// Making voxels: every point visits its cell, and every parent lists its children.
 #pragma once
 
 #include <cstdint>
 
-#include <kernels/detail/device/reduce.cuh>
 #include <kernels/neighbor_map/detail/distinct_cells.cuh>
+#include <kernels/neighbor_map/detail/voxels/means.cuh>
 #include <kernels/neighbor_map/voxel_args.hpp>
 
 namespace kernels::detail::neighbor_map {
 
-struct point_cloud {
-  const float* points;
-  std::int64_t stride;
-  int channels;
+/// Looks at every `step`-th channel of a point, by its bits, which --use_fast_math cannot assume away.
+KERNELS_DEVICE bool has_nan(const point_cloud& cloud, std::int64_t point, int first, int step) {
+  constexpr std::uint32_t infinity = 0xff000000U;
+  std::uint32_t magnitude = 0;
+#pragma unroll 4
+  for (int c = first; c < cloud.channels; c += step) {
+    magnitude = max(magnitude, bit_cast<std::uint32_t>(cloud[point][c]) << 1);
+  }
+  return magnitude > infinity;
+}
 
-  KERNELS_DEVICE const float* operator[](std::int64_t i) const { return points + i * stride; }
-};
+/// A point with more channels than this is read by as many lanes together, so that their loads coalesce.
+inline constexpr int lanes_per_wide_point = 8;
+
+template <int Lazy>
+static __global__ void flag_nan_points(point_cloud cloud, counted_rows rows, std::int32_t* flags) {
+  constexpr int lanes = lanes_per_wide_point;
+  const unsigned team = ((1U << lanes) - 1) << (lane_index() / lanes * lanes);
+  await_previous_kernel();
+  const std::int64_t points = rows.used();
+  for (std::int64_t point = grid_thread_index() / lanes; point < points; point += grid_thread_count() / lanes) {
+    const int nan = __any_sync(team, has_nan(cloud, point, lane_index() % lanes, lanes));
+    if (lane_index() % lanes == 0) flags[point] = nan;
+  }
+}
 
 struct point_visits {
   counted_rows rows;
@@ -26,6 +44,7 @@ struct point_visits {
   cell_grid grid;
   visit* visits;
   std::int32_t* point_voxels;
+  const std::int32_t* nan_flags;  ///< from flag_nan_points; null if a thread looks at its own point
 
   /// The intrinsics keep their rounding under --use_fast_math.
   KERNELS_DEVICE static std::int32_t cell_of(float value, float first, float size) {
@@ -41,10 +60,8 @@ struct point_visits {
   KERNELS_DEVICE std::int64_t items() const { return rows.used(); }
 
   KERNELS_DEVICE int outputs_of(std::int64_t i) const {
-    std::uint32_t magnitude = 0;
-    for (int c = 0; c < cloud.channels; ++c) magnitude = max(magnitude, bit_cast<std::uint32_t>(cloud[i][c]) << 1);
-    constexpr std::uint32_t infinity = 0xff000000U;
-    return magnitude <= infinity && grid.contains(voxel_of(i)) ? 1 : dropped_item;
+    const bool nan = nan_flags != nullptr ? nan_flags[i] != 0 : has_nan(cloud, i, 0, 1);
+    return !nan && grid.contains(voxel_of(i)) ? 1 : dropped_item;
   }
 
   KERNELS_DEVICE void emit(std::int64_t i, std::int32_t place, int outputs) const {
@@ -66,55 +83,6 @@ struct voxel_writer {
     if (first && row <= capacity) starts[row] = static_cast<std::int32_t>(position);
   }
 };
-
-template <class T>
-struct voxel_means {
-  point_cloud cloud;
-  const visit* visits;
-  const std::int32_t* starts;
-  const produced_rows *listed, *produced;
-  T* features;
-  std::int64_t features_stride;
-  std::int32_t* voxel_points;
-};
-
-/// A warp per voxel, since a sensor's empty returns put thousands of points in one.
-template <class T>
-static __global__ void average_points(voxel_means<T> job) {
-  constexpr int run = 4;    // channels
-  constexpr int batch = 8;  // points per lane in flight
-  await_previous_kernel();
-  const produced_rows voxels = *job.produced;
-  const std::int64_t warps = grid_thread_count() / warp_size;
-  for (std::int64_t row = grid_thread_index() / warp_size; row < voxels.count; row += warps) {
-    const std::int64_t begin = job.starts[row];
-    const std::int64_t end = row + 1 < voxels.needed ? job.starts[row + 1] : job.listed->count;
-    if (job.voxel_points != nullptr && lane_index() == 0) job.voxel_points[row] = static_cast<int>(end - begin);
-    for (int channel = 0; channel < job.cloud.channels && job.features != nullptr; channel += run) {
-      const int count = job.cloud.channels - channel;
-      compute_t<T> sums[run] = {};
-      for (std::int64_t first = begin + lane_index(); first < end; first += batch * warp_size) {
-        std::int32_t points[batch];
-        pack<float, run> values[batch];
-#pragma unroll
-        for (int i = 0; i < batch; ++i) {
-          points[i] = first + i * warp_size < end ? job.visits[first + i * warp_size].input : no_neighbor;
-        }
-#pragma unroll
-        for (int i = 0; i < batch; ++i) {
-          values[i] = load_elements<run>(job.cloud[points[i]] + channel, points[i] < 0 ? 0 : count);
-        }
-#pragma unroll
-        for (int i = 0; i < batch * run; ++i) sums[i % run] += values[i / run].get(i % run);
-      }
-#pragma unroll
-      for (auto& sum : sums) sum = warp_sum(sum) / static_cast<compute_t<T>>(end - begin);
-      if (lane_index() == 0) {
-        store_elements<run>(job.features + row * job.features_stride + channel, round_pack<T>(sums), count);
-      }
-    }
-  }
-}
 
 struct child_voxels {
   subdivide_args args;

@@ -12,11 +12,16 @@
 namespace kernels {
 namespace detail::neighbor_map {
 
+template <class T>
 struct voxelize_workspace : visit_scratch {
-  std::int32_t* starts;
+  std::int32_t* starts;  ///< until the points are sorted, it holds their NaN flags
+  compute_t<T>* chunk_sums;
 
-  voxelize_workspace(carver& memory, const cell_grid& cells, std::int64_t points)
-      : visit_scratch(memory, cells, points, points), starts(memory.take<std::int32_t>(points)) {}
+  voxelize_workspace(carver& memory, const voxelize_args<T>& args)
+      : visit_scratch(memory, {args.batches, args.grid}, args.rows, args.rows),
+        starts(memory.take<std::int32_t>(args.rows)),
+        chunk_sums(
+            memory.take<compute_t<T>>(args.rows / mean_chunk * round_up<std::int64_t>(args.channels, mean_run))) {}
 };
 
 }  // namespace detail::neighbor_map
@@ -26,7 +31,7 @@ std::size_t workspace_bytes(const gpu&, const voxelize_args<T>& args) {
   using namespace detail;
   using namespace detail::neighbor_map;
   if (!validate_shape(args).ok()) return 0;
-  return carved_bytes<voxelize_workspace>(cell_grid(args.batches, args.grid), args.rows);
+  return carved_bytes<voxelize_workspace<T>>(args);
 }
 
 inline std::size_t workspace_bytes(const gpu&, const subdivide_args& args) {
@@ -44,7 +49,7 @@ static status voxelize(const gpu& executor, const voxelize_args<T>& args) {
   if (!check.ok()) return check.result();
 
   carver memory(executor.workspace.data);
-  const voxelize_workspace scratch(memory, {args.batches, args.grid}, args.rows);
+  const voxelize_workspace<T> scratch(memory, args);
   const point_cloud cloud = {args.points, row_stride(args.points_stride, args.channels),
                              static_cast<int>(args.channels)};
   const point_visits inputs = {.rows = {args.rows, args.row_count},
@@ -55,8 +60,13 @@ static status voxelize(const gpu& executor, const voxelize_args<T>& args) {
                                .cell_size = args.cell_size,
                                .grid = scratch.grid,
                                .visits = scratch.visits,
-                               .point_voxels = args.point_voxels};
+                               .point_voxels = args.point_voxels,
+                               .nan_flags = cloud.channels > lanes_per_wide_point ? scratch.starts : nullptr};
   auto launch = make_launcher<Lazy>(executor);
+  if (inputs.nan_flags != nullptr) {
+    launch(flag_nan_points<Lazy>, launch.looping_over(args.rows * lanes_per_wide_point), cloud, inputs.rows,
+           scratch.starts);
+  }
   const auto runs =
       count_distinct_cells<Lazy>(launch, scratch, inputs, args.out_capacity, args.out_coords, args.produced,
                                  voxel_writer{args.out_capacity, args.point_voxels, scratch.starts});
@@ -67,11 +77,17 @@ static status voxelize(const gpu& executor, const voxelize_args<T>& args) {
                                             .starts = scratch.starts,
                                             .listed = scratch.listed,
                                             .produced = args.produced,
+                                            .chunk_sums = scratch.chunk_sums,
+                                            .runs = args.features != nullptr ? ceil_div(cloud.channels, mean_run) : 1,
                                             .features = as_format(args.features),
                                             .features_stride = row_stride(args.features_stride, args.channels),
                                             .voxel_points = args.voxel_points};
+    if (args.features != nullptr) {
+      launch(sum_voxel_chunks<format_t<T>>, launch.looping_over(args.rows / mean_chunk * means.runs * warp_size),
+             means);
+    }
     launch(average_points<format_t<T>>,
-           launch.looping_over(std::min<std::int64_t>(args.rows, args.out_capacity) * warp_size), means);
+           launch.looping_over(std::min<std::int64_t>(args.rows, args.out_capacity) * means.runs), means);
   }
   return launch.result(check.call());
 }

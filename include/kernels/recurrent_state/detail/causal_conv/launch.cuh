@@ -11,6 +11,7 @@
 #include <kernels/recurrent_state/detail/causal_conv/backward_kernel.cuh>
 #include <kernels/recurrent_state/detail/causal_conv/decode_kernel.cuh>
 #include <kernels/recurrent_state/detail/causal_conv/forward_kernel.cuh>
+#include <kernels/recurrent_state/detail/causal_conv/other_tokens.cuh>
 
 namespace kernels {
 namespace detail::recurrent_state {
@@ -113,10 +114,12 @@ struct causal_workspace {
     const std::int64_t tokens = tokens_to_visit(args);
     const int rows =
         device.wave({causal_threads, causal_resident}) / std::max(grid_of(channels, causal_run, 1).across, 1);
-    chunk_tokens = std::clamp<std::int64_t>(ceil_div(tokens, std::max(rows, 1)),
-                                            row_for(causal_table, device).short_chunk, 1 << 30);
+    const int shortest = row_for(causal_table, device).short_chunk;
+    chunk_tokens = std::clamp<std::int64_t>(ceil_div(tokens, std::max(rows, 1)), shortest, 1 << 30);
     chunks = ceil_div(tokens, chunk_tokens);
-    partial_sums = memory.take<compute_t<T>>(chunks * (args.shape.history + 2) * channels);
+    // Fewer tokens can make more chunks, and the same workspace must serve them.
+    const std::int64_t most_chunks = std::max(chunks, std::min<std::int64_t>(ceil_div(tokens, shortest), rows));
+    partial_sums = memory.take<compute_t<T>>(most_chunks * (args.shape.history + 2) * channels);
   }
 };
 
@@ -149,6 +152,7 @@ static status causal_conv_forward(const gpu& executor, const causal_conv_forward
   auto launch = make_launcher(executor);
   with_causal_width(problem.in, problem.out.has_runs_of(causal_run),
                     [&](auto width) { launch_causal_forward<decltype(width)::value>(launch, problem); });
+  launch_zero_tokens(launch, args, problem.out);
   return launch.result(check.call());
 }
 
@@ -187,6 +191,7 @@ static status causal_conv_backward(const gpu& executor, const causal_conv_backwa
   const causal_grid sum_grid = grid_of(channels, 1, sums ? args.shape.history + 2 : 0);
   launch(causal_finish_kernel<format_t<T>, format_t<State>>, {sum_grid.blocks(), causal_threads}, problem, sum_grid,
          static_cast<int>(workspace.chunks));
+  if (problem.wants_dx) launch_zero_tokens(launch, args, problem.dx);
   return launch.result(check.call());
 }
 

@@ -57,6 +57,15 @@ std::int64_t entry_or(const Entry* array, std::int64_t index, std::int64_t absen
   return array != nullptr ? array[index] : absent;
 }
 
+template <class Args, class T>
+void zero_other_tokens(const Args& args, const token_parts<T>& parts) {
+  if (!args.zero_other_tokens || args.offsets == nullptr) return;
+  for (std::int64_t t = 0; t < args.shape.tokens; ++t) {
+    if (t >= args.offsets[0] && t < args.offsets[args.shape.sequences]) continue;
+    for (int c = 0; c < channel_count(args.shape); ++c) parts.channel(c)[t] = round_to<T>(0.0);
+  }
+}
+
 }  // namespace detail::recurrent_state
 
 template <element T, element State>
@@ -65,6 +74,7 @@ status causal_conv_forward(cpu_reference, const causal_conv_forward_args<T, Stat
   if (const auto check = validate(args); !check.ok()) return check.result();
   const auto out = parts_of(args.shape, args.out_q, args.out_k, args.out_v, args.out_strides);
   const state_pool pool(args.state, args.shape);
+  zero_other_tokens(args, out);
   const std::int64_t room = pool.length - args.shape.history;
   for (std::int64_t s = 0; s < args.shape.sequences; ++s) {
     const std::int64_t slot = entry_or(args.slots, s, s);
@@ -100,6 +110,7 @@ status causal_conv_backward(cpu_reference, const causal_conv_backward_args<T, St
   const auto dx = parts_of(args.shape, args.d_q, args.d_k, args.d_v, args.d_strides);
   const state_pool pool(args.state, args.shape);
   const std::int64_t history = args.shape.history;
+  if (wants_input_gradient(args)) zero_other_tokens(args, dx);
   for (int c = 0; c < channel_count(args.shape); ++c) {
     std::vector<double> d_weight(history + 1);
     double d_bias = 0;

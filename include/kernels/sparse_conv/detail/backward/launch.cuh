@@ -42,19 +42,19 @@ struct backward_workspace {
 
   template <class T, class W>
   backward_workspace(carver& memory, const sparse_conv_backward_args<T, W>& args, wanted_gradients wanted,
-                     const device_traits& device)
+                     const device_traits& device, sized_for rows = sized_for::these_rows)
       : needs_plan(wanted.weight || (wanted.input && args.symmetric)),
         plan(memory, args.plan, needs_plan ? args.out_rows : integer{0}, args.taps),
-        shared(memory.take<std::byte>(static_cast<std::int64_t>(shared_bytes(args, wanted, device)))) {}
+        shared(memory.take<std::byte>(static_cast<std::int64_t>(shared_bytes(args, wanted, device, rows)))) {}
 
   template <class T, class W>
   static std::size_t shared_bytes(const sparse_conv_backward_args<T, W>& args, wanted_gradients wanted,
-                                  const device_traits& device) {
+                                  const device_traits& device, sized_for rows) {
     const auto for_weight = [&](bool aligned) {
       return carved_bytes<weight_grad_workspace<T>>(weight_config(args, device, aligned), args.out_rows);
     };
     const auto channels = static_cast<int>(args.out_channels);
-    return std::max({wanted.input ? carved_bytes<input_grad_workspace<T>>(args, device) : 0,
+    return std::max({wanted.input ? carved_bytes<input_grad_workspace<T>>(args, device, rows) : 0,
                      wanted.weight ? std::max(for_weight(true), for_weight(false)) : 0,
                      wanted.bias ? carved_bytes<column_sum_layout<T>>(args.out_rows, channels, device) : 0});
   }
@@ -69,7 +69,7 @@ static std::size_t workspace_bytes(const gpu& executor, const sparse_conv_backwa
   if (!validate_shape(args).ok()) return 0;
   wanted_gradients wanted = wanted_by(args);
   if (!wanted.input && !wanted.weight && !wanted.bias) wanted = wanted_gradients{true, true, true};
-  return carved_bytes<backward_workspace>(args, wanted, make_launcher(executor).device());
+  return carved_bytes<backward_workspace>(args, wanted, make_launcher(executor).device(), sized_for::fewer_rows_too);
 }
 
 template <element T, gradient_of<T> W>

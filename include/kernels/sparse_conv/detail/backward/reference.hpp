@@ -17,7 +17,7 @@ status sparse_conv_backward(cpu_reference, const sparse_conv_backward_args<T, W>
   auto check = validate(args, built_storage::owner::host);
   if (!check.ok()) return check.result();
   const reference_map map(args);
-  if (args.d_input != nullptr) map.check_transposable(check, args.symmetric);
+  if (args.d_input != nullptr && !args.repeated_inputs) map.check_transposable(check, args.symmetric);
   if (!check.ok()) return check.result();
 
   const std::int64_t ins = args.in_channels;

@@ -17,6 +17,9 @@ checker validate_shape(const sparse_conv_backward_args<T, W>& args) {
   check.stride("d_input_stride", args.d_input_stride, args.in_channels);
   check.enumerator("force_weight_path", args.force_weight_path, sparse_conv_path::simt);
   check.require(!args.symmetric || args.in_rows == args.out_rows, "symmetric", "needs in_rows equal to out_rows");
+  if (check.ok() && args.repeated_inputs) {
+    check.require(args.out_rows * args.taps <= INT32_MAX, "repeated_inputs", "needs a map of fewer than 2^31 entries");
+  }
   return check;
 }
 
@@ -26,6 +29,8 @@ checker validate(const sparse_conv_backward_args<T, W>& args, built_storage::own
   if (!check.ok()) return check;
   check.require(!args.symmetric || args.in_count == args.out_count, "symmetric", "needs in_count to be out_count");
   check.require(!args.symmetric || args.transposed_plan == nullptr, "transposed_plan", "must be null if symmetric");
+  check.require(!args.repeated_inputs || (!args.symmetric && args.transposed_plan == nullptr), "repeated_inputs",
+                "excludes symmetric and transposed_plan");
   check_plan(check, "plan", args.plan, {args.out_rows, args.out_count}, args.taps, reader);
   check_plan(check, "transposed_plan", args.transposed_plan, {args.in_rows, args.in_count}, args.taps, reader);
   neighbor_map::check_counts(check, args);

@@ -28,20 +28,14 @@ conv_config checked_config(checker& check, const sparse_conv_forward_args<T>& ar
   return config;
 }
 
-/// The same size whatever the alignment of the pointers, which may decide between two kernels.
-inline std::int64_t most_partial_sums(conv_shape shape, const device_traits& device, sparse_conv_kernel force) {
-  const std::int64_t if_aligned = partial_sum_count(choose_config(shape, device, force), shape);
-  shape.aligned = false;
-  return std::max(if_aligned, partial_sum_count(choose_config(shape, device, force), shape));
-}
-
 template <class T>
 struct conv_workspace {
   compute_t<T>* partial_sums;
   plan_source plan;
 
-  conv_workspace(carver& memory, const sparse_conv_forward_args<T>& args, const device_traits& device)
-      : partial_sums(memory.take<compute_t<T>>(most_partial_sums(shape_of(args), device, args.force))),
+  conv_workspace(carver& memory, const sparse_conv_forward_args<T>& args, const device_traits& device,
+                 sized_for rows = sized_for::these_rows)
+      : partial_sums(memory.take<compute_t<T>>(most_partial_sums(shape_of(args), device, args.force, rows))),
         plan(memory, args.plan, args.out_rows, args.taps) {}
 };
 
@@ -64,7 +58,7 @@ static std::size_t workspace_bytes(const gpu& executor, const sparse_conv_forwar
   using namespace detail;
   using namespace detail::sparse_conv;
   if (!validate_shape(args).ok()) return 0;
-  return carved_bytes<conv_workspace<T>>(args, make_launcher(executor).device());
+  return carved_bytes<conv_workspace<T>>(args, make_launcher(executor).device(), sized_for::fewer_rows_too);
 }
 
 template <element T, class Epilogue>

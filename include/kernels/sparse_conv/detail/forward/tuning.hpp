@@ -22,6 +22,7 @@ struct forward_tuning {
   double partial_sums_per_cycle = 1.894;  ///< that a multiprocessor writes, and the reduction reads
   int gather_columns = 48;                ///< see best_width
   int waves_without_split = 4;  ///< after this many, blocks end nearly together, and idle ones leave power to the rest
+  int most_split_waves = 2;     ///< that the split tiles may fill, which bounds their workspace
   /// The narrow kernel gathers again for every 32 outputs, so it takes layers up to these widths.
   int narrow_outputs = 64, narrow_outputs_beside_wgmma = 32;
   int simt_inputs = 8;  ///< up to these, SIMT wins by packing several taps into a step
@@ -141,6 +142,7 @@ inline void split_last_wave(conv_config& config, const conv_shape& shape, const 
 
   double best = block_cycles + tuning.epilogue_cycles;
   for (int splits = 2; splits <= std::min(shape.taps, max_split_k) && blocks > 0; ++splits) {
+    if (blocks * splits > tuning.most_split_waves * wave) break;
     const auto sums = static_cast<double>(blocks * splits * tile_rows * config.columns);
     const double cycles =
         static_cast<double>(ceil_div(blocks * splits, wave)) * (block_cycles / splits + tuning.epilogue_cycles) +
@@ -176,6 +178,28 @@ inline std::int64_t partial_sum_count(const conv_config& config, const conv_shap
   if (config.splits == 1) return 0;
   return (ceil_div(shape.rows, tile_rows) - config.whole_tiles) * config.splits * tile_rows *
          partial_pitch(shape.out_channels);
+}
+
+/// A call needs room for its own number of rows. What workspace_bytes reports also suffices for every smaller number.
+enum class sized_for { these_rows, fewer_rows_too };
+
+/// The same count whatever the alignment of the pointers, which may decide between two kernels.
+inline std::int64_t most_partial_sums(conv_shape shape, const device_traits& device, sparse_conv_kernel force,
+                                      sized_for rows) {
+  const auto count = [&] {
+    const conv_config config = choose_config(shape, device, force);
+    const bool may_split = force.split_k == 0 && config.path != sparse_conv_path::narrow &&
+                           config.path != sparse_conv_path::automatic && shape.taps > 1 && shape.out_channels > 0;
+    if (rows == sized_for::these_rows || !may_split) return partial_sum_count(config, shape);
+    const std::int64_t blocks =
+        std::int64_t{row_for(forward_table, device).most_split_waves} * device.wave(block_of(config, shape.format));
+    const std::int64_t tiles = std::min(ceil_div(shape.rows, tile_rows) * std::min(shape.taps, max_split_k),
+                                        blocks / ceil_div(shape.out_channels, config.columns));
+    return tiles * tile_rows * partial_pitch(shape.out_channels);
+  };
+  const std::int64_t as_it_is = count();
+  shape.aligned = false;
+  return std::max(as_it_is, count());
 }
 
 }  // namespace kernels::detail::sparse_conv

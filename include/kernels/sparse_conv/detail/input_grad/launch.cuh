@@ -7,6 +7,7 @@
 #include <kernels/neighbor_map/detail/strided/transpose.cuh>
 #include <kernels/sparse_conv/backward_args.hpp>
 #include <kernels/sparse_conv/detail/forward/launch.cuh>
+#include <kernels/sparse_conv/detail/input_grad/repeated_pairs.cuh>
 #include <kernels/sparse_conv/detail/input_grad/transpose_weights.cuh>
 
 namespace kernels::detail::sparse_conv {
@@ -35,15 +36,18 @@ struct input_grad_workspace {
   compute_t<T>* partial_sums;
   std::int32_t* transposed_map;
   plan_source plan;
+  neighbor_map::visit_scratch repeats;
 
   template <class Args>
-  input_grad_workspace(carver& memory, const Args& args, const device_traits& device)
+  input_grad_workspace(carver& memory, const Args& args, const device_traits& device,
+                       sized_for rows = sized_for::these_rows)
       : weight(memory.take<format_t<T>>(args.out_channels * args.taps * args.in_channels)),
         partial_sums(
-            memory.take<compute_t<T>>(most_partial_sums(shape_of(input_grad_layer(args)), device, args.force))),
+            memory.take<compute_t<T>>(most_partial_sums(shape_of(input_grad_layer(args)), device, args.force, rows))),
         transposed_map(memory.take<std::int32_t>(
             args.symmetric || args.transposed_plan != nullptr ? 0 : args.in_rows * args.taps)),
-        plan(memory, args.transposed_plan, args.symmetric ? integer{0} : args.in_rows, args.taps) {}
+        plan(memory, args.transposed_plan, args.symmetric ? integer{0} : args.in_rows, args.taps),
+        repeats(repeat_scratch(memory, args)) {}
 };
 
 template <class T, class W>
@@ -65,6 +69,7 @@ static void launch_input_grad(launcher& launch, const sparse_conv_backward_args<
   sparse_conv_forward_args<T> layer = input_grad_layer(args);
   layer.weight = reinterpret_cast<const T*>(workspace.weight);
   convolve(launch, layer, config, plan, workspace.partial_sums, no_epilogue{});
+  if (args.repeated_inputs) launch_repeated_pairs(launch, args, workspace.transposed_map, workspace.repeats);
 }
 
 }  // namespace kernels::detail::sparse_conv
