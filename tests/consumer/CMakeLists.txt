@@ -26,6 +26,12 @@ elseif(PROGRAM)
   endif()
 endif()
 
+# A library of its own that passes ours on can be exported.
+add_library(wrapper INTERFACE)
+target_link_libraries(wrapper INTERFACE kernels::kernels)
+install(TARGETS wrapper EXPORT wrapper)
+install(EXPORT wrapper DESTINATION share)
+
 find_package(OpenMP COMPONENTS CXX)
 if(OpenMP_CXX_FOUND)
   target_link_libraries(app PRIVATE OpenMP::OpenMP_CXX)

@@ -76,6 +76,16 @@ if(unwanted)
   message(FATAL_ERROR "A consumer's build must not hold ${unwanted}")
 endif()
 
+run(${CMAKE_COMMAND} --install build --prefix unasked)
+if(EXISTS ${WORK}/unasked/include OR EXISTS ${WORK}/unasked/share/cmake)
+  message(FATAL_ERROR "A consumer must not install the library unasked")
+endif()
+if(NOT PROGRAM AND METHOD STREQUAL "add_subdirectory")
+  run(${CMAKE_COMMAND} -B build -S ${project} -DKERNELS_INSTALL=ON)
+  run(${CMAKE_COMMAND} --install build --prefix asked)
+  run(${CMAKE_COMMAND} -E compare_files asked/include/kernels/core.hpp ${SOURCE}/include/kernels/core.hpp)
+endif()
+
 # Only what was asked for is compiled, and for Hopper that includes wgmma.
 file(GLOB sources RELATIVE ${WORK}/build/kernels_compiled_sources ${WORK}/build/kernels_compiled_sources/*)
 if(NOT HOLDS AND sources OR HOLDS STREQUAL "dyt" AND NOT sources STREQUAL "dyt_float.cu")

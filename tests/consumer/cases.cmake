@@ -30,6 +30,7 @@ function(kernels_add_consumer name script)
 endfunction()
 
 kernels_add_consumer(consumer_add_subdirectory by_cmake PROGRAM whole.cu METHOD=add_subdirectory)
+set_tests_properties(consumer_add_subdirectory PROPERTIES COST 100)  # the longest, so it starts first
 foreach(method find_package cpack fetch_content)
   kernels_add_consumer(consumer_${method} by_cmake PROGRAM small.cu METHOD=${method})
 endforeach()
