@@ -1,8 +1,12 @@
 // A CenterPoint-style LiDAR backbone in fp16, from points to a bird's-eye tensor, as one CUDA graph that serves sweeps
 // of any size up to its capacity. The weights are random.
 //
-//   lidar_backbone [SWEEP.bin [PICTURE.bmp]]      KITTI's rows of float (x, y, z, intensity); a street by default
+//   lidar_backbone [--columns N] [SWEEP.bin [PICTURE.bmp]]
+//
+// A sweep is rows of N floats that start with x, y, z and intensity. By default N is 5 for nuScenes' NAME.pcd.bin, 6
+// for ScanNet's scene0000_00.bin, and else KITTI's 4. Without a sweep, it generates a street.
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
@@ -11,9 +15,11 @@
 #include <numbers>
 #include <random>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "data.hpp"
+#include "files.hpp"
 #include "sparse_maps.hpp"
 
 namespace {
@@ -26,10 +32,10 @@ class backbone {
  public:
   example::step_list<Machine> network;
 
-  backbone(Machine& machine, std::int64_t most_points)
+  backbone(Machine& machine, std::int64_t most_points, std::int64_t most_voxels)
       : network(machine),
         machine_(machine),
-        capacity_(std::max<std::int64_t>(most_points, 4096)),
+        capacity_(most_voxels),
         points_(machine.template allocate<float>(most_points * 4)),
         point_count_(machine.template allocate<std::int32_t>(1)),
         dense_(machine.template allocate<float16>(planes * side * side)) {
@@ -62,11 +68,8 @@ class backbone {
 
   [[nodiscard]] std::vector<kernels::produced_rows> levels() const {
     std::vector<kernels::produced_rows> found;
-    for (const kernels::produced_rows* rows : produced_) {
-      found.push_back(machine_.download(rows, 1)[0]);
-      if (found.back().overflow != 0)
-        throw std::runtime_error("a level needs room for more voxels: " + std::to_string(found.back().needed));
-    }
+    found.reserve(produced_.size());
+    for (const kernels::produced_rows* rows : produced_) found.push_back(machine_.download(rows, 1)[0]);
     return found;
   }
 
@@ -176,9 +179,9 @@ struct outcome {
   std::vector<float16> tensor;
 };
 
-outcome on_the_reference(const std::vector<float>& sweep, std::int64_t most_points) {
+outcome on_the_reference(const std::vector<float>& sweep, std::int64_t most_points, std::int64_t most_voxels) {
   example::host machine;
-  backbone reference(machine, most_points);
+  backbone reference(machine, most_points, most_voxels);
   reference.load(sweep);
   reference.network.run();
   return {reference.levels(), reference.birds_eye()};
@@ -199,16 +202,16 @@ double compare(const outcome& actual, const outcome& expected) {
   return error / largest;
 }
 
+/// Returns false, having printed nothing, if a level has more than `most_voxels`.
 template <class Machine>
-void run(Machine& machine, const std::vector<float>& whole, const std::string& picture) {
+bool run(const std::string& name, const std::vector<float>& whole, std::int64_t most_voxels,
+         const std::string& picture) {
+  const std::int64_t points = std::ssize(whole) / 4;
   std::vector<std::vector<float>> sweeps;
-  std::vector<std::future<outcome>> expected;
-  for (const std::ptrdiff_t part : {8, 3, 1}) {
-    sweeps.emplace_back(whole.begin(), whole.begin() + std::ssize(whole) / 4 / part * 4);
-    if (Machine::is_gpu) expected.push_back(std::async(on_the_reference, sweeps.back(), std::ssize(whole) / 4));
-  }
+  for (const std::ptrdiff_t part : {8, 3, 1}) sweeps.emplace_back(whole.begin(), whole.begin() + points / part * 4);
 
-  backbone model(machine, std::ssize(whole) / 4);
+  Machine machine;
+  backbone model(machine, points, most_voxels);
   const auto all_steps = [&] { model.network.run(); };
   const auto replay = Machine::capture(all_steps);
   std::vector<outcome> found;
@@ -216,6 +219,18 @@ void run(Machine& machine, const std::vector<float>& whole, const std::string& p
     model.load(sweep);
     replay();
     found.push_back({model.levels(), model.birds_eye()});
+    if (std::ranges::any_of(found.back().levels, &kernels::produced_rows::overflow)) return false;
+  }
+  if (found.back().levels[0].count == 0) {
+    example::refuse(name,
+                    "every point is outside the grid, or NaN. The grid reaches 54 m from the sensor in x and y, and "
+                    "from -5 to 3 m in z, but the first point is at (" +
+                        std::to_string(whole[0]) + ", " + std::to_string(whole[1]) + ", " + std::to_string(whole[2]) +
+                        ")");
+  }
+  std::vector<std::future<outcome>> expected;
+  for (const std::vector<float>& sweep : sweeps) {
+    if (Machine::is_gpu) expected.push_back(std::async(on_the_reference, sweep, points, most_voxels));
   }
 
   std::printf("%-16s %12s\n", "step", "time, us");
@@ -232,19 +247,51 @@ void run(Machine& machine, const std::vector<float>& whole, const std::string& p
   write_picture(picture, found.back().tensor);
   std::printf("%s The bird's-eye view is in %s\n",
               Machine::is_gpu ? "Every sweep matches the reference." : example::nothing_compared, picture.c_str());
+  return true;
 }
+
+struct command_line {
+  std::vector<std::string> files;
+  std::size_t columns = 0;
+
+  bool parse(int argc, char** argv) {
+    for (int i = 1; i < argc; ++i) {
+      std::string_view word = argv[i];
+      if (word == "--columns" && i + 1 < argc) {
+        word = argv[++i];
+      } else if (word.starts_with("--columns=")) {
+        word.remove_prefix(word.find('=') + 1);
+      } else if (word.starts_with('-')) {
+        return false;
+      } else {
+        files.emplace_back(word);
+        continue;
+      }
+      if (std::from_chars(word.begin(), word.end(), columns).ptr != word.end() || columns < 3 || columns > 1000)
+        return false;
+    }
+    return files.size() <= 2;
+  }
+};
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc > 3 || (argc > 1 && argv[1][0] == '-')) {
-    std::fputs("usage: lidar_backbone [SWEEP.bin [PICTURE.bmp]]\n", stderr);
+  command_line given;
+  if (!given.parse(argc, argv)) {
+    std::fputs("usage: lidar_backbone [--columns N] [SWEEP.bin [PICTURE.bmp]]   N floats per point, from 3 to 1000\n",
+               stderr);
     return 2;
   }
-  return example::run_example([&](auto&& machine) {
-    const auto sweep = argc > 1         ? example::read_rows<float>(argv[1])
-                       : machine.is_gpu ? street(32, 1024)
-                                        : street(4, 24);
-    run(machine, sweep, argc > 2 ? argv[2] : "birds_eye.bmp");
+  return example::run_example([&]<class Machine>(const Machine&) {
+    const std::string name = given.files.empty() ? "the street" : given.files[0];
+    const auto sweep = !given.files.empty() ? example::read_points(name, given.columns)
+                       : Machine::is_gpu    ? street(32, 1024)
+                                            : street(4, 24);
+    // Scattered points make up to 8 voxels each in the strided layers, but a dense sweep makes fewer than one.
+    std::int64_t most_voxels = std::max<std::int64_t>(std::ssize(sweep) / 4, 4096);
+    while (!run<Machine>(name, sweep, most_voxels, given.files.size() > 1 ? given.files[1] : "birds_eye.bmp")) {
+      most_voxels *= 2;
+    }
   });
 }

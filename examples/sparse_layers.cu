@@ -15,6 +15,7 @@
 #endif
 
 #include "data.hpp"
+#include "files.hpp"
 #include "machine.hpp"
 
 namespace {
@@ -130,6 +131,6 @@ int main(int argc, char** argv) {
     return 2;
   }
   return example::run_example([&](auto&& machine) {
-    run(machine, argc == 2 ? example::read_rows<std::int32_t>(argv[1]) : example::sphere(machine.is_gpu ? 100 : 32));
+    run(machine, argc == 2 ? example::read_voxels(argv[1]) : example::sphere(machine.is_gpu ? 100 : 32));
   });
 }

@@ -7,6 +7,15 @@ foreach(program adam_functor adam_voxel_grid conv_serving dyt_training lidar_bac
   set_tests_properties(example_${program} PROPERTIES FIXTURES_SETUP ${program})
 endforeach()
 
+# Points far apart make several voxels each in the strided layers, which is more than the backbone first allows for.
+add_executable(scattered_sweep examples/scattered_sweep.cpp)
+target_link_libraries(scattered_sweep PRIVATE kernels_warnings)
+add_test(NAME example_lidar_backbone_scattered
+         COMMAND sh -c "\"$0\" > scattered.bin && \"$1\" scattered.bin scattered.bmp" $<TARGET_FILE:scattered_sweep>
+                 $<TARGET_FILE:lidar_backbone>)
+set_tests_properties(example_lidar_backbone_scattered PROPERTIES
+                     PASS_REGULAR_EXPRESSION "529 points, 0 dropped; voxels 529 4232 .*view is in")
+
 foreach(case "sparse_layers;2 voxels, 4 pairs" "lidar_backbone;2 points")
   list(POP_FRONT case program)
   add_test(NAME example_${program}_matches_reference COMMAND ${CMAKE_COMMAND} -E cat ${program}.log)
