@@ -1,61 +1,101 @@
 """Compiles csrc/ against the installed PyTorch, and links the kernels of kernels::compiled.
 
 Those are compiled here too, from the target's own table, so that CMake is not needed. KERNELS_COMPILED_LIBRARY may
-instead name the libkernels_compiled.a of a CMake build of this checkout.
+instead name the libkernels_compiled.a of a CMake build of the same sources.
 """
 
+import json
 import os
+import re
+import shutil
 from collections import defaultdict
 from pathlib import Path
 
 import torch
 from setuptools import setup
-from torch.utils.cpp_extension import BuildExtension, CUDAExtension
+from setuptools.command.sdist import sdist
+from torch.utils import cpp_extension
 
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[1]
+ROOT = HERE if (HERE / "PKG-INFO").exists() else HERE.parents[1]  # an sdist has its own copy of the library
+TABLE = "cmake/compiled_calls.txt"
+PREBUILT = [library] if (library := os.environ.get("KERNELS_COMPILED_LIBRARY")) else []
 
 
-def architectures() -> str:
-    """This machine's GPUs, or Hopper if it has none. PyTorch's own default leaves out the `a` that wgmma needs."""
-    found = {torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())} or {(9, 0)}
-    return ";".join("9.0a" if (major, minor) == (9, 0) else f"{major}.{minor}" for major, minor in sorted(found))
+def architecture_flags() -> list[str]:
+    """For TORCH_CUDA_ARCH_LIST, or this machine's GPUs, or Hopper. sm_90 becomes sm_90a, which adds wgmma."""
+    if PREBUILT:
+        command = Path(PREBUILT[0]).parent / "kernels_compiled_objects/command.txt"
+        return [word for word in command.read_text().split() if word.startswith("-gencode")]
+    if not os.environ.get("TORCH_CUDA_ARCH_LIST"):
+        found = {torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())} or {(9, 0)}
+        os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join(f"{major}.{minor}" for major, minor in found)
+    flags = cpp_extension._get_cuda_arch_flags()
+    return sorted({re.sub("compute_90,code=sm_90$", "compute_90a,code=sm_90a", flag) for flag in flags})
 
 
-def write_kernel_sources() -> list[str]:
-    """The sources that compiled_calls.txt lists. One that is up to date is left alone."""
+def generated(name: str, text: str) -> str:
+    """Writes a source, unless it is up to date."""
+    source = f"build/generated/{name}"
+    path = HERE / source
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.exists() or path.read_text() != text:
+        path.write_text(text)
+    return source
+
+
+def binding_source() -> str:
+    """All the bindings as one, since PyTorch's headers take longer than they do. Another PyTorch makes it another."""
+    includes = "".join(f'#include "../../csrc/{path.name}"\n' for path in sorted(HERE.glob("csrc/*.cpp")))
+    return generated("bindings.cpp", f"// For PyTorch {torch.__version__}\n{includes}")
+
+
+def kernel_sources() -> list[str]:
+    """Those that the table lists."""
     calls: defaultdict[tuple[str, str], str] = defaultdict(str)
-    for line in (ROOT / "cmake/compiled_calls.txt").read_text().splitlines():
+    for line in (ROOT / TABLE).read_text().splitlines():
         if not line.startswith("#"):
             family, name, types, arguments = line.split(maxsplit=3)
             for element in types.replace("all", "float16,bfloat16,float,double").split(","):
-                source = f"build/kernels/{name.replace('T', element)}.cu"
-                calls[source, family] += f"KERNELS_COMPILE({arguments.replace('T', element)});\n"
-    for (source, family), lines in calls.items():
-        text = f"#include <kernels/{family}.cuh>\n#include <kernels/compiled.cuh>\nnamespace kernels {{\n{lines}}}\n"
-        path = HERE / source
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if not path.exists() or path.read_text() != text:
-            path.write_text(text)
-    return [source for source, _ in calls]
+                calls[name.replace("T", element), family] += f"KERNELS_COMPILE({arguments.replace('T', element)});\n"
+    text = "#include <kernels/{}.cuh>\n#include <kernels/compiled.cuh>\nnamespace kernels {{\n{}}}\n"
+    return [generated(f"{name}.cu", text.format(family, lines)) for (name, family), lines in calls.items()]
 
 
-prebuilt = [library] if (library := os.environ.get("KERNELS_COMPILED_LIBRARY")) else []
-os.environ.setdefault("TORCH_CUDA_ARCH_LIST", architectures())
-setup(
-    ext_modules=[
-        CUDAExtension(  # type: ignore[no-untyped-call]
-            "kernels_torch._C",
-            sources=[f"csrc/{path.name}" for path in HERE.glob("csrc/*.cpp")]
-            + ([] if prebuilt else write_kernel_sources()),
-            extra_objects=prebuilt,
-            depends=[*map(str, (ROOT / "include").rglob("*.*")), *map(str, HERE.glob("csrc/*.hpp")), *prebuilt],
-            include_dirs=[str(ROOT / "include")],
-            extra_compile_args={"cxx": ["-std=c++20", "-O2", "-g0"], "nvcc": ["-std=c++20", "-O2"]},
-            extra_link_args=["-s"],
-            py_limited_api=True,
-        )
-    ],
-    cmdclass={"build_ext": BuildExtension},
-    options={"bdist_wheel": {"py_limited_api": "cp310"}},
-)
+FLAGS = architecture_flags()
+
+
+class BuildAndRecord(cpp_extension.BuildExtension):
+    def run(self) -> None:
+        """Also writes down what the binary was built for, which the package checks before it loads it."""
+        self.force = True  # ninja then decides, and unlike setuptools it notices other flags and headers
+        super().run()
+        record = {"torch": str(torch.__version__), "architectures": [flag.rpartition("=")[2] for flag in FLAGS]}
+        Path(self.get_ext_fullpath("kernels_torch._C")).with_name("_build.json").write_text(json.dumps(record))
+
+
+class SdistWithLibrary(sdist):
+    def make_release_tree(self, base_dir: str, files: object) -> None:
+        super().make_release_tree(base_dir, files)
+        for source in (ROOT / "include", HERE / "csrc"):
+            shutil.copytree(source, Path(base_dir, source.name), dirs_exist_ok=True)
+        Path(base_dir, TABLE).parent.mkdir(exist_ok=True)
+        shutil.copy(ROOT / TABLE, Path(base_dir, TABLE))
+
+
+if __name__ == "__main__":
+    setup(
+        ext_modules=[
+            cpp_extension.CUDAExtension(  # type: ignore[no-untyped-call]
+                "kernels_torch._C",
+                sources=[binding_source(), *([] if PREBUILT else kernel_sources())],
+                extra_objects=PREBUILT,
+                include_dirs=[str(ROOT / "include")],
+                extra_compile_args={"cxx": ["-std=c++20", "-O1", "-g0"], "nvcc": ["-std=c++20", "-O2", *FLAGS]},
+                extra_link_args=["-s"],
+                py_limited_api=True,
+            )
+        ],
+        cmdclass={"build_ext": BuildAndRecord, "sdist": SdistWithLibrary},
+        options={"bdist_wheel": {"py_limited_api": "cp310"}},
+    )

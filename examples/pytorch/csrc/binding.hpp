@@ -1,6 +1,8 @@
 // From tensors to the library's pointers, and from its status to an exception.
 #pragma once
 
+#include <ATen/MemoryOverlap.h>
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/DeviceGuard.h>
@@ -9,8 +11,10 @@
 
 #include <cstdint>
 #include <optional>
-#include <string_view>
+#include <ostream>
 #include <type_traits>
+#include <utility>
+#include <vector>
 
 #include <kernels/compiled.hpp>
 
@@ -35,8 +39,22 @@ struct strided_rows {
   std::int64_t stride = 0;
 };
 
+/// An argument's name in a message, with its index if it is an item of a list.
+struct label {
+  const char* name;
+  std::int64_t index;
+
+  label(const char* text, std::int64_t item = -1) : name(text), index(item) {}
+
+  friend std::ostream& operator<<(std::ostream& out, const label& own) {
+    out << own.name;
+    return own.index < 0 ? out : out << '[' << own.index << ']';
+  }
+};
+
 /// One call of an operator, on the device of its first tensor. In the accessors, a T that is not const says that the
-/// call writes the tensor; a tensor that is absent gives null.
+/// call writes the tensor; a tensor that is absent gives null. A tensor whose layout no kernel can use is copied, and
+/// if it is written, `run` copies it back.
 class operation {
  public:
   operation(const char* name, const at::Tensor& first) : name_(name), device_(first.device()), guard_(device_) {}
@@ -46,13 +64,13 @@ class operation {
     TORCH_CHECK_VALUE(holds, name_, ": ", text...);
   }
 
-  void require_dims(std::string_view name, const at::Tensor& tensor, std::int64_t dims) const {
+  void require_dims(label name, const at::Tensor& tensor, std::int64_t dims) const {
     require(tensor.dim() == dims, name, " must have ", dims, " dimensions, but has shape ", tensor.sym_sizes());
   }
 
   /// Calls body.operator()<T>() with the element type of a floating-point tensor.
   template <class Body>
-  void with_type(std::string_view name, const at::Tensor& tensor, const Body& body) const {
+  void with_type(label name, const at::Tensor& tensor, const Body& body) const {
     switch (tensor.scalar_type()) {
       case at::kHalf: return body.template operator()<kernels::float16>();
       case at::kBFloat16: return body.template operator()<kernels::bfloat16>();
@@ -65,7 +83,7 @@ class operation {
 
   /// Calls body.operator()<T, U>(), where U is the type of `second` if that is float beside a 16-bit T, and else T.
   template <class Body>
-  void with_types(std::string_view name, const at::Tensor& tensor, const at::Tensor& second, const Body& body) const {
+  void with_types(label name, const at::Tensor& tensor, const at::Tensor& second, const Body& body) const {
     with_type(name, tensor, [&]<class T>() {
       if (second.scalar_type() == at::kFloat) return body.template operator()<T, kernels::compute_t<T>>();
       return body.template operator()<T, T>();
@@ -74,74 +92,126 @@ class operation {
 
   /// Checks all but the strides.
   template <class T>
-  T* data(std::string_view name, const at::Tensor& tensor, at::IntArrayRef sizes) const {
+  T* data(label name, const at::Tensor& tensor, at::IntArrayRef sizes) const {
     if (!tensor.defined()) return nullptr;
-    constexpr at::ScalarType dtype = dtype_of<std::remove_const_t<T>>();
-    require(tensor.device() == device_, name, " must be on ", device_, ", but is on ", tensor.device());
-    TORCH_CHECK_TYPE(tensor.scalar_type() == dtype, name_, ": ", name, " must be ", dtype, ", but is ",
-                     tensor.scalar_type());
-    require(tensor.sizes() == sizes, name, " must have shape ", sizes, ", but has ", tensor.sizes());
+    check<T>(name, tensor, sizes, tensor.scalar_type() == dtype_of<std::remove_const_t<T>>());
     if constexpr (std::is_const_v<T>) {
       return static_cast<T*>(tensor.const_data_ptr());
     } else {
-      // So that autograd notices if it had saved the old values.
-      if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
       return static_cast<T*>(tensor.mutable_data_ptr());
     }
   }
 
+  /// Fills `copy`, which has the type T, from a tensor of any floating-point type, and has the call use it instead.
   template <class T>
-  T* packed(std::string_view name, const at::Tensor& tensor, at::IntArrayRef sizes) const {
+  T* through(const at::Tensor& copy, label name, const at::Tensor& tensor) const {
+    check<T>(name, tensor, copy.sizes(), tensor.is_floating_point());
+    if constexpr (std::is_const_v<T>) {
+      copies_.push_back(copy);
+    } else {
+      require(at::has_internal_overlap(tensor) != at::MemOverlap::Yes, name,
+              " is written, so its elements must not share memory, but it has strides ", tensor.strides());
+      written_copies_.emplace_back(tensor, copy);
+    }
+    return static_cast<T*>(copy.copy_(tensor).mutable_data_ptr());
+  }
+
+  template <class T>
+  T* packed(label name, const at::Tensor& tensor, at::IntArrayRef sizes) const {
     T* pointer = data<T>(name, tensor, sizes);
-    if (tensor.defined())
-      require(tensor.is_contiguous(), name, " must be contiguous, but has strides ", tensor.strides());
-    return pointer;
+    if (!tensor.defined() || tensor.is_contiguous()) return pointer;
+    return through<T>(at::empty(sizes, tensor.options()), name, tensor);
   }
 
   /// The dimensions from `first` on make a packed row. Rows may lie any one distance apart, as in a column slice.
   template <class T>
-  strided_rows<T> rows(std::string_view name, const at::Tensor& tensor, at::IntArrayRef sizes,
-                       std::int64_t first) const {
+  strided_rows<T> rows(label name, const at::Tensor& tensor, at::IntArrayRef sizes, std::int64_t first) const {
     strided_rows<T> result = {data<T>(name, tensor, sizes)};
     if (!tensor.defined() || tensor.is_contiguous()) return result;
     std::int64_t expected = 1;
     for (std::int64_t dim = tensor.dim() - 1; dim >= 0; --dim) {
       if (sizes[dim] == 1) continue;
       if (dim < first && result.stride == 0) expected = result.stride = std::max(expected, tensor.stride(dim));
-      require(tensor.stride(dim) == expected, name, " must be contiguous, or a column slice of a contiguous tensor, ",
-              "but has strides ", tensor.strides());
+      if (tensor.stride(dim) != expected) return {packed<T>(name, tensor, sizes)};
       expected *= sizes[dim];
     }
     return result;
   }
 
+  /// Integers of any width and layout, as packed int32. A value beyond int32 becomes the nearest that it has.
+  at::Tensor as_indices(label name, const at::Tensor& tensor, at::IntArrayRef sizes) const {
+    check<const std::int32_t>(name, tensor, sizes, at::isIntegralType(tensor.scalar_type(), false), " or Long");
+    if (tensor.scalar_type() == at::kInt && tensor.is_contiguous()) return tensor;
+    const at::Tensor clamped = tensor.element_size() < 4 || tensor.scalar_type() == at::kInt
+                                   ? tensor
+                                   : tensor.to(at::kLong).clamp(INT32_MIN, INT32_MAX);
+    return copies_.emplace_back(at::empty(sizes, tensor.options().dtype(at::kInt)).copy_(clamped));
+  }
+
+  const std::int32_t* indices(label name, const at::Tensor& tensor, at::IntArrayRef sizes) const {
+    return tensor.defined() ? as_indices(name, tensor, sizes).const_data_ptr<std::int32_t>() : nullptr;
+  }
+
   /// Makes the call: on the current stream, with workspace from PyTorch's allocator, or on the reference.
   template <class Args>
-  void run(const Args& args) const {
-    if (device_.is_cpu()) return check(kernels::run(kernels::cpu_reference{}, args));
+  kernels::status attempt(const Args& args) const {
+    if (device_.is_cpu()) return kernels::run(kernels::cpu_reference{}, args);
     kernels::compiled_gpu executor = {c10::cuda::getCurrentCUDAStream(device_.index()).stream()};
     at::Tensor workspace;
     if (const std::size_t bytes = workspace_bytes(executor, args); bytes > 0) {
       workspace = at::empty({static_cast<std::int64_t>(bytes)}, at::TensorOptions(device_).dtype(at::kByte));
       executor.workspace = kernels::buffer{workspace.mutable_data_ptr(), bytes};
     }
-    check(kernels::run(executor, args));
+    return kernels::run(executor, args);
+  }
+
+  /// Raises the error of a failed attempt, or copies back what the call wrote.
+  void finish(const kernels::status& outcome) const {
+    if (outcome.code() == kernels::errc::cuda_error) {
+      const int error = outcome.cuda_error();
+      static_cast<void>(cudaGetLastError());  // or PyTorch would report it again, as its own
+      TORCH_CHECK(error != cudaErrorNoKernelImageForDevice && error != cudaErrorInvalidDeviceFunction, name_,
+                  ": kernels_torch was not built for the GPU ", device_,
+                  "; kernels_torch.built_architectures() lists those that it has. Set TORCH_CUDA_ARCH_LIST to this "
+                  "GPU's compute capability, and install it again with pip's --no-cache-dir.");
+      TORCH_CHECK(false, outcome.message());
+    }
+    TORCH_CHECK_VALUE(outcome.ok(), outcome.message());
+    for (const auto& [tensor, copy] : std::exchange(written_copies_, {})) tensor.copy_(copy);
+  }
+
+  template <class Args>
+  void run(const Args& args) const {
+    finish(attempt(args));
   }
 
  private:
-  static void check(const kernels::status& outcome) {
-    TORCH_CHECK(outcome.code() != kernels::errc::cuda_error, outcome.message());
-    TORCH_CHECK_VALUE(outcome.ok(), outcome.message());
+  template <class T>
+  void check(label name, const at::Tensor& tensor, at::IntArrayRef sizes, bool type_fits,
+             const char* others = "") const {
+    require(tensor.device() == device_, name, " must be on ", device_, ", but is on ", tensor.device());
+    TORCH_CHECK_TYPE(type_fits, name_, ": ", name, " must be ", dtype_of<std::remove_const_t<T>>(), others, ", but is ",
+                     tensor.scalar_type());
+    require(tensor.sizes() == sizes, name, " must have shape ", sizes, ", but has ", tensor.sizes());
+    // So that autograd notices if it had saved the old values.
+    if (!std::is_const_v<T> && !tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
   }
 
   const char* name_;
   at::Device device_;
   c10::DeviceGuard guard_;
+  at::AutoDispatchBelowADInplaceOrView untracked_;
+  mutable std::vector<at::Tensor> copies_;
+  mutable std::vector<std::pair<at::Tensor, at::Tensor>> written_copies_;  ///< each after its original
 };
 
 inline at::Tensor or_absent(const optional_tensor& tensor) { return tensor.value_or(at::Tensor()); }
 
 inline at::Tensor empty_as(const at::Tensor& like, at::IntArrayRef sizes) { return at::empty(sizes, like.options()); }
+
+inline optional_tensor if_present(const at::Tensor& tensor) {
+  return tensor.defined() ? optional_tensor(tensor) : std::nullopt;
+}
 
 /// A gradient, absent unless it is wanted.
 inline at::Tensor empty_if(bool wanted, const at::Tensor& like, at::IntArrayRef sizes) {

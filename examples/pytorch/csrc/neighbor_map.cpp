@@ -1,11 +1,26 @@
 // The operators that make a neighbour map and its plan.
-#include <array>
+#include <ATen/ops/_assert_async.h>
+#include <c10/cuda/CUDAGraphsC10Utils.h>
 
 #include <kernels/sparse_conv.hpp>
 
 #include "plan.hpp"
 
 namespace kernels_torch {
+
+/// Wider coordinates must fit int32. Finding that out waits for the GPU, so in a CUDA graph it is a device assertion.
+static const std::int32_t* cells_of(const operation& op, const at::Tensor& coords) {
+  const at::Tensor cells = op.as_indices("coords", coords, {coords.size(0), 4});
+  if (coords.element_size() >= 4 && coords.scalar_type() != at::kInt) {
+    const at::Tensor fits = coords.to(at::kLong).eq(cells).all();
+    if (coords.is_cuda() && c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None) {
+      at::_assert_async(fits, "neighbor_map: coords must fit int32");
+    } else {
+      op.require(fits.item<bool>(), "coords must fit int32, but has a value beyond it");
+    }
+  }
+  return cells.const_data_ptr<std::int32_t>();
+}
 
 static at::Tensor neighbor_map(const at::Tensor& coords, at::IntArrayRef kernel, at::IntArrayRef dilation) {
   const operation op("neighbor_map", coords);
@@ -18,42 +33,26 @@ static at::Tensor neighbor_map(const at::Tensor& coords, at::IntArrayRef kernel,
     taps *= size;
   }
   const std::int64_t rows = coords.size(0);
-  const auto* cells = op.packed<const std::int32_t>("coords", coords, {rows, 4});
-  at::Tensor neighbors = empty_as(coords, {rows, taps});
+  const auto* cells = cells_of(op, coords);
+  at::Tensor neighbors = origin::allocate({rows, taps}, coords);
   op.run(kernels::neighbor_map_args{.rows = rows,
                                     .coords = cells,
                                     .kernel = {kernel[0], kernel[1], kernel[2]},
                                     .dilation = {dilation[0], dilation[1], dilation[2]},
                                     .neighbors = neighbors.mutable_data_ptr<std::int32_t>()});
+  origin::record(neighbors, neighbors);
   return neighbors;
-}
-
-static std::array<std::int64_t, 2> plan_sizes(const operation& op, const at::Tensor& neighbors) {
-  op.require_dims("neighbors", neighbors, 2);
-  return kernels::plan_bound(neighbors.size(0), neighbors.size(1));
-}
-
-kernels::sparse_conv_plan plan_in(const operation& op, const at::Tensor& storage, const at::Tensor& neighbors,
-                                  bool already_built) {
-  const auto* map = op.packed<const std::int32_t>("neighbors", neighbors, neighbors.sizes());
-  const auto* data = op.packed<const std::int32_t>("plan", storage, plan_sizes(op, neighbors));
-  // A plan starts at a multiple of 256 bytes. So do PyTorch's allocations, and hence a copy.
-  op.require(storage.is_cpu() || reinterpret_cast<std::uintptr_t>(data) % 256 == 0,
-             "plan must be aligned to 256 bytes");
-  kernels::sparse_conv_plan plan;
-  op.run(kernels::sparse_conv_plan_args{.rows = neighbors.size(0),
-                                        .taps = neighbors.size(1),
-                                        .neighbors = map,
-                                        .storage = {const_cast<std::int32_t*>(data), storage.nbytes()},
-                                        .plan = &plan,
-                                        .already_built = already_built});
-  return plan;
 }
 
 static at::Tensor sparse_conv_plan(const at::Tensor& neighbors) {
   const operation op("sparse_conv_plan", neighbors);
-  at::Tensor storage = at::empty(plan_sizes(op, neighbors), neighbors.options().dtype(at::kInt));
-  plan_in(op, storage, neighbors, false);
+  op.require_dims("neighbors", neighbors, 2);
+  const std::int32_t* map = op.indices("neighbors", neighbors, neighbors.sizes());
+  at::Tensor storage = origin::allocate(kernels::plan_bound(neighbors.size(0), neighbors.size(1)), neighbors);
+  // Edits to a map of inference mode cannot be seen, so its plan would never be trusted.
+  if (neighbors.is_inference()) return storage;
+  plan_in(op, storage, neighbors, map, false);
+  origin::record(storage, neighbors);
   return storage;
 }
 

@@ -2,12 +2,11 @@
 #pragma once
 
 #include <array>
-#include <string>
 #include <vector>
 
 #include <kernels/recurrent_state.hpp>
 
-#include "binding.hpp"
+#include "autograd.hpp"
 
 namespace kernels_torch {
 
@@ -23,7 +22,7 @@ class part_shapes {
   part_shapes(const operation& op, at::TensorList parts) : op_(op) {
     op.require(parts.size() <= 3, "parts must hold one to three tensors");
     for (const at::Tensor& part : parts) {
-      op.require_dims(item("parts", dims_.size()), part, 3);
+      op.require_dims({"parts", std::ssize(dims_)}, part, 3);
       dims_.push_back(part.size(2));
     }
     sequences = parts[0].size(0);
@@ -53,7 +52,7 @@ class part_shapes {
     op_.require(parts.size() == dims_.size(), name, " must hold ", dims_.size(), " tensors");
     std::array<strided_rows<T>, 3> rows;
     for (std::size_t i = 0; i < parts.size(); ++i) {
-      rows[i] = op_.rows<T>(item(name, i), parts[i], {sequences, tokens, dims_[i]}, 2);
+      rows[i] = op_.rows<T>({name, static_cast<std::int64_t>(i)}, parts[i], {sequences, tokens, dims_[i]}, 2);
     }
     return {rows[0].data, rows[1].data, rows[2].data, {rows[0].stride, rows[1].stride, rows[2].stride}};
   }
@@ -61,12 +60,27 @@ class part_shapes {
   std::int64_t sequences = 0, tokens = 0;
 
  private:
-  static std::string item(const char* list, std::size_t i) { return list + ("[" + std::to_string(i) + "]"); }
   [[nodiscard]] std::int64_t dim(std::size_t i) const { return i < dims_.size() ? dims_[i] : 0; }
 
   const operation& op_;
   std::vector<std::int64_t> dims_;
 };
+
+/// The parts' gradients come all together, but only some may be wanted. `wanted` has a flag for each of the first
+/// gradients; those after them are kept.
+inline tensors only_wanted(tensors gradients, const std::vector<bool>& wanted) {
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    if (!wanted[i]) gradients[i].reset();
+  }
+  return present(std::move(gradients));
+}
+
+/// The parts, and then the other inputs.
+inline tensors followed_by(at::TensorList parts, at::TensorList others) {
+  tensors all = parts.vec();
+  all.insert(all.end(), others.begin(), others.end());
+  return all;
+}
 
 inline const at::Tensor& first_of(at::TensorList parts) {
   TORCH_CHECK_VALUE(!parts.empty(), "parts must hold one to three tensors");

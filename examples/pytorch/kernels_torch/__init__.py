@@ -1,5 +1,6 @@
 """PyTorch operators over the kernels headers. CUDA tensors run the kernels, and CPU tensors the reference."""
 
+from ._library import built_architectures
 from .adam import adam_upd, adam_upd_with_perlr, masked_adam_upd
 from .dyt import dyt
 from .optimizer import AdamW
@@ -12,6 +13,7 @@ __all__ = [
     "adam_upd",
     "adam_upd_with_perlr",
     "build_neighbor_cache",
+    "built_architectures",
     "causal_conv",
     "causal_conv_update",
     "dyt",

@@ -1,8 +1,10 @@
 """Loads the compiled operators, and holds what their registrations share."""
 
+import json
 from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,34 +12,27 @@ from torch import Tensor
 _compiled = find_spec(f"{__package__}._C")
 if _compiled is None or _compiled.origin is None:
     raise ImportError("kernels_torch is not built: install it with pip, and import it from outside its source folder")
+_build = json.loads(Path(_compiled.origin).with_name("_build.json").read_text())
+if _build["torch"] != str(torch.__version__):
+    raise ImportError(
+        f"kernels_torch was built for PyTorch {_build['torch']}, but this is {torch.__version__}. Build it again: "
+        "pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation, with its source"
+    )
 torch.ops.load_library(_compiled.origin)  # type: ignore[no-untyped-call]
 
 ops: Any = torch.ops.kernels_torch
-_registry = torch.library.Library("kernels_torch", "FRAGMENT")  # type: ignore[no-untyped-call]
 
-Optional = TypeVar("Optional", Tensor, Tensor | None)
+
+def built_architectures() -> list[str]:
+    """The GPUs that the kernels were compiled for: machine code as in `sm_90a`, and PTX as in `compute_120`."""
+    return list(_build["architectures"])
 
 
 def register_in_place(name: str) -> None:
-    """For an operator that only writes its arguments. Autograd passes over it, as under `torch.no_grad`."""
+    """While it is traced, an operator that only writes its arguments does nothing."""
     torch.library.register_fake(f"kernels_torch::{name}", lambda *_: None)
-    _registry.impl(name, torch.library.fallthrough_kernel, "Autograd")  # type: ignore[no-untyped-call]
 
 
 def empty_gradients(like: Tensor, shapes: Iterable[Sequence[int]], wanted: Iterable[bool]) -> list[Tensor]:
     """What a backward operator returns while it is traced: the wanted gradients alone."""
     return [like.new_empty(shape) for shape, is_wanted in zip(shapes, wanted, strict=True) if is_wanted]
-
-
-def in_their_places(gradients: Iterable[Tensor], wanted: Iterable[bool]) -> list[Tensor | None]:
-    """The results of a backward operator, with None for each gradient that was not wanted."""
-    remaining = iter(gradients)
-    return [next(remaining) if is_wanted else None for is_wanted in wanted]
-
-
-def autocast(tensor: Optional) -> Optional:
-    """The tensor as `torch.autocast` would give it to a convolution."""
-    if tensor is None or not torch.is_autocast_enabled(tensor.device.type):
-        return tensor
-    eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
-    return tensor.to(torch.get_autocast_dtype(tensor.device.type)) if eligible else tensor

@@ -1,6 +1,5 @@
-"""AdamW, with a state dict that `torch.optim.AdamW` shares."""
+"""`torch.optim.AdamW`, on our kernels."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from itertools import chain
 from math import inf
@@ -8,11 +7,20 @@ from typing import Any, overload
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import ParamsT, StateDict
+from torch.optim.optimizer import Optimizer, ParamsT, StateDict
 
-from ._library import ops
+from ._library import ops, register_in_place
 
 _MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+_LATER_OPTIONS = {  # which older checkpoints lack
+    "amsgrad": False,
+    "maximize": False,
+    "foreach": None,
+    "capturable": False,
+    "differentiable": False,
+    "fused": None,
+    "decoupled_weight_decay": True,
+}
 
 
 def _moment_dtype(param: Tensor) -> torch.dtype:
@@ -20,38 +28,76 @@ def _moment_dtype(param: Tensor) -> torch.dtype:
     return torch.float32 if param.dtype == torch.float16 else param.dtype
 
 
-def _refuse_capture(param: Tensor) -> None:
-    """State that is made inside a graph would be made again by each replay."""
-    if param.is_cuda and torch.cuda.is_current_stream_capturing():
-        raise RuntimeError("AdamW: take one step before capturing, with gradients for the same parameters")
+def _new_count(steps: float | Tensor, param: Tensor) -> Tensor:
+    return torch.as_tensor(steps).to(param.device, torch.float32, copy=True).reshape(())
 
 
-class AdamW(torch.optim.Optimizer):
-    """The formula, arguments and defaults of `torch.optim.AdamW`.
+def _local(tensor: Any, param: Any) -> Any:
+    """This rank's shard of a DTensor, placed as the parameter's is."""
+    if not hasattr(tensor, "to_local"):
+        return tensor
+    if tensor.placements != param.placements:
+        tensor = tensor.redistribute(placements=param.placements)
+    return tensor.to_local()
 
-    Step counts stay on the device, so a step can be captured in a CUDA graph after a first one has made the state.
-    To change the rate between replays, give `lr` as a float32 scalar on that device. Parameters that have always been
-    stepped together share one count, which lets them share a launch.
+
+class AdamW(torch.optim.AdamW):
+    """The formula, arguments, defaults and state of `torch.optim.AdamW`.
+
+    `foreach`, `fused` and `capturable` change nothing: a step always takes few launches, and keeps each parameter's
+    count on its device. So it can be captured in a CUDA graph, after a first one has made the state. To change the rate
+    between replays, give `lr` as a tensor on that device.
     """
+
+    _step_supports_amp_scaling = True  # GradScaler then sets `grad_scale` and `found_inf`, and does not read them back
 
     def __init__(
         self,
         params: ParamsT,
         lr: float | Tensor = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
+        betas: tuple[float | Tensor, float | Tensor] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
         amsgrad: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
     ) -> None:
-        for name, value in (("lr", lr), ("eps", eps), ("weight_decay", weight_decay)):
-            if not 0 <= value < inf:
-                raise ValueError(f"AdamW: {name} must be finite and at least 0, but is {value}")
-        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
-            raise ValueError(f"AdamW: betas must be two numbers in [0, 1), but is {betas}")
-        defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
-        super().__init__(params, defaults | {"amsgrad": amsgrad, "maximize": maximize, "decoupled_weight_decay": True})
+        if len(betas) != 2:
+            raise ValueError(f"AdamW: betas must be two numbers, but is {betas}")
+        for name, words, value, limit in (
+            ("lr", "learning rate", lr, inf),
+            ("eps", "epsilon value", eps, inf),
+            ("betas", "beta parameter at index 0", betas[0], 1),
+            ("betas", "beta parameter at index 1", betas[1], 1),
+            ("weight_decay", "weight_decay value", weight_decay, inf),
+        ):
+            if not (isinstance(value, Tensor) and value.numel() != 1) and not 0 <= value < limit:
+                raise ValueError(f"Invalid {words}: {value} ({name} must be in [0, {limit}))")
+        first, second = (beta if isinstance(beta, Tensor) else float(beta) for beta in betas)
+        super().__init__(
+            params,
+            lr,
+            (first, second),
+            eps,
+            weight_decay,
+            amsgrad,
+            maximize=maximize,
+            foreach=foreach,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Unlike the base class, it keeps the L2 decay of a checkpoint of `torch.optim.Adam`."""
+        Optimizer.__setstate__(self, state)
+        for group in self.param_groups:
+            for name, default in _LATER_OPTIONS.items():
+                group.setdefault(name, default)
 
     @overload
     def step(self, closure: None = None) -> None: ...
@@ -67,80 +113,105 @@ class AdamW(torch.optim.Optimizer):
         return loss
 
     def state_dict(self) -> StateDict:
-        """As in PyTorch, each parameter gets a float32 step count of its own, on the CPU."""
-        saved = super().state_dict()
-        saved["state"] = {
-            key: state | {"step": state["step"].to("cpu", torch.float32)}
-            for key, state in saved["state"].items()
-            if state
-        }
-        return saved
+        """As in PyTorch, the counts are on the CPU unless their group is `capturable` or `fused`."""
+
+        def move_counts(_: Optimizer, saved: StateDict) -> None:
+            for group in saved["param_groups"]:
+                for key in () if group.get("capturable") or group.get("fused") else group["params"]:
+                    state = saved["state"].get(key, {})
+                    if isinstance(state.get("step"), Tensor) and not state["step"].is_meta:
+                        saved["state"][key] = state | {"step": state["step"].to("cpu", torch.float32, copy=True)}
+
+        with self.register_state_dict_post_hook(move_counts, prepend=True):
+            return super().state_dict()
 
     def load_state_dict(self, state_dict: StateDict) -> None:
         """Takes the state of this class, of `torch.optim.AdamW` or of `torch.optim.Adam`."""
-        super().load_state_dict(state_dict)
-        keys = chain.from_iterable(group["params"] for group in state_dict["param_groups"])
-        for group in self.param_groups:
-            counts: dict[tuple[torch.device, torch.dtype, int], Tensor] = {}
-            for param, key in zip(group["params"], keys, strict=False):
-                if not (state := self.state.get(param)):
-                    continue
-                # The base class has rounded the moments to the parameter's type, and has kept their layout.
-                saved = state_dict["state"].get(key, state)
-                for name in state.keys() & _MOMENTS:
-                    state[name] = torch.empty_like(param, dtype=_moment_dtype(param)).copy_(saved[name])
-                steps = int(state["step"])
-                count = torch.full((), steps, dtype=torch.int32, device=param.device)
-                state["step"] = counts.setdefault((param.device, param.dtype, steps), count)
+        # The base class rounds the moments to the parameter's type. They are put right between the user's hooks: from
+        # what the last pre-hook gives, and before the first post-hook.
+        given: StateDict = {}
+        with (
+            self.register_load_state_dict_pre_hook(lambda _, final: given.update(final)),
+            self.register_load_state_dict_post_hook(lambda _: self._copy_state(given), prepend=True),
+        ):
+            super().load_state_dict(state_dict)
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]  # Bookkeeping around one launch: nothing to fuse.
+    @torch.no_grad()
+    def _copy_state(self, given: StateDict) -> None:
+        keys = chain.from_iterable(group["params"] for group in given["param_groups"])
+        params = chain.from_iterable(group["params"] for group in self.param_groups)
+        for param, key in zip(params, keys, strict=True):
+            for name, value in given["state"].get(key, {}).items():
+                if name == "step":
+                    self.state[param][name] = _new_count(value, param)
+                elif name in _MOMENTS and value.shape == param.shape:
+                    self.state[param][name] = torch.empty_like(param, dtype=_moment_dtype(param)).copy_(value)
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]  # Bookkeeping around one call: nothing to fuse.
+    @torch.no_grad()
     def _update(self) -> None:
-        for group in self.param_groups:
-            lr = group["lr"]
-            for params in self._by_step_count(group):
-                states = [self.state[param] for param in params]
-                count = states[0]["step"]
-                lr_on_device = isinstance(lr, Tensor) and lr.is_cuda
-                ops.adam_step(
-                    params,
-                    [param.grad for param in params],
-                    [state["exp_avg"] for state in states],
-                    [state["exp_avg_sq"] for state in states],
-                    [state["max_exp_avg_sq"] for state in states] if group["amsgrad"] else [],
-                    count,
-                    lr.to(count.device, torch.float32).reshape(()) if lr_on_device else None,
-                    0.0 if lr_on_device else float(lr),
-                    *group["betas"],
-                    group["eps"],
-                    group["weight_decay"],
-                    group.get("decoupled_weight_decay", True),
-                    group["maximize"],
-                )
-
-    def _by_step_count(self, group: dict[str, Any]) -> list[list[Tensor]]:
-        """The parameters that have gradients, in lists that each have one count to themselves."""
-        new_counts: dict[tuple[torch.device, torch.dtype], Tensor] = {}
-        stepping: defaultdict[int, list[Tensor]] = defaultdict(list)
-        resting: set[int] = set()
-        for param in group["params"]:
-            if param.grad is None:
-                if self.state.get(param):
-                    resting.add(id(self.state[param]["step"]))
+        for group, lists in [(group, self._tensors_of(group)) for group in self.param_groups]:
+            if not lists[0]:
                 continue
-            if param.grad.layout != torch.strided:
+            lr = group["lr"]
+            lr_on_device = isinstance(lr, Tensor) and not lr.is_cpu
+            ops.adamw.default(
+                *lists,
+                lr if lr_on_device else None,
+                getattr(self, "grad_scale", None),
+                getattr(self, "found_inf", None),
+                0.0 if lr_on_device else float(lr),
+                *map(float, group["betas"]),
+                group["eps"],
+                group["weight_decay"],
+                group.get("decoupled_weight_decay", True),
+                group["maximize"],
+            )
+
+    def _tensors_of(self, group: dict[str, Any]) -> list[list[Tensor]]:
+        """The parameters that have gradients, those gradients, the three moments and the counts."""
+        if group.get("differentiable"):
+            raise NotImplementedError("AdamW: differentiable=True is not supported")
+        names = _MOMENTS if group["amsgrad"] else _MOMENTS[:2]
+        params, grads, states = [], [], []
+        for param in group["params"]:
+            if (grad := param.grad) is None:
+                continue
+            if grad.layout is not torch.strided:
                 raise ValueError("AdamW: grad must be dense")
-            if not (state := self.state[param]):
-                _refuse_capture(param)
-                kind = (param.device, param.dtype)
-                if kind not in new_counts:
-                    new_counts[kind] = torch.zeros((), dtype=torch.int32, device=param.device)
-                state["step"] = new_counts[kind]
-                for name in _MOMENTS if group["amsgrad"] else _MOMENTS[:2]:
-                    state[name] = torch.zeros_like(param, dtype=_moment_dtype(param))
-            stepping[id(state["step"])].append(param)
-        for shared in stepping.keys() & resting:
-            _refuse_capture(stepping[shared][0])
-            own = self.state[stepping[shared][0]]["step"].clone()
-            for param in stepping[shared]:
-                self.state[param]["step"] = own
-        return list(stepping.values())
+            state = self.state[param]
+            count, moment = state.get("step"), state.get(names[-1])
+            if not (
+                type(count) is Tensor
+                and count.dtype is torch.float32
+                and count.get_device() == param.get_device()
+                and moment is not None
+                and moment.dtype is not torch.float16
+            ):
+                self._complete(state, param, names)
+            params.append(param)
+            grads.append(grad)
+            states.append(state)
+        lists = [params, grads, *([state[name] for state in states] if name in names else [] for name in _MOMENTS)]
+        if any(hasattr(kind, "to_local") for kind in set(map(type, params))):
+            lists = [list(map(_local, tensors, params)) for tensors in lists]
+        return [*lists, [state["step"] for state in states]]
+
+    @staticmethod
+    def _complete(state: dict[str, Any], param: Tensor, names: tuple[str, ...]) -> None:
+        """Makes what is missing, and brings what the user has put there to the kernel's type and device."""
+        # What is made inside a graph would be made again by each replay.
+        if param.is_cuda and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError("AdamW: take one step before capturing, with gradients for the same parameters")
+        if "step" in state:
+            state["step"] = _new_count(state["step"], param)
+        else:
+            state["step"] = torch.zeros((), dtype=torch.float32, device=param.device)
+        for name in names:
+            if name not in state:
+                state[name] = torch.zeros_like(param, dtype=_moment_dtype(param))
+            elif state[name].dtype == torch.float16:
+                state[name] = state[name].float()
+
+
+register_in_place("adamw")

@@ -1,13 +1,17 @@
 """Sparse 3D convolution."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor
-from torch.library import register_autograd, register_fake
+from torch.library import register_fake
 
-from ._library import autocast, empty_gradients, in_their_places, ops
+from ._library import empty_gradients, ops
+from ._types import autocast, cast, is_autocast, widest
+
+_sparse_conv = ops.sparse_conv.default
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +22,28 @@ class NeighborCache:
     plan: Tensor
     kernel: tuple[int, ...]
     dilation: tuple[int, ...]
+    coords: Tensor | None = field(default=None, repr=False)  # what it was built from, if that is known
+    coords_version: int | None = field(default=None, repr=False)
+
+
+def _version(tensor: Tensor) -> int | None:
+    """How often the tensor has been edited, where PyTorch counts that."""
+    return None if torch.compiler.is_compiling() or tensor.is_inference() else tensor._version
+
+
+def _is_current(cache: NeighborCache, coords: Tensor) -> bool:
+    """Comparing the values would stall the stream, so only the very same, unedited memory counts as equal."""
+    known = cache.coords
+    if known is None:
+        return True
+    if known is not coords and (torch.compiler.is_compiling() or not _is_alias(known, coords)):
+        return False
+    version = _version(known)
+    return version is None or cache.coords_version in (None, version)
+
+
+def _is_alias(a: Tensor, b: Tensor) -> bool:
+    return (a.device, a.dtype, a.data_ptr(), a.stride()) == (b.device, b.dtype, b.data_ptr(), b.stride())
 
 
 def _per_axis(value: int | Sequence[int]) -> tuple[int, ...]:
@@ -27,13 +53,17 @@ def _per_axis(value: int | Sequence[int]) -> tuple[int, ...]:
 def build_neighbor_cache(
     coords: Tensor, kernel: int | Sequence[int] = 3, dilation: int | Sequence[int] = 1
 ) -> NeighborCache:
-    """The submanifold map of `coords`, which is int32 rows of (batch, x, y, z), and its plan."""
-    neighbors = ops.neighbor_map(coords, _per_axis(kernel), _per_axis(dilation))
-    return NeighborCache(neighbors, sparse_conv_plan(neighbors), _per_axis(kernel), _per_axis(dilation))
+    """The submanifold map of `coords`, which is integer rows of (batch, x, y, z), and its plan."""
+    kernel, dilation = _per_axis(kernel), _per_axis(dilation)
+    neighbors = ops.neighbor_map(coords, kernel, dilation)
+    return NeighborCache(neighbors, sparse_conv_plan(neighbors), kernel, dilation, coords, _version(coords))
 
 
 def sparse_conv_plan(neighbors: Tensor) -> Tensor:
-    """The map, rearranged for the kernels. Its contents are private, and must not be changed."""
+    """The map, rearranged for the kernels. Its contents are private.
+
+    It only saves time. If it or the map is edited, copied or moved, a convolution plans the map again for itself.
+    """
     plan: Tensor = ops.sparse_conv_plan(neighbors)
     return plan
 
@@ -48,12 +78,15 @@ def sparse_conv(
 ) -> Tensor:
     """`out[i] = bias + sum over t of weight[:, t] @ feats[neighbors[i, t]]`, over any map.
 
-    An entry outside the rows of `feats` adds nothing. For the gradient of `feats`, no two rows of the map may name one
-    input under one tap. `symmetric` says that the map is a submanifold one, which makes that gradient cheaper.
+    An entry outside the rows of `feats` adds nothing. The result has the type of `feats`. `symmetric` only checks
+    that the map has as many rows as `feats`: the maps of `build_neighbor_cache` get the cheaper gradient by themselves.
     """
     plan = sparse_conv_plan(neighbors) if plan is None else plan
-    out: Tensor = ops.sparse_conv(autocast(feats), autocast(weight), autocast(bias), neighbors, plan, symmetric)
-    return out
+    if is_autocast(feats):
+        feats, weight, bias = autocast(feats), autocast(weight), autocast(bias)
+    dtype = widest(feats, weight, bias)
+    out = _sparse_conv(cast(feats, dtype), cast(weight, dtype), cast(bias, dtype), neighbors, plan, symmetric)
+    return cast(out, feats.dtype)  # type: ignore[no-any-return]
 
 
 def sparse_submanifold_conv3d(
@@ -69,22 +102,21 @@ def sparse_submanifold_conv3d(
     """FlexGEMM's call of this name. `weight` is [Co, Kx, Ky, Kz, Ci].
 
     Pass the cache that it returns to the later layers on the same `coords`; without ComfyUI's `cache_neighbor_map`, it
-    returns no new one. `shape` is (X, Y, Z) or (N, C, X, Y, Z). The map needs no grid, so voxels outside it are
+    returns no new one. A cache of another tensor of coordinates is replaced.
+    `shape` is (X, Y, Z) or (N, C, X, Y, Z). The map needs no grid, so voxels outside it are
     neighbours like any others.
     """
     name = "sparse_submanifold_conv3d"
     if len(shape) not in (3, 5):
         raise ValueError(f"{name}: shape must have three or five entries, but is {tuple(shape)}")
-    if weight.dim() != 5 or any(size % 2 == 0 for size in weight.shape[1:4]):
+    kernel = tuple(map(int, weight.shape[1:4]))
+    if weight.dim() != 5 or kernel[0] * kernel[1] * kernel[2] % 2 == 0:
         raise ValueError(f"{name}: weight must be [Co, Kx, Ky, Kz, Ci] with odd K, but has shape {list(weight.shape)}")
-    if not weight.is_contiguous():
-        raise ValueError(f"{name}: weight must be contiguous, but has strides {list(weight.stride())}")
     if coords.device != feats.device:
         raise ValueError(f"{name}: coords must be on {feats.device}, but is on {coords.device}")
     if coords.shape[:1] != feats.shape[:1]:
         raise ValueError(f"{name}: coords must have as many rows as feats, but has shape {list(coords.shape)}")
 
-    kernel = tuple(int(size) for size in weight.shape[1:4])
     cache = build_neighbor_cache(coords, kernel, dilation) if neighbor_cache is None else neighbor_cache
     if not isinstance(cache, NeighborCache):
         raise TypeError(f"{name}: neighbor_cache must be None or come from this module, but is {type(cache).__name__}")
@@ -92,12 +124,14 @@ def sparse_submanifold_conv3d(
         raise ValueError(f"{name}: neighbor_cache was built for kernel {cache.kernel} and dilation {cache.dilation}")
     if cache.neighbors.shape[0] != coords.shape[0] or cache.neighbors.device != coords.device:
         raise ValueError(f"{name}: neighbor_cache was built for other coords")
+    if not _is_current(cache, coords):
+        cache = build_neighbor_cache(coords, kernel, dilation)
     out = sparse_conv(feats, weight.flatten(1, 3), bias, cache.neighbors, cache.plan, symmetric=True)
     return out, cache if cache_neighbor_map else neighbor_cache
 
 
 def _map_fake(coords: Tensor, kernel: Sequence[int], dilation: Sequence[int]) -> Tensor:
-    return coords.new_empty(coords.shape[0], kernel[0] * kernel[1] * kernel[2])
+    return coords.new_empty(coords.shape[0], kernel[0] * kernel[1] * kernel[2], dtype=torch.int32)
 
 
 def _forward_fake(feats: Tensor, weight: Tensor, bias: Tensor | None, neighbors: Tensor, *_: object) -> Tensor:
@@ -108,18 +142,6 @@ def _backward_fake(d_output: Tensor, feats: Tensor, weight: Tensor, *rest: Any) 
     return empty_gradients(feats, (feats.shape, weight.shape, weight.shape[:1]), wanted=rest[-1])
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    feats, weight, _, neighbors, plan, ctx.symmetric = inputs
-    ctx.save_for_backward(feats, weight, neighbors, plan)
-
-
-def _backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
-    wanted = ctx.needs_input_grad[:3]
-    gradients = ops.sparse_conv_backward(d_output.contiguous(), *ctx.saved_tensors, ctx.symmetric, wanted)
-    return *in_their_places(gradients, wanted), None, None, None
-
-
 register_fake("kernels_torch::neighbor_map", _map_fake)
 register_fake("kernels_torch::sparse_conv", _forward_fake)
 register_fake("kernels_torch::sparse_conv_backward", _backward_fake)
-register_autograd("kernels_torch::sparse_conv", _backward, setup_context=_save)

@@ -46,6 +46,11 @@ def assert_near(actual, expected):
     torch.testing.assert_close(actual.detach().cpu().double(), expected.detach(), rtol=step, atol=sums * size + 1e-12)
 
 
+def assert_roughly(actual, expected):
+    """For a mix of types, in which a result may have passed through 16 bits."""
+    torch.testing.assert_close(actual.detach().cpu().double(), expected.detach(), rtol=2**-7, atol=2e-2)
+
+
 def assert_parity(ours, theirs, inputs, near=assert_near):
     """Compares the results and every gradient with those of `theirs`, in double on the CPU."""
     exact = [tensor.detach().cpu().double().requires_grad_() for tensor in inputs]

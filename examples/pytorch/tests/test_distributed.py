@@ -1,9 +1,13 @@
+import copy
 import os
 from datetime import timedelta
 
 import torch
 from network import Network, batch
 from torch import distributed
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
 
 import kernels_torch as kt
@@ -22,15 +26,45 @@ def train(model, ranks, device):
     return [param.detach().cpu() for param in model.parameters()]
 
 
+def fit(model, optimizer, steps):
+    for step in steps:
+        torch.manual_seed(step * RANKS + distributed.get_rank())
+        optimizer.zero_grad()
+        model(torch.randn(4, 5)).square().sum().backward()
+        optimizer.step()
+
+
+def sharded(kind, how):
+    """Trains, resumes in a new optimiser, and trains on. The last layer leaves a rank with an empty shard."""
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(5, 7), torch.nn.Linear(7, 1))
+    if how == "fsdp2":
+        fully_shard(model, mesh=init_device_mesh("cpu", (RANKS,)))
+        first, second = (kind(model.parameters(), lr=0.1) for _ in range(2))
+    else:
+        model = DistributedDataParallel(model)
+        first, second = (ZeroRedundancyOptimizer(model.parameters(), kind, lr=0.1) for _ in range(2))
+    fit(model, first, range(3))
+    for rank in range(RANKS):
+        if how == "zero":
+            first.consolidate_state_dict(rank)
+        if rank == distributed.get_rank():
+            second.load_state_dict(copy.deepcopy(first.state_dict()))
+    fit(model, second, range(3, 6))
+    return [param.full_tensor() if how == "fsdp2" else param for param in model.parameters()]
+
+
 def run_rank(rank, device, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     distributed.init_process_group("gloo", f"file://{folder}/store", timedelta(seconds=60), RANKS, rank)
     weights = train(DistributedDataParallel(Network(device, torch.float32)), [rank], device)
     torch.save(weights, folder / f"{rank}.pt")
+    for how in ("fsdp2", "zero") if device.type == "cpu" else ():
+        torch.testing.assert_close(sharded(kt.AdamW, how), sharded(torch.optim.AdamW, how))
     distributed.destroy_process_group()
 
 
-def test_two_ranks_end_with_the_weights_of_one_process(device, tmp_path):
+def test_two_ranks_under_ddp_fsdp2_and_zero(device, tmp_path):
     torch.multiprocessing.spawn(run_rank, (device, tmp_path), RANKS)
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(RANKS))
     torch.testing.assert_close(first, second, rtol=0, atol=0)

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import FLOATS, assert_near, assert_parity, leaf
+from support import FLOATS, assert_near, assert_parity, assert_roughly, leaf
 
 import kernels_torch as kt
 
@@ -40,3 +40,37 @@ def test_takes_the_expanded_gradient_of_a_sum(device):
     x, alpha = leaf(4, 5, device=device), torch.ones(1, device=device, dtype=torch.float64)
     kt.dyt(x, alpha).sum().backward()
     assert_near(x.grad, 1 - x.cpu().tanh().square())
+
+
+@pytest.mark.parametrize("dim", [1, -1])
+def test_a_dense_permutation_is_not_copied(device, dim):
+    x = leaf(2, 6, 5, 4, device=device).detach().contiguous(memory_format=torch.channels_last).requires_grad_()
+    inputs = [x, leaf(1, device=device), leaf(x.shape[dim], device=device)]
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        y = kt.dyt(*inputs, None, dim)
+        (dx,) = torch.autograd.grad(y, x, y)
+    assert "aten::copy_" not in {event.name for event in profile.events()}
+    assert y.stride() == dx.stride() == x.stride()
+    assert_parity(
+        lambda *args: kt.dyt(*args, None, dim),
+        lambda x, alpha, gamma: (gamma * (alpha * x.movedim(dim, -1)).tanh()).movedim(-1, dim),
+        inputs,
+    )
+
+
+def test_takes_the_heads_of_a_fused_projection_and_a_broadcast(device):
+    inputs = [leaf(2, 7, 3, 4, 8, device=device), leaf(1, device=device), leaf(8, device=device)]
+    for view in (lambda x: x.permute(2, 0, 3, 1, 4)[1], lambda x: x[:1, :, :1].expand(3, 7, 2, 4, 8)):
+        assert_parity(
+            lambda x, *rest, view=view: kt.dyt(view(x), *rest),
+            lambda x, alpha, gamma, view=view: gamma * (alpha * view(x)).tanh(),
+            inputs,
+        )
+
+
+@pytest.mark.parametrize("types", ["bfbb", "fbbb", "hbfh", "fdff", "dfff"])
+def test_takes_any_mix_of_types(device, types):
+    dtypes = [dict(zip("hbfd", FLOATS, strict=True))[letter] for letter in types]
+    inputs = [leaf(*s, device=device, dtype=t) for s, t in zip([(5, 8), (1,), (8,), (8,)], dtypes, strict=True)]
+    assert kt.dyt(*inputs).dtype == dtypes[0]
+    assert_parity(kt.dyt, lambda x, alpha, gamma, beta: gamma * (alpha * x).tanh() + beta, inputs, assert_roughly)

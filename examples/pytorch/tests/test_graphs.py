@@ -4,8 +4,12 @@ import pytest
 import torch
 from network import Network, batch, loss_and_gradients
 from torch._dynamo.utils import counters
+from torch._inductor import config as inductor_config
 
 import kernels_torch as kt
+
+# The compiler would otherwise spend half a minute trying out the CPU's vector instructions.
+inductor_config.cpp.vec_isa_ok = True
 
 
 def test_one_compiled_graph_serves_any_number_of_rows(device):
@@ -85,3 +89,13 @@ def test_calls_wait_for_the_current_stream(cuda):
         for target, source in zip(late, inputs, strict=True):
             target.copy_(source)
         assert model(*late).item() == expected
+
+
+def test_compiled_autograd_gives_the_same_gradients(device):
+    model = Network(device, torch.float32)
+    inputs = batch(0, 100, device, torch.float32)
+    expected = loss_and_gradients(model, model, inputs)
+    counters.clear()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        torch.testing.assert_close(loss_and_gradients(model, model, inputs), expected)
+    assert counters["compiled_autograd"]["captures"] == 1

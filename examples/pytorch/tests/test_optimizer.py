@@ -137,14 +137,10 @@ def test_a_sparse_gradient_is_refused():
 
 
 @pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
-@pytest.mark.parametrize("stepped_together", [False, True])
-def test_a_step_that_makes_state_cannot_be_captured(cuda, stepped_together):
+def test_a_step_that_makes_state_cannot_be_captured(cuda):
     params = [torch.ones(4, device=cuda, requires_grad=True) for _ in range(2)]
     for param in params:
         param.grad = torch.ones_like(param)
     optimizer = kt.AdamW(params)
-    if stepped_together:
-        optimizer.step()
-        params[1].grad = None
     with pytest.raises(RuntimeError, match="one step before capturing"), torch.cuda.graph(torch.cuda.CUDAGraph()):
         optimizer.step()

@@ -2,7 +2,7 @@ from itertools import pairwise
 
 import pytest
 import torch
-from support import FLOATS, assert_parity, depthwise, leaf, window
+from support import FLOATS, assert_parity, assert_roughly, depthwise, leaf, window
 
 import kernels_torch as kt
 
@@ -78,3 +78,62 @@ def test_gradcheck_of_the_convolution(device, frozen):
         lambda q, k, *rest: flat_conv([q, k], *rest, silu=True),
         [x.requires_grad_(i not in frozen) for i, x in enumerate(inputs)],
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize(
+    ("offsets", "meant"),
+    [
+        ([0, 20, 50], [0, 20, 50]),
+        ([7, 20, 64], [7, 20, 64]),
+        ([0, 30, 90], [0, 30, 64]),
+        ([0, 40, 9, -1], [0, 40, 40, 40]),
+    ],
+)
+def test_tokens_of_no_sequence_get_zeros_and_offsets_never_fall(device, dtype, offsets, meant):
+    def theirs(x, weight):
+        out = torch.zeros_like(x)
+        for a, b in pairwise(meant):
+            if a < b:
+                out[:, a:b] = depthwise([x[:, a:b]], weight, None, x.new_zeros(1, 8, 3), False)[0]
+        return out
+
+    starts = torch.tensor(offsets, device=device, dtype=dtype)
+    x, weight = (leaf(*shape, device=device, dtype=torch.float32) for shape in [(1, 64, 8), (8, 4)])
+    assert_parity(lambda x, weight: kt.causal_conv([x], weight, offsets=starts)[0][0], theirs, [x, weight])
+    (served,) = kt.causal_conv_update([x], weight, None, x.new_zeros(len(offsets) - 1, 8, 3), offsets=starts)
+    torch.testing.assert_close(served, theirs(x, weight))
+
+
+@pytest.mark.parametrize("types", ["bfb", "bbf", "bff", "hfh", "fbb", "bbh", "ffd", "dfb"])
+def test_tokens_weights_and_state_may_differ_in_type(device, types):
+    dtypes = [dict(zip("hbfd", FLOATS, strict=True))[letter] for letter in types]
+    inputs = [leaf(*s, device=device, dtype=t) for s, t in zip([(2, 5, 8), (8, 4), (2, 8, 3)], dtypes, strict=True)]
+    x, weight, state = inputs
+    assert_parity(
+        lambda x, weight, state: flat_conv([x], weight, None, state),
+        lambda x, weight, state: depthwise([x], weight, None, state, False),
+        inputs,
+        assert_roughly,
+    )
+    assert_parity(lambda x, s: kt.recurrent_state([x], s), lambda x, s: window([x], s), [x, state], assert_roughly)
+    expected, pool = flat_conv([x], weight, None, state), state.detach().clone()
+    assert [result.dtype for result in expected] == [x.dtype, state.dtype]
+    torch.testing.assert_close((*kt.causal_conv_update([x], weight, None, pool), pool), expected, rtol=0, atol=0)
+
+
+def test_float_weights_are_not_rounded(device):
+    x = torch.ones(1, 2, 4, device=device, dtype=torch.bfloat16)
+    weight = torch.tensor([1 + 2**-12, -1], device=device).repeat(4, 1)
+    assert kt.causal_conv([x], weight)[0][0][0, 1].eq(2**-12).all()
+    assert kt.causal_conv_update([x], weight, None, x.new_ones(1, 4, 1))[0].eq(2**-12).all()
+
+
+@pytest.mark.parametrize("stored", [torch.float32, torch.bfloat16])
+def test_the_update_follows_autocast(device, stored):
+    x, weight, bias = (leaf(*shape, device=device, dtype=torch.float32) for shape in [(2, 1, 8), (8, 4), (8,)])
+    pool = torch.randn(2, 8, 3, device=device).bfloat16().to(stored)
+    with torch.autocast(device.type, torch.bfloat16):
+        expected, state = kt.causal_conv([x], weight, bias, pool)
+        actual = kt.causal_conv_update([x], weight, bias, pool)
+    torch.testing.assert_close((actual, pool), (expected, state.to(stored)), rtol=0, atol=0)

@@ -19,6 +19,9 @@ def samples(name, device):
     def moments():
         return [torch.rand(size, device=device) for size in (5, 300)]
 
+    def counts(*values):
+        return [torch.tensor(float(value), device=device) for value in values]
+
     def indices(values):
         return torch.tensor(values, device=device, dtype=torch.int32)
 
@@ -31,7 +34,14 @@ def samples(name, device):
     return {
         "adam_upd": [(*torch.rand(5, 9, device=device).unbind(), 2, 0.9, 0.99, 0.1, 1e-8, True)],
         "adam_step": [(*(moments() for _ in range(5)), indices(2), None, 0.1, 0.9, 0.99, 1e-8, 0.1, True, False)],
-        "dyt": [(x, new(1), new(8), new(8), -1), (half, new(), None, None, 1)],
+        "adamw": [
+            (*(moments() for _ in range(5)), counts(3, 7), None, *counts(2, 0), 0.1, 0.9, 0.99, 1e-8, 0.1, True, False)
+        ],
+        "dyt": [
+            (x, new(1), new(8), new(8), -1),
+            (half, new(), None, None, 1),
+            (new(8, 3).detach().T, new(1), None, None, 0),
+        ],
         "dyt_backward": [(x, x, new(1), new(8), -1, [True] * 4), (half, half, new(), None, 1, [1, 0, 0, 1])],
         "neighbor_map": [(voxels(200, device), [3, 1, 5], [1, 1, 2])],
         "sparse_conv_plan": [(cache.neighbors,)],

@@ -1,6 +1,8 @@
+import dataclasses
+
 import pytest
 import torch
-from support import FLOATS, GRID, assert_parity, dense_conv, densify, leaf, voxels
+from support import FLOATS, GRID, assert_parity, assert_roughly, dense_conv, densify, leaf, voxels
 from torch.nn import functional
 
 import kernels_torch as kt
@@ -93,3 +95,105 @@ def test_the_plan_tensor_is_large_enough_at_any_size(cuda, taps):
         neighbors = torch.arange(rows, device=cuda, dtype=torch.int32)[:, None].repeat(1, taps)
         out = kt.sparse_conv(torch.ones(rows, 1, device=cuda), torch.ones(1, taps, 1, device=cuda), None, neighbors)
         assert out.eq(taps).all()
+
+
+def gathered(feats, weight, neighbors):
+    present = (neighbors >= 0) & (neighbors < len(feats))
+    return torch.einsum("itc,otc->io", feats[(neighbors * present).long()] * present[..., None], weight)
+
+
+def assert_follows(neighbors, plan, in_rows, symmetric=False):
+    inputs = [leaf(*s, device=neighbors.device, dtype=torch.half) for s in [(in_rows, 16), (8, neighbors.shape[1], 16)]]
+    assert_parity(
+        lambda feats, weight: kt.sparse_conv(feats, weight, None, neighbors, plan, symmetric),
+        lambda feats, weight: gathered(feats, weight, neighbors.cpu()),
+        inputs,
+    )
+
+
+def test_rows_may_share_an_input(device):
+    feats, weight = torch.ones(1, 1, device=device, requires_grad=True), torch.ones(1, 1, 1, device=device)
+    kt.sparse_conv(feats, weight, None, torch.zeros(8, 1, device=device, dtype=torch.int32)).sum().backward()
+    assert feats.grad.item() == 8
+    assert_follows(torch.randint(-1, 45, (500, 3), device=device), None, 40)
+
+
+def test_a_false_claim_of_symmetry_is_harmless(device):
+    assert_follows(torch.randint(-1, 200, (200, 27), device=device, dtype=torch.int32), None, 200, symmetric=True)
+
+
+def test_an_entry_beyond_int32_adds_nothing(device):
+    assert_follows(torch.tensor([[0, 2**32 + 1], [1 - 2**32, 1]], device=device), None, 2)
+
+
+def test_a_plan_follows_its_map_when_that_is_edited_moved_or_swapped(device):
+    cache, other = (kt.build_neighbor_cache(voxels(300, device)) for _ in range(2))
+    assert_follows(cache.neighbors, other.plan, 300, symmetric=True)
+    loaded = kt.build_neighbor_cache(voxels(300, "cpu"))
+    assert_follows(loaded.neighbors.to(device), loaded.plan.to(device), 300, symmetric=True)
+    cache.neighbors[:, 3] = 5
+    assert_follows(cache.neighbors, cache.plan, 300, symmetric=True)
+    other.plan.zero_()
+    assert_follows(other.neighbors, other.plan, 300, symmetric=True)
+    with torch.inference_mode():
+        neighbors = other.neighbors.clone()
+        plan = kt.sparse_conv_plan(neighbors)
+        neighbors[:, 0] = 1
+    assert_follows(neighbors, plan, 300)
+
+
+@pytest.mark.parametrize("how", ["inference mode", "other coords", "edited coords", "moved"])
+def test_a_cache_never_gives_another_result(device, how):
+    coords = voxels(300, device)
+    with torch.inference_mode(how == "inference mode"):
+        cache = kt.build_neighbor_cache(voxels(300, device) if how == "other coords" else coords)
+    if how == "edited coords":
+        coords.copy_(voxels(300, device))
+    if how == "moved":
+        cache = kt.build_neighbor_cache(coords.cpu())
+        cache = dataclasses.replace(cache, neighbors=cache.neighbors.to(device), plan=cache.plan.to(device))
+    assert_parity(
+        lambda feats, weight: kt.sparse_submanifold_conv3d(feats, coords, GRID, weight, None, cache)[0],
+        lambda feats, weight: dense_conv(feats, coords.cpu(), weight, None),
+        [leaf(300, 4, device=device), leaf(4, 3, 3, 3, 4, device=device)],
+    )
+
+
+def test_an_up_to_date_plan_is_used(cuda):
+    cache = kt.build_neighbor_cache(voxels(300, cuda))
+    feats, weight = (leaf(*shape, device=cuda, dtype=torch.half) for shape in [(300, 16), (16, 27, 16)])
+
+    def launches(plan):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            kt.sparse_conv(feats, weight, None, cache.neighbors, plan).sum().backward()
+        return " ".join(event.name for event in profile.events())
+
+    assert "fill_tiles" not in launches(cache.plan)
+    assert "fill_tiles" in launches(cache.plan.clone())
+
+
+def test_coordinates_from_nonzero(device):
+    mask = torch.rand(2, *GRID, device=device) < 0.3
+    expected = kt.build_neighbor_cache(mask.nonzero().int().contiguous()).neighbors
+    for coords in (mask.nonzero(), mask.nonzero().int(), mask.nonzero().short()):
+        assert torch.equal(kt.build_neighbor_cache(coords).neighbors, expected)
+
+
+def test_float_weights_beside_16_bit_features(device):
+    neighbors = torch.randint(-1, 30, (30, 3), device=device)
+    inputs = [leaf(30, 8, device=device, dtype=torch.bfloat16), leaf(4, 3, 8, device=device, dtype=torch.float32)]
+    assert kt.sparse_conv(*inputs, None, neighbors).dtype == torch.bfloat16
+    assert_parity(
+        lambda *x: kt.sparse_conv(*x, None, neighbors), lambda *x: gathered(*x, neighbors.cpu()), inputs, assert_roughly
+    )
+
+
+@pytest.mark.parametrize("rows", [4096, 65_536, 1_000_000, 4_000_000])
+def test_a_long_weight_gradient_is_within_twice_the_error_of_cublas(cuda, rows):
+    feats, d_output = (torch.rand(rows, 512, device=cuda, dtype=torch.half) / 16 for _ in range(2))
+    weight = torch.zeros(512, 27, 512, device=cuda, dtype=torch.half, requires_grad=True)
+    neighbors = torch.arange(rows, device=cuda, dtype=torch.int32)[:, None].repeat(1, 27)
+    (ours,) = torch.autograd.grad(kt.sparse_conv(feats, weight, None, neighbors), weight, d_output)
+    exact = sum(a.double().T @ b.double() for a, b in zip(d_output.split(1 << 18), feats.split(1 << 18), strict=True))
+    error, cublas = ((sums / exact - 1).square().mean().sqrt() for sums in (ours.transpose(0, 1), d_output.T @ feats))
+    assert error <= 2 * cublas

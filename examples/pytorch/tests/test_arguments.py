@@ -1,10 +1,12 @@
-"""Each tensor of each call in turn gets a wrong device, type, size or stride."""
+"""Each tensor of each call in turn gets a wrong device, type or size, which is refused; or another layout or
+integer type, which changes nothing."""
 
 import re
 
 import pytest
 import torch
 from support import GRID, voxels
+from torch.utils._pytree import tree_leaves
 
 import kernels_torch as kt
 
@@ -27,10 +29,31 @@ CALLS = {
 }
 FAULTS = {
     "device": lambda tensor: tensor.cpu(),
-    "dtype": lambda tensor: tensor.long(),
+    "dtype": lambda tensor: tensor.long() if tensor.is_floating_point() else tensor.float(),
     "size": lambda tensor: torch.stack([tensor, tensor], -1),
-    "stride": lambda tensor: torch.stack([tensor, tensor], -1)[..., 0],
 }
+LAYOUTS = {
+    "every other": lambda tensor: torch.stack([tensor, tensor], -1)[..., 0],
+    "reversed dims": lambda tensor: (
+        tensor.permute(*range(tensor.dim())[::-1]).contiguous().permute(*range(tensor.dim())[::-1])
+    ),
+    "sliced": lambda tensor: torch.cat([tensor, tensor], -1)[..., tensor.shape[-1] :],
+    "int64": lambda tensor: tensor.clone() if tensor.is_floating_point() else tensor.long(),
+}
+
+
+def arguments(call, device):
+    torch.manual_seed(0)
+    tensors = {
+        key: (torch.rand(shape) * 2).to(device, torch.int32 if key in ("coords", "neighbors") else None)
+        for key, shape in CALLS[call][0].items()
+    }
+    return tensors | ({"slots": torch.tensor([1, 0], dtype=torch.int32, device=device)} if "slots" in tensors else {})
+
+
+def results_of(call, tensors):
+    given = {key: [value] if key == "parts" else value for key, value in tensors.items()}
+    return [leaf for leaf in tree_leaves(call(**given, **CALLS[call][1])) if isinstance(leaf, torch.Tensor)]
 
 
 def cases():
@@ -38,28 +61,74 @@ def cases():
         for i, name in enumerate(shapes):
             for fault in FAULTS:
                 sets_the_others = i == 0 and (fault == "device" or (fault == "size" and name in ("param", "x")))
-                if not sets_the_others and (name, fault) != ("alpha", "stride"):
+                if not sets_the_others:
                     yield pytest.param(call, name, fault, id=f"{call.__name__}-{name}-{fault}")
 
 
 @pytest.mark.parametrize(("call", "name", "fault"), list(cases()))
 def test_a_bad_tensor_is_named_and_nothing_is_written(request, call, name, fault):
     device = request.getfixturevalue("cuda") if fault == "device" or torch.cuda.is_available() else "cpu"
-    shapes, options = CALLS[call]
-    tensors = {
-        key: (torch.rand(shape) * 2).to(device, torch.int32 if key in ("coords", "neighbors", "slots") else None)
-        for key, shape in shapes.items()
-    }
-
-    def run():
-        return call(**{key: [value] if key == "parts" else value for key, value in tensors.items()}, **options)
-
-    run()
+    tensors = arguments(call, device)
+    results_of(call, tensors)
     tensors[name] = FAULTS[fault](tensors[name])
     before = {key: value.clone() for key, value in tensors.items()}
     with pytest.raises(TypeError if fault == "dtype" else ValueError, match=rf": {name}(\[0\])? must"):
-        run()
+        results_of(call, tensors)
     torch.testing.assert_close(tensors, before, rtol=0, atol=0)
+
+
+def everything_from(call, tensors):
+    """The results, the gradients if there are any, and the arguments afterwards."""
+    leaves = [tensor.requires_grad_() for tensor in tensors.values() if tensor.is_floating_point()]
+    results = results_of(call, tensors)
+    if results and results[0].requires_grad:
+        results += torch.autograd.grad(sum(result.square().sum() for result in results), leaves)
+    return [*results, *leaves]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("call", CALLS)
+def test_any_layout_and_index_type_gives_the_same_results(device, call, layout):
+    expected = everything_from(call, arguments(call, device))
+    for names in [*([name] for name in CALLS[call][0]), CALLS[call][0]]:
+        tensors = arguments(call, device)
+        tensors |= {name: LAYOUTS[layout](tensors[name]) for name in names}
+        torch.testing.assert_close(everything_from(call, tensors), expected)
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_meta_tensors_give_shapes(call):
+    actual, expected = (everything_from(call, arguments(call, device)) for device in ("meta", "cpu"))
+    assert [(t.shape, t.dtype, t.is_meta) for t in actual] == [(t.shape, t.dtype, True) for t in expected]
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_forward_mode_is_refused(device, call):
+    for name, tensor in arguments(call, device).items():
+        if tensor.is_floating_point():
+            with pytest.raises(NotImplementedError, match="forward-mode"):
+                torch.func.jvp(
+                    lambda x, name=name: results_of(call, arguments(call, device) | {name: x}), (tensor,), (tensor,)
+                )
+
+
+DIFFERENTIABLE = [kt.dyt, kt.recurrent_state, kt.causal_conv, kt.sparse_conv, kt.sparse_submanifold_conv3d]
+
+
+@pytest.mark.parametrize("call", DIFFERENTIABLE)
+def test_torch_func_gives_the_gradient_and_a_second_one_is_refused(device, call):
+    tensors = arguments(call, device)
+    name, x = next(iter(tensors.items()))
+
+    def loss(x):
+        return results_of(call, tensors | {name: x})[0].square().sum()
+
+    functional = torch.func.grad(loss)(x)
+    (gradient,) = torch.autograd.grad(loss(x.requires_grad_()), x, create_graph=True)
+    assert gradient.any()
+    torch.testing.assert_close(functional, gradient)
+    with pytest.raises(RuntimeError, match=r"derivative for kernels_torch::\w+_backward is not implemented"):
+        (gradient.square().sum() + x.sum()).backward()
 
 
 def test_other_arguments_of_the_sparse_convolution_are_named(device):
@@ -90,9 +159,10 @@ def test_the_rules_of_the_library_and_of_lists_reach_the_caller(device):
         (lambda: kt.adam_upd(a, b, c, d, **ADAM | {"beta1": 1}), "beta1 must be in [0, 1)"),
         (lambda: kt.adam_upd(a, b, c, c, **ADAM), "exp_avg_sq must not overlap exp_avg"),
         (lambda: kt.adam_upd(*half, **ADAM), "exp_avg must be Float"),
-        (lambda: kt.adam_upd(a, b.mT.contiguous().mT, c, d, **ADAM), "grad must have the strides of param"),
+        (lambda: kt.adam_upd(a, b, c[:, :1].expand(1, 2, 4), d, **ADAM), "exp_avg is written"),
         (lambda: kt.dyt(a, b[0, 0, 0], dim=3), "dim is 3"),
-        (lambda: kt.dyt(a.expand(3, 2, 4), b[0, 0, 0]), "x must be contiguous, or a column slice"),
+        (lambda: kt.causal_conv_update([a], b[0].T, None, c[0, 0, 0].expand(1, 4, 1)), "state is written"),
+        (lambda: kt.build_neighbor_cache(torch.full((1, 4), 2**31, device=device)), "coords must fit int32"),
         (lambda: kt.recurrent_state(a, b), "parts must be a list"),
         (lambda: kt.recurrent_state([], b), "parts must hold one to three"),
         (lambda: kt.recurrent_state([a] * 4, b), "parts must hold one to three"),

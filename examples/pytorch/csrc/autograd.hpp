@@ -1,0 +1,187 @@
+// Gradients, in C++: a Python autograd function would take longer than a small kernel.
+//
+// The graph's nodes are built as PyTorch builds those of its own operators, and not with torch::autograd::Function,
+// which torch.func refuses.
+#pragma once
+
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
+#include <torch/csrc/autograd/functions/utils.h>
+#include <torch/csrc/autograd/saved_variable.h>
+#include <torch/csrc/dynamo/compiled_autograd.h>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "binding.hpp"
+
+namespace kernels_torch {
+
+using tensors = std::vector<at::Tensor>;
+
+/// What a backward pass gets. A result that the loss does not depend on has an absent gradient.
+struct backward_inputs {
+  const tensors &d_results, &saved;
+  const std::vector<c10::SymInt>& constants;
+  const std::vector<bool>& wanted;  ///< for each differentiable input
+
+  template <std::size_t N>
+  [[nodiscard]] std::array<bool, N> wanted_from(std::size_t first = 0) const {
+    std::array<bool, N> flags{};
+    std::copy_n(wanted.begin() + static_cast<std::ptrdiff_t>(first), N, flags.begin());
+    return flags;
+  }
+};
+
+/// Returns the wanted gradients alone, in order.
+using backward_function = tensors (*)(const backward_inputs&);
+
+class backward_node : public torch::autograd::TraceableFunction {
+ public:
+  backward_node(const char* name, backward_function function, at::TensorList saved, std::vector<c10::SymInt> constants)
+      : name_(name), function_(function), constants_(std::move(constants)) {
+    saved_.reserve(saved.size());
+    for (const at::Tensor& tensor : saved) {
+      // Autograd cannot save what inference mode made, such as a map from a validation pass.
+      const bool copy = tensor.defined() && tensor.is_inference() && !tensor.is_floating_point();
+      saved_.emplace_back(copy ? tensor.clone() : tensor, false);
+    }
+  }
+
+  std::string name() const override { return std::string("kernels_torch::") + name_ + "_backward"; }
+
+  tensors apply(tensors&& d_results) override {
+    const std::scoped_lock lock(mutex_);
+    return gradients(function_, {d_results, unpacked(), constants_, wanted()});
+  }
+
+  void release_variables() override {
+    const std::scoped_lock lock(mutex_);
+    for (auto& tensor : saved_) tensor.reset_data();
+  }
+
+  // These two serve compiled autograd.
+
+  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& args) const override {
+    args.collect(name());
+    args.collect(saved_, false);
+    args.collect(constants_);
+  }
+
+  tensors apply_with_saved(const tensors& d_results, torch::dynamo::autograd::SwapSavedVariables& swap) override {
+    using namespace torch::dynamo::autograd;
+    swap.before(saved_);
+    swap.before(constants_);
+    PackedArgs packed;
+    packed.pack(unpacked());
+    packed.pack(constants_);
+    packed.pack(wanted());
+    const auto replay = [function = function_](const tensors& d, const std::vector<c10::IValue>& values) {
+      PackedArgs given(values);
+      const auto saved = given.unpack<tensors>();
+      const auto constants = given.unpack<std::vector<c10::SymInt>>();
+      return gradients(function, {d, saved, constants, given.unpack<std::vector<bool>>()});
+    };
+    const auto& compiler = getPyCompilerInterface();
+    const std::string bound = compiler->bind_function(
+        swap.get_py_compiler(), std::string(name_) + "_backward", replay,
+        {IValuePacker<tensors>::packed_type(), IValuePacker<std::vector<c10::SymInt>>::packed_type(),
+         IValuePacker<std::vector<bool>>::packed_type()},
+        true);
+    tensors results =
+        compiler->call_function(swap.get_py_compiler(), "apply_functional", bound, d_results, std::move(packed).vec(),
+                                IValuePacker<std::vector<std::optional<torch::autograd::InputMetadata>>>::pack(
+                                    get_input_metadata(next_edges())));
+    swap.after(saved_);
+    swap.after(constants_);
+    return results;
+  }
+
+ private:
+  static tensors gradients(backward_function function, const backward_inputs& inputs) {
+    tensors all(inputs.wanted.size());
+    if (std::ranges::none_of(inputs.d_results, [](const at::Tensor& d) { return d.defined(); })) return all;
+    tensors found = function(inputs);
+    for (std::size_t i = 0, next = 0; i < all.size(); ++i) {
+      if (inputs.wanted[i]) all[i] = std::move(found.at(next++));
+    }
+    return all;
+  }
+
+  [[nodiscard]] tensors unpacked() const {
+    tensors all;
+    all.reserve(saved_.size());
+    for (const auto& tensor : saved_) all.push_back(tensor.unpack());
+    return all;
+  }
+
+  [[nodiscard]] std::vector<bool> wanted() const {
+    std::vector<bool> flags(num_outputs());
+    for (std::size_t i = 0; i < flags.size(); ++i) flags[i] = task_should_compute_output(i);
+    return flags;
+  }
+
+  const char* name_;
+  backward_function function_;
+  std::vector<torch::autograd::SavedVariable> saved_;
+  std::vector<c10::SymInt> constants_;
+};
+
+inline void refuse_forward_mode(std::string_view name, const at::Tensor& tensor) {
+  TORCH_CHECK_NOT_IMPLEMENTED(!tensor.defined() || !tensor._fw_grad(0).defined(), name,
+                              ": forward-mode derivatives, such as torch.func.jvp, are not supported");
+}
+
+/// Returns forward(), which calls the operator again. If one of `inputs` needs a gradient, the results lead to
+/// `backward`.
+template <class Forward>
+tensors differentiate(const char* name, at::TensorList inputs, backward_function backward, at::TensorList saved,
+                      std::vector<c10::SymInt> constants, const Forward& forward) {
+  for (const at::Tensor& input : inputs) refuse_forward_mode(name, input);
+  tensors results;
+  {
+    const at::AutoDispatchBelowADInplaceOrView below;
+    results = forward();
+  }
+  if (torch::autograd::compute_requires_grad(inputs)) {
+    const std::shared_ptr<backward_node> node(new backward_node(name, backward, saved, std::move(constants)),
+                                              torch::autograd::deleteNode);
+    node->set_next_edges(torch::autograd::collect_next_edges(inputs));
+    torch::autograd::set_history(results, node);
+  }
+  return results;
+}
+
+/// One of our operators, to be called through the dispatcher so that tracing sees it.
+template <class Signature>
+c10::TypedOperatorHandle<Signature> find_operator(const char* name) {
+  return c10::Dispatcher::singleton()
+      .findSchemaOrThrow((std::string("kernels_torch::") + name).c_str(), "")
+      .typed<Signature>();
+}
+
+/// For a backward operator: a second derivative then raises an error, once it is asked for.
+inline void without_gradient(torch::Library& library, const char* name) {
+  library.impl(name, torch::dispatch(c10::DispatchKey::Autograd, torch::autograd::autogradNotImplementedFallback()));
+}
+
+inline void call_untracked(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  for (const c10::IValue& argument : torch::jit::last(stack, op.schema().arguments().size())) {
+    if (argument.isTensor()) refuse_forward_mode(op.schema().name(), argument.toTensor());
+    if (!argument.isTensorList()) continue;
+    for (const c10::IValue& item : argument.toListRef()) refuse_forward_mode(op.schema().name(), item.toTensor());
+  }
+  const at::AutoDispatchBelowAutograd below;
+  op.callBoxed(stack);
+}
+
+/// For an operator that only writes its arguments. Autograd passes over it, as under torch.no_grad.
+inline void in_place(torch::Library& library, const char* name) {
+  library.impl(
+      name, torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFromBoxedFunction<call_untracked>()));
+}
+
+}  // namespace kernels_torch

@@ -1,0 +1,34 @@
+"""Brings a call's tensors to the types that a kernel takes. One that is not floating-point is left for it to refuse."""
+
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+Optional = TypeVar("Optional", Tensor, Tensor | None)
+
+
+def cast(tensor: Optional, dtype: torch.dtype) -> Optional:
+    if tensor is None or tensor.dtype == dtype or not tensor.is_floating_point():
+        return tensor
+    return tensor.to(dtype)
+
+
+def widest(first: Tensor, *others: Tensor | None) -> torch.dtype:
+    """The type that holds all their values."""
+    dtype = first.dtype
+    for tensor in others:
+        if tensor is not None and tensor.dtype != dtype and tensor.is_floating_point():
+            dtype = torch.promote_types(dtype, tensor.dtype)
+    return dtype
+
+
+def is_autocast(tensor: Tensor) -> bool:
+    return not tensor.is_meta and torch.is_autocast_enabled("cuda" if tensor.is_cuda else "cpu")
+
+
+def autocast(tensor: Optional) -> Optional:
+    """The tensor as `torch.autocast`, which is on, would give it to a convolution."""
+    if tensor is None or tensor.dtype == torch.float64:
+        return tensor
+    return cast(tensor, torch.get_autocast_dtype(tensor.device.type))
