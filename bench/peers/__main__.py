@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 from torch._functorch import config as autograd_config
 
-from . import adam, dyt, recurrent_state, report, sparse_conv, timing
+from . import adam, dyt, host, recurrent_state, report, sparse_conv, timing
 from .case import MissingDataError, measure
 
 
@@ -27,7 +27,7 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default=Path("build/peers"), help="the folder for peers.md, .svg and .json")
     parser.add_argument("--list", action="store_true", help="print the benchmarks' names")
     options = parser.parse_args()
-    families = (sparse_conv, adam, dyt, recurrent_state)
+    families = (sparse_conv, adam, dyt, recurrent_state, host)
     try:
         cases = [case for family in families for case in family.cases() if re.search(options.only, case.name)]
     except re.error as error:
@@ -49,7 +49,10 @@ def main() -> int:
     rows = []
     for case in cases:
         try:
-            rows.append(measure(case, partial(timing.microseconds, capturable=case.capturable), "cuda"))
+            if isinstance(case, host.HostCase):
+                rows.append(host.measure(case, "cuda"))
+            else:
+                rows.append(measure(case, partial(timing.microseconds, capturable=case.capturable), "cuda"))
         except MissingDataError as error:
             print(f"{case.name}: skipped: {error}", flush=True)
         else:

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from bench.peers import adam, dyt, recurrent_state, report
+from bench.peers import adam, dyt, host, recurrent_state, report
 from bench.peers.case import OURS, Case, MissingDataError, Row, measure
 from bench.peers.voxels import voxel_set
 
@@ -41,6 +41,12 @@ def test_a_row_that_we_lose_is_shown(tmp_path):
     ]
     report.chart(rows, "title", tmp_path / "chart.svg")
     assert all(text in (tmp_path / "chart.svg").read_text() for text in ("dyt/lost", "0.50  b", "2.50  b"))
+
+
+def test_a_host_row_times_both_sides():
+    row = host.measure(next(host.cases()), "cpu", rounds=1, calls=1)
+    assert list(row.microseconds) == [OURS, "PyTorch"]
+    assert row.speed_up() > 0
 
 
 def test_voxel_sets(monkeypatch, tmp_path):

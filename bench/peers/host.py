@@ -1,0 +1,84 @@
+"""The host's time for a tiny call, forward and backward, beside that of PyTorch's nearest operator."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+import kernels_torch
+
+from .case import OURS, Row
+from .voxels import voxel_set
+
+Step = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class HostCase:
+    """The two compute different things, so their results are not compared."""
+
+    name: str
+    steps: Callable[[], tuple[Step, Step]]  # ours and PyTorch's, with inputs on the default device
+
+
+def _leaves(*shapes: Sequence[int]) -> list[Tensor]:
+    return [torch.randn(*shape, dtype=torch.float16, requires_grad=True) for shape in shapes]
+
+
+def _both_passes(layer: Callable[..., Tensor], inputs: list[Tensor]) -> Step:
+    d_output = torch.ones_like(layer(*inputs))
+    return lambda: torch.autograd.grad(layer(*inputs), inputs, d_output)
+
+
+def _dyt() -> tuple[Step, Step]:
+    x, alpha, gamma, beta = _leaves([16, 256], [1], [256], [256])
+    return (
+        _both_passes(kernels_torch.dyt, [x, alpha, gamma, beta]),
+        _both_passes(lambda x, gamma, beta: functional.layer_norm(x, (256,), gamma, beta), [x, gamma, beta]),
+    )
+
+
+def _sparse_conv() -> tuple[Step, Step]:
+    coords = voxel_set("shell_16").to(torch.get_default_device())
+    cache = kernels_torch.build_neighbor_cache(coords)
+    feats, weight, matrix, bias = _leaves([len(coords), 64], [64, 3, 3, 3, 64], [64, 64], [64])
+
+    def layer(feats: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return kernels_torch.sparse_submanifold_conv3d(feats, coords, (16, 16, 16), weight, bias, cache)[0]
+
+    return _both_passes(layer, [feats, weight, bias]), _both_passes(functional.linear, [feats, matrix, bias])
+
+
+def _causal_conv() -> tuple[Step, Step]:
+    return (
+        _both_passes(lambda x, *rest: kernels_torch.causal_conv([x], *rest)[0][0], _leaves([1, 16, 64], [64, 4], [64])),
+        _both_passes(
+            lambda x, weight, bias: functional.conv1d(x, weight, bias, padding=3, groups=64),
+            _leaves([1, 64, 16], [64, 1, 4], [64]),
+        ),
+    )
+
+
+def cases() -> Iterator[HostCase]:
+    yield HostCase("host_time/dyt/layer_norm", _dyt)
+    yield HostCase("host_time/sparse_conv/linear", _sparse_conv)
+    yield HostCase("host_time/causal_conv/conv1d", _causal_conv)
+
+
+def measure(case: HostCase, device: str, rounds: int = 31, calls: int = 50) -> Row:
+    """The median of some rounds. The two take turns, so that a change in the host's speed reaches both."""
+    with torch.device(device):
+        steps = dict(zip((OURS, "PyTorch"), case.steps(), strict=True))
+    samples: dict[str, list[float]] = {name: [] for name in steps}
+    for _ in range(rounds):
+        for name, step in steps.items():
+            torch.get_device_module(device).synchronize()
+            began = time.perf_counter()
+            for _ in range(calls):
+                step()
+            samples[name].append((time.perf_counter() - began) / calls * 1e6)
+    return Row(case.name, {name: statistics.median(times) for name, times in samples.items()})
