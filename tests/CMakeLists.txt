@@ -27,7 +27,8 @@ if(KERNELS_HAVE_CUDA)
 endif()
 
 set(summary ${CMAKE_CURRENT_BINARY_DIR}/summary.txt)
-add_test(NAME kernels_tests COMMAND kernels_tests --reporter compact)
+set(KERNELS_TEST_FILTER "" CACHE STRING "Which of kernels_tests' cases ctest runs, in Catch2's notation")
+add_test(NAME kernels_tests COMMAND kernels_tests --reporter compact ${KERNELS_TEST_FILTER})
 set_tests_properties(kernels_tests PROPERTIES ENVIRONMENT KERNELS_TEST_SUMMARY=${summary})
 file(WRITE ${summary} "")
 file(WRITE ${PROJECT_BINARY_DIR}/CTestCustom.cmake

@@ -91,7 +91,7 @@ if __name__ == "__main__":
                 sources=[binding_source(), *([] if PREBUILT else kernel_sources())],
                 extra_objects=PREBUILT,
                 include_dirs=[str(ROOT / "include")],
-                extra_compile_args={"cxx": ["-std=c++20", "-O1", "-g0"], "nvcc": ["-std=c++20", "-O2", *FLAGS]},
+                extra_compile_args={"cxx": ["-std=c++20", "-O2", "-g0"], "nvcc": ["-std=c++20", "-O2", *FLAGS]},
                 extra_link_args=["-s"],
                 py_limited_api=True,
             )

@@ -102,9 +102,8 @@ def sparse_submanifold_conv3d(
     """FlexGEMM's call of this name. `weight` is [Co, Kx, Ky, Kz, Ci].
 
     Pass the cache that it returns to the later layers on the same `coords`; without ComfyUI's `cache_neighbor_map`, it
-    returns no new one. A cache of another tensor of coordinates is replaced.
-    `shape` is (X, Y, Z) or (N, C, X, Y, Z). The map needs no grid, so voxels outside it are
-    neighbours like any others.
+    returns no new one. A cache of another tensor of coordinates is replaced. `shape` is (X, Y, Z) or
+    (N, C, X, Y, Z). The map needs no grid, so voxels outside it are neighbours like any others.
     """
     name = "sparse_submanifold_conv3d"
     if len(shape) not in (3, 5):
