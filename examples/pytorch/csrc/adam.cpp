@@ -3,6 +3,7 @@
 #include <ATen/ops/view_as_real.h>
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <span>
 #include <tuple>
@@ -14,9 +15,11 @@
 
 namespace kernels_torch {
 
+static const at::Tensor absent;
+
 /// A parameter and what goes with it. `largest` and `rates` may be absent.
 struct adam_tensors {
-  at::Tensor param, grad, exp_avg, exp_avg_sq, largest = {}, rates = {};
+  const at::Tensor &param, &grad, &exp_avg, &exp_avg_sq, &largest = absent, &rates = absent;
   std::int64_t index = -1;  ///< in a list
 
   /// Calls body.operator()<T, Grad, State>(), with the kernel's types that are nearest to the tensors' own.
@@ -38,7 +41,8 @@ struct adam_tensors {
   /// layout, or the kernel's type, goes through a copy.
   template <class T, class Grad, class State>
   kernels::adam_args<T, Grad, State> describe(const operation& op, bool writes_grad = false) const {
-    const at::Tensor layout = param.is_non_overlapping_and_dense() ? param : at::empty_like(param);
+    const at::Tensor dense = param.is_non_overlapping_and_dense() ? at::Tensor() : at::empty_like(param);
+    const at::Tensor& layout = dense.defined() ? dense : param;
     const auto pointer = [&]<class E>(const char* name, const at::Tensor& tensor) -> E* {
       if (!tensor.defined()) return nullptr;
       constexpr at::ScalarType dtype = dtype_of<std::remove_const_t<E>>();
@@ -59,24 +63,22 @@ struct adam_tensors {
   }
 };
 
-/// A complex tensor is stepped as pairs of real numbers.
+/// A complex tensor is stepped as pairs of real numbers, through a view that is kept in `views`.
 static std::vector<adam_tensors> zipped(const operation& op, at::TensorList param, at::TensorList grad,
-                                        at::TensorList exp_avg, at::TensorList exp_avg_sq, at::TensorList largest) {
+                                        at::TensorList exp_avg, at::TensorList exp_avg_sq, at::TensorList largest,
+                                        std::deque<at::Tensor>& views) {
   op.require(grad.size() == param.size(), "grad must be as long as param");
   op.require(exp_avg.size() == param.size(), "exp_avg must be as long as param");
   op.require(exp_avg_sq.size() == param.size(), "exp_avg_sq must be as long as param");
   op.require(largest.empty() || largest.size() == param.size(), "max_exp_avg_sq must be empty, or as long as param");
-  const auto real = [](const at::Tensor& tensor) { return tensor.is_complex() ? at::view_as_real(tensor) : tensor; };
+  const auto real = [&](const at::Tensor& tensor) -> const at::Tensor& {
+    return tensor.is_complex() ? views.emplace_back(at::view_as_real(tensor)) : tensor;
+  };
   std::vector<adam_tensors> all;
   all.reserve(param.size());
   for (std::size_t i = 0; i < param.size(); ++i) {
-    all.push_back({real(param[i]),
-                   real(grad[i]),
-                   real(exp_avg[i]),
-                   real(exp_avg_sq[i]),
-                   largest.empty() ? at::Tensor() : real(largest[i]),
-                   {},
-                   std::ssize(all)});
+    all.push_back({real(param[i]), real(grad[i]), real(exp_avg[i]), real(exp_avg_sq[i]),
+                   largest.empty() ? absent : real(largest[i]), absent, std::ssize(all)});
   }
   return all;
 }
@@ -97,7 +99,7 @@ static void adam_upd(const at::Tensor& param, const at::Tensor& grad, const at::
                      const at::Tensor& exp_avg_sq, const optional_tensor& perlr, std::int64_t step, double beta1,
                      double beta2, double lr, double eps, bool skip_zero_grad) {
   const operation op("adam_upd", param);
-  const adam_tensors own = {param, grad, exp_avg, exp_avg_sq, {}, or_absent(perlr)};
+  const adam_tensors own = {param, grad, exp_avg, exp_avg_sq, absent, perlr ? *perlr : absent};
   own.with_types(op, [&]<class T, class Grad, class State>() {
     auto args = own.describe<T, Grad, State>(op);
     args.step = step;
@@ -117,7 +119,8 @@ static void adam_step(at::TensorList param, at::TensorList grad, at::TensorList 
                       double lr, double beta1, double beta2, double eps, double weight_decay, bool decoupled,
                       bool maximize) {
   const operation op("adam_step", param.empty() ? step : param[0]);
-  const auto all = zipped(op, param, grad, exp_avg, exp_avg_sq, max_exp_avg_sq);
+  std::deque<at::Tensor> views;
+  const auto all = zipped(op, param, grad, exp_avg, exp_avg_sq, max_exp_avg_sq, views);
   if (all.empty()) return;
   const auto options = adamw_options(lr, beta1, beta2, eps, weight_decay, decoupled, !max_exp_avg_sq.empty(), maximize);
   auto* const count = op.data<std::int32_t>("step", step, {});
@@ -167,7 +170,8 @@ static void adamw(at::TensorList param, at::TensorList grad, at::TensorList exp_
   if (param.empty()) return;
   const operation whole("AdamW", param[0]);
   whole.require(step.size() == param.size(), "step must be as long as param");
-  const auto all = zipped(whole, param, grad, exp_avg, exp_avg_sq, max_exp_avg_sq);
+  std::deque<at::Tensor> views;
+  const auto all = zipped(whole, param, grad, exp_avg, exp_avg_sq, max_exp_avg_sq, views);
   const auto options = adamw_options(lr, beta1, beta2, eps, weight_decay, decoupled, !max_exp_avg_sq.empty(), maximize);
   std::map<std::tuple<int, at::ScalarType, at::ScalarType, at::ScalarType>, std::vector<const adam_tensors*>> kinds;
   for (const adam_tensors& own : all) {

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from itertools import chain
 from math import inf
+from operator import is_, itemgetter
 from typing import Any, overload
 
 import torch
@@ -41,6 +42,32 @@ def _local(tensor: Any, param: Any) -> Any:
     return tensor.to_local()
 
 
+def _has_moments(states: list[dict[str, Any]], name: str) -> bool:
+    return all(name in state and state[name].dtype is not torch.float16 for state in states)
+
+
+def _complete(state: dict[str, Any], param: Tensor, grad: Tensor, names: tuple[str, ...]) -> None:
+    """Makes what is missing of a state, and brings what the user has put there to the kernel's type and device."""
+    if grad.layout is not torch.strided:
+        raise ValueError("AdamW: grad must be dense")
+    count = state.get("step")
+    has_count = type(count) is Tensor and count.dtype is torch.float32 and count.device == param.device
+    if has_count and _has_moments([state], names[-1]):
+        return
+    # What is made inside a graph would be made again by each replay.
+    if param.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError("AdamW: take one step before capturing, with gradients for the same parameters")
+    if count is None:
+        state["step"] = torch.zeros((), dtype=torch.float32, device=param.device)
+    elif not has_count:
+        state["step"] = _new_count(count, param)
+    for name in names:
+        if name not in state:
+            state[name] = torch.zeros_like(param, dtype=_moment_dtype(param))
+        elif state[name].dtype == torch.float16:
+            state[name] = state[name].float()
+
+
 class AdamW(torch.optim.AdamW):
     """The formula, arguments, defaults and state of `torch.optim.AdamW`.
 
@@ -77,6 +104,7 @@ class AdamW(torch.optim.AdamW):
         ):
             if not (isinstance(value, Tensor) and value.numel() != 1) and not 0 <= value < limit:
                 raise ValueError(f"Invalid {words}: {value} ({name} must be in [0, {limit}))")
+        self._checked_counts: dict[int, list[Tensor]] = {}  # by group
         first, second = (beta if isinstance(beta, Tensor) else float(beta) for beta in betas)
         super().__init__(
             params,
@@ -95,6 +123,7 @@ class AdamW(torch.optim.AdamW):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Unlike the base class, it keeps the L2 decay of a checkpoint of `torch.optim.Adam`."""
         Optimizer.__setstate__(self, state)
+        self._checked_counts = {}
         for group in self.param_groups:
             for name, default in _LATER_OPTIONS.items():
                 group.setdefault(name, default)
@@ -150,7 +179,7 @@ class AdamW(torch.optim.AdamW):
     @torch.compiler.disable  # type: ignore[untyped-decorator]  # Bookkeeping around one call: nothing to fuse.
     @torch.no_grad()
     def _update(self) -> None:
-        for group, lists in [(group, self._tensors_of(group)) for group in self.param_groups]:
+        for group, lists in [(group, self._tensors_of(i, group)) for i, group in enumerate(self.param_groups)]:
             if not lists[0]:
                 continue
             lr = group["lr"]
@@ -168,50 +197,25 @@ class AdamW(torch.optim.AdamW):
                 group["maximize"],
             )
 
-    def _tensors_of(self, group: dict[str, Any]) -> list[list[Tensor]]:
+    def _tensors_of(self, index: int, group: dict[str, Any]) -> list[list[Tensor]]:
         """The parameters that have gradients, those gradients, the three moments and the counts."""
         if group.get("differentiable"):
             raise NotImplementedError("AdamW: differentiable=True is not supported")
         names = _MOMENTS if group["amsgrad"] else _MOMENTS[:2]
-        params, grads, states = [], [], []
-        for param in group["params"]:
-            if (grad := param.grad) is None:
-                continue
-            if grad.layout is not torch.strided:
-                raise ValueError("AdamW: grad must be dense")
-            state = self.state[param]
-            count, moment = state.get("step"), state.get(names[-1])
-            if not (
-                type(count) is Tensor
-                and count.dtype is torch.float32
-                and count.get_device() == param.get_device()
-                and moment is not None
-                and moment.dtype is not torch.float16
-            ):
-                self._complete(state, param, names)
-            params.append(param)
-            grads.append(grad)
-            states.append(state)
-        lists = [params, grads, *([state[name] for state in states] if name in names else [] for name in _MOMENTS)]
+        grads = [param.grad for param in group["params"]]
+        params = [param for param, grad in zip(group["params"], grads, strict=True) if grad is not None]
+        grads = [grad for grad in grads if grad is not None]
+        states = list(map(self.state.__getitem__, params))
+        # Looking at every tensor would be a good part of a step's time. So the counts that passed are remembered.
+        counts, known = [state.get("step") for state in states], self._checked_counts.get(index, ())
+        if len(counts) != len(known) or not all(map(is_, counts, known)) or not _has_moments(states, names[-1]):
+            for state, param, grad in zip(states, params, grads, strict=True):
+                _complete(state, param, grad, names)
+            counts = self._checked_counts[index] = [state["step"] for state in states]
+        lists = [params, grads, *(list(map(itemgetter(name), states)) if name in names else [] for name in _MOMENTS)]
         if any(hasattr(kind, "to_local") for kind in set(map(type, params))):
             lists = [list(map(_local, tensors, params)) for tensors in lists]
-        return [*lists, [state["step"] for state in states]]
-
-    @staticmethod
-    def _complete(state: dict[str, Any], param: Tensor, names: tuple[str, ...]) -> None:
-        """Makes what is missing, and brings what the user has put there to the kernel's type and device."""
-        # What is made inside a graph would be made again by each replay.
-        if param.is_cuda and torch.cuda.is_current_stream_capturing():
-            raise RuntimeError("AdamW: take one step before capturing, with gradients for the same parameters")
-        if "step" in state:
-            state["step"] = _new_count(state["step"], param)
-        else:
-            state["step"] = torch.zeros((), dtype=torch.float32, device=param.device)
-        for name in names:
-            if name not in state:
-                state[name] = torch.zeros_like(param, dtype=_moment_dtype(param))
-            elif state[name].dtype == torch.float16:
-                state[name] = state[name].float()
+        return [*lists, counts]
 
 
 register_in_place("adamw")
