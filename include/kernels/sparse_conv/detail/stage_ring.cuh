@@ -42,15 +42,22 @@ struct stage_ring {
   }
 };
 
+/// The stage that a consumer warp has read last, and whose products may still be in flight.
+struct held_stage {
+  ptx::mbarrier empty{0};
+
+  /// One lane speaks for the warp, so every lane's reads of the stage must be ordered before this.
+  KERNELS_DEVICE void hand_back() const {
+    if (empty.address != 0 && lane_index() == 0) empty.arrive();
+  }
+};
+
 /// Consumes `steps` stages. For each, `prepare()` runs before the wait, and returns a function that issues its
 /// products. One step's products stay in flight while the next is issued, so a stage is handed back a step late.
 template <class Tiling, int Blocks, int Count, class Prepare>
 KERNELS_DEVICE void multiply_stages(stage_ring<Tiling>& ring, int steps, float (&sums)[Blocks][Count],
                                     Prepare prepare) {
-  ptx::mbarrier in_flight{0};
-  const auto hand_back = [&] {
-    if (in_flight.address != 0 && lane_index() == 0) in_flight.arrive();
-  };
+  held_stage held;
 #pragma unroll
   for (int block = 0; block < Blocks; ++block) ptx::pin(sums[block]);
 #pragma unroll 1
@@ -62,12 +69,12 @@ KERNELS_DEVICE void multiply_stages(stage_ring<Tiling>& ring, int steps, float (
     issue();
     ptx::wgmma_commit();
     ptx::wgmma_wait<1>();
-    hand_back();
-    in_flight = ring.empty();
+    held.hand_back();
+    held = {ring.empty()};
     ring.advance();
   }
   ptx::wgmma_wait<0>();
-  hand_back();
+  held.hand_back();
 #pragma unroll
   for (int block = 0; block < Blocks; ++block) ptx::pin(sums[block]);
 }

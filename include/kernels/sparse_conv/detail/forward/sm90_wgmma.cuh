@@ -150,10 +150,7 @@ KERNELS_DEVICE void multiply_rounded_stages(stage_ring<Tiling>& ring, int steps,
                                             float (&sums)[Tiling::row_blocks][Tiling::columns / 2]) {
   constexpr int blocks = Tiling::row_blocks;
   constexpr int products = step_bytes / 32 * blocks / 2;  // of a half
-  ptx::mbarrier in_flight{0};
-  const auto hand_back = [&] {
-    if (in_flight.address != 0 && lane_index() == 0) in_flight.arrive();
-  };
+  held_stage held;
 #pragma unroll
   for (auto& of_block : sums) ptx::pin(of_block);
 #pragma unroll 1
@@ -174,12 +171,13 @@ KERNELS_DEVICE void multiply_rounded_stages(stage_ring<Tiling>& ring, int steps,
       for (int i = 0; i < products; ++i) ptx::wgmma_tf32(sums[i % blocks], inputs[i], weights + chunk(i));
       ptx::wgmma_commit();
       ptx::wgmma_wait<1>();
-      if (half == 0) hand_back();
+      if (half == 0) held.hand_back();
     }
-    in_flight = ring.empty();
+    __syncwarp();  // every lane has read its inputs
+    held = {ring.empty()};
   }
   ptx::wgmma_wait<0>();
-  hand_back();
+  held.hand_back();
 #pragma unroll
   for (auto& of_block : sums) ptx::pin(of_block);
 }
