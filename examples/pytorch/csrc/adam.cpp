@@ -22,13 +22,17 @@ struct adam_tensors {
   const at::Tensor &param, &grad, &exp_avg, &exp_avg_sq, &largest = absent, &rates = absent;
   std::int64_t index = -1;  ///< in a list
 
+  void refuse_half_moments() const {
+    for (const auto& [name, moment] :
+         {std::pair{"exp_avg", &exp_avg}, {"exp_avg_sq", &exp_avg_sq}, {"max_exp_avg_sq", &largest}}) {
+      TORCH_CHECK_TYPE(!moment->defined() || moment->scalar_type() != at::kHalf, "Adam: ", label(name, index),
+                       " must be Float, since it underflows in Half");
+    }
+  }
+
   /// Calls body.operator()<T, Grad, State>(), with the kernel's types that are nearest to the tensors' own.
   template <class Body>
   void with_types(const operation& op, const Body& body) const {
-    for (const auto& [name, moment] : {std::pair{"exp_avg", &exp_avg}, std::pair{"exp_avg_sq", &exp_avg_sq}}) {
-      TORCH_CHECK_TYPE(moment->scalar_type() != at::kHalf, "Adam: ", label(name, index),
-                       " must be Float, since it underflows in Half");
-    }
     op.with_types({"param", index}, param, grad, [&]<class T, class Grad>() {
       if constexpr (std::is_same_v<T, kernels::bfloat16>) {
         if (exp_avg.scalar_type() == at::kBFloat16) return body.template operator()<T, T, T>();
@@ -79,6 +83,7 @@ static std::vector<adam_tensors> zipped(const operation& op, at::TensorList para
   for (std::size_t i = 0; i < param.size(); ++i) {
     all.push_back({real(param[i]), real(grad[i]), real(exp_avg[i]), real(exp_avg_sq[i]),
                    largest.empty() ? absent : real(largest[i]), absent, std::ssize(all)});
+    all.back().refuse_half_moments();
   }
   return all;
 }
@@ -100,6 +105,7 @@ static void adam_upd(const at::Tensor& param, const at::Tensor& grad, const at::
                      double beta2, double lr, double eps, bool skip_zero_grad) {
   const operation op("adam_upd", param);
   const adam_tensors own = {param, grad, exp_avg, exp_avg_sq, absent, perlr ? *perlr : absent};
+  own.refuse_half_moments();
   own.with_types(op, [&]<class T, class Grad, class State>() {
     auto args = own.describe<T, Grad, State>(op);
     args.step = step;
