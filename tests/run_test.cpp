@@ -49,6 +49,7 @@ TEMPLATE_TEST_CASE("run makes the call that belongs to its arguments", "[core]",
   check(adam_grad_norm_args<float>{}, "adam_grad_norm");
   check(adam_advance_args{}, "adam_advance_steps");
   check(neighbor_map_args{}, "build_neighbor_map");
+  check(list_repeats_args{}, "list_repeats");
   check(strided_map_args{}, "build_strided_map");
   check(map_onto_args{}, "build_map_onto");
   check(transpose_map_args{}, "transpose_neighbor_map");
@@ -60,6 +61,7 @@ TEMPLATE_TEST_CASE("run makes the call that belongs to its arguments", "[core]",
   check(dyt_forward_args<float>{}, "dyt_forward");
   check(dyt_backward_args<float>{}, "dyt_backward");
   check(sparse_conv_forward_args<float>{}, "sparse_conv_forward");
+  check(fold_batch_norm_args<float>{}, "fold_batch_norm");
   check(sparse_conv_backward_args<float>{}, "sparse_conv_backward");
   check(sparse_pool_forward_args<float>{}, "sparse_pool_forward");
   check(sparse_pool_backward_args<float>{}, "sparse_pool_backward");

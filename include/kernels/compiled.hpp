@@ -87,6 +87,10 @@ static inline status build_neighbor_map(const compiled_gpu& executor, const neig
   return detail::call_compiled(executor, args);
 }
 
+static inline status list_repeats(const compiled_gpu& executor, const list_repeats_args& args) {
+  return detail::call_compiled(executor, args);
+}
+
 static inline status build_strided_map(const compiled_gpu& executor, const strided_map_args& args) {
   return detail::call_compiled(executor, args);
 }
@@ -124,6 +128,11 @@ static inline status build_sparse_conv_plan(const compiled_gpu& executor, const 
 
 template <element T>
 static status sparse_conv_forward(const compiled_gpu& executor, const sparse_conv_forward_args<T>& args) {
+  return detail::call_compiled(executor, args);
+}
+
+template <element T>
+static status fold_batch_norm(const compiled_gpu& executor, const fold_batch_norm_args<T>& args) {
   return detail::call_compiled(executor, args);
 }
 

@@ -17,6 +17,9 @@ template <int Lazy = 0>
 static status build_neighbor_map(const gpu& executor, const neighbor_map_args& args);
 
 template <int Lazy = 0>
+static status list_repeats(const gpu& executor, const list_repeats_args& args);
+
+template <int Lazy = 0>
 static status build_strided_map(const gpu& executor, const strided_map_args& args);
 
 template <int Lazy = 0>
@@ -46,6 +49,7 @@ static status subdivide_voxels(const gpu& executor, const subdivide_args& args);
 
 // The workspace is in proportion to the rows, whatever the grid or the device; 0 if a size is invalid.
 inline std::size_t workspace_bytes(const gpu&, const neighbor_map_args& args);
+inline std::size_t workspace_bytes(const gpu&, const list_repeats_args& args);
 inline std::size_t workspace_bytes(const gpu&, const strided_map_args& args);
 inline std::size_t workspace_bytes(const gpu&, const map_onto_args& args);
 inline std::size_t workspace_bytes(const gpu&, const coordinate_table_args& args);
@@ -58,6 +62,7 @@ inline std::size_t workspace_bytes(const gpu&, const coordinate_lookup_args&) { 
 }  // namespace kernels
 
 // The bodies.
+#include <kernels/neighbor_map/detail/repeats/launch.cuh>
 #include <kernels/neighbor_map/detail/strided/launch.cuh>
 #include <kernels/neighbor_map/detail/submanifold/launch.cuh>
 #include <kernels/neighbor_map/detail/table/launch.cuh>

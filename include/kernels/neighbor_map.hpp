@@ -10,6 +10,7 @@
 
 #include <kernels/detail/hide_macros.hpp>
 
+#include <concepts>
 #include <cstddef>
 
 #include <kernels/core.hpp>
@@ -21,20 +22,24 @@
 namespace kernels {
 
 /// The submanifold map, whose outputs are its inputs: neighbors[i, tap] is the row at coords[i] + tap_offset(tap) in
-/// the same batch, or no_neighbor. A row that repeats a lower row's coordinate has only its centre tap, which is the
-/// row itself.
+/// the same batch, or no_neighbor. A row that repeats a lower row's coordinate is its own centre tap, and `on_repeat`
+/// decides its other taps.
 inline status build_neighbor_map(cpu_reference, const neighbor_map_args& args);
+
+/// Lists the rows that have a lower first row, in order of that, and then of their own number. sparse_conv_backward
+/// needs the list for a map under repeat_rule::shared.
+inline status list_repeats(cpu_reference, const list_repeats_args& args);
 
 /// Makes every cell of the output grid that a tap joins to an input row, once, in order of (batch, x, y, z), and the
 /// map from them to the inputs. Rows outside the batches or the grid are dropped.
 inline status build_strided_map(cpu_reference, const strided_map_args& args);
 
-/// The map of a window onto output coordinates that the caller gives. There is no grid. An output row that repeats a
-/// lower one has no neighbours.
+/// The map of a window onto output coordinates that the caller gives. There is no grid. `on_repeat` decides what
+/// an output row reads if it repeats a lower one.
 inline status build_map_onto(cpu_reference, const map_onto_args& args);
 
 /// transposed[j, t] is the row i with neighbors[i, t] = j, or no_neighbor. A convolution over it is the inverse
-/// convolution. No map from this library has two such rows; of several, the lowest is kept.
+/// convolution. Of several such rows, as under repeat_rule::shared, the lowest is kept.
 inline status transpose_neighbor_map(cpu_reference, const transpose_map_args& args);
 
 /// Builds a table that finds rows by coordinate, in `storage`, and sets `*table` to it.
@@ -52,12 +57,23 @@ inline status lookup_coordinates(cpu_reference, const coordinate_lookup_args& ar
 template <element T>
 status voxelize(cpu_reference, const voxelize_args<T>& args);
 
+/// Voxels that keep their points, as the data loaders of LiDAR detectors make them, on the host only. Voxels are in the
+/// order of their first points, and each keeps its first `points_per_voxel`. Cells are found as in voxelize, but in T.
+/// A point is dropped if it is outside the grid, or its position is NaN.
+template <std::floating_point T>
+status bin_points(cpu_reference, const bin_points_args<T>& args);
+
+/// The same, fast, on one thread.
+template <std::floating_point T>
+status bin_points(const cpu&, const bin_points_args<T>& args);
+
 /// Bit k of a row's mask makes the child at 2 * (x, y, z) + (k % 2, k / 2 % 2, k / 4), as in TRELLIS.2. Children are in
 /// order of parent, then k. A row is dropped if twice its coordinates are not in int32.
 inline status subdivide_voxels(cpu_reference, const subdivide_args& args);
 
 // The reference needs no workspace.
 inline std::size_t workspace_bytes(cpu_reference, const neighbor_map_args&) { return 0; }
+inline std::size_t workspace_bytes(cpu_reference, const list_repeats_args&) { return 0; }
 inline std::size_t workspace_bytes(cpu_reference, const strided_map_args&) { return 0; }
 inline std::size_t workspace_bytes(cpu_reference, const map_onto_args&) { return 0; }
 inline std::size_t workspace_bytes(cpu_reference, const transpose_map_args&) { return 0; }
@@ -72,7 +88,10 @@ std::size_t workspace_bytes(cpu_reference, const voxelize_args<T>&) {
 }  // namespace kernels
 
 // The bodies.
+#include <kernels/neighbor_map/detail/bins/cpu.hpp>
+#include <kernels/neighbor_map/detail/bins/reference.hpp>
 #include <kernels/neighbor_map/detail/calls.hpp>
+#include <kernels/neighbor_map/detail/repeats/reference.hpp>
 #include <kernels/neighbor_map/detail/strided/reference.hpp>
 #include <kernels/neighbor_map/detail/submanifold/reference.hpp>
 #include <kernels/neighbor_map/detail/table/reference.hpp>

@@ -23,6 +23,9 @@ inline std::size_t plan_bytes(const gpu&, const sparse_conv_plan_args& args);
 template <element T, class Epilogue = no_epilogue>
 static status sparse_conv_forward(const gpu& executor, const sparse_conv_forward_args<T>& args, Epilogue epilogue = {});
 
+template <element T>
+static status fold_batch_norm(const gpu& executor, const fold_batch_norm_args<T>& args);
+
 template <element T, gradient_of<T> W = T>
 static status sparse_conv_backward(const gpu& executor, const sparse_conv_backward_args<T, W>& args);
 
@@ -59,6 +62,10 @@ std::size_t workspace_bytes(const gpu&, const sparse_to_dense_args<T>& args);
 
 // The other calls need no workspace.
 template <element T>
+std::size_t workspace_bytes(const gpu&, const fold_batch_norm_args<T>&) {
+  return 0;
+}
+template <element T>
 std::size_t workspace_bytes(const gpu&, const sparse_pool_forward_args<T>&) {
   return 0;
 }
@@ -72,6 +79,7 @@ std::size_t workspace_bytes(const gpu&, const dense_to_sparse_args<T>&) {
 // The bodies.
 #include <kernels/sparse_conv/detail/backward/launch.cuh>
 #include <kernels/sparse_conv/detail/dense/launch.cuh>
+#include <kernels/sparse_conv/detail/fold/launch.cuh>
 #include <kernels/sparse_conv/detail/forward/launch.cuh>
 #include <kernels/sparse_conv/detail/plan/launch.cuh>
 #include <kernels/sparse_conv/detail/pool/launch.cuh>

@@ -42,15 +42,22 @@ constexpr std::array<Size, 2> plan_bound(const Size& rows, const Size& taps) {
 template <element T, class Epilogue = no_epilogue>
 status sparse_conv_forward(cpu_reference, const sparse_conv_forward_args<T>& args, Epilogue epilogue = {});
 
+/// The `scale` and `shift` that make the convolution's epilogue a BatchNorm with fixed statistics:
+///
+///   scale = gamma / sqrt(variance + eps)     shift = beta - mean * scale
+template <element T>
+status fold_batch_norm(cpu_reference, const fold_batch_norm_args<T>& args);
+
 /// The gradients of  bias[o] + sum over t, c of weight[o, t, c] * input[neighbors[i, t], c],  given d_output:
 ///
 ///   d_input[j, c]     = sum over (i, t) with neighbors[i, t] = j, and over o, of weight[o, t, c] * d_output[i, o]
 ///   d_weight[o, t, c] = sum over i of d_output[i, o] * input[neighbors[i, t], c]
 ///   d_bias[o]         = sum over i of d_output[i, o]
 ///
-/// For d_input, no two rows of `neighbors` may name one input under one tap, which holds for every map from this
-/// library. Only the reference checks that, and that `symmetric` is true of the map. Weights must be finite. A d_output
-/// that is not may spoil the d_weight of taps that its row does not have.
+/// For d_input, no two rows of `neighbors` may name one input under one tap, unless `first_rows` or `repeated_inputs`
+/// says so. This library's maps have such rows only under repeat_rule::shared. Only the reference checks that, and that
+/// `symmetric` is true of the map. Weights must be finite. A d_output that is not may spoil the d_weight of taps that
+/// its row does not have.
 template <element T, gradient_of<T> W = T>
 status sparse_conv_backward(cpu_reference, const sparse_conv_backward_args<T, W>& args);
 
@@ -83,6 +90,10 @@ std::size_t workspace_bytes(cpu_reference, const sparse_conv_forward_args<T>&) {
   return 0;
 }
 template <element T>
+std::size_t workspace_bytes(cpu_reference, const fold_batch_norm_args<T>&) {
+  return 0;
+}
+template <element T>
 std::size_t workspace_bytes(cpu_reference, const sparse_pool_forward_args<T>&) {
   return 0;
 }
@@ -105,6 +116,7 @@ std::size_t workspace_bytes(cpu_reference, const dense_to_sparse_args<T>&) {
 #include <kernels/sparse_conv/detail/backward/reference.hpp>
 #include <kernels/sparse_conv/detail/calls.hpp>
 #include <kernels/sparse_conv/detail/dense/reference.hpp>
+#include <kernels/sparse_conv/detail/fold/reference.hpp>
 #include <kernels/sparse_conv/detail/forward/reference.hpp>
 #include <kernels/sparse_conv/detail/plan/reference.hpp>
 #include <kernels/sparse_conv/detail/pool/reference.hpp>

@@ -33,6 +33,13 @@ KERNELS_HOST_DEVICE constexpr offset3 tap_offset(int tap, size3 kernel, size3 di
           (tap % nz - nz / 2) * dilation.z};
 }
 
+/// What a row reads if it repeats the coordinate of a lower row. The lowest row at a coordinate is its "first row", and
+/// the only one that other rows read. In a submanifold map, every row is its own centre tap under either rule.
+enum class repeat_rule {
+  isolated,  ///< nothing
+  shared,    ///< all that its first row reads
+};
+
 /// For build_neighbor_map.
 struct neighbor_map_args {
   detail::named_fields named_ = detail::named_fields();
@@ -42,6 +49,21 @@ struct neighbor_map_args {
   size3 dilation = {1, 1, 1};              ///< from 1
   std::int32_t* neighbors = nullptr;       ///< [rows, taps]
   std::int32_t* duplicate_rows = nullptr;  ///< optional [1]: how many rows repeat a lower row
+  const std::int32_t* row_count = nullptr;
+  repeat_rule on_repeat = repeat_rule::isolated;
+  std::int32_t* first_rows = nullptr;  ///< optional [rows]: the lowest row at each row's coordinate
+  /// Maps only `part_rows` rows from `part_start` on, or if that is unset, the rest. The outputs then cover only those.
+  /// A convolution can so go part by part, without ever holding the whole map.
+  integer part_start = 0, part_rows = {};
+};
+
+/// For list_repeats.
+struct list_repeats_args {
+  detail::named_fields named_ = detail::named_fields();
+  integer rows = {};
+  const std::int32_t* first_rows = nullptr;  ///< [rows], from a map's call
+  std::int32_t* repeats = nullptr;           ///< [rows], of which `repeat_count` are written
+  std::int32_t* repeat_count = nullptr;      ///< [1]
   const std::int32_t* row_count = nullptr;
 };
 

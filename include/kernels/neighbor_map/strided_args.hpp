@@ -61,6 +61,9 @@ struct strided_map_args {
   produced_rows* produced = nullptr;   ///< [1]
   size3 out_grid = {};                 ///< an axis that is left unset is that of output_grid(grid, window)
   const std::int32_t* in_count = nullptr;
+  /// Says that the workspace is as the last call left it, and that this call differs from that one only in its capacity
+  /// and outputs. It then skips most of the work. So a call with a capacity of 0 can find out how much room is needed.
+  bool resume = false;
 };
 
 /// For build_map_onto.
@@ -73,6 +76,8 @@ struct map_onto_args {
   std::int32_t* neighbors = nullptr;       ///< [out_rows, taps]
   std::int32_t* duplicate_rows = nullptr;  ///< optional [1]: how many output rows repeat a lower one
   const std::int32_t *in_count = nullptr, *out_count = nullptr;
+  repeat_rule on_repeat = repeat_rule::isolated;  ///< for the output rows
+  std::int32_t* first_rows = nullptr;  ///< optional [out_rows]: the lowest output row at each one's coordinate
 };
 
 /// For transpose_neighbor_map.
@@ -83,6 +88,9 @@ struct transpose_map_args {
   std::int32_t* transposed = nullptr;       ///< [in_rows, taps]
   std::int32_t* lost_pairs = nullptr;       ///< optional [1]: how many entries gave way to a lower row, modulo 2^32
   const std::int32_t *in_count = nullptr, *out_count = nullptr;
+  /// Optional [in_rows], from a map of the inputs' coordinates. It asks for repeat_rule::shared: a row of `transposed`
+  /// that has a lower first row is a copy of that one.
+  const std::int32_t* first_rows = nullptr;
 };
 
 }  // namespace kernels

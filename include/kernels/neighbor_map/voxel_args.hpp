@@ -34,6 +34,24 @@ struct voxelize_args {
   integer points_stride = 0, features_stride = 0;  ///< elements from one row to the next; 0 is packed
 };
 
+/// For bin_points. T is float or double.
+template <class T>
+struct bin_points_args {
+  detail::named_fields named_ = detail::named_fields();
+  integer rows = {}, channels = {};
+  const T* points = nullptr;   ///< [rows, channels]
+  size3 position = {0, 1, 2};  ///< the channel of each axis
+  point3 origin = {}, cell_size = {};
+  size3 grid = {};
+  integer out_capacity = {}, points_per_voxel = {};
+  std::int32_t* out_cells = nullptr;  ///< [out_capacity, 3]
+  float* out_points = nullptr;        ///< [out_capacity, points_per_voxel, channels]; a voxel's spare room gets zeros
+  std::int32_t* voxel_points = nullptr;  ///< [out_capacity]: how many points each has kept
+  std::int32_t* point_voxels = nullptr;  ///< optional [rows]: no_neighbor if dropped, or if the voxel did not fit
+  std::int32_t* out_count = nullptr;     ///< [1]: the voxels written
+  std::int32_t* scratch = nullptr;       ///< [out_capacity, 2]; the contents do not matter
+};
+
 /// For subdivide_voxels.
 struct subdivide_args {
   detail::named_fields named_ = detail::named_fields();

@@ -41,7 +41,8 @@ struct sparse_conv_plan_args {
   bool sort_rows = true;
   const std::int32_t* row_count = nullptr;  ///< calls that use the plan must give this same pointer
   /// Says that `storage` holds what this program built from the same map, or a copy of that at the same address modulo
-  /// 256. The call then only sets `plan`: it launches nothing, and needs no workspace. It cannot check the contents.
+  /// 256. The call then only sets `plan`: it launches nothing, and needs neither workspace nor `neighbors`. It cannot
+  /// check the contents.
   bool already_built = false;
 };
 
@@ -105,6 +106,17 @@ struct sparse_conv_forward_args {
   sparse_conv_kernel force = {};           ///< errc::unsupported if that kernel cannot run this call
   sparse_conv_kernel* launched = nullptr;  ///< optional, on the host: receives the kernel that was chosen
   const std::int32_t* out_count = nullptr;
+};
+
+/// For fold_batch_norm.
+template <class T>
+struct fold_batch_norm_args {
+  detail::named_fields named_ = detail::named_fields();
+  integer channels = {};
+  const T *mean = nullptr, *variance = nullptr;  ///< [channels]
+  const T *gamma = nullptr, *beta = nullptr;     ///< optional [channels]; else 1 and 0
+  double eps = 1e-5;
+  compute_t<T>*scale = nullptr, *shift = nullptr;  ///< [channels]
 };
 
 }  // namespace kernels

@@ -52,6 +52,11 @@ struct sparse_conv_backward_args {
   /// neither `symmetric` nor `transposed_plan` may be given. d_input then takes 33 more bytes of workspace for each
   /// entry of the map, and computes the rows of those inputs without tensor cores.
   bool repeated_inputs = false;
+
+  /// For d_input over a map under repeat_rule::shared: the map's `first_rows`, and what list_repeats makes of them.
+  /// `symmetric` and `transposed_plan` then speak of the map without its repeats. The workspace grows by a copy of
+  /// d_output, or if `symmetric` by two and a plan; nothing is copied if there are no repeats.
+  const std::int32_t *first_rows = nullptr, *repeats = nullptr, *repeat_count = nullptr;
 };
 
 }  // namespace kernels

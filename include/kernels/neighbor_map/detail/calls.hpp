@@ -12,6 +12,10 @@ static status call_for(by_arguments, const executor auto& on, const neighbor_map
   return build_neighbor_map(on, args);
 }
 
+static status call_for(by_arguments, const executor auto& on, const list_repeats_args& args) {
+  return list_repeats(on, args);
+}
+
 static status call_for(by_arguments, const executor auto& on, const strided_map_args& args) {
   return build_strided_map(on, args);
 }
@@ -35,6 +39,11 @@ static status call_for(by_arguments, const executor auto& on, const coordinate_l
 template <class... T>
 static status call_for(by_arguments, const executor auto& on, const voxelize_args<T...>& args) {
   return voxelize(on, args);
+}
+
+template <class... T>
+static status call_for(by_arguments, const executor auto& on, const bin_points_args<T...>& args) {
+  return bin_points(on, args);
 }
 
 static status call_for(by_arguments, const executor auto& on, const subdivide_args& args) {

@@ -53,6 +53,9 @@ struct visit_scratch {
         spare(memory.take<visit>(most_visits)),
         chunk_counts(memory.take<int>(shape.chunk_counters())),
         run_counts(memory.take<int>(passes * shape.run_counters())) {}
+
+  /// Where sorted_visits leaves them.
+  [[nodiscard]] const visit* sorted() const { return passes % 2 == 0 ? visits : spare; }
 };
 
 /// The sorted visits as a source to enumerate: the first of each cell has one output. A `Writer` is called as
@@ -95,16 +98,12 @@ static const visit* sorted_visits(launcher& launch, visit_scratch scratch, const
 }
 
 /// Writes `produced`. The result is for emit_outputs on scratch.of_visits, which writes the rest.
-template <int Lazy, class Inputs, class Writer>
-static visit_runs<Writer> count_distinct_cells(launcher& launch, const visit_scratch& scratch, const Inputs& inputs,
+template <class Writer>
+static visit_runs<Writer> count_distinct_cells(launcher& launch, const visit_scratch& scratch, const visit* sorted,
                                                std::int64_t capacity, std::int32_t* coords, produced_rows* produced,
                                                const Writer& writer) {
-  const visit_runs<Writer> runs = {sorted_visits<Lazy>(launch, scratch, inputs),
-                                   {scratch.shape.count, &scratch.listed->count},
-                                   scratch.grid,
-                                   capacity,
-                                   coords,
-                                   writer};
+  const visit_runs<Writer> runs = {
+      sorted, {scratch.shape.count, &scratch.listed->count}, scratch.grid, capacity, coords, writer};
   count_outputs(launch, scratch.of_visits, runs, row_report{produced, capacity, scratch.listed});
   return runs;
 }

@@ -10,12 +10,24 @@
 
 namespace kernels::detail::neighbor_map {
 
+/// The rows to map are a part of those in `coords` and `table`. The outputs, and the kernels' rows, start at that part.
 struct map_query {
   counted_rows rows;
+  std::int64_t part_start, part_rows;
   const std::int32_t* coords;
   brick_table table;
-  std::int32_t* neighbors;
-  std::int32_t* duplicate_rows;
+  repeat_rule on_repeat;
+  std::int32_t *neighbors, *first_rows, *duplicate_rows;
+
+  KERNELS_DEVICE std::int64_t rows_to_map() const { return min(rows.used() - part_start, part_rows); }
+  KERNELS_DEVICE voxel voxel_of(std::int64_t row) const { return load_voxel(coords, part_start + row); }
+  KERNELS_DEVICE std::int32_t number_of(std::int64_t row) const { return static_cast<std::int32_t>(part_start + row); }
+
+  /// Records a row's first row, and returns whether that is another.
+  KERNELS_DEVICE bool repeats(std::int64_t row, std::int32_t first_row) const {
+    if (first_rows != nullptr) first_rows[row] = first_row;
+    return first_row != number_of(row);
+  }
 };
 
 inline constexpr int general_map_rows = warp_size;  // per block
@@ -24,17 +36,18 @@ inline constexpr int general_map_rows = warp_size;  // per block
 template <int Lazy>
 static __global__ void general_map(map_query query, brick_table inputs, window_rule window, bool submanifold) {
   __shared__ voxel centres[general_map_rows];
-  __shared__ bool duplicates[general_map_rows];
+  __shared__ bool isolated[general_map_rows];
   await_previous_kernel();
-  const std::int64_t first_row = std::int64_t{block_index()} * general_map_rows;
-  const auto rows = static_cast<int>(min(query.rows.used() - first_row, std::int64_t{general_map_rows}));
+  const std::int64_t start = std::int64_t{block_index()} * general_map_rows;
+  const auto rows = static_cast<int>(min(query.rows_to_map() - start, std::int64_t{general_map_rows}));
   if (rows <= 0) return;
   const brick_table table = opened(inputs);
 
   if (const int i = thread_index(); i < rows) {
-    centres[i] = load_voxel(query.coords, first_row + i);
-    duplicates[i] = find_row(opened(query.table), centres[i]) != first_row + i;
-    if (duplicates[i] && query.duplicate_rows != nullptr) atomicAdd(query.duplicate_rows, 1);
+    centres[i] = query.voxel_of(start + i);
+    const bool duplicate = query.repeats(start + i, find_row(opened(query.table), centres[i]));
+    isolated[i] = duplicate && query.on_repeat == repeat_rule::isolated;
+    if (duplicate && query.duplicate_rows != nullptr) atomicAdd(query.duplicate_rows, 1);
   }
   __syncthreads();
 
@@ -44,19 +57,19 @@ static __global__ void general_map(map_query query, brick_table inputs, window_r
     const int tap = entry % taps;
     std::int32_t found = no_neighbor;
     if (submanifold && tap == taps / 2) {
-      found = static_cast<std::int32_t>(first_row + i);
-    } else if (voxel at = {}; !duplicates[i] && window.input_of(centres[i], tap, at)) {
+      found = query.number_of(start + i);
+    } else if (voxel at = {}; !isolated[i] && window.input_of(centres[i], tap, at)) {
       found = find_row(table, at);
     }
-    query.neighbors[first_row * taps + entry] = found;
+    query.neighbors[start * taps + entry] = found;
   }
 }
 
 template <int Lazy>
 static void launch_general_map(launcher& launch, const map_query& query, const brick_table& inputs,
                                const conv_window& window, bool submanifold) {
-  launch(general_map<Lazy>, {.blocks = ceil_div(query.rows.capacity, general_map_rows)}, query, inputs,
-         window_rule(window), submanifold);
+  launch(general_map<Lazy>, {.blocks = ceil_div(query.part_rows, general_map_rows)}, query, inputs, window_rule(window),
+         submanifold);
 }
 
 }  // namespace kernels::detail::neighbor_map

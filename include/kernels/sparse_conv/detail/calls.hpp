@@ -25,6 +25,11 @@ static status call_for(by_arguments, const executor auto& on, const sparse_conv_
 }
 
 template <class... T>
+static status call_for(by_arguments, const executor auto& on, const fold_batch_norm_args<T...>& args) {
+  return fold_batch_norm(on, args);
+}
+
+template <class... T>
 static status call_for(by_arguments, const executor auto& on, const sparse_pool_forward_args<T...>& args) {
   return sparse_pool_forward(on, args);
 }

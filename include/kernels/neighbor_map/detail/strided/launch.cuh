@@ -54,8 +54,10 @@ static status build_strided_map(const gpu& executor, const strided_map_args& arg
                                 window_rule(args.window),      scratch.visits};
   const map_writer writer = {args.neighbors, args.out_capacity, inputs.window.taps()};
   auto launch = make_launcher<Lazy>(executor);
+  const visit* sorted = args.resume ? scratch.sorted() : sorted_visits<Lazy>(launch, scratch, inputs);
   const auto runs =
-      count_distinct_cells<Lazy>(launch, scratch, inputs, args.out_capacity, args.out_coords, args.produced, writer);
+      count_distinct_cells(launch, scratch, sorted, args.out_capacity, args.out_coords, args.produced, writer);
+  if (args.out_capacity == 0) return launch.result(check.call());
   fill_rows<Lazy>(launch, args.neighbors, {args.out_capacity, &args.produced->count}, writer.taps, no_neighbor);
   emit_outputs(launch, scratch.of_visits, runs);
   return launch.result(check.call());
@@ -74,7 +76,9 @@ static status build_map_onto(const gpu& executor, const map_onto_args& args) {
   auto launch = make_launcher<Lazy>(executor);
   const auto inputs = build_passing_table<Lazy>(launch, tables.inputs, args.in_coords);
   const auto outputs = build_passing_table<Lazy>(launch, tables.outputs, args.out_coords, args.duplicate_rows);
-  launch_general_map<Lazy>(launch, {tables.outputs.rows, args.out_coords, outputs, args.neighbors, args.duplicate_rows},
+  launch_general_map<Lazy>(launch,
+                           {tables.outputs.rows, 0, args.out_rows, args.out_coords, outputs, args.on_repeat,
+                            args.neighbors, args.first_rows, args.duplicate_rows},
                            inputs, args.window, false);
   return launch.result(check.call());
 }
@@ -92,6 +96,10 @@ static status transpose_neighbor_map(const gpu& executor, const transpose_map_ar
                                args.neighbors,
                                args.transposed,
                                args.lost_pairs});
+  if (args.first_rows != nullptr) {
+    launch(copy_first_rows<Lazy>, launch.looping_over(args.in_rows * args.taps),
+           counted_rows{args.in_rows, args.in_count}, static_cast<int>(args.taps), args.first_rows, args.transposed);
+  }
   return launch.result(check.call());
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include <kernels/neighbor_map/detail/repeats/validate.hpp>
 #include <kernels/neighbor_map/detail/sorted_rows.hpp>
 #include <kernels/neighbor_map/detail/strided/validate.hpp>
 
@@ -88,7 +89,12 @@ inline status build_map_onto(cpu_reference, const map_onto_args& args) {
   }
   std::int32_t duplicates = 0;
   for (std::int32_t row = 0; row < out_rows; ++row) {
-    if (output_at(sorted_rows::coordinate(args.out_coords, row)) != row) ++duplicates;
+    const std::int32_t first_row = output_at(sorted_rows::coordinate(args.out_coords, row));
+    if (args.first_rows != nullptr) args.first_rows[row] = first_row;
+    if (first_row == row) continue;
+    ++duplicates;
+    if (args.on_repeat == repeat_rule::shared)
+      std::copy_n(args.neighbors + first_row * taps, taps, args.neighbors + row * taps);
   }
   if (args.duplicate_rows != nullptr) *args.duplicate_rows = duplicates;
   return {};
@@ -112,6 +118,10 @@ inline status transpose_neighbor_map(cpu_reference, const transpose_map_args& ar
         ++lost;
       }
     }
+  }
+  for (std::int64_t j = 0; j < in_rows && args.first_rows != nullptr; ++j) {
+    if (!is_repeat(args.first_rows, j)) continue;
+    std::copy_n(args.transposed + args.first_rows[j] * args.taps, args.taps, args.transposed + j * args.taps);
   }
   if (args.lost_pairs != nullptr) *args.lost_pairs = static_cast<std::int32_t>(lost);
   return {};

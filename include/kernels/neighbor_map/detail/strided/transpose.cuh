@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include <kernels/detail/device/fill.cuh>
+#include <kernels/neighbor_map/detail/repeats/validate.hpp>
 #include <kernels/neighbor_map/detail/table/search.cuh>
 
 namespace kernels::detail::neighbor_map {
@@ -37,6 +38,15 @@ static __global__ void transpose_entries(map_transposition map) {
     } else if (keep_lowest_row(target, static_cast<std::int32_t>(row))) {
       atomicAdd(map.lost_pairs, 1);
     }
+  }
+}
+
+template <int Lazy>
+static __global__ void copy_first_rows(counted_rows rows, int taps, const std::int32_t* first_rows, std::int32_t* map) {
+  await_previous_kernel();
+  for (std::int64_t entry = grid_thread_index(); entry < rows.used() * taps; entry += grid_thread_count()) {
+    const std::int64_t row = entry / taps;
+    if (is_repeat(first_rows, row)) map[entry] = map[entry + (first_rows[row] - row) * taps];
   }
 }
 

@@ -63,11 +63,13 @@ inline checker validate(const map_onto_args& args) {
   checker check("build_map_onto");
   check_rows(check, args);
   check_window(check, args.window);
+  check.enumerator("on_repeat", args.on_repeat, repeat_rule::shared);
   if (!check.ok()) return check;
   check_counts(check, args);
   check.reads("in_coords", args.in_coords, {args.in_rows, 4});
   check.reads("out_coords", args.out_coords, {args.out_rows, 4});
   check.writes("neighbors", args.neighbors, {args.out_rows, tap_count(args.window.kernel)});
+  check.writes_optional("first_rows", args.first_rows, {args.out_rows});
   check.writes_optional("duplicate_rows", args.duplicate_rows, {});
   return check;
 }
@@ -78,6 +80,7 @@ inline checker validate(const transpose_map_args& args) {
   check.size("taps", args.taps, 1, max_taps);
   check_counts(check, args);
   check.reads("neighbors", args.neighbors, {args.out_rows, args.taps});
+  check.reads_optional("first_rows", args.first_rows, {args.in_rows});
   check.writes("transposed", args.transposed, {args.in_rows, args.taps});
   check.writes_optional("lost_pairs", args.lost_pairs, {});
   return check;

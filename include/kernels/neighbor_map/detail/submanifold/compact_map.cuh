@@ -90,15 +90,15 @@ static __global__ void __launch_bounds__(Window::threads) compact_map(map_query 
   const int taps = window.taps();
   const int lane = lane_index();
   const std::int64_t row = grid_thread_index();
-  const std::int64_t rows = query.rows.used();
+  const std::int64_t rows = query.rows_to_map();
   if (row - lane >= rows) return;
   std::int32_t* places = block_places + thread_index() * taps;
 
   bool duplicate = false;
   if (row < rows) {
-    find_places(opened(query.table), load_voxel(query.coords, row), window, places);
-    duplicate = row_at(query.table, places[taps / 2]) != row;
-    if (duplicate) {
+    find_places(opened(query.table), query.voxel_of(row), window, places);
+    duplicate = query.repeats(row, row_at(query.table, places[taps / 2]));
+    if (duplicate && query.on_repeat == repeat_rule::isolated) {
       for (int tap = 0; tap < taps; ++tap) places[tap] = no_neighbor;
     }
   }
@@ -125,7 +125,7 @@ static __global__ void __launch_bounds__(Window::threads) compact_map(map_query 
     }
   }
   __syncwarp();
-  if (duplicate) query.neighbors[row * taps + taps / 2] = static_cast<std::int32_t>(row);
+  if (duplicate) query.neighbors[row * taps + taps / 2] = query.number_of(row);
 }
 
 }  // namespace kernels::detail::neighbor_map

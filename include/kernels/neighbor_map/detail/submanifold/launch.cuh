@@ -17,7 +17,7 @@ namespace detail::neighbor_map {
 
 template <int Lazy, class Window>
 static void launch_compact_map(launcher& launch, const map_query& query, const Window& window) {
-  launch_shape shape = thread_per_item(query.rows.capacity, Window::threads);
+  launch_shape shape = thread_per_item(query.part_rows, Window::threads);
   shape.shared_bytes = Window::threads * window.taps() * static_cast<int>(sizeof(std::int32_t));
   launch(compact_map<Window>, shape, query, window);
 }
@@ -48,7 +48,8 @@ static status build_neighbor_map(const gpu& executor, const neighbor_map_args& a
   auto launch = make_launcher<Lazy>(executor);
   const auto table = build_passing_table<Lazy>(launch, {memory, rows}, args.coords, args.duplicate_rows);
 
-  const map_query query = {rows, args.coords, table, args.neighbors, args.duplicate_rows};
+  const map_query query = {rows,           args.part_start, part_rows_of(args), args.coords,        table,
+                           args.on_repeat, args.neighbors,  args.first_rows,    args.duplicate_rows};
   const auto taps = static_cast<int>(tap_count(args.kernel));
   if (!compact_window::covers(args.kernel, args.dilation)) {
     launch_general_map<Lazy>(launch, query, table, submanifold_window(args.kernel, args.dilation), true);

@@ -1,6 +1,7 @@
 // The submanifold map on the CPU: a search for every tap of every row.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include <kernels/neighbor_map/detail/sorted_rows.hpp>
@@ -17,15 +18,19 @@ inline status build_neighbor_map(cpu_reference, const neighbor_map_args& args) {
 
   std::int32_t duplicates = 0;
   std::int32_t* neighbor = args.neighbors;
-  for (std::int32_t row = 0; row < rows; ++row) {
+  const std::int64_t end = std::min(rows, args.part_start + part_rows_of(args));
+  for (auto row = static_cast<std::int32_t>(args.part_start); row < end; ++row) {
     const auto [batch, x, y, z] = sorted_rows::coordinate(args.coords, row);
-    const bool duplicate = row_at({batch, x, y, z}) != row;
-    if (duplicate) ++duplicates;
+    const std::int32_t first_row = row_at({batch, x, y, z});
+    if (first_row != row) ++duplicates;
+    if (args.first_rows != nullptr) args.first_rows[row - args.part_start] = first_row;
     for (std::int64_t i = -args.kernel.x / 2; i <= args.kernel.x / 2; ++i) {
       for (std::int64_t j = -args.kernel.y / 2; j <= args.kernel.y / 2; ++j) {
         for (std::int64_t k = -args.kernel.z / 2; k <= args.kernel.z / 2; ++k) {
-          if (duplicate) {
-            *neighbor++ = i == 0 && j == 0 && k == 0 ? row : no_neighbor;
+          if (i == 0 && j == 0 && k == 0) {
+            *neighbor++ = row;
+          } else if (first_row != row && args.on_repeat == repeat_rule::isolated) {
+            *neighbor++ = no_neighbor;
           } else {
             *neighbor++ = row_at({batch, x + i * args.dilation.x, y + j * args.dilation.y, z + k * args.dilation.z});
           }

@@ -7,6 +7,10 @@
 
 namespace kernels::detail::neighbor_map {
 
+inline std::int64_t part_rows_of(const neighbor_map_args& args) {
+  return args.part_rows == integer::unset ? args.rows - args.part_start : std::int64_t{args.part_rows};
+}
+
 inline checker validate(const neighbor_map_args& args) {
   checker check("build_neighbor_map");
   check.size("rows", args.rows, 0, max_sparse_rows);
@@ -15,9 +19,15 @@ inline checker validate(const neighbor_map_args& args) {
   }
   const std::int64_t taps = check_kernel(check, "kernel", args.kernel);
   check_axes(check, "dilation", args.dilation, 1);
+  check.enumerator("on_repeat", args.on_repeat, repeat_rule::shared);
+  check.size("part_start", args.part_start, 0, args.rows);
+  if (!check.ok()) return check;
+  const std::int64_t part_rows = part_rows_of(args);
+  check.size("part_rows", part_rows, 0, args.rows - args.part_start);
   check.reads_optional("row_count", args.row_count, {});
   check.reads("coords", args.coords, {args.rows, 4});
-  check.writes("neighbors", args.neighbors, {args.rows, taps});
+  check.writes("neighbors", args.neighbors, {part_rows, taps});
+  check.writes_optional("first_rows", args.first_rows, {part_rows});
   check.writes_optional("duplicate_rows", args.duplicate_rows, {});
   return check;
 }

@@ -67,9 +67,9 @@ static status voxelize(const gpu& executor, const voxelize_args<T>& args) {
     launch(flag_nan_points<Lazy>, launch.looping_over(args.rows * lanes_per_wide_point), cloud, inputs.rows,
            scratch.starts);
   }
-  const auto runs =
-      count_distinct_cells<Lazy>(launch, scratch, inputs, args.out_capacity, args.out_coords, args.produced,
-                                 voxel_writer{args.out_capacity, args.point_voxels, scratch.starts});
+  const auto runs = count_distinct_cells(launch, scratch, sorted_visits<Lazy>(launch, scratch, inputs),
+                                         args.out_capacity, args.out_coords, args.produced,
+                                         voxel_writer{args.out_capacity, args.point_voxels, scratch.starts});
   emit_outputs(launch, scratch.of_visits, runs);
   if (args.features != nullptr || args.voxel_points != nullptr) {
     const voxel_means<format_t<T>> means = {.cloud = cloud,

@@ -13,8 +13,9 @@ namespace kernels {
 namespace detail::neighbor_map {
 
 /// Any cell that is not in int32 becomes -1.
-inline std::int64_t reference_cell(float position, float origin, float size) {
-  const float cell = std::floor((position - origin) / size);
+template <class T>
+std::int64_t reference_cell(T position, float origin, float size) {
+  const T cell = std::floor((position - origin) / size);
   return cell >= 0 && cell < 0x1p31F ? static_cast<std::int64_t>(cell) : -1;
 }
 

@@ -17,7 +17,10 @@ status sparse_conv_backward(cpu_reference, const sparse_conv_backward_args<T, W>
   auto check = validate(args, built_storage::owner::host);
   if (!check.ok()) return check.result();
   const reference_map map(args);
-  if (args.d_input != nullptr && !args.repeated_inputs) map.check_transposable(check, args.symmetric);
+  if (args.d_input != nullptr && !args.repeated_inputs) {
+    map.check_transposable(check, args.symmetric, args.first_rows);
+    if (args.first_rows != nullptr) map.check_repeats(check, args);
+  }
   if (!check.ok()) return check.result();
 
   const std::int64_t ins = args.in_channels;

@@ -20,6 +20,8 @@ checker validate_shape(const sparse_conv_backward_args<T, W>& args) {
   if (check.ok() && args.repeated_inputs) {
     check.require(args.out_rows * args.taps <= INT32_MAX, "repeated_inputs", "needs a map of fewer than 2^31 entries");
   }
+  check.require(args.first_rows == nullptr || args.out_rows <= max_sparse_rows / 2, "first_rows",
+                "needs fewer than 2^30 rows");
   return check;
 }
 
@@ -31,6 +33,12 @@ checker validate(const sparse_conv_backward_args<T, W>& args, built_storage::own
   check.require(!args.symmetric || args.transposed_plan == nullptr, "transposed_plan", "must be null if symmetric");
   check.require(!args.repeated_inputs || (!args.symmetric && args.transposed_plan == nullptr), "repeated_inputs",
                 "excludes symmetric and transposed_plan");
+  check.require(!args.repeated_inputs || args.first_rows == nullptr, "repeated_inputs", "excludes first_rows");
+  if (args.first_rows != nullptr) {
+    check.reads("first_rows", args.first_rows, {args.out_rows});
+    check.reads("repeats", args.repeats, {args.out_rows});
+    check.reads("repeat_count", args.repeat_count, {});
+  }
   check_plan(check, "plan", args.plan, {args.out_rows, args.out_count}, args.taps, reader);
   check_plan(check, "transposed_plan", args.transposed_plan, {args.in_rows, args.in_count}, args.taps, reader);
   neighbor_map::check_counts(check, args);

@@ -8,6 +8,7 @@
 #include <kernels/sparse_conv/backward_args.hpp>
 #include <kernels/sparse_conv/detail/forward/launch.cuh>
 #include <kernels/sparse_conv/detail/input_grad/repeated_pairs.cuh>
+#include <kernels/sparse_conv/detail/input_grad/shared_repeats.cuh>
 #include <kernels/sparse_conv/detail/input_grad/transpose_weights.cuh>
 
 namespace kernels::detail::sparse_conv {
@@ -37,6 +38,7 @@ struct input_grad_workspace {
   std::int32_t* transposed_map;
   plan_source plan;
   neighbor_map::visit_scratch repeats;
+  repeat_routes<format_t<T>> routes;
 
   template <class Args>
   input_grad_workspace(carver& memory, const Args& args, const device_traits& device,
@@ -47,7 +49,8 @@ struct input_grad_workspace {
         transposed_map(memory.take<std::int32_t>(
             args.symmetric || args.transposed_plan != nullptr ? 0 : args.in_rows * args.taps)),
         plan(memory, args.transposed_plan, args.symmetric ? integer{0} : args.in_rows, args.taps),
-        repeats(repeat_scratch(memory, args)) {}
+        repeats(repeat_scratch(memory, args)),
+        routes(memory, args) {}
 };
 
 template <class T, class W>
@@ -68,6 +71,14 @@ static void launch_input_grad(launcher& launch, const sparse_conv_backward_args<
                           static_cast<int>(args.in_channels), args.symmetric);
   sparse_conv_forward_args<T> layer = input_grad_layer(args);
   layer.weight = reinterpret_cast<const T*>(workspace.weight);
+  if (args.first_rows != nullptr) {
+    sparse_conv_forward_args<T> over_copies = layer;
+    over_copies.in_rows = workspace.routes.copied_rows;
+    over_copies.input = reinterpret_cast<const T*>(workspace.routes.copies);
+    over_copies.input_stride = 0;
+    const plan_layout copied = route_repeats(launch, args, workspace.routes, plan);
+    convolve(launch, over_copies, config, copied, workspace.partial_sums, no_epilogue{});
+  }
   convolve(launch, layer, config, plan, workspace.partial_sums, no_epilogue{});
   if (args.repeated_inputs) launch_repeated_pairs(launch, args, workspace.transposed_map, workspace.repeats);
 }
