@@ -28,6 +28,8 @@ struct backward_inputs {
   const std::vector<c10::SymInt>& constants;
   const std::vector<bool>& wanted;  ///< for each differentiable input
 
+  [[nodiscard]] bool flag(std::size_t index) const { return constants[index] != 0; }
+
   template <std::size_t N>
   [[nodiscard]] std::array<bool, N> wanted_from(std::size_t first = 0) const {
     std::array<bool, N> flags{};
@@ -135,23 +137,30 @@ inline void refuse_forward_mode(std::string_view name, const at::Tensor& tensor)
                               ": forward-mode derivatives, such as torch.func.jvp, are not supported");
 }
 
-/// Returns forward(), which calls the operator again. If one of `inputs` needs a gradient, the results lead to
-/// `backward`.
+/// Returns forward(), which calls the operator again, unseen by autograd.
+template <class Forward>
+auto untracked(const char* name, at::TensorList inputs, const Forward& forward) {
+  for (const at::Tensor& input : inputs) refuse_forward_mode(name, input);
+  const at::AutoDispatchBelowADInplaceOrView below;
+  return forward();
+}
+
+/// If one of `inputs` needs a gradient, makes `results` lead to `backward`.
+inline void lead_to(const char* name, at::TensorList inputs, backward_function backward, at::TensorList saved,
+                    std::vector<c10::SymInt> constants, const tensors& results) {
+  if (!torch::autograd::compute_requires_grad(inputs)) return;
+  const std::shared_ptr<backward_node> node(new backward_node(name, backward, saved, std::move(constants)),
+                                            torch::autograd::deleteNode);
+  node->set_next_edges(torch::autograd::collect_next_edges(inputs));
+  torch::autograd::set_history(results, node);
+}
+
+/// Both, for an operator that saves nothing that it makes.
 template <class Forward>
 tensors differentiate(const char* name, at::TensorList inputs, backward_function backward, at::TensorList saved,
                       std::vector<c10::SymInt> constants, const Forward& forward) {
-  for (const at::Tensor& input : inputs) refuse_forward_mode(name, input);
-  tensors results;
-  {
-    const at::AutoDispatchBelowADInplaceOrView below;
-    results = forward();
-  }
-  if (torch::autograd::compute_requires_grad(inputs)) {
-    const std::shared_ptr<backward_node> node(new backward_node(name, backward, saved, std::move(constants)),
-                                              torch::autograd::deleteNode);
-    node->set_next_edges(torch::autograd::collect_next_edges(inputs));
-    torch::autograd::set_history(results, node);
-  }
+  tensors results = untracked(name, inputs, forward);
+  lead_to(name, inputs, backward, saved, std::move(constants), results);
   return results;
 }
 

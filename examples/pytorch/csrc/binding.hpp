@@ -152,15 +152,18 @@ class operation {
     return tensor.defined() ? as_indices(name, tensor, sizes).const_data_ptr<std::int32_t>() : nullptr;
   }
 
-  /// Makes the call: on the current stream, with workspace from PyTorch's allocator, or on the reference.
+  /// Makes the call: on the current stream, with workspace from PyTorch's allocator, or on the reference. A later
+  /// call gets the same workspace, if that is large enough.
   template <class Args>
   kernels::status attempt(const Args& args) const {
     if (device_.is_cpu()) return kernels::run(kernels::cpu_reference{}, args);
     kernels::compiled_gpu executor = {c10::cuda::getCurrentCUDAStream(device_.index()).stream()};
-    at::Tensor workspace;
     if (const std::size_t bytes = workspace_bytes(executor, args); bytes > 0) {
-      workspace = at::empty({static_cast<std::int64_t>(bytes)}, at::TensorOptions(device_).dtype(at::kByte));
-      executor.workspace = kernels::buffer{workspace.mutable_data_ptr(), bytes};
+      if (!workspace_.defined() || workspace_.nbytes() < bytes) {
+        workspace_.reset();
+        workspace_ = at::empty({static_cast<std::int64_t>(bytes)}, at::TensorOptions(device_).dtype(at::kByte));
+      }
+      executor.workspace = kernels::buffer{workspace_.mutable_data_ptr(), bytes};
     }
     return kernels::run(executor, args);
   }
@@ -201,6 +204,7 @@ class operation {
   at::Device device_;
   c10::DeviceGuard guard_;
   at::AutoDispatchBelowADInplaceOrView untracked_;
+  mutable at::Tensor workspace_;
   mutable std::vector<at::Tensor> copies_;
   mutable std::vector<std::pair<at::Tensor, at::Tensor>> written_copies_;  ///< each after its original
 };
@@ -225,8 +229,10 @@ inline std::vector<at::Tensor> present(std::vector<at::Tensor> tensors) {
 }
 
 template <class Function>
-void define(torch::Library& library, const char* name, const char* signature, Function* function) {
-  library.def((std::string(name) + signature).c_str(), {at::Tag::pt2_compliant_tag, at::Tag::needs_exact_strides});
+void define(torch::Library& library, const char* name, const char* signature, Function* function,
+            std::vector<at::Tag> tags = {}) {
+  tags.insert(tags.end(), {at::Tag::pt2_compliant_tag, at::Tag::needs_exact_strides});
+  library.def((std::string(name) + signature).c_str(), std::as_const(tags));
   library.impl(name, c10::DispatchKey::CPU, function);
   library.impl(name, c10::DispatchKey::CUDA, function);
 }

@@ -177,7 +177,7 @@ static tensors conv_gradients(const backward_inputs& in) {
   return only_wanted(
       backward.call(d_outputs, if_present(in.d_results[count]), at::TensorList(in.saved).slice(0, count),
                     in.saved[count], if_present(in.saved[count + 1]), if_present(in.saved[count + 2]),
-                    if_present(in.saved[count + 3]), in.constants[0] != 0, {any_part, of_weight, of_bias, of_state}),
+                    if_present(in.saved[count + 3]), in.flag(0), {any_part, of_weight, of_bias, of_state}),
       of_parts);
 }
 

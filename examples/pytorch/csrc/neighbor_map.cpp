@@ -1,59 +1,154 @@
-// The operators that make a neighbour map and its plan.
-#include <ATen/ops/_assert_async.h>
-#include <c10/cuda/CUDAGraphsC10Utils.h>
+// The operators that make neighbour maps and plans, and look up coordinates.
+#include <tuple>
 
 #include <kernels/sparse_conv.hpp>
 
+#include "coords.hpp"
 #include "plan.hpp"
 
 namespace kernels_torch {
 
-/// Wider coordinates must fit int32. Finding that out waits for the GPU, so in a CUDA graph it is a device assertion.
-static const std::int32_t* cells_of(const operation& op, const at::Tensor& coords) {
-  const at::Tensor cells = op.as_indices("coords", coords, {coords.size(0), 4});
-  if (coords.element_size() >= 4 && coords.scalar_type() != at::kInt) {
-    const at::Tensor fits = coords.to(at::kLong).eq(cells).all();
-    if (coords.is_cuda() && c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None) {
-      at::_assert_async(fits, "neighbor_map: coords must fit int32");
-    } else {
-      op.require(fits.item<bool>(), "coords must fit int32, but has a value beyond it");
-    }
-  }
-  return cells.const_data_ptr<std::int32_t>();
+/// The facts of a map whose rows are at `coords`. If rows are to share their neighbours, it has room for `first_rows`.
+static map_facts new_facts(std::int64_t in_rows, const at::Tensor& coords, bool share_repeats) {
+  const bool shared = share_repeats && !is_distinct(coords);
+  return {.in_rows = in_rows,
+          .queue = work_queue(coords.device()),
+          .first_rows = shared ? empty_indices({coords.size(0)}, coords) : at::Tensor()};
 }
 
-static at::Tensor neighbor_map(const at::Tensor& coords, at::IntArrayRef kernel, at::IntArrayRef dilation) {
-  const operation op("neighbor_map", coords);
-  op.require_dims("coords", coords, 2);
-  op.require(kernel.size() == 3, "kernel must have three entries");
-  op.require(dilation.size() == 3, "dilation must have three entries");
-  std::int64_t taps = 1;
-  for (const std::int64_t size : kernel) {
-    op.require(size > 0 && size <= kernels::max_taps / taps, "kernel must be positive, with fewer than 2^23 taps");
-    taps *= size;
+template <class Args>
+static void run_map(const operation& op, Args args, const at::Tensor& neighbors, const map_facts& facts) {
+  args.neighbors = neighbors.mutable_data_ptr<std::int32_t>();
+  if (facts.first_rows.defined()) {
+    args.on_repeat = kernels::repeat_rule::shared;
+    args.first_rows = facts.first_rows.mutable_data_ptr<std::int32_t>();
   }
-  const std::int64_t rows = coords.size(0);
-  const auto* cells = cells_of(op, coords);
-  at::Tensor neighbors = origin::allocate({rows, taps}, coords);
-  op.run(kernels::neighbor_map_args{.rows = rows,
-                                    .coords = cells,
-                                    .kernel = {kernel[0], kernel[1], kernel[2]},
-                                    .dilation = {dilation[0], dilation[1], dilation[2]},
-                                    .neighbors = neighbors.mutable_data_ptr<std::int32_t>()});
-  origin::record(neighbors, neighbors);
-  return neighbors;
+  op.run(args);
+}
+
+static at::Tensor map_of(const operation& op, const at::Tensor& coords, at::IntArrayRef kernel,
+                         at::IntArrayRef dilation, map_facts facts) {
+  const cells given(op, "coords", coords);
+  const kernels::neighbor_map_args args = {.rows = given.rows(),
+                                           .coords = given.data(),
+                                           .kernel = given.per_axis("kernel", kernel),
+                                           .dilation = given.per_axis("dilation", dilation)};
+  const at::Tensor neighbors = empty_indices({given.rows(), taps_of(op, kernel)}, coords);
+  run_map(op, args, neighbors, facts);
+  facts.in_rows = given.rows();
+  facts.symmetric = true;
+  return with_facts(neighbors, std::move(facts));
+}
+
+/// This map keeps no tensors, so torch.compile may put it in a CUDA graph. Its plan comes from sparse_conv_plan.
+static at::Tensor neighbor_map(const at::Tensor& coords, at::IntArrayRef kernel, at::IntArrayRef dilation) {
+  return map_of(operation("neighbor_map", coords), coords, kernel, dilation, {});
+}
+
+static at::Tensor submanifold_map(const at::Tensor& coords, at::IntArrayRef kernel, at::IntArrayRef dilation,
+                                  bool share_repeats) {
+  const operation op("submanifold_map", coords);
+  op.require_dims("coords", coords, 2);
+  return map_of(op, coords, kernel, dilation, new_facts(coords.size(0), coords, share_repeats));
+}
+
+static std::tuple<at::Tensor, at::Tensor> strided_map(const at::Tensor& coords, std::int64_t batches,
+                                                      at::IntArrayRef grid, at::IntArrayRef kernel,
+                                                      at::IntArrayRef stride, at::IntArrayRef padding,
+                                                      at::IntArrayRef dilation, bool transposed,
+                                                      at::OptionalIntArrayRef out_grid) {
+  const operation op("strided_map", coords);
+  const cells given(op, "coords", coords);
+  const std::int64_t taps = taps_of(op, kernel);
+  const row_report report(coords);
+  kernels::strided_map_args args = {.in_rows = given.rows(),
+                                    .in_coords = given.data(),
+                                    .batches = batches,
+                                    .grid = given.per_axis("grid", grid),
+                                    .window = given.window(kernel, stride, padding, dilation, transposed),
+                                    .out_capacity = 0,
+                                    .produced = report.data(),
+                                    .out_grid = out_grid ? given.per_axis("out_grid", *out_grid) : kernels::size3{}};
+  op.run(args);
+  const kernels::produced_rows counted = report.read();
+  if (counted.dropped > 0) {
+    TORCH_WARN("strided_map: rows outside the ", batches, " batches or the grid ", grid, " are left out");
+  }
+
+  const at::Tensor out_coords = empty_indices({counted.needed, 4}, coords);
+  const at::Tensor neighbors = empty_indices({counted.needed, taps}, coords);
+  args.out_capacity = counted.needed;
+  args.out_coords = out_coords.mutable_data_ptr<std::int32_t>();
+  args.neighbors = neighbors.mutable_data_ptr<std::int32_t>();
+  args.resume = true;
+  op.run(args);
+  map_facts facts = new_facts(given.rows(), coords, false);
+  if (!coords.is_inference()) facts.in_coords.emplace(coords);
+  return {with_facts(trimmed(out_coords, counted.needed, given.axes() + 1), distinct_rows{}),
+          with_facts(neighbors, std::move(facts))};
+}
+
+static at::Tensor map_onto(const at::Tensor& in_coords, const at::Tensor& out_coords, at::IntArrayRef kernel,
+                           at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef dilation, bool transposed,
+                           bool share_repeats) {
+  const operation op("map_onto", in_coords);
+  const cells inputs(op, "in_coords", in_coords);
+  const cells outputs(op, "out_coords", out_coords);
+  outputs.require_axes_of(inputs);
+  const kernels::map_onto_args args = {.in_rows = inputs.rows(),
+                                       .out_rows = outputs.rows(),
+                                       .in_coords = inputs.data(),
+                                       .out_coords = outputs.data(),
+                                       .window = inputs.window(kernel, stride, padding, dilation, transposed)};
+  const at::Tensor neighbors = empty_indices({outputs.rows(), taps_of(op, kernel)}, in_coords);
+  map_facts facts = new_facts(inputs.rows(), out_coords, share_repeats);
+  run_map(op, args, neighbors, facts);
+  return with_facts(neighbors, std::move(facts));
+}
+
+static at::Tensor inverse_map(const at::Tensor& neighbors, const at::Tensor& coords, bool share_repeats) {
+  const operation op("inverse_map", neighbors);
+  op.require_dims("neighbors", neighbors, 2);
+  const cells given(op, "coords", coords);
+  map_facts facts = new_facts(neighbors.size(0), coords, share_repeats);
+  if (facts.first_rows.defined()) {
+    const kernels::neighbor_map_args centres = {.rows = given.rows(), .coords = given.data(), .kernel = {1, 1, 1}};
+    run_map(op, centres, empty_indices({given.rows()}, coords), facts);
+  }
+  // The two maps are each other's transpose, so each plan serves the other's gradient.
+  const auto* paired = facts_of<map_facts>(neighbors);
+  if (paired != nullptr && paired->queue == facts.queue && paired->in_coords && paired->in_coords->holds(coords)) {
+    facts.transposed_plan = paired->plan;
+    if (!facts.first_rows.defined()) facts.plan = paired->transposed_plan;
+  }
+  const at::Tensor transposed = transposed_map(op, neighbors, given.rows(), facts.first_rows);
+  return with_facts(transposed, std::move(facts));
+}
+
+static at::Tensor lookup_coordinates(const at::Tensor& coords, const at::Tensor& queries) {
+  const operation op("lookup_coordinates", coords);
+  const cells known(op, "coords", coords);
+  const cells asked(op, "queries", queries);
+  asked.require_axes_of(known);
+  kernels::coordinate_table table;
+  kernels::coordinate_table_args build = {.rows = known.rows(), .coords = known.data(), .table = &table};
+  const std::size_t bytes =
+      coords.is_cpu() ? table_bytes(kernels::cpu_reference{}, build) : table_bytes(kernels::compiled_gpu{}, build);
+  const at::Tensor storage = at::empty({static_cast<std::int64_t>(bytes)}, coords.options().dtype(at::kByte));
+  build.storage = {storage.mutable_data_ptr(), bytes};
+  op.run(build);
+  at::Tensor rows = empty_indices({asked.rows()}, coords);
+  op.run(kernels::coordinate_lookup_args{
+      .table = &table, .queries = asked.rows(), .coords = asked.data(), .rows = rows.mutable_data_ptr<std::int32_t>()});
+  return rows;
 }
 
 static at::Tensor sparse_conv_plan(const at::Tensor& neighbors) {
   const operation op("sparse_conv_plan", neighbors);
   op.require_dims("neighbors", neighbors, 2);
-  const std::int32_t* map = op.indices("neighbors", neighbors, neighbors.sizes());
-  at::Tensor storage = origin::allocate(kernels::plan_bound(neighbors.size(0), neighbors.size(1)), neighbors);
-  // Edits to a map of inference mode cannot be seen, so its plan would never be trusted.
-  if (neighbors.is_inference()) return storage;
-  plan_in(op, storage, neighbors, map, false);
-  origin::record(storage, neighbors);
-  return storage;
+  const at::Tensor storage = build_plan(op, neighbors);
+  // Edits to a map of inference mode cannot be seen, so its plan is never trusted.
+  return neighbors.is_inference() ? storage : with_facts(storage, plan_facts{tensor_stamp(neighbors)});
 }
 
 /// What tracing sees: the sizes may be symbolic.
@@ -65,8 +160,25 @@ static at::Tensor traced_plan(const at::Tensor& neighbors) {
 
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   define(library, "neighbor_map", "(Tensor coords, int[] kernel, int[] dilation) -> Tensor", neighbor_map);
+  define(library, "lookup_coordinates", "(Tensor coords, Tensor queries) -> Tensor", lookup_coordinates);
   define(library, "sparse_conv_plan", "(Tensor neighbors) -> Tensor", sparse_conv_plan);
   library.impl("sparse_conv_plan", c10::DispatchKey::Meta, traced_plan);
+  library.def("confirm_facts(Tensor made) -> ()", confirm_facts);
+
+  // torch.compile's CUDA graphs must account for every tensor that outlives them, and would miss those that a map
+  // keeps.
+  define(library, "submanifold_map", "(Tensor coords, int[] kernel, int[] dilation, bool share_repeats) -> Tensor",
+         submanifold_map, {at::Tag::cudagraph_unsafe});
+  define(library, "strided_map",
+         "(Tensor coords, SymInt batches, SymInt[] grid, int[] kernel, int[] stride, int[] padding, int[] dilation, "
+         "bool transposed, SymInt[]? out_grid) -> (Tensor, Tensor)",
+         strided_map, {at::Tag::cudagraph_unsafe, at::Tag::dynamic_output_shape});
+  define(library, "map_onto",
+         "(Tensor in_coords, Tensor out_coords, int[] kernel, int[] stride, int[] padding, int[] dilation, "
+         "bool transposed, bool share_repeats) -> Tensor",
+         map_onto, {at::Tag::cudagraph_unsafe});
+  define(library, "inverse_map", "(Tensor neighbors, Tensor coords, bool share_repeats) -> Tensor", inverse_map,
+         {at::Tag::cudagraph_unsafe});
 }
 
 }  // namespace kernels_torch

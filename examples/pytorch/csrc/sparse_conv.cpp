@@ -1,108 +1,147 @@
 // The sparse convolution's operators.
-#include <ATen/Context.h>
-
+#include <algorithm>
 #include <array>
 #include <vector>
 
 #include <kernels/sparse_conv.hpp>
 
 #include "autograd.hpp"
+#include "coords.hpp"
+#include "layer.hpp"
 #include "plan.hpp"
 
 namespace kernels_torch {
 
-static void require_dims(const operation& op, const at::Tensor& feats, const at::Tensor& weight,
-                         const at::Tensor& neighbors) {
-  op.require_dims("feats", feats, 2);
-  op.require_dims("weight", weight, 3);
-  op.require_dims("neighbors", neighbors, 2);
-}
-
-/// The fields that both passes have.
-template <class Args, class T>
-static Args describe_layer(const operation& op, const at::Tensor& feats, const at::Tensor& weight,
-                           const at::Tensor& neighbors, const planned_map& planned) {
-  const auto input = op.rows<const T>("feats", feats, feats.sizes(), 1);
-  const auto precision = at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL);
-  return {.in_rows = feats.size(0),
-          .out_rows = neighbors.size(0),
-          .in_channels = feats.size(1),
-          .out_channels = weight.size(0),
-          .taps = neighbors.size(1),
-          .input = input.data,
-          .weight = op.packed<const T>("weight", weight, {weight.size(0), neighbors.size(1), feats.size(1)}),
-          .neighbors = planned.map(),
-          .plan = planned.plan(),
-          .allow_tf32 = precision == at::Float32Precision::TF32,
-          .input_stride = input.stride};
-}
-
+/// `private_map` says that no user's code has had the map: see facts.hpp.
 static at::Tensor sparse_conv(const at::Tensor& feats, const at::Tensor& weight, const optional_tensor& bias,
-                              const at::Tensor& neighbors, const at::Tensor& storage, bool symmetric) {
+                              const at::Tensor& neighbors, const optional_tensor& plan, bool symmetric,
+                              std::optional<bool> tf32, bool private_map) {
   const operation op("sparse_conv", feats);
-  require_dims(op, feats, weight, neighbors);
+  const layer conv(op, feats, weight, tf32);
+  op.require_dims("neighbors", neighbors, 2);
   op.require(!symmetric || feats.size(0) == neighbors.size(0), "feats must have a row for each of the map's ",
              neighbors.size(0), ", but has ", feats.size(0));
-  const planned_map planned(op, neighbors, storage);
-  at::Tensor output = empty_as(feats, {neighbors.size(0), weight.size(0)});
+  const planned_map planned(op, neighbors, or_absent(plan), private_map);
+  const at::Tensor offsets = rounded(or_absent(bias), feats.scalar_type());
+  at::Tensor output = empty_as(feats, {planned.rows(), conv.out_channels()});
   op.with_type("feats", feats, [&]<class T>() {
-    auto args = describe_layer<kernels::sparse_conv_forward_args<T>, T>(op, feats, weight, neighbors, planned);
-    args.bias = op.packed<const T>("bias", or_absent(bias), {weight.size(0)});
-    args.output = op.packed<T>("output", output, output.sizes());
+    auto args = conv.forward<T>(op, planned.taps(), offsets, output);
+    args.neighbors = planned.map();
+    args.plan = planned.plan();
     op.run(args);
   });
   return output;
 }
 
-static std::vector<at::Tensor> sparse_conv_backward(const at::Tensor& d_output, const at::Tensor& feats,
-                                                    const at::Tensor& weight, const at::Tensor& neighbors,
-                                                    const at::Tensor& storage, bool /*symmetric*/,
-                                                    std::array<bool, 3> wanted) {
+/// With `float_gradients`, those of the parameters of a 16-bit layer are float.
+static tensors sparse_conv_backward(const at::Tensor& d_output, const at::Tensor& feats, const at::Tensor& weight,
+                                    const at::Tensor& neighbors, const optional_tensor& plan, bool /*symmetric*/,
+                                    std::array<bool, 3> wanted, std::optional<bool> tf32, bool float_gradients,
+                                    bool private_map) {
   const operation op("sparse_conv_backward", feats);
-  require_dims(op, feats, weight, neighbors);
-  const planned_map planned(op, neighbors, storage);
+  const layer conv(op, feats, weight, tf32);
+  op.require_dims("neighbors", neighbors, 2);
+  planned_map planned(op, neighbors, or_absent(plan), private_map);
   const at::Tensor d_feats = empty_if(wanted[0], feats, feats.sizes());
-  const at::Tensor d_weight = empty_if(wanted[1], feats, weight.sizes());
-  const at::Tensor d_bias = empty_if(wanted[2], feats, {weight.size(0)});
-  op.with_type("feats", feats, [&]<class T>() {
-    auto args = describe_layer<kernels::sparse_conv_backward_args<T>, T>(op, feats, weight, neighbors, planned);
-    const auto slopes = op.rows<const T>("d_output", d_output, {neighbors.size(0), weight.size(0)}, 1);
+  at::Tensor d_weight;
+  at::Tensor d_bias;
+  const auto pass = [&]<class T, class W>() {
+    const at::TensorOptions options = feats.options().dtype(dtype_of<W>());
+    if (wanted[1]) d_weight = at::empty(weight.sizes(), options);
+    if (wanted[2]) d_bias = at::empty({conv.out_channels()}, options);
+    auto args = conv.describe<kernels::sparse_conv_backward_args<T, W>, T>(op, planned.rows(), planned.taps());
+    const auto slopes = op.rows<const T>("d_output", d_output, {planned.rows(), conv.out_channels()}, 1);
     args.d_output = slopes.data;
     args.d_output_stride = slopes.stride;
+    args.neighbors = planned.map();
+    args.plan = planned.plan();
     args.d_input = op.packed<T>("d_feats", d_feats, feats.sizes());
-    args.d_weight = op.packed<T>("d_weight", d_weight, weight.sizes());
-    args.d_bias = op.packed<T>("d_bias", d_bias, {weight.size(0)});
-    // The caller's word cannot be checked, so only a map that we built counts as symmetric. Any other may be anything.
-    args.symmetric = origin::holds(neighbors, neighbors) && feats.size(0) == neighbors.size(0);
-    args.repeated_inputs = !args.symmetric && wanted[0];
+    args.d_weight = op.packed<W>("d_weight", d_weight, weight.sizes());
+    args.d_bias = op.packed<W>("d_bias", d_bias, {conv.out_channels()});
+    if (wanted[0]) planned.route_input_gradient(args);
     op.run(args);
+  };
+  op.with_type("feats", feats, [&]<class T>() {
+    if (float_gradients) return pass.template operator()<T, kernels::compute_t<T>>();
+    return pass.template operator()<T, T>();
   });
   return present({d_feats, d_weight, d_bias});
 }
 
+/// Rounding the weight here, and not before the call, saves autograd a node and the gradient a second rounding.
 static at::Tensor sparse_conv_with_gradient(const at::Tensor& feats, const at::Tensor& weight,
                                             const optional_tensor& bias, const at::Tensor& neighbors,
-                                            const at::Tensor& plan, bool symmetric) {
+                                            const optional_tensor& plan, bool symmetric, std::optional<bool> tf32,
+                                            bool private_map) {
   static const auto forward = find_operator<decltype(sparse_conv)>("sparse_conv");
   static const auto backward = find_operator<decltype(sparse_conv_backward)>("sparse_conv_backward");
   const auto gradients = [](const backward_inputs& in) {
-    return backward.call(in.d_results[0], in.saved[0], in.saved[1], in.saved[2], in.saved[3], false,
-                         in.wanted_from<3>());
+    const auto given_tf32 = in.flag(0) ? std::optional(in.flag(1)) : std::nullopt;
+    return backward.call(in.d_results[0], in.saved[0], in.saved[1], in.saved[2], if_present(in.saved[3]), false,
+                         in.wanted_from<3>(), given_tf32, in.flag(2), in.flag(3));
   };
-  return differentiate("sparse_conv", {feats, weight, or_absent(bias)}, gradients, {feats, weight, neighbors, plan}, {},
-                       [&] { return tensors{forward.call(feats, weight, bias, neighbors, plan, symmetric)}; })[0];
+  const std::array inputs = {feats, weight, or_absent(bias)};
+  at::Tensor taps;
+  at::Tensor output = untracked("sparse_conv", inputs, [&] {
+    taps = rounded(weight, feats.scalar_type());
+    return forward.call(feats, taps, bias, neighbors, plan, symmetric, tf32, private_map);
+  });
+  const bool float_gradients = feats.element_size() == 2 && weight.element_size() > 2;
+  lead_to("sparse_conv", inputs, gradients, {feats, taps, neighbors, or_absent(plan)},
+          {tf32.has_value(), tf32.value_or(false), float_gradients, private_map}, {output});
+  return output;
+}
+
+/// A submanifold convolution that holds the map of only a few rows at a time. Each part builds the table again.
+static at::Tensor sparse_conv_in_parts(const at::Tensor& feats, const at::Tensor& weight, const optional_tensor& bias,
+                                       const at::Tensor& coords, at::IntArrayRef kernel, at::IntArrayRef dilation,
+                                       std::optional<bool> tf32) {
+  constexpr std::int64_t most_parts = 8;
+  constexpr std::int64_t fewest_rows = 1 << 15;
+  const operation op("sparse_conv_in_parts", feats);
+  const layer conv(op, feats, weight, tf32);
+  const cells given(op, "coords", coords);
+  const std::int64_t rows = feats.size(0);
+  op.require(given.rows() == rows, "coords must have the ", rows, " rows of feats, but has ", given.rows());
+  const std::int64_t part_rows = std::min(rows, std::max((rows + most_parts - 1) / most_parts, fewest_rows));
+  const at::Tensor neighbors = empty_indices({part_rows, taps_of(op, kernel)}, feats);
+  kernels::neighbor_map_args map = {.rows = rows,
+                                    .coords = given.data(),
+                                    .kernel = given.per_axis("kernel", kernel),
+                                    .dilation = given.per_axis("dilation", dilation),
+                                    .neighbors = neighbors.mutable_data_ptr<std::int32_t>()};
+  const at::Tensor offsets = rounded(or_absent(bias), feats.scalar_type());
+  at::Tensor output = empty_as(feats, {rows, conv.out_channels()});
+  op.with_type("feats", feats, [&]<class T>() {
+    auto args = conv.forward<T>(op, neighbors.size(1), offsets, output);
+    args.neighbors = map.neighbors;
+    for (std::int64_t start = 0; start < rows; start += part_rows) {
+      map.part_start = start;
+      args.out_rows = map.part_rows = std::min(part_rows, rows - start);
+      op.run(map);
+      op.run(args);
+      args.output += args.out_rows * conv.out_channels();
+    }
+  });
+  return output;
 }
 
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   define(library, "sparse_conv",
-         "(Tensor feats, Tensor weight, Tensor? bias, Tensor neighbors, Tensor plan, bool symmetric) -> Tensor",
+         "(Tensor feats, Tensor weight, Tensor? bias, Tensor neighbors, Tensor? plan, bool symmetric, bool? tf32=None, "
+         "bool private_map=False) -> Tensor",
          sparse_conv);
   define(library, "sparse_conv_backward",
-         "(Tensor d_output, Tensor feats, Tensor weight, Tensor neighbors, Tensor plan, bool symmetric, "
-         "bool[3] wanted) -> Tensor[]",
+         "(Tensor d_output, Tensor feats, Tensor weight, Tensor neighbors, Tensor? plan, bool symmetric, "
+         "bool[3] wanted, bool? tf32=None, bool float_gradients=False, bool private_map=False) -> Tensor[]",
          sparse_conv_backward);
+  define(library, "sparse_conv_in_parts",
+         "(Tensor feats, Tensor weight, Tensor? bias, Tensor coords, int[] kernel, int[] dilation, bool? tf32) "
+         "-> Tensor",
+         sparse_conv_in_parts);
   library.impl("sparse_conv", c10::DispatchKey::Autograd, sparse_conv_with_gradient);
   without_gradient(library, "sparse_conv_backward");
+  without_gradient(library, "sparse_conv_in_parts");
 }
 
 }  // namespace kernels_torch

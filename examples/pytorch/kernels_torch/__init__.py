@@ -2,24 +2,48 @@
 
 from ._library import built_architectures
 from .adam import adam_upd, adam_upd_with_perlr, masked_adam_upd
+from .dense import dense_to_sparse, sparse_to_dense
 from .dyt import dyt
+from .maps import inverse_map, lookup_coordinates, map_onto, strided_map, submanifold_map
 from .optimizer import AdamW
+from .pool import sparse_avg_pool, sparse_max_pool
 from .recurrent_state import causal_conv, causal_conv_update, recurrent_state
-from .sparse_conv import NeighborCache, build_neighbor_cache, sparse_conv, sparse_conv_plan, sparse_submanifold_conv3d
+from .sparse_conv import (
+    NeighborCache,
+    build_neighbor_cache,
+    sparse_conv,
+    sparse_conv_fused,
+    sparse_conv_plan,
+    sparse_submanifold_conv3d,
+)
+from .voxels import Voxels, subdivide_voxels, voxelize
 
 __all__ = [
     "AdamW",
     "NeighborCache",
+    "Voxels",
     "adam_upd",
     "adam_upd_with_perlr",
     "build_neighbor_cache",
     "built_architectures",
     "causal_conv",
     "causal_conv_update",
+    "dense_to_sparse",
     "dyt",
+    "inverse_map",
+    "lookup_coordinates",
+    "map_onto",
     "masked_adam_upd",
     "recurrent_state",
+    "sparse_avg_pool",
     "sparse_conv",
+    "sparse_conv_fused",
     "sparse_conv_plan",
+    "sparse_max_pool",
     "sparse_submanifold_conv3d",
+    "sparse_to_dense",
+    "strided_map",
+    "subdivide_voxels",
+    "submanifold_map",
+    "voxelize",
 ]

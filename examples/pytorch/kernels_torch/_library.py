@@ -21,11 +21,19 @@ if _build["torch"] != str(torch.__version__):
 torch.ops.load_library(_compiled.origin)  # type: ignore[no-untyped-call]
 
 ops: Any = torch.ops.kernels_torch
+_confirm_facts = ops.confirm_facts.default
 
 
 def built_architectures() -> list[str]:
     """The GPUs that the kernels were compiled for: machine code as in `sm_90a`, and PTX as in `compute_120`."""
     return list(_build["architectures"])
+
+
+def confirmed(made: Tensor) -> Tensor:
+    """Lets later calls rely on what an operator knows of its result, unless compiled code may write over that."""
+    if not torch.compiler.is_compiling():
+        _confirm_facts(made)
+    return made
 
 
 def register_in_place(name: str) -> None:

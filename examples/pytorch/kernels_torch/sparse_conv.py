@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.library import register_fake
 
-from ._library import empty_gradients, ops
+from ._library import confirmed, empty_gradients, ops
 from ._types import autocast, cast, is_autocast, widest
 
 _sparse_conv = ops.sparse_conv.default
@@ -55,7 +54,7 @@ def build_neighbor_cache(
 ) -> NeighborCache:
     """The submanifold map of `coords`, which is integer rows of (batch, x, y, z), and its plan."""
     kernel, dilation = _per_axis(kernel), _per_axis(dilation)
-    neighbors = ops.neighbor_map(coords, kernel, dilation)
+    neighbors = confirmed(ops.neighbor_map(coords, kernel, dilation))
     return NeighborCache(neighbors, sparse_conv_plan(neighbors), kernel, dilation, coords, _version(coords))
 
 
@@ -64,8 +63,7 @@ def sparse_conv_plan(neighbors: Tensor) -> Tensor:
 
     It only saves time. If it or the map is edited, copied or moved, a convolution plans the map again for itself.
     """
-    plan: Tensor = ops.sparse_conv_plan(neighbors)
-    return plan
+    return confirmed(ops.sparse_conv_plan(neighbors))
 
 
 def sparse_conv(
@@ -75,18 +73,53 @@ def sparse_conv(
     neighbors: Tensor,
     plan: Tensor | None = None,
     symmetric: bool = False,
+    *,
+    allow_tf32: bool | None = None,
 ) -> Tensor:
     """`out[i] = bias + sum over t of weight[:, t] @ feats[neighbors[i, t]]`, over any map.
 
     An entry outside the rows of `feats` adds nothing. The result has the type of `feats`. `symmetric` only checks
-    that the map has as many rows as `feats`: the maps of `build_neighbor_cache` get the cheaper gradient by themselves.
+    that the map has as many rows as `feats`: submanifold maps get the cheaper gradient by themselves. Unless
+    `allow_tf32` is given, `torch.backends.cuda.matmul` decides.
     """
-    plan = sparse_conv_plan(neighbors) if plan is None else plan
+    feats, dtype = _input_and_result_type(feats, weight, bias)
+    out: Tensor = _sparse_conv(feats, weight, bias, neighbors, plan, symmetric, allow_tf32)
+    return cast(out, dtype)
+
+
+def sparse_conv_fused(
+    feats: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    neighbors: Tensor,
+    *,
+    mean: Tensor | None = None,
+    variance: Tensor | None = None,
+    eps: float = 1e-5,
+    scale: Tensor | None = None,
+    shift: Tensor | None = None,
+    residual: Tensor | None = None,
+    activation: str = "none",
+    leaky_slope: float = 0.01,
+    allow_tf32: bool | None = None,
+) -> Tensor:
+    """`activation((sparse_conv(...) - mean) / sqrt(variance + eps) * scale + shift + residual)`, rounded once.
+
+    `activation` is "none", "relu", "leaky_relu", "silu" or "gelu". Where a gradient is needed, the steps after the
+    convolution run as PyTorch's own operators.
+    """
+    feats, dtype = _input_and_result_type(feats, weight, bias, residual)
+    epilogue = (mean, variance, scale, shift, eps, residual, activation, leaky_slope)
+    out: Tensor = ops.sparse_conv_fused(feats, weight, bias, neighbors, *epilogue, allow_tf32)
+    return cast(out, dtype)
+
+
+def _input_and_result_type(feats: Tensor, *others: Tensor | None) -> tuple[Tensor, torch.dtype]:
+    """The operators bring their other tensors to the type of the features, which may round them only under autocast."""
     if is_autocast(feats):
-        feats, weight, bias = autocast(feats), autocast(weight), autocast(bias)
-    dtype = widest(feats, weight, bias)
-    out = _sparse_conv(cast(feats, dtype), cast(weight, dtype), cast(bias, dtype), neighbors, plan, symmetric)
-    return cast(out, feats.dtype)  # type: ignore[no-any-return]
+        feats = autocast(feats)
+        return feats, feats.dtype
+    return cast(feats, widest(feats, *others)), feats.dtype
 
 
 def sparse_submanifold_conv3d(
@@ -98,12 +131,15 @@ def sparse_submanifold_conv3d(
     neighbor_cache: NeighborCache | None = None,
     dilation: int | Sequence[int] = (1, 1, 1),
     cache_neighbor_map: bool = True,
+    *,
+    allow_tf32: bool | None = None,
 ) -> tuple[Tensor, NeighborCache | None]:
     """FlexGEMM's call of this name. `weight` is [Co, Kx, Ky, Kz, Ci].
 
-    Pass the cache that it returns to the later layers on the same `coords`; without ComfyUI's `cache_neighbor_map`, it
-    returns no new one. A cache of another tensor of coordinates is replaced. `shape` is (X, Y, Z) or
-    (N, C, X, Y, Z). The map needs no grid, so voxels outside it are neighbours like any others.
+    Pass the cache that it returns to the later layers on the same `coords`. Without ComfyUI's `cache_neighbor_map`, it
+    returns no new one, and unless a gradient is needed it never holds the whole map. A cache of another tensor of
+    coordinates is replaced. `shape` is (X, Y, Z) or (N, C, X, Y, Z). The map needs no grid, so voxels outside it are
+    neighbours like any others.
     """
     name = "sparse_submanifold_conv3d"
     if len(shape) not in (3, 5):
@@ -116,6 +152,11 @@ def sparse_submanifold_conv3d(
     if coords.shape[:1] != feats.shape[:1]:
         raise ValueError(f"{name}: coords must have as many rows as feats, but has shape {list(coords.shape)}")
 
+    feats, dtype = _input_and_result_type(feats, weight, bias)
+    if neighbor_cache is None and not cache_neighbor_map and not _needs_gradient(feats, weight, bias):
+        out = ops.sparse_conv_in_parts(feats, weight, bias, coords, kernel, _per_axis(dilation), allow_tf32)
+        return cast(out, dtype), None
+
     cache = build_neighbor_cache(coords, kernel, dilation) if neighbor_cache is None else neighbor_cache
     if not isinstance(cache, NeighborCache):
         raise TypeError(f"{name}: neighbor_cache must be None or come from this module, but is {type(cache).__name__}")
@@ -125,22 +166,36 @@ def sparse_submanifold_conv3d(
         raise ValueError(f"{name}: neighbor_cache was built for other coords")
     if not _is_current(cache, coords):
         cache = build_neighbor_cache(coords, kernel, dilation)
-    out = sparse_conv(feats, weight.flatten(1, 3), bias, cache.neighbors, cache.plan, symmetric=True)
-    return out, cache if cache_neighbor_map else neighbor_cache
+    out = _sparse_conv(feats, weight, bias, cache.neighbors, cache.plan, True, allow_tf32, True)
+    return cast(out, dtype), cache if cache_neighbor_map else neighbor_cache
 
 
-def _map_fake(coords: Tensor, kernel: Sequence[int], dilation: Sequence[int]) -> Tensor:
-    return coords.new_empty(coords.shape[0], kernel[0] * kernel[1] * kernel[2], dtype=torch.int32)
+def _needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
 def _forward_fake(feats: Tensor, weight: Tensor, bias: Tensor | None, neighbors: Tensor, *_: object) -> Tensor:
     return feats.new_empty(neighbors.shape[0], weight.shape[0])
 
 
-def _backward_fake(d_output: Tensor, feats: Tensor, weight: Tensor, *rest: Any) -> list[Tensor]:
-    return empty_gradients(feats, (feats.shape, weight.shape, weight.shape[:1]), wanted=rest[-1])
+def _backward_fake(
+    d_output: Tensor,
+    feats: Tensor,
+    weight: Tensor,
+    neighbors: Tensor,
+    plan: Tensor | None,
+    symmetric: bool,
+    wanted: Sequence[bool],
+    tf32: bool | None = None,
+    float_gradients: bool = False,
+    private_map: bool = False,
+) -> list[Tensor]:
+    like = feats.new_empty((), dtype=torch.promote_types(feats.dtype, torch.float32)) if float_gradients else feats
+    d_feats = empty_gradients(feats, [feats.shape], wanted[:1])
+    return d_feats + empty_gradients(like, (weight.shape, weight.shape[:1]), wanted[1:])
 
 
-register_fake("kernels_torch::neighbor_map", _map_fake)
 register_fake("kernels_torch::sparse_conv", _forward_fake)
+register_fake("kernels_torch::sparse_conv_fused", _forward_fake)
+register_fake("kernels_torch::sparse_conv_in_parts", _forward_fake)
 register_fake("kernels_torch::sparse_conv_backward", _backward_fake)

@@ -19,6 +19,15 @@ def device(request):
     return request.getfixturevalue("cuda") if request.param == "cuda" else torch.device("cpu")
 
 
+@pytest.fixture
+def one_thread():
+    """With more, spconv's CPU package races, and loses some pairs."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(autouse=True)
 def seeded_and_poisoned():
     """In deterministic mode, PyTorch fills new tensors with NaN, so an element that is not written shows."""

@@ -1,7 +1,11 @@
 """Inputs, PyTorch's own versions of the operations, and comparisons with them."""
 
+from collections import Counter
+
 import torch
+from dense_layers import convolve, gather, random_cells, scatter
 from torch.nn import functional
+from torch.utils._python_dispatch import TorchDispatchMode
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 GRID = (6, 7, 8)
@@ -12,19 +16,22 @@ def leaf(*shape, device, dtype=torch.float64, scale=1.0):
 
 
 def voxels(rows, device):
-    """Distinct cells of two batches of GRID, in random order."""
-    cells = torch.randperm(2 * GRID[0] * GRID[1] * GRID[2])[:rows]
-    return torch.stack(torch.unravel_index(cells, (2, *GRID)), 1).to(device, torch.int32)
+    return random_cells(rows, 2, GRID, device)
 
 
 def densify(feats, coords):
-    return feats.new_zeros(2, *GRID, feats.shape[1]).index_put(tuple(coords.long().T), feats).permute(0, 4, 1, 2, 3)
+    return scatter(feats, coords, 2, GRID)
 
 
 def dense_conv(feats, coords, weight, bias, dilation=(1, 1, 1)):
     padding = [size // 2 * step for size, step in zip(weight.shape[1:4], dilation, strict=True)]
-    out = functional.conv3d(densify(feats, coords), weight.permute(0, 4, 1, 2, 3), bias, 1, padding, dilation)
-    return out.permute(0, 2, 3, 4, 1)[tuple(coords.long().T)]
+    out = gather(convolve(densify(feats, coords), weight, 1, padding, dilation), coords)
+    return out if bias is None else out + bias
+
+
+def gathered(feats, weight, neighbors):
+    present = (neighbors >= 0) & (neighbors < len(feats))
+    return torch.einsum("itc,otc->io", feats[(neighbors * present).long()] * present[..., None], weight)
 
 
 def window(parts, state):
@@ -62,3 +69,18 @@ def assert_parity(ours, theirs, inputs, near=assert_near):
     exact_gradients = torch.autograd.grad(expected, exact, [seed.cpu().double() for seed in seeds])
     for one, other in zip([*actual, *gradients], [*expected, *exact_gradients], strict=True):
         near(one, other)
+
+
+def operators_of(work):
+    """How often it calls each of our operators that have a result."""
+    calls = Counter()
+
+    class Counting(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            if operator.namespace == "kernels_torch" and operator._schema.returns:
+                calls[operator.overloadpacket.__name__] += 1
+            return operator(*args, **kwargs or {})
+
+    with Counting():
+        work()
+    return calls

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import torch
 from network import Network, batch
+from random_networks import small_scene, small_unet
 from torch import distributed
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -11,6 +12,7 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
 
 import kernels_torch as kt
+import kernels_torch.spconv as sp
 
 RANKS = 2
 
@@ -24,6 +26,12 @@ def train(model, ranks, device):
             (model(*batch(step * RANKS + rank, 150 + 70 * rank, device, torch.float32)) / len(ranks)).backward()
         optimizer.step()
     return [param.detach().cpu() for param in model.parameters()]
+
+
+def spconv_gradients(model, ranks, device):
+    for rank in ranks:
+        (model(small_scene(sp, device, 150 + 70 * rank, rank)).features.square().mean() / len(ranks)).backward()
+    return [param.grad for param in model.parameters()]
 
 
 def fit(model, optimizer, steps):
@@ -59,6 +67,8 @@ def run_rank(rank, device, folder):
     distributed.init_process_group("gloo", f"file://{folder}/store", timedelta(seconds=60), RANKS, rank)
     weights = train(DistributedDataParallel(Network(device, torch.float32)), [rank], device)
     torch.save(weights, folder / f"{rank}.pt")
+    actual = spconv_gradients(DistributedDataParallel(small_unet(sp, device)), [rank], device)
+    torch.testing.assert_close(actual, spconv_gradients(small_unet(sp, device), range(RANKS), device))
     for how in ("fsdp2", "zero") if device.type == "cpu" else ():
         torch.testing.assert_close(sharded(kt.AdamW, how), sharded(torch.optim.AdamW, how))
     distributed.destroy_process_group()

@@ -22,6 +22,21 @@ def test_one_compiled_graph_serves_any_number_of_rows(device):
         torch.testing.assert_close(actual, loss_and_gradients(model, model, inputs))
 
 
+@pytest.mark.parametrize("build", [kt.submanifold_map, lambda coords: kt.build_neighbor_cache(coords).neighbors])
+def test_a_map_that_compiled_code_changes_is_another_map(device, build):
+    """The compiler may write the new map over the old one, without counting that as an edit."""
+
+    def changed(coords):
+        neighbors = build(coords)
+        neighbors[:, 14:] = -1
+        return neighbors.clamp_min(0)
+
+    feats, coords = batch(0, 100, device, torch.float32)
+    weight, seeds = torch.randn(8, 27, 8, device=device), torch.randn_like(feats.requires_grad_())
+    actual, expected = (kt.sparse_conv(feats, weight, None, f(coords)) for f in (torch.compile(changed), changed))
+    torch.testing.assert_close(*(torch.autograd.grad(out, feats, seeds) for out in (actual, expected)))
+
+
 def test_compiled_calls_still_work_in_place(device):
     def update(param, grad, exp_avg, exp_avg_sq, state, step):
         kt.masked_adam_upd(param, grad * 2, exp_avg, exp_avg_sq, step, 0.9, 0.99, 0.1, 1e-8)

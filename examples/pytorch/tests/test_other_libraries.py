@@ -7,20 +7,12 @@ from support import GRID, voxels
 import kernels_torch as kt
 
 spconv = pytest.importorskip("spconv.pytorch")
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 def through(layer, feats, coords):
     with torch.no_grad():
         return layer(spconv.SparseConvTensor(feats, coords, list(GRID), 2))
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    """With more, spconv's CPU package races, and loses some pairs."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
 
 
 @pytest.mark.parametrize("kernel", [(3, 3, 3), (3, 1, 5)])

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import leaf, voxels
+from support import GRID, leaf, voxels
 
 import kernels_torch as kt
 
@@ -14,7 +14,9 @@ OPERATORS = sorted(
 
 def samples(name, device):
     def new(*shape, dtype=torch.float32):
-        return leaf(*shape, device=device, dtype=dtype).requires_grad_(not name.endswith(("backward", "update")))
+        return leaf(*shape, device=device, dtype=dtype).requires_grad_(
+            not name.endswith(("backward", "update", "parts"))
+        )
 
     def moments():
         return [torch.rand(size, device=device) for size in (5, 300)]
@@ -31,6 +33,11 @@ def samples(name, device):
     layer = (parts, new(12, 4), new(12), new(2, 12, 3), None)
     d_results = ([new(2, 5, 4), new(2, 5, 8)], new(2, 12, 3))
     x, half = new(3, 8), new(3, 8, 2, dtype=torch.bfloat16)
+    coords, window = voxels(200, device), ([3] * 3, [2] * 3, [1] * 3, [1] * 3)
+    strided = kt.strided_map(coords, 2, GRID, *window)[1]
+    epilogue = (new(4), torch.rand(4, device=device), new(4), new(4), 0.1, new(200, 4), "silu", 0.0, None)
+    chosen = torch.zeros(len(strided), 8, device=device, dtype=torch.int32)
+    grid = ([0, 1, 2], [-1.0] * 3, [0.5] * 3, [4] * 3)
     return {
         "adam_upd": [(*torch.rand(5, 9, device=device).unbind(), 2, 0.9, 0.99, 0.1, 1e-8, True)],
         "adam_step": [(*(moments() for _ in range(5)), indices(2), None, 0.1, 0.9, 0.99, 1e-8, 0.1, True, False)],
@@ -44,6 +51,21 @@ def samples(name, device):
         ],
         "dyt_backward": [(x, x, new(1), new(8), -1, [True] * 4), (half, half, new(), None, 1, [1, 0, 0, 1])],
         "neighbor_map": [(voxels(200, device), [3, 1, 5], [1, 1, 2])],
+        "submanifold_map": [(coords, [3, 1, 5], [1, 1, 2], True), (coords[:, :3], [3, 3], [1, 1], False)],
+        "strided_map": [(coords, 2, GRID, *window, False, None), (coords, 2, GRID, *window, True, [12, 14, 16])],
+        "map_onto": [(coords, coords[:50], *window, False, True)],
+        "inverse_map": [(strided, coords, True)],
+        "confirm_facts": [(strided,)],
+        "lookup_coordinates": [(coords, voxels(30, device))],
+        "voxelize": [(new(90, 4), None, 1, *grid)],
+        "bin_points": [(torch.randn(90, 4), *grid, 20, 3)],
+        "subdivide_voxels": [(coords, torch.arange(200, device=device, dtype=torch.uint8))],
+        "sparse_pool": [(new(200, 8), strided, average) for average in (False, True)],
+        "sparse_pool_backward": [(new(len(strided), 8), strided, chosen, 200, average) for average in (False, True)],
+        "sparse_to_dense": [(new(200, 3), coords, 2, GRID, last) for last in (False, True)],
+        "dense_to_sparse": [(new(2, 3, *GRID), coords)],
+        "sparse_conv_fused": [(new(200, 8), new(4, 27, 8), None, cache.neighbors, *epilogue)],
+        "sparse_conv_in_parts": [(new(200, 8), new(4, 27, 8), None, coords, [3] * 3, [1] * 3, None)],
         "sparse_conv_plan": [(cache.neighbors,)],
         "sparse_conv": [(new(200, 8), new(4, 27, 8), bias, *mapped) for bias in (new(4), None)],
         "sparse_conv_backward": [

@@ -2,7 +2,18 @@ import dataclasses
 
 import pytest
 import torch
-from support import FLOATS, GRID, assert_parity, assert_roughly, dense_conv, densify, leaf, voxels
+from support import (
+    FLOATS,
+    GRID,
+    assert_parity,
+    assert_roughly,
+    dense_conv,
+    densify,
+    gathered,
+    leaf,
+    operators_of,
+    voxels,
+)
 from torch.nn import functional
 
 import kernels_torch as kt
@@ -27,11 +38,9 @@ def test_a_cache_serves_later_layers_as_it_is(device):
     coords, feats = voxels(300, device), leaf(300, 8, device=device)
     weight = leaf(8, 3, 3, 3, 8, device=device)
     out, cache = kt.sparse_submanifold_conv3d(feats, coords, torch.Size([2, 8, *GRID]), weight, None, None, (1, 1, 1))
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        again, same = kt.sparse_submanifold_conv3d(feats, coords, GRID, weight, None, cache, (1, 1, 1))
-    assert {event.name for event in profile.events() if event.name.startswith("kernels_torch::")} == {
-        "kernels_torch::sparse_conv"
-    }
+    layer = (feats, coords, GRID, weight, None, cache, (1, 1, 1))
+    assert operators_of(lambda: kt.sparse_submanifold_conv3d(*layer)) == {"sparse_conv": 1}
+    again, same = kt.sparse_submanifold_conv3d(*layer)
     assert same is cache
     assert torch.equal(again, out)
     copied = kt.sparse_conv(feats, weight.flatten(1, 3), None, cache.neighbors.clone(), cache.plan.clone())
@@ -95,11 +104,6 @@ def test_the_plan_tensor_is_large_enough_at_any_size(cuda, taps):
         neighbors = torch.arange(rows, device=cuda, dtype=torch.int32)[:, None].repeat(1, taps)
         out = kt.sparse_conv(torch.ones(rows, 1, device=cuda), torch.ones(1, taps, 1, device=cuda), None, neighbors)
         assert out.eq(taps).all()
-
-
-def gathered(feats, weight, neighbors):
-    present = (neighbors >= 0) & (neighbors < len(feats))
-    return torch.einsum("itc,otc->io", feats[(neighbors * present).long()] * present[..., None], weight)
 
 
 def assert_follows(neighbors, plan, in_rows, symmetric=False):
@@ -170,6 +174,27 @@ def test_an_up_to_date_plan_is_used(cuda):
 
     assert "fill_tiles" not in launches(cache.plan)
     assert "fill_tiles" in launches(cache.plan.clone())
+
+
+def test_without_a_cache_the_map_is_built_in_parts(device):
+    coords = (torch.rand(1, 50, 50, 50, device=device) < 0.55).nonzero().int()
+    feats, weight = torch.randn(len(coords), 1, device=device), torch.randn(2, 3, 1, 3, 1, device=device)
+    layer = (feats, coords, (50, 50, 50), weight, weight[:, 0, 0, 0, 0])
+    assert operators_of(lambda: kt.sparse_submanifold_conv3d(*layer, None, 2, False)) == {"sparse_conv_in_parts": 1}
+    torch.testing.assert_close(*(kt.sparse_submanifold_conv3d(*layer, None, 2, keep)[0] for keep in (False, True)))
+
+
+def test_without_a_cache_the_peak_of_memory_is_lower(cuda):
+    coords = (torch.rand(1, 100, 100, 100, device=cuda) < 0.6).nonzero().int().contiguous()
+    feats, weight = (torch.randn(shape, device=cuda).half() for shape in [(len(coords), 64), (64, 3, 3, 3, 64)])
+
+    def beyond_the_output(keep):
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        kt.sparse_submanifold_conv3d(feats, coords, (100, 100, 100), weight, cache_neighbor_map=keep)
+        return torch.cuda.max_memory_allocated() - before - feats.nbytes
+
+    assert beyond_the_output(False) < beyond_the_output(True) / 2
 
 
 def test_coordinates_from_nonzero(device):

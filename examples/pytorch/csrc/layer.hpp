@@ -1,0 +1,64 @@
+// From the tensors of a convolution to its arguments.
+#pragma once
+
+#include <ATen/Context.h>
+
+#include <optional>
+
+#include <kernels/sparse_conv.hpp>
+
+#include "binding.hpp"
+
+namespace kernels_torch {
+
+/// A parameter in the features' type, as autocast would give it. One that is not floating-point is left to be refused.
+inline at::Tensor rounded(const at::Tensor& parameter, at::ScalarType type) {
+  const bool differs = parameter.defined() && parameter.scalar_type() != type && parameter.is_floating_point();
+  return differs && at::isFloatingType(type) ? parameter.to(type) : parameter;
+}
+
+struct layer {
+  at::Tensor feats;
+  at::Tensor weight;  ///< [out channels, taps, in channels]
+  bool allow_tf32;
+
+  /// The taps of `kernel` may take several dimensions. Unless `tf32` says, PyTorch's switch for matmul does.
+  layer(const operation& op, at::Tensor input, const at::Tensor& kernel, std::optional<bool> tf32)
+      : feats(std::move(input)),
+        weight(rounded(kernel.dim() > 3 ? kernel.flatten(1, -2) : kernel, feats.scalar_type())),
+        allow_tf32(tf32 ? *tf32
+                        : at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
+                              at::Float32Precision::TF32) {
+    op.require_dims("feats", feats, 2);
+    op.require_dims("weight", weight, 3);
+  }
+
+  [[nodiscard]] std::int64_t out_channels() const { return weight.size(0); }
+
+  /// The fields that both passes have.
+  template <class Args, class T>
+  [[nodiscard]] Args describe(const operation& op, std::int64_t out_rows, std::int64_t taps) const {
+    const auto input = op.rows<const T>("feats", feats, feats.sizes(), 1);
+    return {.in_rows = feats.size(0),
+            .out_rows = out_rows,
+            .in_channels = feats.size(1),
+            .out_channels = out_channels(),
+            .taps = taps,
+            .input = input.data,
+            .weight = op.packed<const T>("weight", weight, {out_channels(), taps, feats.size(1)}),
+            .allow_tf32 = allow_tf32,
+            .input_stride = input.stride};
+  }
+
+  /// All but the map and the epilogue. `bias` must outlive the call.
+  template <class T>
+  [[nodiscard]] kernels::sparse_conv_forward_args<T> forward(const operation& op, std::int64_t taps,
+                                                             const at::Tensor& bias, const at::Tensor& output) const {
+    auto args = describe<kernels::sparse_conv_forward_args<T>, T>(op, output.size(0), taps);
+    args.bias = op.packed<const T>("bias", bias, {out_channels()});
+    args.output = op.packed<T>("output", output, output.sizes());
+    return args;
+  }
+};
+
+}  // namespace kernels_torch

@@ -1,0 +1,64 @@
+// What is known of a map that this package built, and the tensors that are kept with it.
+#pragma once
+
+#include <c10/cuda/CUDAException.h>
+
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "facts.hpp"
+
+namespace kernels_torch {
+
+/// Where the calls of this thread go now. Two calls in one queue run in order, each time that the later one runs.
+class work_queue {
+ public:
+  explicit work_queue(at::Device device) {
+    if (!device.is_cuda()) return;
+    stream_ = c10::cuda::getCurrentCUDAStream(device.index()).stream();
+    cudaStreamCaptureStatus capturing = cudaStreamCaptureStatusNone;
+    C10_CUDA_CHECK(cudaStreamGetCaptureInfo(stream_, &capturing, &capture_));
+    if (capturing == cudaStreamCaptureStatusNone) capture_ = 0;
+  }
+
+  bool operator==(const work_queue&) const = default;
+
+ private:
+  cudaStream_t stream_ = nullptr;
+  unsigned long long capture_ = 0;
+};
+
+/// A tensor that the first call to need it builds. Copies share it.
+class kept_tensor {
+ public:
+  template <class Build>
+  [[nodiscard]] at::Tensor get(const Build& build) const {
+    const std::scoped_lock lock(slot_->mutex);
+    if (!slot_->tensor.defined()) slot_->tensor = build();
+    return slot_->tensor;
+  }
+
+ private:
+  struct slot {
+    std::mutex mutex;
+    at::Tensor tensor;
+  };
+
+  std::shared_ptr<slot> slot_ = std::make_shared<slot>();
+};
+
+/// No two rows of such a map name one input under one tap, unless `first_rows` says that one repeats the other.
+struct map_facts {
+  std::int64_t in_rows = 0;
+  bool symmetric = false;
+  /// The tensors below serve this queue alone: the caller cannot see them, so cannot order other streams after them.
+  std::optional<work_queue> queue = {};
+  at::Tensor first_rows = {};
+  kept_tensor plan = {}, transposed_plan = {}, repeats = {};
+  std::optional<tensor_stamp> in_coords = {};  ///< of a strided map
+
+  [[nodiscard]] bool keeps_tensors(at::Device device) const { return queue && *queue == work_queue(device); }
+};
+
+}  // namespace kernels_torch

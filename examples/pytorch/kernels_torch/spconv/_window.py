@@ -1,0 +1,189 @@
+"""What convolutions and pooling share: a window, and finding or building its map."""
+
+from collections.abc import Iterable
+from operator import index
+from typing import Any, SupportsIndex
+
+import torch
+from torch import Tensor
+
+from ..maps import inverse_map, strided_map, submanifold_map
+from ._base import SparseModule
+from ._maps import IndiceData, IndiceDict, Level, edits
+from .core import ConvAlgo, SparseConvTensor
+
+Sizes = SupportsIndex | Iterable[SupportsIndex]
+
+_COUNT = "max_num_voxels_during_training"
+
+
+def _allow_missing_count(module: SparseModule, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    state.setdefault(prefix + _COUNT, torch.zeros(1, dtype=torch.int32))
+
+
+class WindowLayer(SparseModule):
+    def __init__(
+        self,
+        ndim: int,
+        kernel_size: Sizes,
+        stride: Sizes,
+        padding: Sizes,
+        dilation: Sizes,
+        *,
+        subm: bool,
+        indice_key: str | None,
+        algo: ConvAlgo | None,
+        record_voxel_count: bool,
+        name: str | None,
+        transposed: bool = False,
+        inverse: bool = False,
+        output_padding: Sizes = 0,
+    ) -> None:
+        super().__init__(name)
+        if ndim not in (1, 2, 3):
+            raise NotImplementedError(f"{type(self).__name__}: {ndim} dimensions are not supported, only one to three")
+        self.ndim = ndim
+        self.kernel_size = self._per_axis("kernel_size", kernel_size, 1)
+        self.stride = self._per_axis("stride", stride, 1)
+        self.padding = self._per_axis("padding", padding, 0)
+        self.dilation = self._per_axis("dilation", dilation, 1)
+        self.output_padding = self._per_axis("output_padding", output_padding, 0)
+        self.subm, self.transposed, self.inverse = subm, transposed, inverse
+        self.indice_key = indice_key
+        self.algo = ConvAlgo.MaskImplicitGemm if algo is None else algo
+        self.record_voxel_count = record_voxel_count
+        if subm and any(size % 2 == 0 for size in self.kernel_size):
+            raise ValueError(f"{type(self).__name__}: a submanifold kernel_size must be odd, but is {self.kernel_size}")
+        if record_voxel_count and not subm and not inverse:
+            self.register_buffer(_COUNT, torch.zeros(1, dtype=torch.int32))
+            self.register_load_state_dict_pre_hook(_allow_missing_count)  # type: ignore[no-untyped-call]
+
+    def _per_axis(self, name: str, value: Any, lowest: int) -> list[int]:
+        listed = isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+        sizes = [index(size) for size in value] if listed else [index(value)] * self.ndim
+        if len(sizes) != self.ndim or min(sizes) < lowest:
+            raise ValueError(f"{type(self).__name__}: {name} must be {self.ndim} sizes from {lowest}, but is {value}")
+        return sizes
+
+    def extra_repr(self) -> str:
+        window = f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}"
+        return f"{window}, dilation={self.dilation}, indice_key={self.indice_key!r}"
+
+    def get_max_num_voxels(self) -> Tensor | None:
+        """With `record_voxel_count`, the most rows that the layer has made."""
+        return self._buffers.get(_COUNT)
+
+    def _named(self, error: ValueError | TypeError) -> Exception:
+        """The error, as this layer's."""
+        label = f"{self._sparse_unique_name or self.name or ''} {type(self).__name__}({self.extra_repr()})"
+        return type(error)(f"{label.lstrip()}: {error}")
+
+    def _features_of(self, input: SparseConvTensor) -> Tensor:
+        if not isinstance(input, SparseConvTensor):
+            raise TypeError(f"the input must be a SparseConvTensor, but is {type(input).__name__}")
+        if input._features.dim() != 2:
+            raise ValueError(f"features must be [rows, channels], but is {list(input._features.shape)}")
+        if len(input.spatial_shape) != self.ndim:
+            raise ValueError(f"the input must have {self.ndim} axes, but its spatial_shape is {input.spatial_shape}")
+        return input._features
+
+    def _out_shape(self, shape: list[int]) -> list[int]:
+        sizes = []
+        for axis, size in enumerate(shape):
+            kernel, stride, padding = self.kernel_size[axis], self.stride[axis], self.padding[axis]
+            if self.transposed:  # spconv leaves the dilation out of this, and so cuts off the far edge
+                sizes.append((size - 1) * stride - 2 * padding + kernel + self.output_padding[axis])
+            else:
+                sizes.append((size + 2 * padding - self.dilation[axis] * (kernel - 1) - 1) // stride + 1)
+        if any(size < 1 for size in sizes):
+            raise ValueError(f"the window does not fit the spatial_shape {shape}")
+        return sizes
+
+    def _map(self, input: SparseConvTensor) -> tuple[Tensor, SparseConvTensor]:
+        """The layer's map, and its output but for the features."""
+        rows = input.indices.shape[0]
+        if input._features.shape[0] != rows:
+            raise ValueError(f"features has {input._features.shape[0]} rows, but indices has {rows}")
+        known = input.indice_dict
+        data: IndiceData | None = None if self.indice_key is None else known.get(self.indice_key)
+        out = input.replace_feature(input._features)
+        out.indice_dict = kept = IndiceDict(known)
+        if data is None:
+            data = self._build(input)
+            if self.indice_key is not None:
+                kept[self.indice_key] = data
+        else:
+            self._check_reuse(data, input.spatial_shape, rows)
+
+        if self.inverse:
+            if data.inverse is None:
+                data.inverse = inverse_map(data.neighbors, data.indices, share_repeats=True)
+            out.indices, out.spatial_shape, kept.level = data.indices, list(data.spatial_shape), data.level
+            return data.inverse, out
+        out.indices = data.out_indices
+        if self.subm:
+            kept.level = data.level
+        else:
+            out.spatial_shape = list(data.out_spatial_shape)
+            if self.record_voxel_count:
+                self.get_buffer(_COUNT).clamp_(min=out.indices.shape[0])
+        return data.neighbors, out
+
+    def _check_reuse(self, data: IndiceData, shape: list[int], rows: int) -> None:
+        if self.inverse and data.is_subm:
+            raise ValueError("its indice_key is that of a submanifold layer, which has no inverse")
+        if not self.inverse and not (self.subm and data.is_subm):
+            raise ValueError("its indice_key is already in use; only submanifold layers can share one")
+        if self.kernel_size != data.ksize:
+            raise ValueError(f"its indice_key is already in use for the kernel_size {data.ksize}")
+        if self.subm and self.dilation != data.dilation:
+            raise ValueError(f"its indice_key is already in use for the dilation {data.dilation}")
+        if shape != data.out_spatial_shape or rows != data.neighbors.shape[0]:
+            raise ValueError(
+                f"its indice_key is for {data.neighbors.shape[0]} rows in {data.out_spatial_shape}, but the input has "
+                f"{rows} in {shape}"
+            )
+
+    def _build(self, input: SparseConvTensor) -> IndiceData:
+        known, indices, shape = input.indice_dict, input.indices, input.spatial_shape
+        if self.inverse:
+            raise ValueError(f"no strided layer has left its indice_key in the input, whose keys are {list(known)}")
+        level = known.level if isinstance(known, IndiceDict) else None
+        if level is None or not level.is_of(indices):
+            level = Level(indices)
+            if isinstance(known, IndiceDict):
+                known.level = level
+        if self.subm:
+            out_indices, out_shape, neighbors = indices, shape, self._submanifold(level, indices)
+        else:
+            out_shape = self._out_shape(shape)
+            out_indices, neighbors = self._strided(level, input, out_shape)
+        window = (list(self.kernel_size), self.stride, self.padding, list(self.dilation))
+        return IndiceData(indices, out_indices, list(shape), list(out_shape), *window, self.subm, neighbors, level)
+
+    def _submanifold(self, level: Level, indices: Tensor) -> Tensor:
+        key = (*self.kernel_size, *self.dilation)
+        if key not in level.maps:
+            level.maps[key] = submanifold_map(indices, self.kernel_size, self.dilation, share_repeats=True)
+        neighbors: Tensor = level.maps[key]
+        return neighbors
+
+    def _strided(self, level: Level, input: SparseConvTensor, out_shape: list[int]) -> tuple[Tensor, Tensor]:
+        window = (self.kernel_size, self.stride, self.padding, self.dilation)
+        key = None
+        if level.edits is not None:
+            key = (*map(tuple, window), self.transposed, input.batch_size, *input.spatial_shape, *out_shape)
+            # Models edit indices in place, so each output has its own.
+            if key in level.maps and level.maps[key][0] == edits(level.maps[key][1]):
+                return level.maps[key][1].clone(), level.maps[key][2]
+        out_indices, neighbors = strided_map(
+            input.indices,
+            input.batch_size,
+            input.spatial_shape,
+            *window,
+            transposed=self.transposed,
+            out_grid=out_shape,
+        )
+        if key is not None:
+            level.maps[key] = (edits(out_indices), out_indices, neighbors)
+        return out_indices, neighbors

@@ -1,0 +1,246 @@
+"""The convolutions."""
+
+from math import prod
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from .._library import ops
+from .._types import autocast, cast, is_autocast
+from . import constants
+from ._window import Sizes, WindowLayer
+from .core import ConvAlgo, SparseConvTensor
+
+_sparse_conv = ops.sparse_conv.default
+_sparse_conv_fused = ops.sparse_conv_fused.default
+
+
+class SparseConvolution(WindowLayer):
+    """The base of every convolution. `weight` is [out_channels, *kernel_size, in_channels].
+
+    `algo`, `fp32_accum` and `large_kernel_fast_algo` have no effect: sums are always in float or wider.
+    """
+
+    def __init__(
+        self,
+        ndim: int,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes = 3,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        subm: bool = False,
+        output_padding: Sizes = 0,
+        transposed: bool = False,
+        inverse: bool = False,
+        indice_key: str | None = None,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        record_voxel_count: bool = False,
+        *,
+        large_kernel_fast_algo: bool = False,
+        name: str | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(
+            ndim,
+            kernel_size,
+            stride,
+            padding,
+            dilation,
+            subm=subm,
+            indice_key=indice_key,
+            algo=algo,
+            record_voxel_count=record_voxel_count,
+            name=name,
+            transposed=transposed,
+            inverse=inverse,
+            output_padding=output_padding,
+        )
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.groups, self.fp32_accum = groups, fp32_accum
+        self.conv1x1 = prod(self.kernel_size) == 1 and (subm or prod(self.stride) == 1)
+        if groups != 1:
+            raise NotImplementedError(f"{type(self).__name__}: groups must be 1, but is {groups}")
+        if self.conv1x1 and not subm and any(self.padding):
+            raise ValueError(f"{type(self).__name__}: one tap with stride 1 takes no padding, but has {self.padding}")
+        self.weight = nn.Parameter(
+            torch.empty(out_channels, *self.kernel_size, in_channels, device=device, dtype=dtype)
+        )
+        self.bias: nn.Parameter | None
+        self.register_parameter(
+            "bias", nn.Parameter(torch.empty(out_channels, device=device, dtype=dtype)) if bias else None
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = max(self.in_channels * prod(self.kernel_size), 1) ** -0.5
+        nn.init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            nn.init.uniform_(self.bias, -bound, bound)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}, bias={self.bias is not None}"
+
+    def is_inverseable(self) -> bool:
+        return self.indice_key is not None and not self.subm
+
+    def forward(self, input: SparseConvTensor, add_input: SparseConvTensor | None = None) -> SparseConvTensor:
+        out = self._convolve(input, None)
+        return out if add_input is None else out + add_input
+
+    def _convolve(self, input: SparseConvTensor, epilogue: tuple[Any, ...] | None) -> SparseConvTensor:
+        """`epilogue` is what the operator sparse_conv_fused takes after the map. It is not for `conv1x1`."""
+        try:
+            features = self._features_of(input)
+            if features.shape[1] != self.in_channels:
+                raise ValueError(f"features must have {self.in_channels} channels, but has {features.shape[1]}")
+            if is_autocast(features):
+                features = autocast(features)
+            if self.conv1x1:
+                out = input.replace_feature(self._multiply(features))
+                if self.transposed:
+                    out.spatial_shape = self._out_shape(input.spatial_shape)
+                return out
+            neighbors, out = self._map(input)
+            tf32 = constants.SPCONV_ALLOW_TF32
+            if epilogue is None:
+                out._features = _sparse_conv(features, self.weight, self.bias, neighbors, None, False, tf32, True)
+            else:
+                out._features = _sparse_conv_fused(features, self.weight, self.bias, neighbors, *epilogue, tf32)
+        except (ValueError, TypeError) as error:
+            raise self._named(error) from None
+        return out
+
+    def _multiply(self, features: Tensor) -> Tensor:
+        """spconv reads the memory of such a weight as [in, out], without transposing it. Checkpoints depend on that."""
+        matrix = cast(self.weight.reshape(self.in_channels, self.out_channels), features.dtype)
+        bias: Tensor | None = self.bias
+        return features.mm(matrix) if bias is None else torch.addmm(cast(bias, features.dtype), features, matrix)
+
+
+class _Forward(SparseConvolution):
+    """The arguments of every kind but the inverse."""
+
+    _axes: ClassVar[int]
+    _kind: ClassVar[dict[str, Any]] = {}
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        indice_key: str | None = None,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        **options: Any,
+    ) -> None:
+        window = (kernel_size, stride, padding, dilation)
+        options |= self._kind | {"indice_key": indice_key, "algo": algo, "fp32_accum": fp32_accum}
+        super().__init__(self._axes, in_channels, out_channels, *window, groups, bias, **options)
+
+
+class _Submanifold(_Forward):
+    """Keeps the rows and their order. It ignores `stride` and `padding`."""
+
+    _kind: ClassVar[dict[str, Any]] = {"subm": True}
+
+
+class _Transposed(_Forward):
+    """Makes every cell that a dense transposed convolution would reach."""
+
+    _kind: ClassVar[dict[str, Any]] = {"transposed": True}
+
+
+class _Inverse(SparseConvolution):
+    """Leads back to the rows of the strided layer that has the same `indice_key`."""
+
+    _axes: ClassVar[int]
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        indice_key: str | None,
+        bias: bool = True,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        **options: Any,
+    ) -> None:
+        options |= {"inverse": True, "indice_key": indice_key, "algo": algo, "fp32_accum": fp32_accum}
+        super().__init__(self._axes, in_channels, out_channels, kernel_size, bias=bias, **options)
+
+
+class SparseConv1d(_Forward):
+    _axes = 1
+
+
+class SparseConv2d(_Forward):
+    _axes = 2
+
+
+class SparseConv3d(_Forward):
+    _axes = 3
+
+
+class SparseConv4d(_Forward):
+    _axes = 4
+
+
+class SubMConv1d(_Submanifold):
+    _axes = 1
+
+
+class SubMConv2d(_Submanifold):
+    _axes = 2
+
+
+class SubMConv3d(_Submanifold):
+    _axes = 3
+
+
+class SubMConv4d(_Submanifold):
+    _axes = 4
+
+
+class SparseConvTranspose1d(_Transposed):
+    _axes = 1
+
+
+class SparseConvTranspose2d(_Transposed):
+    _axes = 2
+
+
+class SparseConvTranspose3d(_Transposed):
+    _axes = 3
+
+
+class SparseConvTranspose4d(_Transposed):
+    _axes = 4
+
+
+class SparseInverseConv1d(_Inverse):
+    _axes = 1
+
+
+class SparseInverseConv2d(_Inverse):
+    _axes = 2
+
+
+class SparseInverseConv3d(_Inverse):
+    _axes = 3
+
+
+class SparseInverseConv4d(_Inverse):
+    _axes = 4

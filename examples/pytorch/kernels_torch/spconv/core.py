@@ -1,0 +1,138 @@
+"""The sparse tensor."""
+
+from collections.abc import Iterable
+from enum import Enum
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..dense import sparse_to_dense
+from ._maps import IndiceDict
+
+
+class ConvAlgo(Enum):
+    """Accepted and ignored: the library picks each layer's kernel."""
+
+    Native = 0
+    MaskImplicitGemm = 1
+    MaskSplitImplicitGemm = 2
+
+
+class SparseConvTensor:
+    """`features` is [rows, channels], and `indices` is integer rows of a batch and a cell of `spatial_shape`.
+
+    `grid`, `voxel_num` and the arguments after `indice_dict` have no effect.
+    """
+
+    def __init__(
+        self,
+        features: Tensor,
+        indices: Tensor,
+        spatial_shape: Iterable[Any],
+        batch_size: int | Tensor,
+        grid: Tensor | None = None,
+        voxel_num: Tensor | None = None,
+        indice_dict: dict[Any, Any] | None = None,
+        benchmark: bool = False,
+        permanent_thrust_allocator: bool = False,
+        enable_timer: bool = False,
+        force_algo: ConvAlgo | None = None,
+    ) -> None:
+        sizes = spatial_shape.tolist() if isinstance(spatial_shape, Tensor) else spatial_shape
+        self.spatial_shape = [size if isinstance(size, int) else int(size) for size in sizes]
+        if features.dim() != 2:
+            raise ValueError(f"SparseConvTensor: features must be [rows, channels], but is {list(features.shape)}")
+        if indices.dim() != 2 or indices.shape[1] != len(self.spatial_shape) + 1:
+            raise ValueError(
+                f"SparseConvTensor: indices must be [rows, {len(self.spatial_shape) + 1}] for the spatial_shape "
+                f"{self.spatial_shape}, but is {list(indices.shape)}"
+            )
+        self._features = features
+        self.indices = indices
+        self.batch_size = batch_size if isinstance(batch_size, int) else int(batch_size)
+        self.indice_dict = IndiceDict() if indice_dict is None else indice_dict
+        self.grid = grid
+        self.voxel_num = voxel_num
+        self.benchmark = benchmark
+        self.benchmark_record: dict[str, Any] = {}
+        self.force_algo = force_algo
+        self.thrust_allocator = self._timer = self.int8_scale = None
+
+    def replace_feature(self, feature: Tensor) -> "SparseConvTensor":
+        """A tensor with other features, which shares the indices and `indice_dict` of this one."""
+        new = object.__new__(SparseConvTensor)
+        new._features = feature
+        new.indices = self.indices
+        new.spatial_shape = list(self.spatial_shape)
+        new.batch_size = self.batch_size
+        new.indice_dict = self.indice_dict
+        new.grid = self.grid
+        new.voxel_num = self.voxel_num
+        new.benchmark = self.benchmark
+        new.benchmark_record = self.benchmark_record
+        new.force_algo = self.force_algo
+        new.thrust_allocator = self.thrust_allocator
+        new._timer = self._timer
+        new.int8_scale = self.int8_scale
+        return new
+
+    def shadow_copy(self) -> "SparseConvTensor":
+        return self.replace_feature(self._features)
+
+    @property
+    def features(self) -> Tensor:
+        return self._features
+
+    @features.setter
+    def features(self, value: Tensor) -> None:
+        self._features = value
+
+    @property
+    def spatial_size(self) -> int:
+        return prod(self.spatial_shape)
+
+    @classmethod
+    def from_dense(cls, x: Tensor) -> "SparseConvTensor":
+        """The cells of `x`, which is [batches, *spatial_shape, channels], that are not all zero."""
+        indices = x.ne(0).any(-1).nonzero()
+        return cls(x[indices.unbind(1)], indices.int().contiguous(), x.shape[1:-1], x.shape[0])
+
+    def dense(self, channels_first: bool = True) -> Tensor:
+        """Contiguous [batches, channels, *spatial_shape], or with the channels last."""
+        features = self._features
+        # The kernel copies bits, so labels can pass through it as doubles.
+        bits = features if features.is_floating_point() else features.long().contiguous().view(torch.float64)
+        indices = self.indices.to(features.device)
+        dense = sparse_to_dense(bits, indices, self.batch_size, self.spatial_shape, channels_last=not channels_first)
+        dense = dense if channels_first else dense.movedim(1, -1)
+        return dense if features.is_floating_point() else dense.view(torch.int64).to(features.dtype)
+
+    def find_indice_pair(self, key: Any) -> Any:
+        return None if key is None else self.indice_dict.get(key)
+
+    def select_by_index(self, valid_indices: Tensor) -> "SparseConvTensor":
+        """Some of the rows, without the maps of the others."""
+        new = self.replace_feature(self._features[valid_indices])
+        new.indices, new.indice_dict = self.indices[valid_indices], IndiceDict()
+        return new
+
+    def minus(self) -> "SparseConvTensor":
+        return self.replace_feature(-self._features)
+
+    def __add__(self, other: "SparseConvTensor | Tensor") -> "SparseConvTensor":
+        return self.replace_feature(self._features + _features_of(other))
+
+    __radd__ = __add__
+
+    def __iadd__(self, other: "SparseConvTensor | Tensor") -> "SparseConvTensor":
+        self._features += _features_of(other)
+        return self
+
+    def __repr__(self) -> str:
+        return f"SparseConvTensor[shape={self._features.shape}]"
+
+
+def _features_of(value: SparseConvTensor | Tensor) -> Tensor:
+    return value.features if isinstance(value, SparseConvTensor) else value

@@ -1,0 +1,99 @@
+"""Containers, and the modules without a window."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ._base import SparseModule
+from ._folding import folded_epilogue
+from ._wrappers import SparseBatchNorm, SparseIdentity, SparseReLU, SparseSyncBatchNorm
+from .conv import SparseConvolution
+from .core import SparseConvTensor
+
+__all__ = [
+    "RemoveGrid",
+    "SparseBatchNorm",
+    "SparseIdentity",
+    "SparseModule",
+    "SparseReLU",
+    "SparseSequential",
+    "SparseSyncBatchNorm",
+    "ToDense",
+    "assign_name_for_sparse_modules",
+    "is_sparse_conv",
+    "is_spconv_module",
+]
+
+
+def is_spconv_module(module: object) -> bool:
+    """Whether it takes the sparse tensor, and not only its features."""
+    return isinstance(module, (SparseModule, SparseBatchNorm, SparseReLU))
+
+
+def is_sparse_conv(module: object) -> bool:
+    return isinstance(module, SparseConvolution)
+
+
+def assign_name_for_sparse_modules(module: nn.Module) -> None:
+    """Gives each sparse module its path in `module`, which its errors then show."""
+    for path, child in module.named_modules():
+        if isinstance(child, SparseModule):
+            child._sparse_unique_name = path
+
+
+class SparseSequential(SparseModule):
+    """Runs its modules in order. A plain one gets the features, and is skipped if there are no rows.
+
+    In `eval()` without gradients, a convolution also does the work of a BatchNorm and an activation that follow it,
+    unless one of them has a hook.
+    """
+
+    def __init__(self, *args: Any, **kwargs: nn.Module) -> None:
+        super().__init__()
+        named = args[0].items() if len(args) == 1 and isinstance(args[0], Mapping) else enumerate(args)
+        for name, module in (*named, *kwargs.items()):
+            if str(name) in self._modules:
+                raise ValueError(f"SparseSequential: two modules have the name {name}")
+            self.add_module(str(name), module)
+
+    def add(self, module: nn.Module, name: str | None = None) -> None:
+        if name is None and str(len(self)) in self._modules:
+            raise KeyError(f"SparseSequential: the name {len(self)} is taken")
+        self.add_module(str(len(self)) if name is None else name, module)
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._modules.values())
+
+    def __getitem__(self, index: int) -> Any:
+        return list(self._modules.values())[index]
+
+    def forward(self, input: Any) -> Any:
+        modules: list[Any] = list(self._modules.values())
+        compiling = torch.compiler.is_compiling()
+        folds = not (self.training or torch.is_grad_enabled() or compiling)
+        folded = 0
+        for position, module in enumerate(modules):
+            if folded:
+                folded -= 1
+            elif is_spconv_module(module) or not isinstance(input, SparseConvTensor):
+                folded, epilogue = folded_epilogue(modules, position) if folds else (0, None)
+                input = module._convolve(input, epilogue) if folded else module(input)
+            elif compiling or input.indices.shape[0] != 0:  # a compiled graph cannot branch on the rows
+                input = input.replace_feature(module(input._features))
+        return input
+
+
+class ToDense(SparseModule):
+    def forward(self, x: SparseConvTensor) -> Tensor:
+        return x.dense()
+
+
+class RemoveGrid(SparseModule):
+    def forward(self, x: SparseConvTensor) -> SparseConvTensor:
+        x.grid = None
+        return x

@@ -1,0 +1,3 @@
+from . import grid_sample, spconv
+
+__all__ = ["grid_sample", "spconv"]

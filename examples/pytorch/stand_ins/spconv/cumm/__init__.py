@@ -1,0 +1,1 @@
+"""Stands in for the part of cumm that spconv's users call."""
