@@ -31,7 +31,10 @@ TEMPLATE_TEST_CASE("sparse_conv_forward names a bad argument and writes nothing"
   refuses("input", [](auto& args) { args.input_stride = INT64_MAX / 2; });
   refuses("input", [](auto& args) { args.input = nullptr; });
   refuses("weight", [](auto& args) { args.weight = nullptr; });
-  refuses("neighbors", [](auto& args) { args.neighbors = nullptr; });
+  refuses("neighbors", [](auto& args) {
+    args.neighbors = nullptr;
+    if (is_gpu<TestType>) args.plan = nullptr;
+  });
   refuses("output", [](auto& args) { args.output = nullptr; });
   refuses("output", [&](auto& args) { args.output = reinterpret_cast<float*>(reinterpret_cast<char*>(output) + 1); });
   refuses("output", [&](auto& args) { args.input = output; });
@@ -109,7 +112,14 @@ TEMPLATE_TEST_CASE("sparse_conv_backward names a bad argument and writes nothing
   refuses("input", [](auto& args) { args.input = nullptr; });
   refuses("weight", [](auto& args) { args.weight = nullptr; });
   refuses("d_output", [](auto& args) { args.d_output = nullptr; });
-  refuses("neighbors", [](auto& args) { args.neighbors = nullptr; });
+  refuses("neighbors", [](auto& args) {
+    args.neighbors = nullptr;
+    if (is_gpu<TestType>) args.plan = nullptr;
+  });
+  refuses("neighbors", [](auto& args) {
+    args.neighbors = nullptr;
+    args.symmetric = false;
+  });
   refuses("d_input", [](auto& args) { args.d_output = args.d_input; });
   refuses("d_weight", [](auto& args) { args.weight = args.d_weight; });
   refuses("d_bias", [](auto& args) { args.d_bias = args.d_weight + 5; });

@@ -68,6 +68,10 @@ class operation {
     require(tensor.dim() == dims, name, " must have ", dims, " dimensions, but has shape ", tensor.sym_sizes());
   }
 
+  void require_device(label name, const at::Tensor& tensor) const {
+    require(tensor.device() == device_, name, " must be on ", device_, ", but is on ", tensor.device());
+  }
+
   /// Calls body.operator()<T>() with the element type of a floating-point tensor.
   template <class Body>
   void with_type(label name, const at::Tensor& tensor, const Body& body) const {
@@ -192,7 +196,7 @@ class operation {
   template <class T>
   void check(label name, const at::Tensor& tensor, at::IntArrayRef sizes, bool type_fits,
              const char* others = "") const {
-    require(tensor.device() == device_, name, " must be on ", device_, ", but is on ", tensor.device());
+    require_device(name, tensor);
     TORCH_CHECK_TYPE(type_fits, name_, ": ", name, " must be ", dtype_of<std::remove_const_t<T>>(), others, ", but is ",
                      tensor.scalar_type());
     require(tensor.sizes() == sizes, name, " must have shape ", sizes, ", but has ", tensor.sizes());

@@ -10,14 +10,9 @@
 
 #include <kernels/neighbor_map.hpp>
 
-#include "facts.hpp"
+#include "coords_facts.hpp"
 
 namespace kernels_torch {
-
-/// A fact of coordinates: none repeats.
-struct distinct_rows {};
-
-inline bool is_distinct(const at::Tensor& coords) { return facts_of<distinct_rows>(coords) != nullptr; }
 
 /// A tensor of coordinates, as packed rows of four int32.
 class cells {
@@ -46,6 +41,11 @@ class cells {
   [[nodiscard]] std::int64_t rows() const { return packed_.size(0); }
   [[nodiscard]] std::int64_t axes() const { return axes_; }
   [[nodiscard]] const std::int32_t* data() const { return packed_.const_data_ptr<std::int32_t>(); }
+
+  /// As int32, with as many axes as were given.
+  [[nodiscard]] at::Tensor copy() const {
+    return empty_indices({rows(), axes_ + 1}, packed_).copy_(axes_ == 3 ? packed_ : packed_.narrow(1, 0, axes_ + 1));
+  }
 
   [[nodiscard]] kernels::size3 per_axis(const char* name, at::IntArrayRef values, std::int64_t missing = 1) const {
     op_.require(std::ssize(values) == axes_, name, " must have an entry for each of the ", axes_, " axes of ", name_,

@@ -3,9 +3,12 @@
 
 #include <c10/cuda/CUDAException.h>
 
+#include <atomic>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <utility>
 
 #include "facts.hpp"
 
@@ -24,6 +27,8 @@ class work_queue {
 
   bool operator==(const work_queue&) const = default;
 
+  [[nodiscard]] bool is_captured() const { return capture_ != 0; }
+
  private:
   cudaStream_t stream_ = nullptr;
   unsigned long long capture_ = 0;
@@ -39,13 +44,40 @@ class kept_tensor {
     return slot_->tensor;
   }
 
+  /// Absent at the first asking, for a tensor that is likely to be needed only once.
+  template <class Build>
+  [[nodiscard]] at::Tensor get_if_asked_before(const Build& build) const {
+    const std::scoped_lock lock(slot_->mutex);
+    if (std::exchange(slot_->asked, true) && !slot_->tensor.defined()) slot_->tensor = build();
+    return slot_->tensor;
+  }
+
  private:
   struct slot {
     std::mutex mutex;
     at::Tensor tensor;
+    bool asked = false;
   };
 
   std::shared_ptr<slot> slot_ = std::make_shared<slot>();
+};
+
+/// How many rows repeat another, sent to the host without waiting for it. It only saves work, and changes no result.
+class repeat_report {
+ public:
+  void send(const at::Tensor& count) {
+    word_ = at::empty({1}, count.options().device(at::kCPU).pinned_memory(count.is_cuda()));
+    *word_.mutable_data_ptr<std::int32_t>() = not_arrived;
+    word_.copy_(count, /*non_blocking=*/true);
+  }
+
+  [[nodiscard]] bool says_none() const {
+    return word_.defined() && std::atomic_ref(*word_.mutable_data_ptr<std::int32_t>()).load() == 0;
+  }
+
+ private:
+  static constexpr std::int32_t not_arrived = -1;
+  at::Tensor word_;
 };
 
 /// No two rows of such a map name one input under one tap, unless `first_rows` says that one repeats the other.
@@ -55,9 +87,11 @@ struct map_facts {
   /// The tensors below serve this queue alone: the caller cannot see them, so cannot order other streams after them.
   std::optional<work_queue> queue = {};
   at::Tensor first_rows = {};
+  repeat_report repeated_rows = {};
   kept_tensor plan = {}, transposed_plan = {}, repeats = {};
   std::optional<tensor_stamp> in_coords = {};  ///< of a strided map
 
+  [[nodiscard]] bool may_repeat() const { return first_rows.defined() && !repeated_rows.says_none(); }
   [[nodiscard]] bool keeps_tensors(at::Device device) const { return queue && *queue == work_queue(device); }
 };
 

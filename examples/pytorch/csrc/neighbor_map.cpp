@@ -3,53 +3,37 @@
 
 #include <kernels/sparse_conv.hpp>
 
-#include "coords.hpp"
+#include "maps.hpp"
 #include "plan.hpp"
 
 namespace kernels_torch {
 
-/// The facts of a map whose rows are at `coords`. If rows are to share their neighbours, it has room for `first_rows`.
-static map_facts new_facts(std::int64_t in_rows, const at::Tensor& coords, bool share_repeats) {
-  const bool shared = share_repeats && !is_distinct(coords);
-  return {.in_rows = in_rows,
-          .queue = work_queue(coords.device()),
-          .first_rows = shared ? empty_indices({coords.size(0)}, coords) : at::Tensor()};
-}
-
-template <class Args>
-static void run_map(const operation& op, Args args, const at::Tensor& neighbors, const map_facts& facts) {
-  args.neighbors = neighbors.mutable_data_ptr<std::int32_t>();
-  if (facts.first_rows.defined()) {
-    args.on_repeat = kernels::repeat_rule::shared;
-    args.first_rows = facts.first_rows.mutable_data_ptr<std::int32_t>();
-  }
-  op.run(args);
-}
-
-static at::Tensor map_of(const operation& op, const at::Tensor& coords, at::IntArrayRef kernel,
-                         at::IntArrayRef dilation, map_facts facts) {
-  const cells given(op, "coords", coords);
-  const kernels::neighbor_map_args args = {.rows = given.rows(),
-                                           .coords = given.data(),
-                                           .kernel = given.per_axis("kernel", kernel),
-                                           .dilation = given.per_axis("dilation", dilation)};
-  const at::Tensor neighbors = empty_indices({given.rows(), taps_of(op, kernel)}, coords);
-  run_map(op, args, neighbors, facts);
-  facts.in_rows = given.rows();
-  facts.symmetric = true;
-  return with_facts(neighbors, std::move(facts));
-}
-
 /// This map keeps no tensors, so torch.compile may put it in a CUDA graph. Its plan comes from sparse_conv_plan.
 static at::Tensor neighbor_map(const at::Tensor& coords, at::IntArrayRef kernel, at::IntArrayRef dilation) {
-  return map_of(operation("neighbor_map", coords), coords, kernel, dilation, {});
+  map_facts facts;
+  const at::Tensor neighbors =
+      submanifold_neighbors(operation("neighbor_map", coords), coords, kernel, dilation, facts);
+  return with_facts(neighbors, std::move(facts));
 }
 
 static at::Tensor submanifold_map(const at::Tensor& coords, at::IntArrayRef kernel, at::IntArrayRef dilation,
                                   bool share_repeats) {
   const operation op("submanifold_map", coords);
   op.require_dims("coords", coords, 2);
-  return map_of(op, coords, kernel, dilation, new_facts(coords.size(0), coords, share_repeats));
+  map_facts facts = new_facts(coords.size(0), coords, share_repeats);
+  const at::Tensor neighbors = submanifold_neighbors(op, coords, kernel, dilation, facts);
+  return with_facts(neighbors, std::move(facts));
+}
+
+static at::Tensor hold_coords(const at::Tensor& coords) {
+  const operation op("hold_coords", coords);
+  return with_facts(cells(op, "coords", coords).copy(), held_facts(coords.device(), is_distinct(coords)));
+}
+
+/// Whether held coordinates can keep maps for the calls that this thread makes now.
+static bool keeps_maps(const at::Tensor& coords) {
+  const auto* held = facts_of<held_facts>(coords);
+  return held != nullptr && held->keeps_maps(coords.device());
 }
 
 static std::tuple<at::Tensor, at::Tensor> strided_map(const at::Tensor& coords, std::int64_t batches,
@@ -119,7 +103,7 @@ static at::Tensor inverse_map(const at::Tensor& neighbors, const at::Tensor& coo
   const auto* paired = facts_of<map_facts>(neighbors);
   if (paired != nullptr && paired->queue == facts.queue && paired->in_coords && paired->in_coords->holds(coords)) {
     facts.transposed_plan = paired->plan;
-    if (!facts.first_rows.defined()) facts.plan = paired->transposed_plan;
+    if (!facts.may_repeat()) facts.plan = paired->transposed_plan;
   }
   const at::Tensor transposed = transposed_map(op, neighbors, given.rows(), facts.first_rows);
   return with_facts(transposed, std::move(facts));
@@ -164,11 +148,13 @@ TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   define(library, "sparse_conv_plan", "(Tensor neighbors) -> Tensor", sparse_conv_plan);
   library.impl("sparse_conv_plan", c10::DispatchKey::Meta, traced_plan);
   library.def("confirm_facts(Tensor made) -> ()", confirm_facts);
+  library.def("keeps_maps(Tensor coords) -> bool", keeps_maps);
 
   // torch.compile's CUDA graphs must account for every tensor that outlives them, and would miss those that a map
   // keeps.
   define(library, "submanifold_map", "(Tensor coords, int[] kernel, int[] dilation, bool share_repeats) -> Tensor",
          submanifold_map, {at::Tag::cudagraph_unsafe});
+  define(library, "hold_coords", "(Tensor coords) -> Tensor", hold_coords, {at::Tag::cudagraph_unsafe});
   define(library, "strided_map",
          "(Tensor coords, SymInt batches, SymInt[] grid, int[] kernel, int[] stride, int[] padding, int[] dilation, "
          "bool transposed, SymInt[]? out_grid) -> (Tensor, Tensor)",

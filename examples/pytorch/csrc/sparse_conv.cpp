@@ -8,20 +8,20 @@
 #include "autograd.hpp"
 #include "coords.hpp"
 #include "layer.hpp"
-#include "plan.hpp"
+#include "planned_map.hpp"
 
 namespace kernels_torch {
 
-/// `private_map` says that no user's code has had the map: see facts.hpp.
+/// See map_argument for `private_map` and `window`.
 static at::Tensor sparse_conv(const at::Tensor& feats, const at::Tensor& weight, const optional_tensor& bias,
                               const at::Tensor& neighbors, const optional_tensor& plan, bool symmetric,
-                              std::optional<bool> tf32, bool private_map) {
+                              std::optional<bool> tf32, bool private_map, at::IntArrayRef window) {
   const operation op("sparse_conv", feats);
   const layer conv(op, feats, weight, tf32);
   op.require_dims("neighbors", neighbors, 2);
-  op.require(!symmetric || feats.size(0) == neighbors.size(0), "feats must have a row for each of the map's ",
-             neighbors.size(0), ", but has ", feats.size(0));
-  const planned_map planned(op, neighbors, or_absent(plan), private_map);
+  op.require((!symmetric && window.empty()) || feats.size(0) == neighbors.size(0),
+             "feats must have a row for each of the map's ", neighbors.size(0), ", but has ", feats.size(0));
+  const planned_map planned(op, {neighbors, window, or_absent(plan), private_map});
   const at::Tensor offsets = rounded(or_absent(bias), feats.scalar_type());
   at::Tensor output = empty_as(feats, {planned.rows(), conv.out_channels()});
   op.with_type("feats", feats, [&]<class T>() {
@@ -37,11 +37,11 @@ static at::Tensor sparse_conv(const at::Tensor& feats, const at::Tensor& weight,
 static tensors sparse_conv_backward(const at::Tensor& d_output, const at::Tensor& feats, const at::Tensor& weight,
                                     const at::Tensor& neighbors, const optional_tensor& plan, bool /*symmetric*/,
                                     std::array<bool, 3> wanted, std::optional<bool> tf32, bool float_gradients,
-                                    bool private_map) {
+                                    bool private_map, at::IntArrayRef window) {
   const operation op("sparse_conv_backward", feats);
   const layer conv(op, feats, weight, tf32);
   op.require_dims("neighbors", neighbors, 2);
-  planned_map planned(op, neighbors, or_absent(plan), private_map);
+  planned_map planned(op, {neighbors, window, or_absent(plan), private_map});
   const at::Tensor d_feats = empty_if(wanted[0], feats, feats.sizes());
   at::Tensor d_weight;
   at::Tensor d_bias;
@@ -72,23 +72,26 @@ static tensors sparse_conv_backward(const at::Tensor& d_output, const at::Tensor
 static at::Tensor sparse_conv_with_gradient(const at::Tensor& feats, const at::Tensor& weight,
                                             const optional_tensor& bias, const at::Tensor& neighbors,
                                             const optional_tensor& plan, bool symmetric, std::optional<bool> tf32,
-                                            bool private_map) {
+                                            bool private_map, at::IntArrayRef window) {
   static const auto forward = find_operator<decltype(sparse_conv)>("sparse_conv");
   static const auto backward = find_operator<decltype(sparse_conv_backward)>("sparse_conv_backward");
   const auto gradients = [](const backward_inputs& in) {
-    const auto given_tf32 = in.flag(0) ? std::optional(in.flag(1)) : std::nullopt;
+    std::optional<bool> given_tf32 = in.flag(1);
+    if (!in.flag(0)) given_tf32.reset();
     return backward.call(in.d_results[0], in.saved[0], in.saved[1], in.saved[2], if_present(in.saved[3]), false,
-                         in.wanted_from<3>(), given_tf32, in.flag(2), in.flag(3));
+                         in.wanted_from<3>(), given_tf32, in.flag(2), in.flag(3),
+                         C10_AS_INTARRAYREF_SLOW(c10::SymIntArrayRef(in.constants).slice(4)));
   };
   const std::array inputs = {feats, weight, or_absent(bias)};
   at::Tensor taps;
   at::Tensor output = untracked("sparse_conv", inputs, [&] {
     taps = rounded(weight, feats.scalar_type());
-    return forward.call(feats, taps, bias, neighbors, plan, symmetric, tf32, private_map);
+    return forward.call(feats, taps, bias, neighbors, plan, symmetric, tf32, private_map, window);
   });
   const bool float_gradients = feats.element_size() == 2 && weight.element_size() > 2;
-  lead_to("sparse_conv", inputs, gradients, {feats, taps, neighbors, or_absent(plan)},
-          {tf32.has_value(), tf32.value_or(false), float_gradients, private_map}, {output});
+  std::vector<c10::SymInt> constants = {tf32.has_value(), tf32.value_or(false), float_gradients, private_map};
+  constants.insert(constants.end(), window.begin(), window.end());
+  lead_to("sparse_conv", inputs, gradients, {feats, taps, neighbors, or_absent(plan)}, std::move(constants), {output});
   return output;
 }
 
@@ -129,11 +132,12 @@ static at::Tensor sparse_conv_in_parts(const at::Tensor& feats, const at::Tensor
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   define(library, "sparse_conv",
          "(Tensor feats, Tensor weight, Tensor? bias, Tensor neighbors, Tensor? plan, bool symmetric, bool? tf32=None, "
-         "bool private_map=False) -> Tensor",
+         "bool private_map=False, int[] window=[]) -> Tensor",
          sparse_conv);
   define(library, "sparse_conv_backward",
          "(Tensor d_output, Tensor feats, Tensor weight, Tensor neighbors, Tensor? plan, bool symmetric, "
-         "bool[3] wanted, bool? tf32=None, bool float_gradients=False, bool private_map=False) -> Tensor[]",
+         "bool[3] wanted, bool? tf32=None, bool float_gradients=False, bool private_map=False, int[] window=[]) -> "
+         "Tensor[]",
          sparse_conv_backward);
   define(library, "sparse_conv_in_parts",
          "(Tensor feats, Tensor weight, Tensor? bias, Tensor coords, int[] kernel, int[] dilation, bool? tf32) "

@@ -12,7 +12,7 @@
 
 #include "autograd.hpp"
 #include "layer.hpp"
-#include "plan.hpp"
+#include "planned_map.hpp"
 
 namespace kernels_torch {
 
@@ -70,11 +70,12 @@ static at::Tensor sparse_conv_fused(const at::Tensor& feats, const at::Tensor& w
                                     const at::Tensor& neighbors, const optional_tensor& mean,
                                     const optional_tensor& variance, const optional_tensor& scale,
                                     const optional_tensor& shift, double eps, const optional_tensor& residual,
-                                    std::string_view activation, double leaky_slope, std::optional<bool> tf32) {
+                                    std::string_view activation, double leaky_slope, std::optional<bool> tf32,
+                                    at::IntArrayRef window) {
   const operation op(fused_name, feats);
   const layer conv(op, feats, weight, tf32);
   op.require_dims("neighbors", neighbors, 2);
-  const planned_map planned(op, neighbors, {});
+  const planned_map planned(op, {neighbors, window});
   channel_norm norm(mean, variance, scale, shift, eps);
   const at::Tensor offsets = rounded(or_absent(bias), feats.scalar_type());
   const at::Tensor skipped = rounded(or_absent(residual), feats.scalar_type());
@@ -113,21 +114,22 @@ static at::Tensor sparse_conv_fused_with_gradient(const at::Tensor& feats, const
                                                   const optional_tensor& scale, const optional_tensor& shift,
                                                   double eps, const optional_tensor& residual,
                                                   std::string_view activation, double leaky_slope,
-                                                  std::optional<bool> tf32) {
+                                                  std::optional<bool> tf32, at::IntArrayRef window) {
   static const auto fused = find_operator<decltype(sparse_conv_fused)>(fused_name);
   static const auto convolve =
       find_operator<at::Tensor(const at::Tensor&, const at::Tensor&, const optional_tensor&, const at::Tensor&,
-                               const optional_tensor&, bool, std::optional<bool>, bool)>("sparse_conv");
+                               const optional_tensor&, bool, std::optional<bool>, bool, at::IntArrayRef)>(
+          "sparse_conv");
   const channel_norm norm(mean, variance, scale, shift, eps);
   const std::array inputs = {feats,         weight,     or_absent(bias), norm.mean,
                              norm.variance, norm.scale, norm.shift,      or_absent(residual)};
   if (!torch::autograd::compute_requires_grad(at::TensorList(inputs))) {
     return untracked(fused_name, inputs, [&] {
       return fused.call(feats, weight, bias, neighbors, mean, variance, scale, shift, eps, residual, activation,
-                        leaky_slope, tf32);
+                        leaky_slope, tf32, window);
     });
   }
-  at::Tensor x = convolve.call(feats, weight, bias, neighbors, std::nullopt, false, tf32, false);
+  at::Tensor x = convolve.call(feats, weight, bias, neighbors, std::nullopt, false, tf32, false, window);
   x = x.to(at::toOpMathType(x.scalar_type()));
   const auto shaped = [&](const char* name, const at::Tensor& tensor, std::size_t dims) {
     const c10::SymIntArrayRef sizes = x.sym_sizes().slice(2 - dims);
@@ -145,7 +147,8 @@ static at::Tensor sparse_conv_fused_with_gradient(const at::Tensor& feats, const
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   define(library, fused_name,
          "(Tensor feats, Tensor weight, Tensor? bias, Tensor neighbors, Tensor? mean, Tensor? variance, Tensor? scale, "
-         "Tensor? shift, float eps, Tensor? residual, str activation, float leaky_slope, bool? tf32) -> Tensor",
+         "Tensor? shift, float eps, Tensor? residual, str activation, float leaky_slope, bool? tf32, int[] window=[]) "
+         "-> Tensor",
          sparse_conv_fused);
   library.impl(fused_name, c10::DispatchKey::Autograd, sparse_conv_fused_with_gradient);
 }

@@ -89,6 +89,7 @@ def _strided_fake(
 
 register_fake("kernels_torch::neighbor_map", _empty_map)
 register_fake("kernels_torch::submanifold_map", _empty_map)
+register_fake("kernels_torch::hold_coords", lambda coords: coords.new_empty(coords.shape, dtype=torch.int32))
 register_fake("kernels_torch::strided_map", _strided_fake)
 register_fake("kernels_torch::map_onto", lambda _, *rest: _empty_map(*rest))
 register_fake("kernels_torch::inverse_map", lambda neighbors, coords, _: _empty_map(coords, neighbors.shape[1:]))

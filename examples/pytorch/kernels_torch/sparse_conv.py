@@ -189,6 +189,7 @@ def _backward_fake(
     tf32: bool | None = None,
     float_gradients: bool = False,
     private_map: bool = False,
+    window: Sequence[int] = (),
 ) -> list[Tensor]:
     like = feats.new_empty((), dtype=torch.promote_types(feats.dtype, torch.float32)) if float_gradients else feats
     d_feats = empty_gradients(feats, [feats.shape], wanted[:1])

@@ -20,8 +20,10 @@ def device(request):
 
 
 @pytest.fixture
-def one_thread():
-    """With more, spconv's CPU package races, and loses some pairs."""
+def spconv_on_the_cpu(monkeypatch):
+    """On several threads it races, and loses some pairs. A GPU build of it must be told to use its CPU code."""
+    for module in ("conv", "pool"):
+        monkeypatch.setattr(f"spconv.pytorch.{module}.CPU_ONLY_BUILD", True)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     yield

@@ -72,12 +72,12 @@ def assert_parity(ours, theirs, inputs, near=assert_near):
 
 
 def operators_of(work):
-    """How often it calls each of our operators that have a result."""
+    """How often it calls each of our operators that make tensors."""
     calls = Counter()
 
     class Counting(TorchDispatchMode):
         def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-            if operator.namespace == "kernels_torch" and operator._schema.returns:
+            if operator.namespace == "kernels_torch" and "Tensor" in str(operator._schema).partition("->")[2]:
                 calls[operator.overloadpacket.__name__] += 1
             return operator(*args, **kwargs or {})
 

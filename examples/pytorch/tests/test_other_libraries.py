@@ -7,7 +7,7 @@ from support import GRID, voxels
 import kernels_torch as kt
 
 spconv = pytest.importorskip("spconv.pytorch")
-pytestmark = pytest.mark.usefixtures("one_thread")
+pytestmark = pytest.mark.usefixtures("spconv_on_the_cpu")
 
 
 def through(layer, feats, coords):

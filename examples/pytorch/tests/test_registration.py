@@ -29,6 +29,7 @@ def samples(name, device):
 
     cache = kt.build_neighbor_cache(voxels(200, device))
     mapped = (cache.neighbors, cache.plan, True)
+    held = (OPS.hold_coords(voxels(200, device)), None, False, None, True, [3, 3, 3, 1, 1, 2])
     parts = [new(2, 5, 4), new(2, 5, 8)]
     layer = (parts, new(12, 4), new(12), new(2, 12, 3), None)
     d_results = ([new(2, 5, 4), new(2, 5, 8)], new(2, 12, 3))
@@ -56,6 +57,8 @@ def samples(name, device):
         "map_onto": [(coords, coords[:50], *window, False, True)],
         "inverse_map": [(strided, coords, True)],
         "confirm_facts": [(strided,)],
+        "hold_coords": [(coords,), (coords[:, :3].long(),)],
+        "keeps_maps": [(coords,)],
         "lookup_coordinates": [(coords, voxels(30, device))],
         "voxelize": [(new(90, 4), None, 1, *grid)],
         "bin_points": [(torch.randn(90, 4), *grid, 20, 3)],
@@ -67,7 +70,7 @@ def samples(name, device):
         "sparse_conv_fused": [(new(200, 8), new(4, 27, 8), None, cache.neighbors, *epilogue)],
         "sparse_conv_in_parts": [(new(200, 8), new(4, 27, 8), None, coords, [3] * 3, [1] * 3, None)],
         "sparse_conv_plan": [(cache.neighbors,)],
-        "sparse_conv": [(new(200, 8), new(4, 27, 8), bias, *mapped) for bias in (new(4), None)],
+        "sparse_conv": [(new(200, 8), new(4, 27, 8), *rest) for rest in [(new(4), *mapped), (None, *held)]],
         "sparse_conv_backward": [
             (new(200, 4), new(200, 8), new(4, 27, 8), *mapped, wanted) for wanted in ([True] * 3, [False, True, False])
         ],

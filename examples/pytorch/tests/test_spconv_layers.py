@@ -48,6 +48,12 @@ def test_a_repeated_row_gets_its_first_rows_result_and_exact_gradients(device):
     assert torch.autograd.gradcheck(run, torch.randn_like(feats, requires_grad=True))
 
 
+def test_a_submanifold_pool_reads_its_neighbours(device):
+    feats, indices = torch.tensor([[1.0], [5.0], [3.0]]), torch.tensor([[0, 0], [0, 3], [0, 1]])
+    x = sp.SparseConvTensor(feats.to(device), indices.to(device), [4], 1)
+    assert sp.pool.SparseAvgPool(1, 3, subm=True)(x).features.flatten().tolist() == [2, 5, 2]
+
+
 def test_no_rows_in_or_out(device):
     model = small_unet(sp, device)
     out = model(small_scene(sp, device, rows=0))
@@ -103,9 +109,9 @@ def test_a_sum_over_different_cells(device):
     assert sp.functional.sparse_add(y.select_by_index(torch.arange(9)), y).indices is y.indices
 
 
-def test_each_map_is_built_once_and_each_layer_is_one_call(device):
+def test_each_layer_is_one_call(device):
     model, x = small_unet(sp, device), small_scene(sp, device)
-    expected = {"submanifold_map": 2, "strided_map": 1, "inverse_map": 1, "sparse_conv": 6, "sparse_conv_backward": 6}
+    expected = {"hold_coords": 2, "strided_map": 1, "inverse_map": 1, "sparse_conv": 6, "sparse_conv_backward": 6}
     assert operators_of(lambda: model(x).features.sum().backward()) == expected
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from functools import partial
 
 import pytest
 import torch
@@ -42,6 +43,16 @@ def test_activation_checkpointing(device, reentrant):
     torch.testing.assert_close(actual, gradients(lambda function, feats: function(feats)), rtol=0, atol=0)
 
 
+def test_saved_tensors_may_be_moved_away_and_back(device):
+    model, x = small_unet(sp, device), small_scene(sp, device)
+    x.indices[:20] = x.indices[20:40]
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda saved: saved.to("cpu", copy=True), lambda saved: saved.to(device)
+    ):
+        actual = step(model, model, x)
+    torch.testing.assert_close(actual, step(model, model, x), rtol=1e-3, atol=1e-4)
+
+
 @pytest.mark.parametrize("fullgraph", [False, True])
 def test_torch_compile(device, fullgraph):
     model = small_unet(sp, device)
@@ -65,7 +76,7 @@ def test_inference_mode_shares_the_maps_of_a_strided_layers_output(device):
     model = sp.SparseSequential(sp.SparseMaxPool3d(2), *(sp.SubMConv3d(4, 4, 3) for _ in range(3))).to(device)
     with torch.inference_mode():
         x = small_scene(sp, device)
-        assert operators_of(lambda: model(x))["submanifold_map"] == 1
+        assert operators_of(lambda: model(x))["hold_coords"] == 2
 
 
 def unit(device, *later):
@@ -133,24 +144,60 @@ def test_other_modules_are_not_folded():
             assert "sparse_conv_fused" not in operators_of(lambda model=model: model(x))
 
 
-def test_only_a_strided_map_waits_for_the_gpu(cuda):
+def test_only_a_strided_map_waits_for_the_gpu(cuda, capfd, recwarn):
+    """PyTorch reports a wait in an operator of ours on stderr, and one in its own as a Python warning."""
     model, x = small_unet(sp, cuda), small_scene(sp, cuda)
     torch.use_deterministic_algorithms(False)
     torch.cuda.set_sync_debug_mode("warn")
     try:
-        with pytest.warns(UserWarning, match="synchronizing") as waits:
-            model(x).dense().sum().backward()
+        model(x).dense().sum().backward()
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert len(waits) == 1
+    messages = capfd.readouterr().err + "".join(str(warning.message) for warning in recwarn)
+    assert messages.count("called a synchronizing") == 1
+
+
+def launches(kernel, work):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        work()
+    return sum(kernel in event.name for event in profile.events())
+
+
+@pytest.mark.parametrize("repeats", [0, 1])
+def test_the_gradient_looks_for_repeats_only_if_there_are_some(cuda, repeats):
+    x = small_scene(sp, cuda)
+    x.indices[7] = x.indices[7 + repeats]
+    x.features.requires_grad_()
+    loss = sp.SubMConv3d(4, 4, 3).to(cuda)(x).features.sum()
+    torch.cuda.synchronize()
+    assert launches("merge_slopes", loss.backward) == repeats
+
+
+def test_a_submanifold_layer_keeps_its_plan_and_not_its_map(cuda):
+    x, layer = small_scene(sp, cuda, rows=1280), sp.SubMConv3d(4, 4, 5, indice_key="a").to(cuda)
+    before = torch.cuda.memory_allocated()
+    out = layer(x)
+    assert 1 < (torch.cuda.memory_allocated() - before) / (len(out.indices) * 125 * 4) < 1.6
+
+
+def test_submanifold_layers_replay_in_a_cuda_graph_on_other_indices(cuda):
+    model = sp.SparseSequential(sp.SubMConv3d(4, 4, 3), sp.SubMConv3d(4, 4, 3)).to(cuda)
+    x, other, graph = small_scene(sp, cuda), small_scene(sp, cuda, seed=1), torch.cuda.CUDAGraph()
+    other.indices[:20] = other.indices[20:40]
+    other.features = x.features
+    stream = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        step(model, model, x)
+        with torch.cuda.graph(graph, stream=stream):
+            replayed = step(model, model, x)
+        x.indices.copy_(other.indices)
+        graph.replay()
+        torch.testing.assert_close(replayed, step(model, model, other), rtol=0, atol=0)
 
 
 def test_each_plan_is_built_once_and_a_transposed_one_only_for_a_gradient(cuda):
-    def plans(work):
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            work()
-        return sum("fill_tiles" in event.name for event in profile.events())
-
+    plans = partial(launches, "fill_tiles")
     x = small_scene(sp, cuda)
     model = sp.SparseSequential(sp.SparseConv3d(4, 8, 2, 2), sp.SubMConv3d(8, 8, 3), sp.SubMConv3d(8, 8, 3)).to(cuda)
     assert plans(lambda: model(x).features.sum().backward()) == 2

@@ -10,7 +10,7 @@ import kernels_torch.spconv as ours
 
 theirs = pytest.importorskip("spconv.pytorch")
 their_utils = pytest.importorskip("spconv.pytorch.utils")
-pytestmark = pytest.mark.usefixtures("one_thread")
+pytestmark = pytest.mark.usefixtures("spconv_on_the_cpu")
 
 
 def in_order(x):

@@ -91,7 +91,8 @@ struct sparse_conv_forward_args {
   const T* bias = nullptr;                  ///< optional [out_channels]
   const std::int32_t* neighbors = nullptr;  ///< [out_rows, taps]
   T* output = nullptr;                      ///< [out_rows, out_channels]
-  /// Optional, on the host, built from `neighbors`. Without one, the call builds its own in the workspace.
+  /// Optional, on the host, built from `neighbors`. Without one, the call builds its own in the workspace. With one,
+  /// `neighbors` may be null on the GPU.
   const sparse_conv_plan* plan = nullptr;
   bool allow_tf32 = false;  ///< for float: the factors may be cut to 10 fraction bits
 

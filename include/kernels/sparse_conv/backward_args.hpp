@@ -31,7 +31,8 @@ struct sparse_conv_backward_args {
   /// a count, it must have been built for that count. d_input then runs on `plan`.
   bool symmetric = false;
   /// Optional, on the host: for d_input over any other map, the plan of its transpose_neighbor_map.
-  /// The call builds the maps and plans that it lacks in the workspace.
+  /// The call builds the maps and plans that it lacks in the workspace. If it has `plan`, and for d_input this or
+  /// `symmetric`, `neighbors` may be null on the GPU.
   const sparse_conv_plan* transposed_plan = nullptr;
   bool allow_tf32 = false;
   bool accumulate = false;        ///< adds to d_weight and d_bias

@@ -4,7 +4,7 @@
 
 #include <kernels/sparse_conv/detail/plan/layout.hpp>
 #include <kernels/sparse_conv/detail/plan/tuning.hpp>
-#include <sparse_conv/forward/layer.hpp>
+#include <sparse_conv/backward/gradients.hpp>
 #include <support/known_devices.hpp>
 
 namespace kernels::support {
@@ -89,6 +89,21 @@ TEMPLATE_TEST_CASE("a copy of a plan's storage can be taken up, and is not writt
   if constexpr (is_gpu<TestType>) {
     --args.storage.bytes;
     loaded.on.refuses(args, "storage", errc::workspace_too_small);
+  }
+}
+
+TEST_CASE("with its plans, the GPU needs no map", "[sparse_conv]") {
+  require_gpu();
+  random_source random(10);
+  const auto layer = random_layer<float>(random, shell(12), 4, 4);
+  loaded_layer<compiled_gpu, float> forward(layer);
+  forward.args.neighbors = nullptr;
+  CHECK(same_bits(forward.run(), loaded_layer<compiled_gpu, float>(layer).run()));
+  for (int trial = 0; trial < 8; ++trial) {
+    const auto host = random_backward<float>(random, random_pairs(random, 300), 4, 4);
+    loaded_backward<compiled_gpu, float> backward(host);
+    backward.args.neighbors = nullptr;
+    require_same_gradients<float>(backward.run(), gradients_of<cpu_reference>(host));
   }
 }
 

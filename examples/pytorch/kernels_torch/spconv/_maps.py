@@ -6,6 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._library import confirmed, ops
+
+_hold_coords = ops.hold_coords.default
+_keeps_maps = ops.keeps_maps.default
+
 
 def edits(indices: Tensor) -> int | None:
     """How often the tensor has been edited in place, where PyTorch counts that."""
@@ -13,19 +18,18 @@ def edits(indices: Tensor) -> int | None:
 
 
 class Level:
-    """The maps that start from one tensor of indices, by their windows. Layers find them here without any key."""
+    """The maps that start from one tensor of indices. Layers find them here without any key."""
 
-    def __init__(self, indices: Tensor | None = None) -> None:
+    def __init__(self, indices: Tensor) -> None:
         self.indices = indices
-        self.edits = None if indices is None else edits(indices)
-        self.maps: dict[tuple[Any, ...], Any] = {}
+        self.edits = edits(indices)
+        self.coords = confirmed(_hold_coords(indices))  # a private copy, which keeps the submanifold maps
+        self.strided: dict[tuple[Any, ...], tuple[int | None, Tensor, Tensor]] = {}
 
     def is_of(self, indices: Tensor) -> bool:
-        return self.edits is not None and self.edits == edits(indices) and self.indices is indices
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy of the indices has another count of edits, so a copy of this starts empty."""
-        return Level, ()
+        """False also for a copy of the level, and on another stream or in another CUDA graph."""
+        unedited = self.edits is not None and self.edits == edits(indices) and self.indices is indices
+        return unedited and _keeps_maps(self.coords)
 
 
 class IndiceDict(dict[Any, Any]):
@@ -47,6 +51,6 @@ class IndiceData:
     padding: list[int]
     dilation: list[int]
     is_subm: bool
-    neighbors: Tensor
+    neighbors: Tensor  # for a submanifold layer, the level's `coords`
     level: Level  # of the inputs
     inverse: Tensor | None = None  # built by the first inverse layer

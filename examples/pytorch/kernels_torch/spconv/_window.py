@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 import torch
 from torch import Tensor
 
-from ..maps import inverse_map, strided_map, submanifold_map
+from ..maps import inverse_map, strided_map
 from ._base import SparseModule
 from ._maps import IndiceData, IndiceDict, Level, edits
 from .core import ConvAlgo, SparseConvTensor
@@ -100,7 +100,7 @@ class WindowLayer(SparseModule):
         return sizes
 
     def _map(self, input: SparseConvTensor) -> tuple[Tensor, SparseConvTensor]:
-        """The layer's map, and its output but for the features."""
+        """The layer's map (if it is submanifold, the coordinates that keep it), and its output but for the features."""
         rows = input.indices.shape[0]
         if input._features.shape[0] != rows:
             raise ValueError(f"features has {input._features.shape[0]} rows, but indices has {rows}")
@@ -117,7 +117,7 @@ class WindowLayer(SparseModule):
 
         if self.inverse:
             if data.inverse is None:
-                data.inverse = inverse_map(data.neighbors, data.indices, share_repeats=True)
+                data.inverse = inverse_map(data.neighbors, data.level.coords, share_repeats=True)
             out.indices, out.spatial_shape, kept.level = data.indices, list(data.spatial_shape), data.level
             return data.inverse, out
         out.indices = data.out_indices
@@ -154,19 +154,12 @@ class WindowLayer(SparseModule):
             if isinstance(known, IndiceDict):
                 known.level = level
         if self.subm:
-            out_indices, out_shape, neighbors = indices, shape, self._submanifold(level, indices)
+            out_indices, out_shape, neighbors = indices, shape, level.coords
         else:
             out_shape = self._out_shape(shape)
             out_indices, neighbors = self._strided(level, input, out_shape)
         window = (list(self.kernel_size), self.stride, self.padding, list(self.dilation))
         return IndiceData(indices, out_indices, list(shape), list(out_shape), *window, self.subm, neighbors, level)
-
-    def _submanifold(self, level: Level, indices: Tensor) -> Tensor:
-        key = (*self.kernel_size, *self.dilation)
-        if key not in level.maps:
-            level.maps[key] = submanifold_map(indices, self.kernel_size, self.dilation, share_repeats=True)
-        neighbors: Tensor = level.maps[key]
-        return neighbors
 
     def _strided(self, level: Level, input: SparseConvTensor, out_shape: list[int]) -> tuple[Tensor, Tensor]:
         window = (self.kernel_size, self.stride, self.padding, self.dilation)
@@ -174,10 +167,10 @@ class WindowLayer(SparseModule):
         if level.edits is not None:
             key = (*map(tuple, window), self.transposed, input.batch_size, *input.spatial_shape, *out_shape)
             # Models edit indices in place, so each output has its own.
-            if key in level.maps and level.maps[key][0] == edits(level.maps[key][1]):
-                return level.maps[key][1].clone(), level.maps[key][2]
+            if key in level.strided and level.strided[key][0] == edits(level.strided[key][1]):
+                return level.strided[key][1].clone(), level.strided[key][2]
         out_indices, neighbors = strided_map(
-            input.indices,
+            level.coords,
             input.batch_size,
             input.spatial_shape,
             *window,
@@ -185,5 +178,5 @@ class WindowLayer(SparseModule):
             out_grid=out_shape,
         )
         if key is not None:
-            level.maps[key] = (edits(out_indices), out_indices, neighbors)
+            level.strided[key] = (edits(out_indices), out_indices, neighbors)
         return out_indices, neighbors

@@ -109,10 +109,13 @@ class SparseConvolution(WindowLayer):
                 return out
             neighbors, out = self._map(input)
             tf32 = constants.SPCONV_ALLOW_TF32
+            window = (*self.kernel_size, *self.dilation) if self.subm else ()
             if epilogue is None:
-                out._features = _sparse_conv(features, self.weight, self.bias, neighbors, None, False, tf32, True)
+                out._features = _sparse_conv(
+                    features, self.weight, self.bias, neighbors, None, False, tf32, True, window
+                )
             else:
-                out._features = _sparse_conv_fused(features, self.weight, self.bias, neighbors, *epilogue, tf32)
+                out._features = _sparse_conv_fused(features, self.weight, self.bias, neighbors, *epilogue, tf32, window)
         except (ValueError, TypeError) as error:
             raise self._named(error) from None
         return out

@@ -14,7 +14,7 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
         raise ValueError(f"sparse_add: the batches, spatial shapes and channels must be equal, but are {shapes}")
     indices = torch.cat([tensor.indices for tensor in (largest, *others)])
     features = torch.cat([tensor.features for tensor in (largest, *others)])
-    first_rows, places = lookup_coordinates(indices, indices).unique(return_inverse=True)
+    first_rows, places = torch.unique(lookup_coordinates(indices, indices), return_inverse=True)
     sums = features.new_zeros(len(first_rows), features.shape[1]).index_put((places,), features, accumulate=True)
     if torch.equal(first_rows, torch.arange(len(largest.indices), device=indices.device, dtype=torch.int32)):
         return largest.replace_feature(sums)

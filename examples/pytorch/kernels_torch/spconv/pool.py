@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from ..maps import submanifold_map
 from ..pool import sparse_avg_pool, sparse_max_pool
 from ._base import SparseModule
 from ._window import Sizes, WindowLayer
@@ -37,6 +38,8 @@ class _Pool(WindowLayer):
         try:
             features = self._features_of(input)
             neighbors, out = self._map(input)
+            if self.subm:
+                neighbors = submanifold_map(neighbors, self.kernel_size, self.dilation, share_repeats=True)
             out._features = self._pool(features, neighbors)
         except (ValueError, TypeError) as error:
             raise self._named(error) from None

@@ -80,8 +80,8 @@ class PointToVoxel:
         return *(tensor.clone() for tensor in of_voxels), ids  # a data loader would send their whole capacity
 
     def _sort(self, pc: Tensor) -> tuple[Tensor, ...]:
-        position, *grid = self._grid()
-        _, coords, sorted_ids, counts = voxelize(pc[:, : self.ndim], *grid, position=position)
+        position, origin, cell_size, grid = self._grid()
+        _, coords, sorted_ids, counts = voxelize(pc[:, : self.ndim], origin, cell_size, grid, position=position)
         by_voxel = sorted_ids.argsort(stable=True)  # the dropped points come first
         starts = counts.cumsum(0) - counts + (len(pc) - counts.sum())
         kept = by_voxel[starts].argsort()[: self.max_num_voxels]

@@ -42,26 +42,24 @@ inline launch_shape thread_per_item(std::int64_t items, int threads = 256) {
   return {.blocks = ceil_div(items, threads), .threads = threads};
 }
 
+/// Asking the runtime for a device's traits takes as long as a launch, so each thread remembers the last answer.
+struct last_device {
+  int ordinal = -1;
+  device_traits traits = {};
+};
+
 /// The launches of one call. After the first error it launches nothing more.
 class KERNELS_PER_LIBRARY launcher {
  public:
-  KERNELS_OUT_OF_LINE launcher(cudaStream_t stream, const void* probe) : stream_(stream) {
-    cudaFuncAttributes attributes{};
+  KERNELS_OUT_OF_LINE launcher(cudaStream_t stream, const void* probe, last_device& last) : stream_(stream) {
     int ordinal = 0;
-    if (!record(cudaGetDevice(&ordinal)) || !record(cudaFuncGetAttributes(&attributes, probe))) return;
-    const auto read = [&](cudaDeviceAttr attribute) {
-      int value = 1;
-      record(cudaDeviceGetAttribute(&value, attribute, ordinal));
-      return value;
-    };
-    device_ = device_traits{
-        .instructions = static_cast<instruction_set>(attributes.maxThreadsPerBlock / warp_size - 1),
-        .capability = 10 * read(cudaDevAttrComputeCapabilityMajor) + read(cudaDevAttrComputeCapabilityMinor),
-        .multiprocessors = read(cudaDevAttrMultiProcessorCount),
-        .l2_bytes = read(cudaDevAttrL2CacheSize),
-        .shared_bytes = read(cudaDevAttrMaxSharedMemoryPerBlockOptin),
-        .multiprocessor_shared_bytes = read(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
-        .multiprocessor_threads = read(cudaDevAttrMaxThreadsPerMultiProcessor)};
+    if (!record(cudaGetDevice(&ordinal))) return;
+    if (ordinal != last.ordinal) {
+      ask_runtime(ordinal, probe);
+      if (!ok()) return;
+      last = last_device{ordinal, device_};
+    }
+    device_ = last.traits;
   }
 
   [[nodiscard]] const device_traits& device() const { return device_; }
@@ -95,6 +93,24 @@ class KERNELS_PER_LIBRARY launcher {
  private:
   static constexpr int default_shared_bytes = 48 * 1024;
 
+  void ask_runtime(int ordinal, const void* probe) {
+    cudaFuncAttributes attributes{};
+    if (!record(cudaFuncGetAttributes(&attributes, probe))) return;
+    const auto read = [&](cudaDeviceAttr attribute) {
+      int value = 1;
+      record(cudaDeviceGetAttribute(&value, attribute, ordinal));
+      return value;
+    };
+    device_ = device_traits{
+        .instructions = static_cast<instruction_set>(attributes.maxThreadsPerBlock / warp_size - 1),
+        .capability = 10 * read(cudaDevAttrComputeCapabilityMajor) + read(cudaDevAttrComputeCapabilityMinor),
+        .multiprocessors = read(cudaDevAttrMultiProcessorCount),
+        .l2_bytes = read(cudaDevAttrL2CacheSize),
+        .shared_bytes = read(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+        .multiprocessor_shared_bytes = read(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
+        .multiprocessor_threads = read(cudaDevAttrMaxThreadsPerMultiProcessor)};
+  }
+
   KERNELS_OUT_OF_LINE void start(const void* kernel, launch_shape shape, const void** arguments) {
     if (!ok() || shape.blocks == 0) return;
     if (shape.blocks > INT32_MAX) record(cudaErrorInvalidConfiguration);
@@ -123,7 +139,8 @@ class KERNELS_PER_LIBRARY launcher {
 
 template <int Lazy = 0>
 static launcher make_launcher(const gpu& executor) {
-  return {executor.stream, reinterpret_cast<const void*>(&instruction_set_probe<Lazy>)};
+  thread_local last_device last;
+  return {executor.stream, reinterpret_cast<const void*>(&instruction_set_probe<Lazy>), last};
 }
 
 }  // namespace kernels::detail

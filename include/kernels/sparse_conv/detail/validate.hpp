@@ -26,4 +26,12 @@ void check_layer_shape(checker& check, const Args& args) {
   check.size("force.split_k", args.force.split_k, 0, max_split_k);
 }
 
+/// The reference always reads the map. The GPU reads it only to build a plan that it lacks.
+template <class Args>
+void check_map(checker& check, const Args& args, bool has_plans, built_storage::owner reader) {
+  if (args.neighbors != nullptr || !has_plans || reader != built_storage::owner::device) {
+    check.reads("neighbors", args.neighbors, {args.out_rows, args.taps});
+  }
+}
+
 }  // namespace kernels::detail::sparse_conv

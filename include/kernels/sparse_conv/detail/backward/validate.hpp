@@ -46,7 +46,8 @@ checker validate(const sparse_conv_backward_args<T, W>& args, built_storage::own
   if (args.d_weight != nullptr) check.reads("input", args.input, {args.in_rows, args.in_channels, args.input_stride});
   if (args.d_input != nullptr) check.reads("weight", args.weight, weights);
   check.reads("d_output", args.d_output, {args.out_rows, args.out_channels, args.d_output_stride});
-  check.reads("neighbors", args.neighbors, {args.out_rows, args.taps});
+  const bool has_transpose = args.d_input == nullptr || args.symmetric || args.transposed_plan != nullptr;
+  check_map(check, args, args.plan != nullptr && has_transpose, reader);
   check.writes_optional("d_input", args.d_input, {args.in_rows, args.in_channels, args.d_input_stride});
   check.writes_optional("d_weight", args.d_weight, weights);
   check.writes_optional("d_bias", args.d_bias, {.cols = args.out_channels});

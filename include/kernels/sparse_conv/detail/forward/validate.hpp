@@ -29,7 +29,7 @@ checker validate(const sparse_conv_forward_args<T>& args, built_storage::owner r
   check.reads_optional("scale", args.scale, {.cols = args.out_channels});
   check.reads_optional("shift", args.shift, {.cols = args.out_channels});
   check.reads_optional("residual", args.residual, {args.out_rows, args.out_channels, args.residual_stride});
-  check.reads("neighbors", args.neighbors, {args.out_rows, args.taps});
+  check_map(check, args, args.plan != nullptr, reader);
   check.writes("output", args.output, {args.out_rows, args.out_channels, args.output_stride}, {"residual"});
   return check;
 }
