@@ -92,7 +92,9 @@ void register_benchmarks() {
   }
   add_forward<float>("tf32", {.voxels = "spot_256", .in_channels = 256, .allow_tf32 = true});
   add_forward<float>("f32", {"spot_256", 256});
+  add_forward<float>("f32", {"spot_256", 32});
   add_forward<float>("f32", {"lidar_x6", 64});
+  add_forward<float>("f32", {.voxels = "lidar_x6", .in_channels = 64, .path = sparse_conv_path::simt});
   add_forward<float>("f32", {"lidar_x6", 4, 16});
   add_forward<double>("f64", {"lidar_x6", 64});
 

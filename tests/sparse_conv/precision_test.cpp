@@ -1,4 +1,5 @@
 // The tensor cores truncate. Neither long sums nor TF32 may turn that into a bias.
+#include <bit>
 #include <numeric>
 
 #include <sparse_conv/backward/gradients.hpp>
@@ -73,6 +74,52 @@ TEST_CASE("an infinity stays one in a long weight gradient", "[sparse_conv][long
   std::vector<double> expected(std::size_t{128} * 27 * 256, 20'000);
   std::fill_n(expected.begin(), 27 * 256, HUGE_VAL);
   CHECK((loaded.run().d_weight == expected));
+}
+
+TEST_CASE("float keeps its precision on every path, over its whole range", "[sparse_conv][long]") {
+  require_gpu();
+  random_source random(3);
+  const auto usual = random_layer<float>(random, shell(12), 256, 72);
+  for (const int exponent : {0, 120, -120}) {
+    auto host = usual;
+    host.bias.clear();
+    host.force.split_k = 1;
+    for (float& value : host.input) value = std::ldexp(value, exponent);
+    for (float& value : host.weight) value = std::ldexp(value, -exponent);
+    const auto expected = output_of<cpu_reference>(host);
+    for (const sparse_conv_path path : paths_for<compiled_gpu>(host)) {
+      host.force.path = path;
+      const auto actual = output_of<compiled_gpu>(host);
+      const auto squared_error = [](double a, double b) { return (a - b) * (a - b); };
+      const double errors =
+          std::inner_product(actual.begin(), actual.end(), expected.begin(), 0.0, std::plus{}, squared_error);
+      const double rms =
+          std::sqrt(errors / std::inner_product(expected.begin(), expected.end(), expected.begin(), 0.0));
+      CAPTURE(exponent, to_string(path));
+      CHECK(rms < 1.5e-6);
+    }
+  }
+}
+
+TEST_CASE("float keeps its largest value, its infinities and every NaN on every path", "[sparse_conv]") {
+  require_gpu();
+  constexpr float largest = std::numeric_limits<float>::max();
+  const std::vector<float> specials = {largest, -HUGE_VALF, std::bit_cast<float>(0x7f800001U), 1};
+  random_source random(4);
+  auto host = random_layer<float>(random, {0, 1, 2, 3}, 4, 1, 32, 1);
+  host.bias.clear();
+  std::ranges::fill(host.input, 0.0F);
+  std::ranges::fill(host.weight, 1.0F);
+  for (std::size_t row = 0; row < specials.size(); ++row) host.input[row * 32] = specials[row];
+  for (const sparse_conv_path path : paths_for<compiled_gpu>(host)) {
+    CAPTURE(to_string(path));
+    host.force.path = path;
+    const auto actual = output_of<compiled_gpu>(host);
+    CHECK(std::abs(actual[0] / largest - 1) < 1e-6);
+    CHECK(actual[1] == -HUGE_VAL);
+    CHECK(std::isnan(actual[2]));
+    CHECK(actual[3] == 1);
+  }
 }
 
 TEST_CASE("TF32 shrinks neither the output nor the gradients", "[sparse_conv]") {

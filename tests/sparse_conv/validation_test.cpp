@@ -74,7 +74,7 @@ TEMPLATE_TEST_CASE("build_sparse_conv_plan names a bad argument and writes nothi
 TEST_CASE("the GPU refuses a kernel that cannot run, a bad workspace and the reference's plan", "[sparse_conv]") {
   loaded_layer<compiled_gpu, float> loaded(small_layer());
   auto args = loaded.args;
-  args.force.path = sparse_conv_path::mma;
+  args.force.path = sparse_conv_path::wgmma;
   loaded.on.refuses(args, "force", errc::unsupported);
 
   args.force = sparse_conv_kernel{.split_k = 2};

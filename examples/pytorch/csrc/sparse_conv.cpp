@@ -76,11 +76,11 @@ static at::Tensor sparse_conv_with_gradient(const at::Tensor& feats, const at::T
   static const auto forward = find_operator<decltype(sparse_conv)>("sparse_conv");
   static const auto backward = find_operator<decltype(sparse_conv_backward)>("sparse_conv_backward");
   const auto gradients = [](const backward_inputs& in) {
-    std::optional<bool> given_tf32 = in.flag(1);
-    if (!in.flag(0)) given_tf32.reset();
+    static constexpr std::array<std::optional<bool>, 3> tf32_choices = {false, true, std::nullopt};
+    const std::optional<bool> given_tf32 = tf32_choices.at(in.constants[0].expect_int());
     return backward.call(in.d_results[0], in.saved[0], in.saved[1], in.saved[2], if_present(in.saved[3]), false,
-                         in.wanted_from<3>(), given_tf32, in.flag(2), in.flag(3),
-                         C10_AS_INTARRAYREF_SLOW(c10::SymIntArrayRef(in.constants).slice(4)));
+                         in.wanted_from<3>(), given_tf32, in.flag(1), in.flag(2),
+                         C10_AS_INTARRAYREF_SLOW(c10::SymIntArrayRef(in.constants).slice(3)));
   };
   const std::array inputs = {feats, weight, or_absent(bias)};
   at::Tensor taps;
@@ -89,7 +89,7 @@ static at::Tensor sparse_conv_with_gradient(const at::Tensor& feats, const at::T
     return forward.call(feats, taps, bias, neighbors, plan, symmetric, tf32, private_map, window);
   });
   const bool float_gradients = feats.element_size() == 2 && weight.element_size() > 2;
-  std::vector<c10::SymInt> constants = {tf32.has_value(), tf32.value_or(false), float_gradients, private_map};
+  std::vector<c10::SymInt> constants = {tf32 ? int{*tf32} : 2, float_gradients, private_map};
   constants.insert(constants.end(), window.begin(), window.end());
   lead_to("sparse_conv", inputs, gradients, {feats, taps, neighbors, or_absent(plan)}, std::move(constants), {output});
   return output;

@@ -49,7 +49,7 @@ struct sparse_conv_plan_args {
 enum class sparse_conv_path {
   automatic,
   wgmma,   ///< sm_90a; 16-bit or TF32; input and weight rows aligned to 16 bytes
-  mma,     ///< sm_80 and up; 16-bit or TF32
+  mma,     ///< sm_80 and up; 16-bit or TF32, and but for the weight gradient also float
   narrow,  ///< sm_80 and up; 16-bit; at most 32 input channels, and the weights of 16 outputs fit in shared memory
   simt,    ///< anything
 };

@@ -157,7 +157,8 @@ std::vector<sparse_conv_path> paths_for(const layer<T>& host) {
     const path_needs<T> has(host.allow_tf32, host.in_channels, {host.in_channels, host.padding, host.misalign});
     const int weights_of_16_outputs = 16 * host.taps * (host.in_channels <= 16 ? 16 : 32) * 2;
     if (has.wgmma) paths.push_back(sparse_conv_path::wgmma);
-    if (has.mma) paths.push_back(sparse_conv_path::mma);
+    if (path_needs<T>(true, host.in_channels, {}).mma)
+      paths.push_back(sparse_conv_path::mma);  // float at any precision
     if (has.mma && has.sixteen_bits && host.in_channels <= 32 && weights_of_16_outputs <= this_gpu().shared_bytes &&
         host.force.split_k <= 1) {
       paths.push_back(sparse_conv_path::narrow);

@@ -67,6 +67,8 @@ TEMPLATE_TEST_CASE("every kernel matches the reference at a size that racecheck 
     host.allow_tf32 = true;
     host.force.split_k = out_channels == 96 ? 2 : 1;
     require_gpu_matches_reference(host);
+    host.allow_tf32 = false;
+    if (std::is_same_v<TestType, float> && out_channels == 96) require_gpu_matches_reference(host);
   }
 }
 
@@ -202,7 +204,8 @@ TEST_CASE("a layer launches the kernel that the docs give for it, and reports th
   check(float16{}, 64, 64, false, wide);
   check(bfloat16{}, 100, 64, false, sparse_conv_path::mma);
   check(float{}, 64, 64, true, wide);
-  check(float{}, 64, 64, false, sparse_conv_path::simt);
+  check(float{}, 16, 64, false, sparse_conv_path::simt);
+  if (this_gpu().has_wgmma) check(float{}, 64, 64, false, sparse_conv_path::mma);
   check(double{}, 64, 64, true, sparse_conv_path::simt);
 }
 

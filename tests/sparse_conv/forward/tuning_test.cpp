@@ -24,7 +24,10 @@ TEST_CASE("the kernel follows the compiled architecture, the type and the alignm
   CHECK(choose_config(shape, h100).path == path::mma);
   CHECK(choose_config(shape, h100, {.path = path::wgmma}).path == path::automatic);
   shape.format = element_format::f32;
-  CHECK(choose_config(shape, h100).path == path::simt);
+  CHECK(choose_config(shape, h100).path == path::mma);
+  CHECK(choose_config(shape, a100).path == path::mma);
+  CHECK(choose_config(shape, rtx4090).path == path::simt);
+  CHECK(choose_config(shape, t4, {.path = path::mma}).path == path::automatic);
   shape.allow_tf32 = true;
   CHECK(choose_config(shape, h100).path == path::mma);
   shape.format = element_format::f64;

@@ -36,9 +36,15 @@ conv_shape shape_of(const Args& args) {
                      args.input_stride <= UINT32_MAX / bytes_of(format)};
 }
 
+inline bool is_full_float(const conv_shape& shape) { return shape.format == element_format::f32 && !shape.allow_tf32; }
+
+inline bool has_tensor_cores(const conv_shape& shape, const device_traits& device) {
+  return shape.format != element_format::f64 && shape.in_channels > 0 && device.instructions >= instruction_set::sm80;
+}
+
+/// Whether the tensor cores can take the factors as they are.
 inline bool has_mma(const conv_shape& shape, const device_traits& device) {
-  const bool format = is_16_bit_format(shape.format) || (shape.format == element_format::f32 && shape.allow_tf32);
-  return format && shape.in_channels > 0 && device.instructions >= instruction_set::sm80;
+  return has_tensor_cores(shape, device) && !is_full_float(shape);
 }
 
 inline bool has_wgmma(const conv_shape& shape, const device_traits& device) {

@@ -78,6 +78,8 @@ static void launch_convolution(launcher& launch, const conv_config& config, cons
       with_constant<wgmma_widths>(config.columns, [&](auto width) {
         launch_wgmma<wgmma_tiling<decltype(width)::value>>(launch, problem, output);
       });
+    } else if (config.path == sparse_conv_path::mma && is_full_float(shape)) {
+      if constexpr (is_float<T>) launch_mma<mma_tiling<two_part_width, true>>(launch, problem, output);
     } else if (config.path == sparse_conv_path::mma) {
       with_constant<mma_widths>(
           config.columns, [&](auto width) { launch_mma<mma_tiling<decltype(width)::value>>(launch, problem, output); });

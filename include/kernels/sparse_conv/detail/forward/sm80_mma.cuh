@@ -2,18 +2,19 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include <kernels/detail/device/pack.cuh>
 #include <kernels/detail/host/launcher.cuh>
 #include <kernels/detail/ptx/async_copy.cuh>
-#include <kernels/detail/ptx/mma.cuh>
 #include <kernels/sparse_conv/detail/forward/fragments.cuh>
+#include <kernels/sparse_conv/detail/forward/mma_sums.cuh>
 
 namespace kernels::detail::sparse_conv {
 
 /// Eight warps share a block's outputs: four along the rows, by two along the channels. In a stage, the weights' rows
 /// follow the inputs'. The widest tiling fits the 99 KB of sm_86 and sm_120.
-template <int Columns>
+template <int Columns, bool TwoParts = false>
 struct mma_tiling {
   static constexpr int columns = Columns;
   static constexpr int warp_columns = columns / 2;
@@ -22,6 +23,9 @@ struct mma_tiling {
   static constexpr int stages = mma_stages;
   static constexpr int shared_bytes = mma_block(columns).shared_bytes;
   static constexpr int stage_bytes = shared_bytes / stages;
+
+  template <class T>
+  using sums = std::conditional_t<TwoParts, two_part_sums<warp_columns / 2>, direct_sums<T, warp_columns / 2>>;
 };
 
 /// Copies a chunk, of which `count` elements exist, in the widest pieces that `Alignment` allows.
@@ -94,28 +98,24 @@ struct stage_loader {
   }
 };
 
-template <class Tiling, class T>
-KERNELS_DEVICE void multiply_stage(std::uint32_t stage, float (&sums)[2][Tiling::warp_columns / 2]) {
+template <class Tiling, class Sums>
+KERNELS_DEVICE void multiply_stage(std::uint32_t stage, Sums& sums) {
   const int lane = lane_index();
   const int input_row = warp_index() % 4 * 32 + lane % 16;
   const int weight_row = tile_rows + warp_index() / 4 * Tiling::warp_columns + lane / 16 * 8 + lane % 8;
 #pragma unroll
   for (int chunk = 0; chunk < 8; chunk += 2) {
-    std::uint32_t inputs[2][4];
+    typename Sums::operand inputs[2];
 #pragma unroll
     for (int block = 0; block < 2; ++block) {
-      ptx::load_operand<T>(inputs[block],
-                           stage + swizzled_offset(input_row, chunk + lane / 16) + block * 16 * step_bytes);
+      inputs[block].load(stage + swizzled_offset(input_row, chunk + lane / 16) + block * 16 * step_bytes);
     }
 #pragma unroll
     for (int column = 0; column < Tiling::warp_columns; column += 16) {
-      std::uint32_t weights[4];
-      ptx::load_operand<T>(weights, stage + swizzled_offset(weight_row, chunk + lane / 8 % 2) + column * step_bytes);
+      typename Sums::operand weights;
+      weights.load(stage + swizzled_offset(weight_row, chunk + lane / 8 % 2) + column * step_bytes);
 #pragma unroll
-      for (int block = 0; block < 2; ++block) {
-        ptx::mma<T>(sums[block] + column / 2, inputs[block], weights[0], weights[1]);
-        ptx::mma<T>(sums[block] + column / 2 + 4, inputs[block], weights[2], weights[3]);
-      }
+      for (int block = 0; block < 2; ++block) sums.add(block, column / 2, inputs[block], weights);
     }
   }
 }
@@ -137,14 +137,17 @@ static __global__ void __launch_bounds__(Tiling::threads, Tiling::resident)
   loader.read_tap();
 
   // The steps before 0 only fill the pipeline.
-  float sums[2][Tiling::warp_columns / 2] = {};
+  typename Tiling::template sums<T> sums;
 #pragma unroll 1
   for (int step = 1 - Tiling::stages; step < steps; ++step) {
     ptx::wait_copies<Tiling::stages - 2>();
     __syncthreads();
     loader.fill(stage(step + Tiling::stages - 1));
-    if (step >= 0) multiply_stage<Tiling, T>(ptx::shared_address(stage(step)), sums);
+    if (step < 0) continue;
+    multiply_stage<Tiling>(ptx::shared_address(stage(step)), sums);
+    sums.end_step(step);
   }
+  sums.finish();
 
   const fragment_place<2> place(problem.plan, work.tile, warp_index() % 4 * 32, group_rows,
                                 work.column + warp_index() / 4 * Tiling::warp_columns);
@@ -152,7 +155,7 @@ static __global__ void __launch_bounds__(Tiling::threads, Tiling::resident)
   __syncthreads();
   auto& terms = reinterpret_cast<channel_terms<Tiling::warp_columns>*>(swizzled_memory)[warp_index()];
   terms.load(output, place.column);
-  finish_fragments(output, work, place, terms, sums);
+  finish_fragments(output, work, place, terms, sums.totals);
 #endif
 }
 

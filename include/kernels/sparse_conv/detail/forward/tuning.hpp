@@ -25,22 +25,30 @@ struct forward_tuning {
   int most_split_waves = 2;     ///< that the split tiles may fill, which bounds their workspace
   /// The narrow kernel gathers again for every 32 outputs, so it takes layers up to these widths.
   int narrow_outputs = 64, narrow_outputs_beside_wgmma = 32;
-  int simt_inputs = 8;  ///< up to these, SIMT wins by packing several taps into a step
+  int simt_inputs = 8;           ///< up to these, SIMT wins by packing several taps into a step
+  int simt_float_inputs = 16;    ///< likewise for float at full precision, whose steps on tensor cores cost more
+  double two_part_products = 3;  ///< how much more
 };
 
 /// Hopper's row was measured on an H100. The others scale it by each architecture's multiply-adds per cycle.
+/// GeForce cards multiply TF32 no faster than float, so there float stays off the tensor cores.
 inline constexpr std::array forward_table = {
-    forward_tuning{.from_capability = 75, .tensor_cycles = 16, .simt_cycles = 4},   // T4
-    forward_tuning{.from_capability = 80, .tensor_cycles = 8, .simt_cycles = 4},    // A100
-    forward_tuning{.from_capability = 86, .tensor_cycles = 16, .simt_cycles = 2},   // RTX 30 and 40, Orin
-    forward_tuning{.from_capability = 90, .tensor_cycles = 4, .simt_cycles = 2},    // H100
-    forward_tuning{.from_capability = 120, .tensor_cycles = 16, .simt_cycles = 2},  // RTX 50
+    forward_tuning{.from_capability = 75, .tensor_cycles = 16, .simt_cycles = 4},  // T4
+    forward_tuning{.from_capability = 80, .tensor_cycles = 8, .simt_cycles = 4},   // A100
+    // RTX 30 and 40, Orin
+    forward_tuning{.from_capability = 86, .tensor_cycles = 16, .simt_cycles = 2, .simt_float_inputs = INT32_MAX},
+    forward_tuning{.from_capability = 90, .tensor_cycles = 4, .simt_cycles = 2},  // H100
+    // RTX 50
+    forward_tuning{.from_capability = 120, .tensor_cycles = 16, .simt_cycles = 2, .simt_float_inputs = INT32_MAX},
 };
 
 /// The output channels per block that each kernel is compiled for.
 inline constexpr std::array wgmma_widths = {64, 96, 128, 192, 256};
 inline constexpr std::array mma_widths = {64, 128};
 inline constexpr std::array simt_widths = {32, 64, 128};
+
+/// The mma kernel's one width for float at full precision, where it keeps three sets of sums.
+inline constexpr int two_part_width = 64;
 
 /// Only float, for which the SIMT kernel is the default, gets the widest.
 constexpr std::size_t simt_width_count(element_format format) { return format == element_format::f32 ? 3 : 2; }
@@ -81,12 +89,18 @@ inline std::int64_t narrow_shared_bytes(const conv_shape& shape, int columns) {
 inline bool can_run(sparse_conv_path path, const conv_shape& shape, const device_traits& device) {
   switch (path) {
     case sparse_conv_path::wgmma: return has_wgmma(shape, device);
-    case sparse_conv_path::mma: return has_mma(shape, device);
+    case sparse_conv_path::mma: return has_tensor_cores(shape, device);
     case sparse_conv_path::narrow:
       return has_mma(shape, device) && is_16_bit_format(shape.format) && shape.in_channels <= narrow_widths.back() &&
              narrow_shared_bytes(shape, narrow_widths.front()) <= device.shared_bytes;
     default: return true;
   }
+}
+
+inline double cycles_per_tap_and_column(sparse_conv_path path, const conv_shape& shape, const forward_tuning& tuning) {
+  if (path == sparse_conv_path::simt) return tuning.simt_cycles * shape.in_channels;
+  const int steps = ceil_div(shape.in_channels * bytes_of(shape.format), step_bytes);
+  return tuning.tensor_cycles * steps * (is_full_float(shape) ? tuning.two_part_products : 1);
 }
 
 inline sparse_conv_path best_path(const conv_shape& shape, const device_traits& device, bool must_split) {
@@ -99,7 +113,8 @@ inline sparse_conv_path best_path(const conv_shape& shape, const device_traits& 
   }
   if (shape.in_channels <= tuning.simt_inputs) return sparse_conv_path::simt;
   if (wgmma) return sparse_conv_path::wgmma;
-  return has_mma(shape, device) ? sparse_conv_path::mma : sparse_conv_path::simt;
+  const bool pays = !is_full_float(shape) || shape.in_channels > tuning.simt_float_inputs;
+  return has_tensor_cores(shape, device) && pays ? sparse_conv_path::mma : sparse_conv_path::simt;
 }
 
 inline int best_columns(sparse_conv_path path, const conv_shape& shape, const device_traits& device) {
@@ -108,7 +123,7 @@ inline int best_columns(sparse_conv_path path, const conv_shape& shape, const de
   };
   switch (path) {
     case sparse_conv_path::wgmma: return best_of(wgmma_widths);
-    case sparse_conv_path::mma: return best_of(mma_widths);
+    case sparse_conv_path::mma: return is_full_float(shape) ? two_part_width : best_of(mma_widths);
     case sparse_conv_path::narrow:
       return shape.out_channels > 16 && narrow_shared_bytes(shape, 32) <= device.shared_bytes ? 32 : 16;
     default: return best_of(std::span(simt_widths).first(simt_width_count(shape.format)));
@@ -134,11 +149,8 @@ inline void split_last_wave(conv_config& config, const conv_shape& shape, const 
 
   // The heaviest tiles list every tap; the lightest, which come last, about a third.
   const double taps = whole_tiles == 0 ? shape.taps : shape.taps / 3.0;
-  const double cycles_per_tap_and_column =
-      config.path == sparse_conv_path::simt
-          ? tuning.simt_cycles * shape.in_channels
-          : tuning.tensor_cycles * ceil_div(shape.in_channels * bytes_of(shape.format), step_bytes);
-  const double block_cycles = taps * cycles_per_tap_and_column * config.columns * device.resident_blocks(block);
+  const double block_cycles =
+      taps * cycles_per_tap_and_column(config.path, shape, tuning) * config.columns * device.resident_blocks(block);
 
   double best = block_cycles + tuning.epilogue_cycles;
   for (int splits = 2; splits <= std::min(shape.taps, max_split_k) && blocks > 0; ++splits) {
