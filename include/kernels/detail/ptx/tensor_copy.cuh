@@ -18,10 +18,12 @@ template <class T>
 static cudaError_t describe_tensor(CUtensorMap& map, const T* data, std::array<cuuint64_t, 3> sizes,
                                    std::array<cuuint32_t, 3> box) {
   static_assert(sizeof(T) == 2 || sizeof(T) == 4);
-  void* entry = nullptr;
-  const cudaError_t error =
-      cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &entry, 12000, cudaEnableDefault);
-  if (error != cudaSuccess) return error;
+  thread_local void* entry = nullptr;  // finding it takes longer than calling it
+  if (entry == nullptr) {
+    const cudaError_t error =
+        cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &entry, 12000, cudaEnableDefault);
+    if (error != cudaSuccess) return error;
+  }
   if (entry == nullptr) return cudaErrorSymbolNotFound;
 
   const std::array<cuuint64_t, 2> pitches = {sizes[0] * sizeof(T), sizes[0] * sizes[1] * sizeof(T)};
