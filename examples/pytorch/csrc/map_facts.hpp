@@ -3,7 +3,6 @@
 
 #include <c10/cuda/CUDAException.h>
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -11,6 +10,7 @@
 #include <utility>
 
 #include "facts.hpp"
+#include "repeat_report.hpp"
 
 namespace kernels_torch {
 
@@ -60,24 +60,6 @@ class kept_tensor {
   };
 
   std::shared_ptr<slot> slot_ = std::make_shared<slot>();
-};
-
-/// How many rows repeat another, sent to the host without waiting for it. It only saves work, and changes no result.
-class repeat_report {
- public:
-  void send(const at::Tensor& count) {
-    word_ = at::empty({1}, count.options().device(at::kCPU).pinned_memory(count.is_cuda()));
-    *word_.mutable_data_ptr<std::int32_t>() = not_arrived;
-    word_.copy_(count, /*non_blocking=*/true);
-  }
-
-  [[nodiscard]] bool says_none() const {
-    return word_.defined() && std::atomic_ref(*word_.mutable_data_ptr<std::int32_t>()).load() == 0;
-  }
-
- private:
-  static constexpr std::int32_t not_arrived = -1;
-  at::Tensor word_;
 };
 
 /// No two rows of such a map name one input under one tap, unless `first_rows` says that one repeats the other.
