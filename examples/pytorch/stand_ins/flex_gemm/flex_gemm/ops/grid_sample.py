@@ -32,7 +32,9 @@ def grid_sample_3d(
     batches = torch.arange(len(grid), device=grid.device, dtype=torch.int32).repeat_interleave(grid.shape[1])
     table = functional.pad(feats.to(torch.promote_types(feats.dtype, torch.float32)), (0, 0, 1, 0))  # row 0 is nothing
     samples = []
-    for part, part_batches in zip(points.split(_POINTS_AT_ONCE), batches.split(_POINTS_AT_ONCE), strict=True):
+    for part, part_batches in zip(
+        torch.split(points, _POINTS_AT_ONCE), torch.split(batches, _POINTS_AT_ONCE), strict=True
+    ):
         cells, weights = _corners(part.nan_to_num(-2).clamp(-2, 2**30), mode)
         queries = torch.cat([part_batches[:, None, None].expand(-1, cells.shape[1], 1), cells], 2)
         rows = kt.lookup_coordinates(coords, queries.flatten(0, 1)).view_as(weights) + 1
