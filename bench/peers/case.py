@@ -39,6 +39,7 @@ class Row:
     differences: dict[str, float] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)  # why a library has no time
     failed: bool = False
+    peak_mebibytes: dict[str, float] = field(default_factory=dict)
 
     def fastest_peer(self) -> str | None:
         peers = [name for name in self.microseconds if name != OURS]

@@ -1,7 +1,5 @@
 """The host's time for a tiny call, forward and backward, beside that of PyTorch's nearest operator."""
 
-import statistics
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +10,7 @@ from torch.nn import functional
 import kernels_torch
 
 from .case import OURS, Row
+from .timing import in_turns
 from .voxels import voxel_set
 
 Step = Callable[[], object]
@@ -70,15 +69,6 @@ def cases() -> Iterator[HostCase]:
 
 
 def measure(case: HostCase, device: str, rounds: int = 31, calls: int = 50) -> Row:
-    """The median of some rounds. The two take turns, so that a change in the host's speed reaches both."""
     with torch.device(device):
         steps = dict(zip((OURS, "PyTorch"), case.steps(), strict=True))
-    samples: dict[str, list[float]] = {name: [] for name in steps}
-    for _ in range(rounds):
-        for name, step in steps.items():
-            torch.get_device_module(device).synchronize()
-            began = time.perf_counter()
-            for _ in range(calls):
-                step()
-            samples[name].append((time.perf_counter() - began) / calls * 1e6)
-    return Row(case.name, {name: statistics.median(times) for name, times in samples.items()})
+    return Row(case.name, in_turns(steps, device, rounds, calls))

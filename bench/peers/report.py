@@ -18,7 +18,8 @@ def _cell(row: Row, library: str) -> str:
     if library not in row.microseconds:
         return row.problems.get(library, "")
     time = row.microseconds[library]
-    return f"{time:,.{0 if time >= 100 else 1 if time >= 10 else 2}f}"
+    memory = f" ({row.peak_mebibytes[library]:,.0f} MiB)" if library in row.peak_mebibytes else ""
+    return f"{time:,.{0 if time >= 100 else 1 if time >= 10 else 2}f}{memory}"
 
 
 def _family(row: Row) -> str:
@@ -46,7 +47,7 @@ def chart(rows: Sequence[Row], title: str, path: Path) -> None:
     """A bar per row, from 1 to our speed over the fastest peer's, in two columns."""
     bars = [(row, ratio) for row in rows if (ratio := row.speed_up()) is not None]
     height = max(1, (len(bars) + 1) // 2)
-    colours = {"sparse": "#1b6ca8", "adam": "#2a9d6f", "dyt": "#8a5fbf", "recurrent": "#c98a1b"}
+    colours = {"network": "#123f63", "sparse": "#1b6ca8", "adam": "#2a9d6f", "dyt": "#8a5fbf", "recurrent": "#c98a1b"}
     ratios = [1.0, *(ratio for _, ratio in bars)]
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "0", "font.size": 8}):
         figure = Figure(figsize=(11, 0.9 + 0.19 * height), layout="constrained")

@@ -1,8 +1,8 @@
-"""The GPU's time for a call, without Python's. Everything runs on the current stream, which must not be the default."""
+"""Timing. Everything runs on the current stream, which must not be the default."""
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 
@@ -23,7 +23,10 @@ def _seconds(enqueue: Callable[[], None], head_start: float) -> float:
 
 
 def microseconds(work: Work, capturable: bool) -> float:
-    """The median of 11 batches of 5 to 50 calls, after 3 to warm up. A batch is a CUDA graph if it can be."""
+    """The GPU's time, without Python's: the median of 11 batches of 5 to 50 calls, after 3 to warm up.
+
+    A batch is a CUDA graph if it can be.
+    """
     work()
     torch.cuda.synchronize()
     began = time.perf_counter()
@@ -44,6 +47,26 @@ def microseconds(work: Work, capturable: bool) -> float:
     return statistics.median(samples[3:]) / calls * 1e6
 
 
-def _repeat(work: Work, calls: int) -> None:
+def in_turns(
+    steps: Mapping[str, Callable[[], object]], device: str, rounds: int, calls: int, until_done: bool = False
+) -> dict[str, float]:
+    """Each step's median wall time in microseconds. They take turns, so that a change in the host's speed reaches all.
+
+    Without `until_done`, the clock stops when the host has enqueued the calls.
+    """
+    wait = torch.get_device_module(device).synchronize
+    samples: dict[str, list[float]] = {name: [] for name in steps}
+    for _ in range(rounds):
+        for name, step in steps.items():
+            wait()
+            began = time.perf_counter()
+            _repeat(step, calls)
+            if until_done:
+                wait()
+            samples[name].append((time.perf_counter() - began) / calls * 1e6)
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def _repeat(work: Callable[[], object], calls: int) -> None:
     for _ in range(calls):
         work()

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from bench.peers import adam, dyt, host, recurrent_state, report
+from bench.peers import adam, dyt, host, models, networks, recurrent_state, report
 from bench.peers.case import OURS, Case, MissingDataError, Row, measure
 from bench.peers.voxels import voxel_set
 
@@ -47,6 +47,20 @@ def test_a_host_row_times_both_sides():
     row = host.measure(next(host.cases()), "cpu", rounds=1, calls=1)
     assert list(row.microseconds) == [OURS, "PyTorch"]
     assert row.speed_up() > 0
+
+
+@pytest.mark.parametrize(("network", "channels"), [(models.UNet, 6), (models.Backbone, 4)])
+def test_a_network_row_compares_with_spconv(monkeypatch, network, channels):
+    """On several threads, spconv's CPU code races."""
+    monkeypatch.setattr(pytest.importorskip("spconv.pytorch.conv"), "CPU_ONLY_BUILD", True)
+    coords = voxel_set("shell_16")[::5].contiguous()
+    case = networks.NetworkCase("network/x", network, channels, lambda: (coords, [41, 32, 32]), False, "f32")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    row = networks.measure(case, "cpu", rounds=1)
+    torch.set_num_threads(threads)
+    assert list(row.microseconds) == [OURS, "spconv"]
+    assert 0 < row.differences["spconv"] < 1e-5
 
 
 def test_voxel_sets(monkeypatch, tmp_path):
