@@ -4,10 +4,19 @@ from pathlib import Path
 import torch
 
 
-def test_the_snippets_of_the_docs_run():
-    page = Path(__file__).parents[3] / "docs/pytorch.md"
+def run_snippets(name):
+    page = Path(__file__).parents[3] / "docs" / name
     scope = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), scope)
+    return scope
+
+
+def test_the_snippet_for_spconv_users_runs():
+    assert run_snippets("spconv.md")["model"][0].weight.grad.any()
+
+
+def test_the_snippets_of_the_extension_run():
+    scope = run_snippets("pytorch.md")
     assert scope["decoded"].shape == scope["token"].shape
     for name in ("weight", "x", "alpha", "gamma", "beta", "taps"):
         assert torch.isfinite(scope[name].grad).all()
