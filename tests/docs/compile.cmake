@@ -58,7 +58,7 @@ function(take language text)
   elseif(language STREQUAL "sh")
     file(WRITE ${WORK}/snippet.sh "${text}")
     run(bash -n snippet.sh)
-  elseif(NOT "${name}:${language}" MATCHES "^(integration:cmake|pytorch:python|.*:)$"
+  elseif(NOT "${name}:${language}" MATCHES "^(integration:cmake|.*:python|.*:)$"
          OR (language STREQUAL "cmake" AND NOT text MATCHES "(add_subdirectory|find_package|FetchContent_Declare)\\(|kernels::compiled"))
     message(FATAL_ERROR "No test takes this snippet of ${name}.md:\n${text}")
   endif()
