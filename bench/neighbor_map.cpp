@@ -120,7 +120,9 @@ void register_benchmarks() {
   add_strided("spot_256", 1, {256, 256, 256}, 2, 0);
   add_strided("shell_512", 1, {512, 512, 512}, 3, 1);
   add_strided<cpu_reference>("shell_64", 1, {64, 64, 64}, 3, 1);
-  add<compiled_gpu>("voxelize/lidar_sweep", [] { return measure_voxelize(required(point_set("lidar_sweep")), 4); });
+  for (const std::string points : {"lidar_sweep", "lidar_merged"}) {
+    add<compiled_gpu>("voxelize/" + points, [=] { return measure_voxelize(required(point_set(points)), 4); });
+  }
   for (const int channels : {4, 64}) {
     for (const int percent : {0, 30, 100}) {
       add<compiled_gpu>("voxelize/2Mx" + std::to_string(channels) + "/" + std::to_string(percent) + "pct_at_origin",

@@ -103,7 +103,18 @@ std::optional<coordinates> voxel_set(const std::string& name) {
 }
 
 std::optional<std::vector<float>> point_set(const std::string& name) {
-  return read_data<float>("points/" + name + ".bin");
+  if (name != "lidar_merged") return read_data<float>("points/" + name + ".bin");
+  const auto sweep = point_set("lidar_sweep");
+  if (!sweep) return std::nullopt;
+  std::vector<float> merged;
+  for (int turn = 0; turn < 6; ++turn) {
+    const auto cosine = static_cast<float>(std::cos(turn)), sine = static_cast<float>(std::sin(turn));
+    for (auto point = sweep->begin(); point != sweep->end(); point += 4) {
+      merged.insert(merged.end(),
+                    {cosine * point[0] - sine * point[1], sine * point[0] + cosine * point[1], point[2], point[3]});
+    }
+  }
+  return merged;
 }
 
 }  // namespace kernels::support

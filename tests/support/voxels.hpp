@@ -31,7 +31,8 @@ coordinates shuffled(const coordinates& coords);
 ///   NAME_shuffled      NAME in a random order
 std::optional<coordinates> voxel_set(const std::string& name);
 
-/// points/NAME.bin in the data directory, if it is there: rows of (x, y, z, intensity).
+/// points/NAME.bin in the data directory, if it is there: rows of (x, y, z, intensity). lidar_merged is six
+/// copies of lidar_sweep, turned about z by 0 to 5 radians.
 std::optional<std::vector<float>> point_set(const std::string& name);
 
 /// Why a set that voxel_set does not find is skipped.
