@@ -77,7 +77,7 @@ static at::Tensor sparse_conv_with_gradient(const at::Tensor& feats, const at::T
   static const auto backward = find_operator<decltype(sparse_conv_backward)>("sparse_conv_backward");
   const auto gradients = [](const backward_inputs& in) {
     static constexpr std::array<std::optional<bool>, 3> tf32_choices = {false, true, std::nullopt};
-    const std::optional<bool> given_tf32 = tf32_choices.at(in.constants[0].expect_int());
+    const std::optional<bool> given_tf32 = tf32_choices.at(in.constants[0].guard_int(__FILE__, __LINE__));
     return backward.call(in.d_results[0], in.saved[0], in.saved[1], in.saved[2], if_present(in.saved[3]), false,
                          in.wanted_from<3>(), given_tf32, in.flag(1), in.flag(2),
                          C10_AS_INTARRAYREF_SLOW(c10::SymIntArrayRef(in.constants).slice(3)));
