@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <catch2/generators/catch_generators.hpp>
 #include <numeric>
 
 #include <neighbor_map/maps.hpp>
@@ -126,11 +127,37 @@ TEST_CASE("random strided maps match the reference", "[neighbor_map][long]") {
 TEST_CASE("a strided map of over a million pairs matches the reference", "[neighbor_map][long]") {
   require_gpu();
   const coordinates coords = shuffled(shell(192));
-  const strided_map_args args = {.batches = 1, .grid = {192, 192, 192}, .window = cube(2, 1, 1)};
+  const int size = GENERATE(192, 1 << 20);  // a bitmap, and a sort
+  const strided_map_args args = {.batches = 1, .grid = {size, size, size}, .window = cube(2, 1, 1)};
   REQUIRE(row_count(coords) * 8 > 1 << 20);
   CHECK((strided_map_of<compiled_gpu>(coords, args) == strided_map_of<cpu_reference>(coords, args)));
   CHECK((strided_map_of<compiled_gpu>(coords, args, 1000) ==
          strided_map_of<cpu_reference>(first_rows(coords, 1000), args)));
+}
+
+TEST_CASE("a strided map takes a bitmap for a small grid and a sort for a large one, and both resume",
+          "[neighbor_map]") {
+  harness<compiled_gpu> on;
+  const coordinates coords = shuffled(shell(16));
+  const int size = GENERATE(16, 4000);
+  strided_map_args args = {.batches = 1, .grid = {size, size, size}, .window = cube(3, 2, 1)};
+  const auto expected = strided_map_of<cpu_reference>(coords, args);
+  const auto out_coords = on.output<std::int32_t>(std::ssize(expected.coords));
+  const auto neighbors = on.output<std::int32_t>(std::ssize(expected.neighbors));
+  args.in_rows = row_count(coords);
+  args.in_coords = on.input(coords);
+  args.out_capacity = 0;
+  args.produced = on.output<produced_rows>(1);
+  on.check_launches(args, size == 16 ? "mark_outputs" : "scatter_digits");
+  const compiled_gpu executor = on.executor(args);
+  on.finish(build_strided_map(executor, args));
+  args.out_capacity = row_count(expected.coords);
+  args.out_coords = out_coords;
+  args.neighbors = neighbors;
+  args.resume = true;
+  on.finish(build_strided_map(executor, args));
+  CHECK(out_coords.read() == expected.coords);
+  CHECK(neighbors.read() == expected.neighbors);
 }
 
 TEMPLATE_TEST_CASE("strided maps of the scans have the known sizes", "[neighbor_map][scans]", cpu_reference,

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include <kernels/neighbor_map/detail/general_map.cuh>
+#include <kernels/neighbor_map/detail/strided/bitmap.cuh>
 #include <kernels/neighbor_map/detail/strided/validate.hpp>
 #include <kernels/neighbor_map/detail/strided/visits.cuh>
 #include <kernels/neighbor_map/detail/table/build.cuh>
@@ -45,21 +46,23 @@ static status build_strided_map(const gpu& executor, const strided_map_args& arg
   using namespace detail;
   using namespace detail::neighbor_map;
   auto check = validate(args);
-  check.scratch("workspace", executor.workspace, workspace_bytes(executor, args));
+  const std::size_t bytes = workspace_bytes(executor, args);
+  check.scratch("workspace", executor.workspace, bytes);
   if (!check.ok()) return check.result();
 
   carver memory(executor.workspace.data);
-  const strided_workspace scratch(memory, args);
-  const window_visits inputs = {{args.in_rows, args.in_count}, args.in_coords, {args.batches, args.grid}, scratch.grid,
-                                window_rule(args.window),      scratch.visits};
-  const map_writer writer = {args.neighbors, args.out_capacity, inputs.window.taps()};
+  const window_reach reach = {{args.in_rows, args.in_count},
+                              args.in_coords,
+                              {args.batches, args.grid},
+                              {args.batches, out_grid_of(args)},
+                              window_rule(args.window)};
   auto launch = make_launcher<Lazy>(executor);
-  const visit* sorted = args.resume ? scratch.sorted() : sorted_visits<Lazy>(launch, scratch, inputs);
-  const auto runs =
-      count_distinct_cells(launch, scratch, sorted, args.out_capacity, args.out_coords, args.produced, writer);
-  if (args.out_capacity == 0) return launch.result(check.call());
-  fill_rows<Lazy>(launch, args.neighbors, {args.out_capacity, &args.produced->count}, writer.taps, no_neighbor);
-  emit_outputs(launch, scratch.of_visits, runs);
+  // A bitmap that fits in the sort's workspace moves fewer bytes than the sort would, in fewer launches.
+  if (carved_bytes<cell_bitmap>(reach.out_grid) <= bytes) {
+    map_by_bitmap<Lazy>(launch, {memory, reach.out_grid}, reach, args);
+  } else {
+    map_by_sorting<Lazy>(launch, strided_workspace(memory, args), reach, args);
+  }
   return launch.result(check.call());
 }
 

@@ -1,53 +1,30 @@
-// The strided map: every input visits the outputs that its taps reach, and each visit is one entry of the map.
+// The strided map on a grid of any size: every input visits the outputs that its taps reach, the visits are sorted,
+// and each is one entry of the map.
 #pragma once
 
 #include <cstdint>
 
 #include <kernels/neighbor_map/detail/distinct_cells.cuh>
+#include <kernels/neighbor_map/detail/strided/reach.cuh>
 #include <kernels/neighbor_map/detail/strided/transpose.cuh>
-#include <kernels/neighbor_map/detail/window_rule.cuh>
 
 namespace kernels::detail::neighbor_map {
 
 struct window_visits {
-  counted_rows rows;
-  const std::int32_t* coords;
-  cell_grid in_grid, out_grid;
-  window_rule window;
+  window_reach reach;
   visit* visits;
 
-  /// Calls use(k, cell) for each tap of an axis that reaches the output grid.
-  template <class Use>
-  KERNELS_DEVICE void reach(const axis_rule& axis, std::int32_t in, std::uint32_t size, Use use) const {
-#pragma unroll 1
-    for (int k = 0; k < axis.kernel; ++k) {
-      if (std::int32_t out = 0; window.output_of(axis, in, k, out) && cell_grid::within(out, size)) use(k, out);
-    }
-  }
-
-  KERNELS_DEVICE std::int64_t items() const { return rows.used(); }
+  KERNELS_DEVICE std::int64_t items() const { return reach.rows.used(); }
 
   KERNELS_DEVICE int outputs_of(std::int64_t row) const {
-    const voxel at = load_voxel(coords, row);
-    if (!in_grid.contains(at)) return dropped_item;
-    const auto count = [&](const axis_rule& axis, std::int32_t in, std::uint32_t size) {
-      int taps = 0;
-      reach(axis, in, size, [&](int, std::int32_t) { ++taps; });
-      return taps;
-    };
-    return count(window.x, at.x, out_grid.x) * count(window.y, at.y, out_grid.y) * count(window.z, at.z, out_grid.z);
+    const voxel at = load_voxel(reach.coords, row);
+    return reach.in_grid.contains(at) ? reach.outputs_from(at) : dropped_item;
   }
 
   KERNELS_DEVICE void emit(std::int64_t row, std::int32_t place, int outputs) const {
     if (outputs <= 0) return;
-    const voxel at = load_voxel(coords, row);
-    reach(window.x, at.x, out_grid.x, [&](int kx, std::int32_t x) {
-      reach(window.y, at.y, out_grid.y, [&](int ky, std::int32_t y) {
-        reach(window.z, at.z, out_grid.z, [&](int kz, std::int32_t z) {
-          visits[place++] = {out_grid.number_of({at.batch, x, y, z}), static_cast<std::int32_t>(row),
-                             (kx * window.y.kernel + ky) * window.z.kernel + kz};
-        });
-      });
+    reach.for_each_output(load_voxel(reach.coords, row), [&](const voxel& out, int tap) {
+      visits[place++] = {reach.out_grid.number_of(out), static_cast<std::int32_t>(row), tap};
     });
   }
 };
@@ -60,5 +37,18 @@ struct map_writer {
     if (row < capacity) keep_lowest_row(neighbors + row * taps + pair.tap, pair.input);
   }
 };
+
+template <int Lazy>
+static void map_by_sorting(launcher& launch, const visit_scratch& scratch, const window_reach& reach,
+                           const strided_map_args& args) {
+  const map_writer writer = {args.neighbors, args.out_capacity, reach.window.taps()};
+  const visit* sorted =
+      args.resume ? scratch.sorted() : sorted_visits<Lazy>(launch, scratch, window_visits{reach, scratch.visits});
+  const auto runs =
+      count_distinct_cells(launch, scratch, sorted, args.out_capacity, args.out_coords, args.produced, writer);
+  if (args.out_capacity == 0) return;
+  fill_rows<Lazy>(launch, args.neighbors, {args.out_capacity, &args.produced->count}, writer.taps, no_neighbor);
+  emit_outputs(launch, scratch.of_visits, runs);
+}
 
 }  // namespace kernels::detail::neighbor_map
