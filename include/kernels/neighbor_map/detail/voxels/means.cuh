@@ -23,7 +23,9 @@ struct point_cloud {
 inline constexpr int mean_run = 4;    // channels
 inline constexpr int mean_batch = 8;  // loads that a lane has in flight
 inline constexpr int mean_chunk = mean_batch * warp_size;
-inline constexpr int most_points_per_thread = 2 * mean_batch;
+/// Crowded voxels lie side by side, near a sensor, and a warp takes its own in turn. So a thread keeps fairly many
+/// points.
+inline constexpr int most_points_per_thread = 8 * mean_batch;
 
 template <class T>
 struct voxel_means {
