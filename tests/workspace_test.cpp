@@ -27,6 +27,7 @@ TEST_CASE("the bounds on partial sums hold for fewer rows, on every known device
                         .out_channels = any_size(random, 11),
                         .taps = random.one_of({1, 2, 27, 125}),
                         .format = random.one_of({detail::element_format::f16, detail::element_format::f32})};
+    if (random.chance(0.5)) shape.expected_rows = any_size(random, 20);
     const std::int64_t bound = most_partial_sums(shape, device, {}, sized_for::fewer_rows_too);
     shape.rows = fewer;
     REQUIRE(most_partial_sums(shape, device, {}, sized_for::these_rows) <= bound);

@@ -27,6 +27,7 @@ class sparse_conv_plan {
   friend struct detail::sparse_conv::plan_access;
   std::int64_t rows_ = 0, taps_ = 0;
   const std::int32_t* row_count_ = nullptr;
+  bool identity_ = false;
   detail::built_storage storage_;
 };
 
@@ -44,6 +45,9 @@ struct sparse_conv_plan_args {
   /// 256. The call then only sets `plan`: it launches nothing, and needs neither workspace nor `neighbors`. It cannot
   /// check the contents.
   bool already_built = false;
+  /// Plans for a linear layer, with no map: there is one tap, and each row reads the input row of its own number.
+  /// `neighbors` must be null, here and in sparse_conv_forward. Gradients do not take such a plan.
+  bool identity = false;
 };
 
 enum class sparse_conv_path {
@@ -107,6 +111,8 @@ struct sparse_conv_forward_args {
   sparse_conv_kernel force = {};           ///< errc::unsupported if that kernel cannot run this call
   sparse_conv_kernel* launched = nullptr;  ///< optional, on the host: receives the kernel that was chosen
   const std::int32_t* out_count = nullptr;
+  /// The usual value of `out_count`, by which the GPU shares out the work; 0 for `out_rows`. Any count is still right.
+  integer expected_rows = 0;
 };
 
 /// For fold_batch_norm.

@@ -26,6 +26,23 @@ TEMPLATE_TEST_CASE("every path computes the counted rows and no others", "[spars
   }
 }
 
+TEST_CASE("any count is right, whatever rows were expected", "[sparse_conv][long]") {
+  require_gpu();
+  random_source random(3);
+  constexpr int capacity = 3000, channels = 64;
+  auto host = random_layer<float16>(random, random_voxels(random, capacity, 16), channels, channels);
+  const auto all = output_of<cpu_reference>(host);
+  host.plan = planning::none;
+  for (const auto& [expected, count] : {std::pair{1, capacity}, {700, 130}, {700, 2000}, {2 * capacity, capacity}}) {
+    loaded_layer<compiled_gpu, float16> loaded(host);
+    loaded.args.out_count = loaded.on.count(count);
+    loaded.args.expected_rows = expected;
+    require_matches<float16>(doubles(written_part(loaded.run(), count * channels)),
+                             {all.begin(), all.begin() + count * channels});
+    CHECK(loaded.launched.split_k > 1);
+  }
+}
+
 TEST_CASE("map, plan and convolution replay from one graph with other row counts", "[sparse_conv][long]") {
   require_gpu();
   random_source random(2);

@@ -42,6 +42,17 @@ TEST_CASE("a stem takes the narrow kernel if its weights fit", "[sparse_conv]") 
   CHECK(choose_config(stem, h100).path == path::simt);
 }
 
+TEST_CASE("the split follows the expected rows, unless the capacity is far above them", "[sparse_conv]") {
+  conv_shape shape = {.rows = 4000, .in_channels = 256, .out_channels = 256, .taps = 27};
+  const int for_few = choose_config(shape, h100).splits;
+  shape.rows = 12'000;
+  CHECK(choose_config(shape, h100).splits < for_few);
+  shape.expected_rows = 4000;
+  CHECK(choose_config(shape, h100).splits == for_few);
+  shape.rows = 1'000'000;
+  CHECK(choose_config(shape, h100).splits == 1);
+}
+
 TEST_CASE("few rows are split until they fill the device", "[sparse_conv]") {
   const conv_shape shape = {.rows = 1000, .in_channels = 512, .out_channels = 512, .taps = 27};
   const conv_config config = choose_config(shape, h100);

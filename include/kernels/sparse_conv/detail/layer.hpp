@@ -19,6 +19,7 @@ struct conv_shape {
   element_format format = element_format::f16;
   bool allow_tf32 = false;
   bool aligned = true;  ///< the rows of input and weight start at multiples of 16 bytes, and are under 4 GiB apart
+  std::int64_t expected_rows = 0;  ///< 0 if they are not known
 };
 
 /// A call's shape, from its sizes and strides. `aligned` assumes that its pointers are multiples of 16 bytes: a caller
@@ -26,6 +27,8 @@ struct conv_shape {
 template <class Args>
 conv_shape shape_of(const Args& args) {
   constexpr element_format format = format_of<std::remove_cvref_t<decltype(*args.input)>>;
+  std::int64_t expected_rows = 0;
+  if constexpr (requires { args.expected_rows; }) expected_rows = args.expected_rows;
   return {.rows = args.out_rows,
           .in_channels = static_cast<int>(args.in_channels),
           .out_channels = static_cast<int>(args.out_channels),
@@ -33,7 +36,8 @@ conv_shape shape_of(const Args& args) {
           .format = format,
           .allow_tf32 = args.allow_tf32,
           .aligned = common_alignment({}, {args.input_stride, args.in_channels}, bytes_of(format)) == vector_bytes &&
-                     args.input_stride <= UINT32_MAX / bytes_of(format)};
+                     args.input_stride <= UINT32_MAX / bytes_of(format),
+          .expected_rows = expected_rows};
 }
 
 inline bool is_full_float(const conv_shape& shape) { return shape.format == element_format::f32 && !shape.allow_tf32; }

@@ -39,6 +39,7 @@ checker validate(const sparse_conv_backward_args<T, W>& args, built_storage::own
     check.reads("repeats", args.repeats, {args.out_rows});
     check.reads("repeat_count", args.repeat_count, {});
   }
+  check.require(!plan_access::is_identity(args.plan), "plan", "must not be an identity plan", errc::unsupported);
   check_plan(check, "plan", args.plan, {args.out_rows, args.out_count}, args.taps, reader);
   check_plan(check, "transposed_plan", args.transposed_plan, {args.in_rows, args.in_count}, args.taps, reader);
   neighbor_map::check_counts(check, args);

@@ -31,7 +31,7 @@ status sparse_conv_forward(cpu_reference, const sparse_conv_forward_args<T>& arg
   for (std::int64_t i = 0; i < out_rows; ++i) {
     std::fill(sums.begin(), sums.end(), 0.0);
     for (std::int64_t t = 0; t < args.taps; ++t) {
-      const std::int64_t j = args.neighbors[i * args.taps + t];
+      const std::int64_t j = plan_access::is_identity(args.plan) ? i : args.neighbors[i * args.taps + t];
       if (j < 0 || j >= args.in_rows || in_channels == 0) continue;
       std::transform(args.input + j * input_stride, args.input + j * input_stride + in_channels, features.begin(),
                      to_compute<T>);

@@ -136,13 +136,20 @@ inline block_needs block_of(const conv_config& config, element_format format) {
   return config.path == sparse_conv_path::mma ? mma_block(config.columns) : simt_block(format);
 }
 
+/// The blocks that split tiles may take. Tiles beyond the expected rows are split too, and get as many again.
+inline std::int64_t most_split_blocks(const conv_shape& shape, const forward_tuning& tuning, std::int64_t wave) {
+  return (shape.expected_rows > 0 ? 2 : 1) * tuning.most_split_waves * wave;
+}
+
 /// Splits the tiles of the last, partly filled wave of blocks, if a rough count of cycles says that it pays.
 inline void split_last_wave(conv_config& config, const conv_shape& shape, const device_traits& device) {
   const forward_tuning& tuning = row_for(forward_table, device);
   const block_needs block = block_of(config, shape.format);
   const std::int64_t wave = device.wave(block);
   const std::int64_t column_tiles = ceil_div(shape.out_channels, config.columns);
-  const std::int64_t tiles = config.whole_tiles;
+  const std::int64_t all_tiles = config.whole_tiles;
+  const std::int64_t tiles =
+      shape.expected_rows > 0 ? std::min(ceil_div(shape.expected_rows, tile_rows), all_tiles) : all_tiles;
   const std::int64_t whole_tiles = tiles * column_tiles / wave * wave / column_tiles;
   const std::int64_t blocks = (tiles - whole_tiles) * column_tiles;
   if (tiles * column_tiles >= tuning.waves_without_split * wave) return;
@@ -154,7 +161,7 @@ inline void split_last_wave(conv_config& config, const conv_shape& shape, const 
 
   double best = block_cycles + tuning.epilogue_cycles;
   for (int splits = 2; splits <= std::min(shape.taps, max_split_k) && blocks > 0; ++splits) {
-    if (blocks * splits > tuning.most_split_waves * wave) break;
+    if ((all_tiles - whole_tiles) * column_tiles * splits > most_split_blocks(shape, tuning, wave)) break;
     const auto sums = static_cast<double>(blocks * splits * tile_rows * config.columns);
     const double cycles =
         static_cast<double>(ceil_div(blocks * splits, wave)) * (block_cycles / splits + tuning.epilogue_cycles) +
@@ -204,7 +211,7 @@ inline std::int64_t most_partial_sums(conv_shape shape, const device_traits& dev
                            config.path != sparse_conv_path::automatic && shape.taps > 1 && shape.out_channels > 0;
     if (rows == sized_for::these_rows || !may_split) return partial_sum_count(config, shape);
     const std::int64_t blocks =
-        std::int64_t{row_for(forward_table, device).most_split_waves} * device.wave(block_of(config, shape.format));
+        most_split_blocks(shape, row_for(forward_table, device), device.wave(block_of(config, shape.format)));
     const std::int64_t tiles = std::min(ceil_div(shape.rows, tile_rows) * std::min(shape.taps, max_split_k),
                                         blocks / ceil_div(shape.out_channels, config.columns));
     return tiles * tile_rows * partial_pitch(shape.out_channels);

@@ -10,6 +10,7 @@ template <class T>
 checker validate_shape(const sparse_conv_forward_args<T>& args) {
   checker check("sparse_conv_forward");
   check_layer_shape(check, args);
+  check.size("expected_rows", args.expected_rows, 0);
   check.stride("output_stride", args.output_stride, args.out_channels);
   check.stride("residual_stride", args.residual_stride, args.out_channels);
   return check;
@@ -29,7 +30,11 @@ checker validate(const sparse_conv_forward_args<T>& args, built_storage::owner r
   check.reads_optional("scale", args.scale, {.cols = args.out_channels});
   check.reads_optional("shift", args.shift, {.cols = args.out_channels});
   check.reads_optional("residual", args.residual, {args.out_rows, args.out_channels, args.residual_stride});
-  check_map(check, args, args.plan != nullptr, reader);
+  if (plan_access::is_identity(args.plan)) {
+    check.require(args.neighbors == nullptr, "neighbors", "must be null with an identity plan");
+  } else {
+    check_map(check, args, args.plan != nullptr, reader);
+  }
   check.writes("output", args.output, {args.out_rows, args.out_channels, args.output_stride}, {"residual"});
   return check;
 }

@@ -13,11 +13,13 @@ struct plan_access {
     plan.rows_ = args.rows;
     plan.taps_ = args.taps;
     plan.row_count_ = args.row_count;
+    plan.identity_ = args.identity;
     plan.storage_ = storage;
     return plan;
   }
   static const built_storage& storage(const sparse_conv_plan& plan) { return plan.storage_; }
   static const std::int32_t* row_count(const sparse_conv_plan& plan) { return plan.row_count_; }
+  static bool is_identity(const sparse_conv_plan* plan) { return plan != nullptr && plan->identity_; }
 };
 
 }  // namespace kernels::detail::sparse_conv

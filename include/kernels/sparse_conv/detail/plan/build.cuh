@@ -154,6 +154,20 @@ static __global__ void __launch_bounds__(tile_groups* warp_size)
   if (thread_index() == 0) tile_keys[tile] = {schedule_key(map_rows, map.taps, listed, row, regions), tile};
 }
 
+/// A block fills a tile of a plan in which each row reads the input of its own number.
+template <int Lazy>
+static __global__ void __launch_bounds__(tile_rows) fill_identity_tiles(counted_rows rows, plan_layout plan) {
+  await_previous_kernel();
+  const int tile = block_index();
+  const auto used = static_cast<int>(min(rows.used() - std::int64_t{tile} * tile_rows, std::int64_t{tile_rows}));
+  if (thread_index() == 0) plan.schedule[tile] = used > 0 ? keyed_index{1U << radix_bits, tile} : no_tile();
+  if (used <= 0) return;
+  if (thread_index() == 0) plan.taps_of(tile)[0] = (1 << ceil_div(used, group_rows)) - 1;
+  const std::int32_t row = thread_index() < used ? static_cast<std::int32_t>(grid_thread_index()) : no_neighbor;
+  plan.outputs_of(tile)[thread_index()] = row;
+  plan.inputs_of(tile, 0)[thread_index()] = row;
+}
+
 template <int Lazy>
 static void build_unsorted_plan(launcher& launch, const map_view& map, const plan_layout& plan) {
   launch(fill_tiles<Lazy>, {.blocks = plan.tiles, .threads = tile_groups * warp_size}, map, nullptr, plan,

@@ -41,7 +41,7 @@ inline std::size_t plan_bytes(const gpu&, const sparse_conv_plan_args& args) {
 inline std::size_t workspace_bytes(const gpu&, const sparse_conv_plan_args& args) {
   using namespace detail;
   using namespace detail::sparse_conv;
-  const bool sorts = validate_shape(args).ok() && args.sort_rows && !args.already_built;
+  const bool sorts = validate_shape(args).ok() && args.sort_rows && !args.already_built && !args.identity;
   return sorts ? carved_bytes<plan_scratch>(args.rows) : 0;
 }
 
@@ -60,7 +60,9 @@ static status build_sparse_conv_plan(const gpu& executor, const sparse_conv_plan
     const plan_layout plan(storage, args.rows, args.taps);
     const map_view map = {{args.rows, args.row_count}, plan.taps, args.neighbors};
     auto launch = make_launcher<Lazy>(executor);
-    if (args.sort_rows) {
+    if (args.identity) {
+      launch(fill_identity_tiles<Lazy>, {.blocks = plan.tiles, .threads = tile_rows}, map.rows, plan);
+    } else if (args.sort_rows) {
       build_sorted_plan<Lazy>(launch, map, plan, {workspace, args.rows});
     } else {
       build_unsorted_plan<Lazy>(launch, map, plan);
