@@ -105,7 +105,11 @@ endfunction()
 # CMake cannot enable a language this late, and a user's project need not enable CUDA. So commands run nvcc.
 function(kernels_add_compiled_library users)
   kernels_read_choice(KERNELS_COMPILED_TYPES "${users}" types float16 bfloat16 float double)
-  kernels_read_choice(KERNELS_COMPILED_FAMILIES "${users}" families adam dyt neighbor_map recurrent_state sparse_conv)
+  kernels_read_choice(KERNELS_COMPILED_FAMILIES "${users}" families
+                      adam dyt neighbor_map recurrent_state sparse_conv sparse_network)
+  if("sparse_network" IN_LIST families)
+    list(APPEND families sparse_conv)
+  endif()
   if("sparse_conv" IN_LIST families)
     list(APPEND families neighbor_map)
   endif()

@@ -21,17 +21,6 @@ struct compiled_gpu {
   buffer workspace = {};          ///< at least workspace_bytes(executor, args); its contents do not matter
 };
 
-namespace detail {
-
-/// Inline, so that an unoptimised build does not emit, and then fail to link, the calls that a file never makes.
-template <class Args>
-static inline status call_compiled(const compiled_gpu& on, const Args& args) {
-  using formats = in_formats_t<Args>;
-  return in_compiled_target<formats>::call({on.stream, on.workspace}, bit_cast<formats>(args));
-}
-
-}  // namespace detail
-
 // These give the sizes that they give for `gpu`.
 
 template <class Args>

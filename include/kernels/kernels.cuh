@@ -7,3 +7,4 @@
 #include <kernels/neighbor_map.cuh>
 #include <kernels/recurrent_state.cuh>
 #include <kernels/sparse_conv.cuh>
+#include <kernels/sparse_network.cuh>

@@ -8,4 +8,5 @@
 #include <kernels/recurrent_state.hpp>
 #include <kernels/run.hpp>
 #include <kernels/sparse_conv.hpp>
+#include <kernels/sparse_network.hpp>
 #include <kernels/version.hpp>

@@ -1,6 +1,7 @@
 // The boundary between code that a plain C++ compiler builds and the kernels in kernels::compiled.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 
 #include <kernels/core.hpp>
@@ -30,5 +31,12 @@ struct in_formats<Args<T...>> {
 
 template <class Args>
 using in_formats_t = typename in_formats<Args>::type;
+
+/// Inline, so that an unoptimised build does not emit, and then fail to link, the calls that a file never makes.
+template <class Args>
+static inline status call_compiled(const std::same_as<compiled_gpu> auto& on, const Args& args) {
+  using formats = in_formats_t<Args>;
+  return in_compiled_target<formats>::call({on.stream, on.workspace}, bit_cast<formats>(args));
+}
 
 }  // namespace kernels::detail

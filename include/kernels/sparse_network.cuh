@@ -1,0 +1,14 @@
+// sparse_network.hpp's calls on the `gpu` executor. They are declared and documented there.
+//
+// A source file that runs a network compiles the maps, and the forward kernels of that network's element type.
+#pragma once
+
+#include <kernels/detail/hide_macros.hpp>
+
+#include <kernels/sparse_conv.cuh>
+#include <kernels/sparse_network.hpp>
+
+// The bodies.
+#include <kernels/sparse_network/detail/glue/launch.cuh>
+
+#include <kernels/detail/restore_macros.hpp>

@@ -1,0 +1,110 @@
+// Describes a network, layer by layer. Host code: nothing runs, and no weights are needed yet.
+#pragma once
+
+#include <kernels/detail/hide_macros.hpp>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <kernels/sparse_network/detail/graph.hpp>
+#include <kernels/sparse_network/layers.hpp>
+
+namespace kernels {
+
+/// It keeps its first error, and ignores the layers after that; build_network then returns the error.
+///
+/// A BatchNorm, a sum or an activation runs in the epilogue of the convolution before it, whether it is a field of that
+/// layer or a call of its own, unless something else reads the value in between. Layers that reach no output never run.
+class network_builder {
+ public:
+  network_builder() = default;
+  /// A builder that has failed already.
+  explicit network_builder(const status& failure) : status_(failure) {}
+
+  /// The first layer: voxels. They may repeat a coordinate, as under repeat_rule::shared.
+  network_tensor input(const input_layer& layer);
+
+  /// The first layer: points, with `layer.channels` floats each.
+  network_tensor voxelize(const input_layer& layer, const point_grid& points);
+
+  /// Layers with the same input voxels and the same window share their map and their output voxels.
+  ///
+  /// By default, a window with a stride has room for twice the network's input, or for as many voxels as it reads if
+  /// that is more. A transposed window, or one without a stride, has room for all that it could make.
+  network_tensor conv(network_tensor x, const conv_layer& layer);
+
+  /// Back onto the voxels that x's were made from, with the window that made them. It ignores `kernel` and `dilation`.
+  network_tensor inverse_conv(network_tensor x, const conv_layer& layer);
+
+  /// NAME.weight is [out_channels, in_channels], in every weight_layout. It ignores `kernel` and `dilation`.
+  network_tensor linear(network_tensor x, const conv_layer& layer);
+
+  network_tensor pool(network_tensor x, const pool_layer& layer);
+
+  /// From the tensors NAME.weight, NAME.bias, NAME.running_mean and NAME.running_var.
+  network_tensor batch_norm(network_tensor x, const std::string& name, double eps = 1e-5);
+
+  /// x * NAME.weight + NAME.bias, channel by channel.
+  network_tensor affine(network_tensor x, const std::string& name);
+
+  network_tensor add(network_tensor x, network_tensor y);
+
+  network_tensor activate(network_tensor x, activation function, double leaky_slope = 0.01);
+
+  /// Joins the channels of tensors on the same voxels. Where it can, each is written into its columns with no copy.
+  network_tensor concat(const std::vector<network_tensor>& parts);
+
+  /// A step of your own. Its result is on the voxels of its first input.
+  network_tensor custom(const std::vector<network_tensor>& inputs, const custom_layer& layer);
+
+  /// A dense tensor of the whole grid, which can only be an output.
+  network_tensor dense(network_tensor x, dense_layout layout = dense_layout::channels_first);
+
+  /// Outputs keep the order of these calls.
+  void output(network_tensor x, const std::string& name = "output");
+
+  void resize(const network_size& size);
+
+  /// Makes a network that begins with `voxelize` take the voxels instead.
+  void skip_voxelizing() { graph_.points.reset(); }
+
+  /// Grows the capacities that overflowed, and returns whether any did. Build and run the network again until none do.
+  bool make_room(const network_report& report);
+
+  /// Sets every capacity to what a pass needed, and a quarter more. Kernels are chosen by capacity, so this is faster.
+  void fit(const network_report& report);
+
+  status result() const { return status_; }
+  [[nodiscard]] bool takes_points() const { return graph_.points.has_value(); }
+  [[nodiscard]] int axes() const { return graph_.axes; }
+  [[nodiscard]] size3 grid() const { return graph_.grid; }
+  [[nodiscard]] std::int64_t batches() const { return graph_.batches; }
+  [[nodiscard]] std::int64_t capacity() const {
+    return graph_.levels.empty() ? 0 : std::int64_t{graph_.levels[0].capacity};
+  }
+  [[nodiscard]] std::int64_t in_channels() const { return graph_.nodes.empty() ? 0 : graph_.nodes[0].channels; }
+
+ private:
+  friend struct detail::sparse_network::builder_access;
+  using node = detail::sparse_network::node;
+
+  /// Appends `layer`, which starts with its first input's level and channels, if rules(checker&, node&) hold.
+  template <class Rules>
+  network_tensor append(const char* call, node layer, const std::vector<network_tensor>& inputs, Rules rules);
+  template <class Layer>
+  void find_map(detail::checker& check, node& made, const Layer& layer, size3 output_padding);
+  template <class FindMap>
+  network_tensor multiply(const char* call, detail::sparse_network::layer_kind kind, network_tensor x,
+                          const conv_layer& layer, FindMap find);
+  integer* capacity_of(const level_report& level);
+
+  detail::sparse_network::graph graph_;
+  status status_;
+};
+
+}  // namespace kernels
+
+#include <kernels/sparse_network/detail/builder.hpp>
+
+#include <kernels/detail/restore_macros.hpp>

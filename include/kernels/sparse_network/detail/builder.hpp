@@ -1,0 +1,307 @@
+// The bodies of network_builder: it checks each layer, and finds the map that it shares.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <kernels/neighbor_map/detail/strided/validate.hpp>
+#include <kernels/neighbor_map/detail/voxels/validate.hpp>
+#include <kernels/sparse_network/builder.hpp>
+
+namespace kernels {
+namespace detail::sparse_network {
+
+struct builder_access {
+  static const graph& graph_of(const network_builder& builder) { return builder.graph_; }
+};
+
+inline bool is_set(integer value) { return value != integer::unset; }
+
+inline void check_capacity(checker& check, const char* name, integer capacity) {
+  if (is_set(capacity)) check.size(name, capacity, 1, max_sparse_rows);
+}
+
+inline void check_input_grid(checker& check, std::int64_t batches, size3 grid) {
+  check.size("batches", batches, 1);
+  neighbor_map::check_axes(check, "grid", grid, 1);
+  neighbor_map::check_grid(check, "grid", batches, grid);
+}
+
+inline void check_taps(checker& check, const char* name, size3 kernel) {
+  check.require(neighbor_map::check_kernel(check, name, kernel) <= max_network_taps, name,
+                "must have at most 32768 taps");
+}
+
+/// `value` x `to` / `from`, as a capacity.
+inline std::int64_t scaled(std::int64_t value, std::int64_t to, std::int64_t from) {
+  return std::clamp<std::int64_t>(ceil_div(value * to, std::max<std::int64_t>(from, 1)), 1, max_sparse_rows);
+}
+
+inline std::int64_t with_margin(std::int64_t rows) { return scaled(rows + 64, 5, 4); }
+
+/// A capacity is taken to have that margin.
+inline std::int64_t usual_rows(std::int64_t capacity) { return scaled(capacity, 4, 5); }
+
+}  // namespace detail::sparse_network
+
+template <class Rules>
+network_tensor network_builder::append(const char* call, node layer, const std::vector<network_tensor>& inputs,
+                                       Rules rules) {
+  using namespace detail::sparse_network;
+  if (!status_.ok()) return {};
+  const auto index = static_cast<int>(graph_.nodes.size());
+  const std::string label =
+      std::string(call) + " " + (layer.name.empty() ? std::to_string(index) : in_quotes(layer.name));
+  detail::checker check(label.c_str());
+  check.require(index < max_network_layers, "layers", "must number at most 4096");
+  check.require(!inputs.empty() || layer.kind == layer_kind::input, "inputs", "must not be empty");
+  for (const network_tensor x : inputs) {
+    check.require(x.index >= 0 && x.index < index, "inputs", "must be results of earlier layers");
+    if (!check.ok()) break;
+    const layer_kind kind = graph_.nodes[x.index].kind;
+    check.require(kind != layer_kind::output, "inputs", "must be results of earlier layers, and not outputs");
+    check.require(kind != layer_kind::dense || layer.kind == layer_kind::output, "inputs", "must not be dense");
+    layer.inputs.push_back(x.index);
+  }
+  if (check.ok() && !inputs.empty()) {
+    layer.level = graph_.nodes[layer.inputs[0]].level;
+    layer.channels = graph_.nodes[layer.inputs[0]].channels;
+  }
+  if (check.ok()) rules(check, layer);
+  status_ = check.result();
+  if (!status_.ok()) return {};
+  graph_.nodes.push_back(std::move(layer));
+  return {index};
+}
+
+inline network_tensor network_builder::input(const input_layer& layer) {
+  using namespace detail::sparse_network;
+  return append("input", {layer_kind::input}, {}, [&](detail::checker& check, node& made) {
+    check.require(graph_.nodes.empty(), "input", "must be the first layer");
+    if (!check.ok()) return;
+    graph_.axes = is_set(layer.grid.z) ? 3 : is_set(layer.grid.y) ? 2 : 1;
+    graph_.grid = graph_.on_axes(layer.grid, 1);
+    graph_.batches = layer.batches;
+    graph_.levels = {{"input", layer.capacity}};
+    made.channels = layer.channels;
+    check.size("channels", layer.channels, 1, max_network_channels);
+    check.size("capacity", layer.capacity, 1, max_sparse_rows);
+    check_input_grid(check, layer.batches, graph_.grid);
+  });
+}
+
+inline network_tensor network_builder::voxelize(const input_layer& layer, const point_grid& points) {
+  using namespace detail::sparse_network;
+  const network_tensor voxels = input(layer);
+  if (!status_.ok()) return {};
+  detail::checker check("voxelize");
+  check_capacity(check, "capacity", points.capacity);
+  detail::neighbor_map::check_axes(check, "position", points.position, 0, layer.channels - 1);
+  detail::neighbor_map::check_cells(check, points.origin, points.cell_size);
+  for (const auto axis : size_axes) {
+    if (is_set(points.cells.*axis)) check.size("cells", points.cells.*axis, 1, graph_.grid.*axis);
+  }
+  status_ = check.result();
+  graph_.points = points;
+  if (!is_set(points.capacity)) graph_.points->capacity = layer.capacity;
+  return voxels;
+}
+
+template <class Layer>
+void network_builder::find_map(detail::checker& check, node& made, const Layer& layer, size3 output_padding) {
+  using namespace detail::sparse_network;
+  if (const conv_window& given = layer.window; is_set(given.kernel.x)) {
+    const conv_window window = {.kernel = graph_.on_axes(given.kernel, 1),
+                                .stride = graph_.on_axes(given.stride, 1),
+                                .padding = graph_.on_axes(given.padding, 0),
+                                .dilation = graph_.on_axes(given.dilation, 1),
+                                .transposed = given.transposed};
+    output_padding = graph_.on_axes(output_padding, 0);
+    check_taps(check, "window.kernel", window.kernel);
+    detail::neighbor_map::check_window(check, window);
+    detail::neighbor_map::check_axes(check, "output_padding", output_padding, -INT32_MAX);
+    check_capacity(check, "capacity", layer.capacity);
+    if (!check.ok()) return;
+    made.map = graph_.shared_level({layer.name, layer.capacity, made.level, window, output_padding});
+    made.level = graph_.maps[made.map].out;
+    return;
+  }
+  check.require(same(layer.window, {}), "window.kernel", "is required");
+  const size3 kernel = graph_.on_axes(layer.kernel, 1), dilation = graph_.on_axes(layer.dilation, 1);
+  check_taps(check, "kernel", kernel);
+  check.require(kernel.x % 2 != 0 && kernel.y % 2 != 0 && kernel.z % 2 != 0, "kernel", "must be odd on every axis");
+  detail::neighbor_map::check_axes(check, "dilation", dilation, 1);
+  if (!check.ok()) return;
+  const bool is_identity = made.kind == layer_kind::conv && same(kernel, {1, 1, 1});
+  made.map = is_identity ? graph_.shared_map({map_kind::identity, made.level, made.level})
+                         : graph_.shared_map({map_kind::submanifold, made.level, made.level, kernel, dilation});
+}
+
+template <class FindMap>
+network_tensor network_builder::multiply(const char* call, detail::sparse_network::layer_kind kind, network_tensor x,
+                                         const conv_layer& layer, FindMap find) {
+  x = append(call, {.kind = kind, .name = layer.name, .bias = layer.bias}, {x},
+             [&](detail::checker& check, node& made) {
+               check.require(!layer.name.empty(), "name", "is required");
+               check.size("out_channels", layer.out_channels, 1, max_network_channels);
+               made.channels = layer.out_channels;
+               find(check, made);
+             });
+  if (!layer.batch_norm.empty()) x = batch_norm(x, layer.batch_norm, layer.eps);
+  if (layer.residual) x = add(x, *layer.residual);
+  return layer.activation == activation::none ? x : activate(x, layer.activation, layer.leaky_slope);
+}
+
+inline network_tensor network_builder::conv(network_tensor x, const conv_layer& layer) {
+  return multiply("conv", detail::sparse_network::layer_kind::conv, x, layer,
+                  [&](detail::checker& check, node& made) { find_map(check, made, layer, layer.output_padding); });
+}
+
+inline network_tensor network_builder::inverse_conv(network_tensor x, const conv_layer& layer) {
+  using namespace detail::sparse_network;
+  return multiply("inverse_conv", layer_kind::conv, x, layer, [&](detail::checker& check, node& made) {
+    const level& coarse = graph_.levels[made.level];
+    check.require(same(layer.window, {}), "window", "must be unset: it is the one that made the input's voxels");
+    check.require(coarse.parent != none, "inputs", "must be on voxels that a window made");
+    if (!check.ok()) return;
+    voxel_map map = {map_kind::inverse, made.level, coarse.parent, coarse.window.kernel};
+    if (map.out == 0) {
+      const auto found = std::ranges::find_if(
+          graph_.maps, [](const voxel_map& known) { return known.kind == map_kind::submanifold && known.out == 0; });
+      map.repeats_from = found != graph_.maps.end() ? static_cast<int>(found - graph_.maps.begin())
+                                                    : graph_.shared_map({map_kind::submanifold, 0, 0});
+    }
+    made.map = graph_.shared_map(map);
+    made.level = map.out;
+  });
+}
+
+inline network_tensor network_builder::linear(network_tensor x, const conv_layer& layer) {
+  using namespace detail::sparse_network;
+  return multiply("linear", layer_kind::linear, x, layer, [&](detail::checker& check, node& made) {
+    check.require(same(layer.window, {}), "window", "must be unset");
+    made.map = graph_.shared_map({map_kind::identity, made.level, made.level});
+  });
+}
+
+inline network_tensor network_builder::pool(network_tensor x, const pool_layer& layer) {
+  using namespace detail::sparse_network;
+  return append("pool", {.kind = layer_kind::pool, .name = layer.name, .pool = layer.kind}, {x},
+                [&](detail::checker& check, node& made) {
+                  check.enumerator("kind", layer.kind, pooling::average);
+                  find_map(check, made, layer, {0, 0, 0});
+                });
+}
+
+inline network_tensor network_builder::batch_norm(network_tensor x, const std::string& name, double eps) {
+  using namespace detail::sparse_network;
+  return append("batch_norm", {.kind = layer_kind::batch_norm, .name = name, .number = eps}, {x},
+                [&](detail::checker& check, node&) {
+                  check.require(!name.empty(), "name", "is required");
+                  check.finite("eps", eps);
+                  check.require(eps >= 0, "eps", "must not be negative");
+                });
+}
+
+inline network_tensor network_builder::affine(network_tensor x, const std::string& name) {
+  return append("affine", {detail::sparse_network::layer_kind::affine, name}, {x},
+                [&](detail::checker& check, node&) { check.require(!name.empty(), "name", "is required"); });
+}
+
+inline network_tensor network_builder::add(network_tensor x, network_tensor y) {
+  return append("add", {detail::sparse_network::layer_kind::add}, {x, y}, [&](detail::checker& check, node& made) {
+    check.require(graph_.nodes[y.index].level == made.level, "residual", "must be on the same voxels");
+    check.require(graph_.nodes[y.index].channels == made.channels, "residual", "must have as many channels");
+  });
+}
+
+inline network_tensor network_builder::activate(network_tensor x, activation function, double leaky_slope) {
+  using namespace detail::sparse_network;
+  return append("activate", {.kind = layer_kind::activate, .number = leaky_slope, .function = function}, {x},
+                [&](detail::checker& check, node&) {
+                  check.enumerator("activation", function, activation::gelu);
+                  check.finite("leaky_slope", leaky_slope);
+                });
+}
+
+inline network_tensor network_builder::concat(const std::vector<network_tensor>& parts) {
+  return append("concat", {detail::sparse_network::layer_kind::concat}, parts, [&](detail::checker& check, node& made) {
+    check.require(parts.size() <= 64, "inputs", "must number at most 64");
+    made.channels = 0;
+    for (const int part : made.inputs) {
+      check.require(graph_.nodes[part].level == made.level, "inputs", "must be on the same voxels");
+      made.channels += graph_.nodes[part].channels;
+    }
+    check.size("channels", made.channels, 1, max_network_channels);
+  });
+}
+
+inline network_tensor network_builder::custom(const std::vector<network_tensor>& inputs, const custom_layer& layer) {
+  using namespace detail::sparse_network;
+  return append("custom", {.kind = layer_kind::custom, .name = layer.name, .run = layer.run}, inputs,
+                [&](detail::checker& check, node& made) {
+                  check.size("out_channels", layer.out_channels, 1, max_network_channels);
+                  check.require(layer.run != nullptr, "run", "is required");
+                  made.channels = layer.out_channels;
+                });
+}
+
+inline network_tensor network_builder::dense(network_tensor x, dense_layout layout) {
+  return append(
+      "dense", {.kind = detail::sparse_network::layer_kind::dense, .layout = layout}, {x},
+      [&](detail::checker& check, node&) { check.enumerator("layout", layout, dense_layout::channels_last); });
+}
+
+inline void network_builder::output(network_tensor x, const std::string& name) {
+  append("output", {detail::sparse_network::layer_kind::output, name}, {x}, [](detail::checker&, node&) {});
+}
+
+inline void network_builder::resize(const network_size& size) {
+  using namespace detail::sparse_network;
+  if (!status_.ok()) return;
+  size3 grid = graph_.grid;
+  for (const auto axis : size_axes) {
+    if (is_set(size.grid.*axis)) grid.*axis = size.grid.*axis;
+  }
+  const std::int64_t batches = is_set(size.batches) ? std::int64_t{size.batches} : graph_.batches;
+  detail::checker check("resize");
+  check.require(!graph_.nodes.empty(), "input", "must come first");
+  check.require(same(grid, graph_.on_axes(grid, 1)), "grid", "has more axes than the network");
+  check_input_grid(check, batches, grid);
+  check_capacity(check, "capacity", size.capacity);
+  check_capacity(check, "points", size.points);
+  status_ = check.result();
+  if (!status_.ok()) return;
+  graph_.grid = grid;
+  graph_.batches = batches;
+  if (graph_.points && is_set(size.points)) graph_.points->capacity = size.points;
+  const std::int64_t before = graph_.levels[0].capacity;
+  for (level& each : graph_.levels) {
+    if (is_set(size.capacity) && is_set(each.capacity)) each.capacity = scaled(each.capacity, size.capacity, before);
+  }
+}
+
+inline integer* network_builder::capacity_of(const level_report& level) {
+  if (level.level < 0) return graph_.points ? &graph_.points->capacity : nullptr;
+  return level.level < std::ssize(graph_.levels) ? &graph_.levels[level.level].capacity : nullptr;
+}
+
+inline bool network_builder::make_room(const network_report& report) {
+  using namespace detail::sparse_network;
+  for (const level_report& level : report.levels) {
+    integer* capacity = capacity_of(level);
+    if (capacity != nullptr && level.rows.overflow != 0) *capacity = with_margin(level.rows.needed);
+  }
+  return report.overflow;
+}
+
+inline void network_builder::fit(const network_report& report) {
+  for (const level_report& level : report.levels) {
+    if (integer* capacity = capacity_of(level)) *capacity = detail::sparse_network::with_margin(level.rows.needed);
+  }
+}
+
+}  // namespace kernels

@@ -1,0 +1,211 @@
+// A layer as a network file describes it, and the builder's call for it. docs/network_file.md lists the fields.
+//
+// It knows no JSON, so that the PyTorch package, which parses files in Python, shares these rules.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <kernels/sparse_network/builder.hpp>
+
+namespace kernels::detail::sparse_network {
+
+/// A field is a word, or any number of numbers. True and false are 1 and 0.
+struct layer_description {
+  std::map<std::string, std::string> words;
+  std::map<std::string, std::vector<double>> numbers;
+};
+
+/// Takes fields from a description, and keeps the first complaint.
+class field_reader {
+ public:
+  field_reader(const layer_description& layer, int axes) : layer_(layer), axes_(axes) {}
+
+  [[nodiscard]] bool has(const std::string& key) const {
+    return layer_.words.contains(key) || layer_.numbers.contains(key);
+  }
+
+  std::string word(const std::string& key) { return take(layer_.words, key, "must be a string"); }
+
+  /// The word's place in `choices`.
+  template <std::size_t Size>
+  int choice(const std::string& key, const std::array<std::string_view, Size>& choices) {
+    const std::string given = word(key);
+    const auto found = std::ranges::find(choices, given);
+    require(found != choices.end(), key, "is " + in_quotes(given) + ", which is unknown");
+    return static_cast<int>(found - choices.begin());
+  }
+
+  /// Has at least `least` numbers, even after a complaint.
+  std::vector<double> reals(const std::string& key, std::size_t least, std::size_t most) {
+    std::vector<double> values = take(layer_.numbers, key, "must be a number, or a list of them");
+    const std::string counts = std::to_string(least) + (most > least ? " to " + std::to_string(most) : "");
+    require(values.size() >= least && values.size() <= most, key,
+            "must have " + counts + (most > 1 ? " numbers" : " number"));
+    require(std::ranges::all_of(values, [](double x) { return std::abs(x) < 0x1p53; }), key, "is out of range");
+    return ok() ? values : std::vector<double>(least);
+  }
+
+  std::vector<std::int64_t> integers(const std::string& key, std::size_t least, std::size_t most) {
+    std::vector<std::int64_t> values;
+    for (const double value : reals(key, least, most)) {
+      require(value == std::floor(value), key, "must be whole");
+      values.push_back(static_cast<std::int64_t>(value));
+    }
+    return values;
+  }
+
+  double real(const std::string& key) { return reals(key, 1, 1)[0]; }
+  integer number(const std::string& key) { return integers(key, 1, 1)[0]; }
+  integer optional_number(const std::string& key) { return has(key) ? number(key) : integer(); }
+
+  bool flag(const std::string& key) {
+    const double value = real(key);
+    require(value == 0 || value == 1, key, "must be true or false");
+    return value == 1;
+  }
+
+  size3 sizes(const std::string& key, std::size_t least, std::size_t most) {
+    size3 all;
+    for (int axis = 0; const std::int64_t size : integers(key, least, most)) all.*size_axes[axis++] = size;
+    return all;
+  }
+
+  size3 per_axis(const std::string& key) { return sizes(key, axes_, axes_); }
+
+  point3 point(const std::string& key) {
+    const std::vector<double> values = reals(key, 3, 3);
+    return {static_cast<float>(values[0]), static_cast<float>(values[1]), static_cast<float>(values[2])};
+  }
+
+  std::vector<network_tensor> inputs(std::size_t least, std::size_t most) {
+    std::vector<network_tensor> tensors;
+    for (const std::int64_t index : integers("inputs", least, most))
+      tensors.push_back({static_cast<int>(std::clamp<std::int64_t>(index, -1, max_network_layers))});
+    return tensors;
+  }
+
+  network_tensor input() { return inputs(1, 1)[0]; }
+
+  [[nodiscard]] bool ok() const { return status_.ok(); }
+
+  /// A field that nothing took might have changed the result, so it is refused.
+  status finish() {
+    for (const auto& field : layer_.words) require(taken_.contains(field.first), field.first, "is unknown");
+    for (const auto& field : layer_.numbers) require(taken_.contains(field.first), field.first, "is unknown");
+    return status_;
+  }
+
+ private:
+  void require(bool holds, const std::string& key, const std::string& rule) {
+    if (ok() && !holds)
+      status_ = status(errc::invalid_argument, "layers", {"the field ", in_quotes(key).c_str(), " ", rule.c_str()});
+  }
+
+  template <class Value>
+  Value take(const std::map<std::string, Value>& fields, const std::string& key, const char* rule) {
+    taken_.insert(key);
+    require(has(key), key, "is missing");
+    const auto found = fields.find(key);
+    require(found != fields.end(), key, rule);
+    return found != fields.end() ? found->second : Value();
+  }
+
+  const layer_description& layer_;
+  std::size_t axes_;
+  std::set<std::string> taken_;
+  status status_;
+};
+
+inline void describe_input(network_builder& builder, field_reader& fields) {
+  const input_layer layer = {.channels = fields.number("channels"),
+                             .grid = fields.sizes("grid", 1, 3),
+                             .capacity = fields.number("capacity"),
+                             .batches = fields.number("batches")};
+  if (!fields.has("cell_size")) {
+    builder.input(layer);
+    return;
+  }
+  builder.voxelize(layer, {.capacity = fields.optional_number("points"),
+                           .position = fields.sizes("position", 3, 3),
+                           .origin = fields.point("origin"),
+                           .cell_size = fields.point("cell_size"),
+                           .cells = fields.has("cells") ? fields.sizes("cells", 3, 3) : size3{}});
+}
+
+/// Sets a window if the layer has a stride, and else a submanifold kernel.
+template <class Layer>
+Layer with_window(Layer layer, field_reader& fields) {
+  layer.kernel = fields.per_axis("kernel");
+  layer.dilation = fields.per_axis("dilation");
+  if (!fields.has("stride")) return layer;
+  layer.window = conv_window{.kernel = layer.kernel,
+                             .stride = fields.per_axis("stride"),
+                             .padding = fields.per_axis("padding"),
+                             .dilation = layer.dilation};
+  layer.capacity = fields.optional_number("capacity");
+  if constexpr (requires { layer.output_padding; }) {
+    layer.window.transposed = fields.has("transposed") && fields.flag("transposed");
+    if (layer.window.transposed) layer.output_padding = fields.per_axis("output_padding");
+  }
+  return layer;
+}
+
+inline void describe(network_builder& builder, field_reader& fields) {
+  static constexpr std::array<std::string_view, 13> ops = {
+      "input",  "conv", "inverse_conv", "linear", "max_pool", "average_pool", "batch_norm",
+      "affine", "add",  "activation",   "concat", "dense",    "output"};
+  static constexpr std::array<std::string_view, 5> functions = {"none", "relu", "leaky_relu", "silu", "gelu"};
+  const int chosen = fields.choice("op", ops);
+  if (!fields.ok()) return;
+  const std::string_view op = ops[chosen];
+  const auto multiplying = [&] {
+    return conv_layer{
+        .name = fields.word("name"), .out_channels = fields.number("out_channels"), .bias = fields.flag("bias")};
+  };
+  if (op == "input") return describe_input(builder, fields);
+  if (op == "concat") return void(builder.concat(fields.inputs(1, 64)));
+  if (op == "add") {
+    const std::vector<network_tensor> terms = fields.inputs(2, 2);
+    return void(builder.add(terms[0], terms[1]));
+  }
+  const network_tensor x = fields.input();
+  if (op == "conv") builder.conv(x, with_window(multiplying(), fields));
+  if (op == "inverse_conv") builder.inverse_conv(x, multiplying());
+  if (op == "linear") builder.linear(x, multiplying());
+  if (op.ends_with("_pool")) {
+    const pooling kind = op == "max_pool" ? pooling::max : pooling::average;
+    builder.pool(x, with_window(pool_layer{.name = fields.word("name"), .kind = kind}, fields));
+  }
+  if (op == "batch_norm") {
+    const std::string name = fields.word("name");
+    builder.batch_norm(x, name, fields.real("eps"));
+  }
+  if (op == "affine") builder.affine(x, fields.word("name"));
+  if (op == "activation") {
+    const auto function = static_cast<activation>(fields.choice("function", functions));
+    builder.activate(x, function, function == activation::leaky_relu ? fields.real("slope") : 0);
+  }
+  if (op == "dense")
+    builder.dense(x, fields.flag("channels_last") ? dense_layout::channels_last : dense_layout::channels_first);
+  if (op == "output") builder.output(x, fields.word("name"));
+}
+
+/// Adds one layer, so the `inputs` of later ones are places in the file's list. After a failure, discard the builder.
+inline status add_described(network_builder& builder, const layer_description& layer) {
+  const std::string label = "layer " + std::to_string(builder_access::graph_of(builder).nodes.size());
+  field_reader fields(layer, builder.axes());
+  describe(builder, fields);
+  const status outcome = fields.finish();
+  return about(label, outcome.ok() ? builder.result() : outcome);
+}
+
+}  // namespace kernels::detail::sparse_network

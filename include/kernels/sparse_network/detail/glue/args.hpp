@@ -1,0 +1,95 @@
+// The small calls that join a network's layers. They are made through kernels::run, like any other, so that
+// kernels::compiled can hold them. Only a network makes them, so they check nothing.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <type_traits>
+
+#include <kernels/activation.hpp>
+#include <kernels/detail/compiled_call.hpp>
+#include <kernels/detail/counted_rows.hpp>
+#include <kernels/neighbor_map/strided_args.hpp>
+
+struct CUevent_st;
+
+namespace kernels::detail::sparse_network {
+
+/// Counts a network's input, and unless `out_coords` is null, copies it.
+template <class T>
+struct admit_args {
+  using is_glue = void;
+  counted_rows given = {};
+  std::int64_t capacity = 0, channels = 0;
+  std::int64_t out_channels = 0;  ///< the rest get zeros; they end in the same run of 16 bytes
+  const std::int32_t* coords = nullptr;
+  const T* features = nullptr;
+  std::int32_t* out_coords = nullptr;
+  T* out_features = nullptr;
+  std::int64_t out_stride = 0;
+  produced_rows* produced = nullptr;
+
+  [[nodiscard]] KERNELS_HOST_DEVICE produced_rows report() const {
+    const auto needed = static_cast<std::int32_t>(given.used());
+    return {needed < capacity ? needed : static_cast<std::int32_t>(capacity), needed, needed > capacity ? 1 : 0, 0};
+  }
+};
+
+/// A convolution's epilogue alone: output = activation(input * scale + shift + residual). Each step is optional.
+template <class T>
+struct epilogue_args {
+  using is_glue = void;
+  counted_rows rows = {};
+  std::int64_t channels = 0;
+  const T* input = nullptr;
+  T* output = nullptr;
+  std::int64_t input_stride = 0, output_stride = 0;
+  const compute_t<T>*scale = nullptr, *shift = nullptr;  ///< both or neither
+  const T* residual = nullptr;
+  std::int64_t residual_stride = 0;
+  kernels::activation activation = kernels::activation::none;
+  double leaky_slope = 0;
+};
+
+/// Sets `flag` to whether any level overflowed.
+struct overflow_args {
+  using is_glue = void;
+  const produced_rows* levels = nullptr;
+  int count = 0;
+  std::int32_t* flag = nullptr;
+};
+
+/// The CUDA runtime, for code that a plain C++ compiler builds.
+struct runtime {
+  status (*make_stream)(std::shared_ptr<CUstream_st>& made);
+  status (*make_event)(std::shared_ptr<CUevent_st>& made);
+  status (*record)(CUevent_st* event, CUstream_st* stream);
+  status (*wait)(CUstream_st* stream, CUevent_st* event);
+  /// Between any two memories, in stream order. It returns when the copy is done.
+  status (*copy)(void* target, const void* source, std::size_t bytes, CUstream_st* stream);
+};
+
+struct runtime_args {
+  using is_glue = void;
+  runtime* found = nullptr;
+};
+
+template <class Args>
+concept glue = requires { typename Args::is_glue; };
+
+template <executor Executor, glue Args>
+static status call_for(by_arguments, const Executor& on, const Args& args) {
+  if constexpr (std::is_same_v<Executor, compiled_gpu>) {
+    return call_compiled(on, args);
+  } else {
+    return perform(on, args);
+  }
+}
+
+template <glue Args>
+std::size_t workspace_bytes(const gpu&, const Args&) {
+  return 0;
+}
+
+}  // namespace kernels::detail::sparse_network

@@ -1,0 +1,116 @@
+// What a builder has been told: layers as single operations, and the levels and maps that they share.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <kernels/detail/host/checker.hpp>
+#include <kernels/sparse_network/layers.hpp>
+
+namespace kernels::detail::sparse_network {
+
+inline constexpr std::array size_axes = {&size3::x, &size3::y, &size3::z};
+inline constexpr int none = -1;
+
+inline bool same(const size3& a, const size3& b) { return a.x == b.x && a.y == b.y && a.z == b.z; }
+
+inline bool same(const conv_window& a, const conv_window& b) {
+  return same(a.kernel, b.kernel) && same(a.stride, b.stride) && same(a.padding, b.padding) &&
+         same(a.dilation, b.dilation) && a.transposed == b.transposed;
+}
+
+/// A user's name in a message. A long one keeps its end, so that the cause still fits after it.
+inline std::string in_quotes(const std::string& name) {
+  constexpr std::size_t most = 64;
+  return "'" + (name.size() <= most ? name : "..." + name.substr(name.size() - most)) + "'";
+}
+
+/// `cause`, as a failure of `subject`.
+inline status about(const std::string& subject, const status& cause) {
+  if (cause.ok()) return cause;
+  return {cause.code(), cause.argument(), {subject.c_str(), ": ", cause.message()}, cause.cuda_error()};
+}
+
+/// Level 0 is the input's. Any other is made from an earlier one.
+struct level {
+  std::string name;
+  integer capacity = {};
+  int parent = none;
+  conv_window window = {};
+  size3 output_padding = {0, 0, 0};
+  int map = none;  ///< from the parent
+};
+
+enum class map_kind { submanifold, strided, inverse, identity };
+
+struct voxel_map {
+  map_kind kind;
+  int in, out;  ///< levels
+  size3 kernel = {1, 1, 1}, dilation = {1, 1, 1};
+  int repeats_from = none;  ///< of an inverse map onto level 0: a submanifold map there, which finds repeated rows
+};
+
+enum class layer_kind { input, conv, linear, pool, batch_norm, affine, add, activate, concat, dense, custom, output };
+
+struct node {
+  layer_kind kind;
+  std::string name = {};
+  std::vector<int> inputs = {};  ///< earlier nodes
+  std::int64_t channels = 0;
+  int level = 0, map = none;
+  std::optional<bool> bias = {};
+  double number = 0;  ///< a BatchNorm's eps, or an activation's slope
+  activation function = activation::none;
+  pooling pool = pooling::max;
+  dense_layout layout = dense_layout::channels_first;
+  std::function<status(const custom_call&)> run = {};
+
+  [[nodiscard]] bool multiplies() const { return kind == layer_kind::conv || kind == layer_kind::linear; }
+};
+
+struct graph {
+  int axes = 3;
+  size3 grid = {};
+  std::int64_t batches = 1;
+  std::optional<point_grid> points;
+  std::vector<level> levels;
+  std::vector<voxel_map> maps;
+  std::vector<node> nodes;
+
+  /// `sizes`, with `missing` on the axes that the grid lacks.
+  [[nodiscard]] size3 on_axes(size3 sizes, std::int64_t missing) const {
+    for (int axis = axes; axis < 3; ++axis) sizes.*size_axes[axis] = missing;
+    return sizes;
+  }
+
+  int shared_map(const voxel_map& wanted) {
+    for (int i = 0; i < std::ssize(maps); ++i) {
+      const voxel_map& map = maps[i];
+      const bool same_voxels = map.kind == wanted.kind && map.in == wanted.in && map.out == wanted.out;
+      if (same_voxels && same(map.kernel, wanted.kernel) && same(map.dilation, wanted.dilation)) return i;
+    }
+    maps.push_back(wanted);
+    return static_cast<int>(maps.size()) - 1;
+  }
+
+  /// Returns the map onto that level.
+  int shared_level(level wanted) {
+    for (level& known : levels) {
+      if (known.parent == wanted.parent && same(known.window, wanted.window) &&
+          same(known.output_padding, wanted.output_padding)) {
+        if (wanted.capacity > known.capacity) known.capacity = wanted.capacity;
+        return known.map;
+      }
+    }
+    wanted.map = shared_map({map_kind::strided, wanted.parent, static_cast<int>(levels.size()), wanted.window.kernel});
+    return levels.emplace_back(wanted).map;
+  }
+};
+
+struct builder_access;
+
+}  // namespace kernels::detail::sparse_network

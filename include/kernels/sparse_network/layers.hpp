@@ -1,0 +1,130 @@
+// What describes each layer of a network to network_builder, which is in builder.hpp.
+#pragma once
+
+#include <kernels/detail/hide_macros.hpp>
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <kernels/activation.hpp>
+#include <kernels/core.hpp>
+#include <kernels/neighbor_map/voxel_args.hpp>
+#include <kernels/sparse_conv/dense_args.hpp>
+#include <kernels/sparse_conv/pool_args.hpp>
+
+namespace kernels {
+
+/// Each BatchNorm, sum, activation and output counts as a layer.
+inline constexpr std::int64_t max_network_layers = 4096;
+inline constexpr std::int64_t max_network_channels = 1 << 16;
+inline constexpr std::int64_t max_network_taps = 1 << 15;
+
+/// A layer's result, in the builder that returned it and in copies of that.
+struct network_tensor {
+  int index = -1;
+};
+
+/// A grid of one or two dimensions leaves the later axes unset. Its coordinates are still rows of four, with 0 on those
+/// axes, and whatever a kernel or a window says of them is ignored.
+struct input_layer {
+  detail::named_fields named_ = detail::named_fields();
+  integer channels = {};
+  size3 grid = {};
+  integer capacity = {};  ///< the most voxels, of all batches together
+  integer batches = 1;
+};
+
+/// How points become the input's voxels, as in `voxelize`. A voxel's features are the mean of its points' channels.
+struct point_grid {
+  detail::named_fields named_ = detail::named_fields();
+  integer capacity = {};       ///< the most points; the voxels' capacity if unset
+  size3 position = {0, 1, 2};  ///< the channel of each axis
+  point3 origin = {}, cell_size = {};
+  size3 cells = {};  ///< points beyond are dropped; an axis that is unset is the grid's
+};
+
+/// Computes activation(batch_norm(convolution + bias) + residual), from the tensors NAME.weight and NAME.bias.
+struct conv_layer {
+  detail::named_fields named_ = detail::named_fields();
+  std::string name = {};
+  integer out_channels = {};
+  conv_window window = {};  ///< of a strided or transposed layer, which makes new voxels; unset, it is submanifold
+  size3 output_padding = {0, 0, 0};                ///< added to the grid that the window gives; may be negative
+  size3 kernel = {3, 3, 3}, dilation = {1, 1, 1};  ///< of a submanifold layer
+  std::optional<bool> bias = {};                   ///< unset, there is one if the weights have one
+  std::string batch_norm = {};                     ///< the name of its tensors; empty for none
+  double eps = 1e-5;
+  std::optional<network_tensor> residual = {};
+  kernels::activation activation = kernels::activation::none;
+  double leaky_slope = 0.01;
+  integer capacity = {};  ///< the most voxels that the window makes; see network_builder::conv
+};
+
+/// The fields are those of conv_layer.
+struct pool_layer {
+  detail::named_fields named_ = detail::named_fields();
+  std::string name = {};
+  pooling kind = pooling::max;
+  conv_window window = {};
+  size3 kernel = {3, 3, 3}, dilation = {1, 1, 1};
+  integer capacity = {};
+};
+
+/// The rows of a tensor, in the executor's memory.
+template <class T>
+struct network_rows {
+  T* features = nullptr;  ///< [capacity, channels]
+  std::int64_t capacity = 0, channels = 0;
+  std::int64_t stride = 0;               ///< elements from one row to the next
+  const std::int32_t* coords = nullptr;  ///< [capacity, 4]
+  const std::int32_t* count = nullptr;   ///< [1]: the rows in use
+  std::int64_t batches = 0;
+  size3 grid = {};
+};
+
+/// What a step of your own is given. The features have the network's element type.
+struct custom_call {
+  bool on_gpu = false;
+  CUstream_st* stream = nullptr;  ///< a cudaStream_t
+  std::span<const network_rows<const void>> inputs = {};
+  network_rows<void> output = {};
+};
+
+struct custom_layer {
+  detail::named_fields named_ = detail::named_fields();
+  std::string name = {};
+  integer out_channels = {};
+  /// Writes the output's rows in use. On the GPU it queues that work on the stream, and may be under graph capture.
+  std::function<status(const custom_call&)> run = {};
+};
+
+/// An axis or a number that is unset stays as it is.
+struct network_size {
+  detail::named_fields named_ = detail::named_fields();
+  size3 grid = {};
+  integer batches = {};
+  integer capacity = {};  ///< of the input's voxels. The capacities that later layers name change in proportion
+  integer points = {};    ///< the capacity of the point grid
+};
+
+/// A level is a set of voxels: the input's, or those that a window makes. Points are reported as one too.
+struct level_report {
+  std::string name;  ///< "points", "input", or the first layer that makes it
+  int level = 0;     ///< its number in the builder; -1 for points
+  std::int64_t capacity = 0;
+  produced_rows rows = {};
+};
+
+/// What the last forward pass needed. After a level that overflowed, `needed` counts only what was left.
+struct network_report {
+  bool overflow = false;
+  std::vector<level_report> levels = {};
+};
+
+}  // namespace kernels
+
+#include <kernels/detail/restore_macros.hpp>
