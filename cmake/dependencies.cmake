@@ -1,5 +1,5 @@
-# Catch2 and Google Benchmark: an installed copy, else the upstream tarball through apt on Debian, else from
-# upstream. A tarball must match its hash wherever it came from. It is built statically, so that the tests and
+# Catch2, Google Benchmark and nlohmann/json: an installed copy, else the upstream tarball through apt on Debian, else
+# from upstream. A tarball must match its hash wherever it came from. It is built statically, so that the tests and
 # benchmarks can be copied to another machine.
 include(FetchContent)
 
@@ -31,14 +31,13 @@ function(kernels_download_with_apt package directory)
   file(REMOVE_RECURSE ${state})
 endfunction()
 
-function(kernels_require name version repository sha256)
+function(kernels_require name package version repository sha256)
   find_package(${name} ${version} CONFIG QUIET)
   if(${name}_FOUND)
     message(STATUS "kernels: using the installed ${name} ${${name}_VERSION}")
     return()
   endif()
 
-  string(TOLOWER ${name} package)
   set(downloads ${PROJECT_BINARY_DIR}/downloads)
   set(tarball ${downloads}/${package}_${version}.orig.tar.gz)
   set(source https://github.com/${repository}/archive/refs/tags/v${version}.tar.gz)
@@ -64,8 +63,14 @@ function(kernels_require name version repository sha256)
 endfunction()
 
 if(KERNELS_BUILD_TESTS)
-  kernels_require(Catch2 3.7.1 catchorg/Catch2 c991b247a1a0d7bb9c39aa35faf0fe9e19764213f28ffba3109388e62ee0269c)
+  kernels_require(Catch2 catch2 3.7.1 catchorg/Catch2
+                  c991b247a1a0d7bb9c39aa35faf0fe9e19764213f28ffba3109388e62ee0269c)
 endif()
 if(KERNELS_BUILD_BENCHMARKS)
-  kernels_require(benchmark 1.9.1 google/benchmark 32131c08ee31eeff2c8968d7e874f3cb648034377dfc32a4c377fa8796d84981)
+  kernels_require(benchmark benchmark 1.9.1 google/benchmark
+                  32131c08ee31eeff2c8968d7e874f3cb648034377dfc32a4c377fa8796d84981)
+endif()
+if(KERNELS_BUILD_TESTS OR KERNELS_BUILD_INFER)
+  kernels_require(nlohmann_json nlohmann-json3 3.11.3 nlohmann/json
+                  0d8ef5af7f9794e3263480193c491549b2ba6cc74bb018906202ada498a79406)
 endif()

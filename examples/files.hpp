@@ -108,9 +108,9 @@ inline double unevenness(const std::vector<float>& values, std::size_t step) {
   return sum;
 }
 
-/// The floats per point that a data set's file names imply. Failing that it is KITTI's 4, unless the values say
+/// The floats per point that a data set's file names imply. Failing that it is `usual`, unless the values say
 /// otherwise.
-inline std::size_t columns_of(const std::string& path, const std::vector<float>& values) {
+inline std::size_t columns_of(const std::string& path, const std::vector<float>& values, std::size_t usual) {
   const std::string name = lowercase_name(path);
   if (name.ends_with(".pcd.bin")) return 5;  // nuScenes
   const auto digits = [&](std::size_t first, std::size_t end) {
@@ -118,20 +118,27 @@ inline std::size_t columns_of(const std::string& path, const std::vector<float>&
   };
   if (name.starts_with("scene") && digits(5, 9) && name[9] == '_' && digits(10, 12))
     return 6;  // ScanNet's scene0000_00
-  for (const std::size_t other : {3, 5, 6, 7}) {
-    if (values.size() >= 256 && values.size() % other == 0 &&
-        unevenness(values, other) < 0.85 * unevenness(values, 4)) {
-      refuse(path, "a point seems to have " + std::to_string(other) + " floats, not 4; say which with --columns");
+  for (const std::size_t other : {3, 4, 5, 6, 7}) {
+    if (usual <= 8 && values.size() >= 256 && values.size() % other == 0 &&
+        unevenness(values, other) < 0.85 * unevenness(values, usual)) {
+      refuse(path, "a point seems to have " + std::to_string(other) + " floats, not " + std::to_string(usual) +
+                       "; say which with --columns");
     }
   }
-  return 4;
+  return usual;
+}
+
+/// The values of a sweep. If `columns`, the floats per point, is 0, it is found out.
+inline std::vector<float> read_sweep(const std::string& path, std::size_t& columns, std::size_t usual = 4) {
+  auto values = read_values<float>(path, "bare float32 rows of (x, y, z, intensity, ...), as in KITTI's .bin");
+  if (columns == 0) columns = columns_of(path, values, usual);
+  require_whole_rows(path, values.size(), columns, ". If a point has another number of floats, give --columns");
+  return values;
 }
 
 /// Rows of (x, y, z, intensity), from a file with `columns` floats per point, or 0 if that is not known.
 inline std::vector<float> read_points(const std::string& path, std::size_t columns) {
-  const auto values = read_values<float>(path, "bare float32 rows of (x, y, z, intensity, ...), as in KITTI's .bin");
-  if (columns == 0) columns = columns_of(path, values);
-  require_whole_rows(path, values.size(), columns, ". If a point has another number of floats, give --columns");
+  const std::vector<float> values = read_sweep(path, columns);
   std::vector<float> points;
   float brightest = 0;
   for (std::size_t i = 0; i < values.size(); i += columns) {

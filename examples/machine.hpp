@@ -197,14 +197,14 @@ inline constexpr const char* nothing_compared = "Without a GPU, the comparison w
 
 /// Calls body(device) if there is a GPU, else body(host), and returns the program's exit status.
 template <class Body>
-int run_example(const Body& body) {
+int run_example(const Body& body, const char* without_gpu = "Running on the CPU reference, at a small size") {
   try {
     if (find_gpu()) {
 #ifdef __CUDACC__
       body(device{});
 #endif
     } else {
-      std::puts("Running on the CPU reference, at a small size");
+      std::puts(without_gpu);
       body(host{});
     }
     return 0;

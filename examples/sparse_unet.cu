@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
+#include <functional>
 #include <random>
 #include <vector>
 
@@ -13,8 +14,8 @@
 #include <kernels/adam.hpp>
 #endif
 
-#include "data.hpp"
-#include "sparse_maps.hpp"
+#include "built_network.hpp"
+#include "models.hpp"
 
 namespace {
 
@@ -35,135 +36,133 @@ struct loss_gradient {
 struct relu_gradient {
   const bfloat16* output;
   bfloat16* d_output;
+  const std::int32_t* rows;
+  int channels;
 
   EXAMPLE_HOST_DEVICE void operator()(int i) const {
-    if (kernels::to_compute(output[i]) <= 0) d_output[i] = bfloat16{};
+    if (i < *rows * channels && kernels::to_compute(output[i]) <= 0) d_output[i] = bfloat16{};
   }
 };
 
-/// A layer's output and its gradient.
-struct tensor {
-  int channels = 0;
-  const bfloat16* values = nullptr;
-  bfloat16* gradient = nullptr;
-};
+enum layer { encode, down, mix, up, head };
 
+/// The backward pass reads every layer's result, so each is an output. The input is the last output.
+kernels::network_builder describe_unet(const kernels::input_layer& voxels) {
+  constexpr auto relu = kernels::activation::relu;
+  const kernels::conv_window halving = {.kernel = {2, 2, 2}, .stride = {2, 2, 2}};
+  kernels::network_builder b;
+  const auto input = b.input(voxels);
+  const auto fine = b.conv(input, {.name = "encode", .out_channels = 16, .bias = true, .activation = relu});
+  const auto coarse =
+      b.conv(fine, {.name = "down", .out_channels = 32, .window = halving, .bias = true, .activation = relu});
+  const auto mixed = b.conv(coarse, {.name = "mix", .out_channels = 32, .bias = true, .activation = relu});
+  const auto decoded =
+      b.inverse_conv(mixed, {.name = "up", .out_channels = 16, .bias = true, .residual = fine, .activation = relu});
+  const auto normals = b.conv(decoded, {.name = "head", .out_channels = 3, .bias = true});
+  for (const auto result : {fine, coarse, mixed, decoded, normals, input}) b.output(result);
+  return b;
+}
+
+/// The network does the forward pass. This adds the backward pass of each convolution, and Adam.
 template <class Machine>
-class unet {
+class trainer {
  public:
-  tensor output;
+  example::built_network<Machine, bfloat16> model;
+  bfloat16* gradients[head + 1] = {};  ///< of each layer's output
 
-  unet(Machine& machine, const example::level& fine, const tensor& input)
-      : machine_(machine), maps_(machine), layers_(machine) {
-    const example::level_map& on_fine = maps_.submanifold_map(fine);
-    const example::level_map& down = maps_.strided_map(fine, {.kernel = {2, 2, 2}, .stride = {2, 2, 2}}, fine.capacity);
-    const example::level_map& on_coarse = maps_.submanifold_map(down.out);
-    const example::level_map& up = maps_.inverse_map(down);
-    maps_.run();
-
-    // A map and its inverse are each other's transpose. The skip connection passes its sum's gradient on unchanged, so
-    // the two share it, and the layer that branches off adds its own.
-    const tensor encoded = add_layer(on_fine, nullptr, input, 16, {});
-    const tensor coarse = add_layer(down, &up, encoded, 32, {.accumulates = true});
-    const tensor mixed = add_layer(on_coarse, nullptr, coarse, 32, {});
-    const tensor decoded = add_layer(up, &down, mixed, 16, {.skip = encoded});
-    output = add_layer(on_fine, nullptr, decoded, 3, {.relu = false});
+  explicit trainer(const kernels::network_builder& layers)
+      : model(layers, {.tensors = example::random_weights(layers).tensors()}) {
+    const auto convolutions = model.network.convolutions();
+    for (const layer i : {encode, down, mix, head})
+      gradients[i] = zeros<bfloat16>(output_elements(convolutions[i].call));
+    // The skip connection passes its sum's gradient on unchanged, so the two share it, and `down` adds its own.
+    gradients[up] = gradients[encode];
+    // A map and its inverse are each other's transpose, and a submanifold map is its own.
+    for (const layer i : {head, up, mix, down, encode})
+      add_backward(i, i == down ? convolutions[up].call.plan : i == up ? convolutions[down].call.plan : nullptr);
   }
-
-  void forward() const { layers_.run(); }
 
   void backward_and_update(int step) {
-    for (auto layer = backward_.rbegin(); layer != backward_.rend(); ++layer) (*layer)();
-    for (auto& parameter : parameters_) parameter.step = step;
-    example::check(kernels::adam_step_list<bfloat16, float>(
-        Machine::executor(), {.count = parameters_.size(), .tensors = parameters_.data()}));
+    for (const auto& next : backward_) next();
+    for (auto& parameter : weights_) parameter.step = step;
+    for (auto& parameter : biases_) parameter.step = step;
+    example::check(kernels::adam_step_list<bfloat16, float>(Machine::executor(),
+                                                            {.count = weights_.size(), .tensors = weights_.data()}));
+    example::check(
+        kernels::adam_step_list<float>(Machine::executor(), {.count = biases_.size(), .tensors = biases_.data()}));
   }
 
   [[nodiscard]] std::vector<float> parameters() const {
     std::vector<float> all;
-    for (const auto& parameter : parameters_) {
-      const auto values = machine_.download(parameter.master, parameter.count);
-      all.insert(all.end(), values.begin(), values.end());
+    for (std::size_t i = 0; i < weights_.size(); ++i) {
+      for (const auto& values : {model.memory.download(weights_[i].master, weights_[i].count),
+                                 model.memory.download(biases_[i].param, biases_[i].count)})
+        all.insert(all.end(), values.begin(), values.end());
     }
     return all;
   }
 
  private:
-  struct layer_options {
-    bool relu = true, accumulates = false;
-    tensor skip = {};
-  };
-
-  struct parameter_view {
-    const bfloat16* values;
-    float* gradient;
-  };
-
-  parameter_view add_parameter(std::size_t count, double deviation) {
-    const auto values = example::normal_values<bfloat16>(engine_, count, deviation);
-    std::vector<float> master(count);
-    for (std::size_t i = 0; i < count; ++i) master[i] = kernels::to_compute(values[i]);
-    auto* gradient = machine_.template allocate<float>(count);
-    parameters_.push_back(kernels::adam_args<bfloat16, float>{.count = count,
-                                                              .param = machine_.upload(values),
-                                                              .grad = gradient,
-                                                              .exp_avg = machine_.upload(std::vector<float>(count)),
-                                                              .exp_avg_sq = machine_.upload(std::vector<float>(count)),
-                                                              .options = {.lr = 3e-3},
-                                                              .master = machine_.upload(master)});
-    return {parameters_.back().param, gradient};
+  static int output_elements(const kernels::sparse_conv_forward_args<bfloat16>& call) {
+    return static_cast<int>(call.out_rows * call.out_channels);
   }
 
-  /// Without `transposed`, the map is submanifold.
-  tensor add_layer(const example::level_map& map, const example::level_map* transposed, const tensor& in, int channels,
-                   const layer_options& options) {
-    const auto products = static_cast<std::size_t>(map.taps * in.channels);
-    const parameter_view weight = add_parameter(channels * products, 1 / std::sqrt(products));
-    const parameter_view bias = add_parameter(channels, 0.01);
-    const auto elements = static_cast<int>(map.out.capacity * channels);
-    const tensor out = {
-        channels,
-        layers_.template convolution<bfloat16>(
-            map, {.in_channels = in.channels,
-                  .out_channels = channels,
-                  .input = in.values,
-                  .weight = weight.values,
-                  .bias = bias.values,
-                  .residual = options.skip.values,
-                  .activation = options.relu ? kernels::activation::relu : kernels::activation::none}),
-        options.skip.gradient != nullptr ? options.skip.gradient : machine_.upload(std::vector<bfloat16>(elements))};
+  template <class T>
+  T* zeros(std::size_t count) {
+    return model.memory.upload(std::vector<T>(count));
+  }
 
-    const kernels::sparse_conv_backward_args<bfloat16, float> gradients = {
-        .in_rows = map.in.capacity,
-        .out_rows = map.out.capacity,
-        .in_channels = in.channels,
-        .out_channels = channels,
-        .taps = map.taps,
-        .input = in.values,
-        .weight = weight.values,
-        .d_output = out.gradient,
-        .neighbors = map.neighbors,
-        .d_input = in.gradient,
-        .d_weight = weight.gradient,
-        .d_bias = bias.gradient,
-        .plan = &map.plan,
+  /// Returns where its gradient goes.
+  template <class T>
+  float* add_parameter(std::vector<kernels::adam_args<T, float>>& list, T* values, std::size_t count) {
+    auto* gradient = zeros<float>(count);
+    list.push_back({.count = count,
+                    .param = values,
+                    .grad = gradient,
+                    .exp_avg = zeros<float>(count),
+                    .exp_avg_sq = zeros<float>(count),
+                    .options = {.lr = 3e-3}});
+    if constexpr (sizeof(T) < sizeof(float)) {
+      std::vector<float> master;
+      for (const T value : model.memory.download(values, count)) master.push_back(kernels::to_compute(value));
+      list.back().master = model.memory.upload(master);
+    }
+    return gradient;
+  }
+
+  void add_backward(layer i, const kernels::sparse_conv_plan* transposed) {
+    const kernels::network_convolution<bfloat16>& conv = model.network.convolutions()[i];
+    const kernels::sparse_conv_forward_args<bfloat16>& call = conv.call;
+    const kernels::sparse_conv_backward_args<bfloat16, float> backward = {
+        .in_rows = call.in_rows,
+        .out_rows = call.out_rows,
+        .in_channels = call.in_channels,
+        .out_channels = call.out_channels,
+        .taps = call.taps,
+        .input = call.input,
+        .weight = call.weight,
+        .d_output = gradients[i],
+        .neighbors = call.neighbors,
+        .d_input = i == encode ? nullptr : gradients[i - 1],
+        .d_weight = add_parameter(weights_, conv.weight, call.out_channels * call.taps * call.in_channels),
+        .d_bias = add_parameter(biases_, conv.shift, call.out_channels),
+        .plan = call.plan,
         .symmetric = transposed == nullptr,
-        .transposed_plan = transposed != nullptr ? &transposed->plan : nullptr,
-        .accumulate_input = options.accumulates,
-        .in_count = map.in.count,
-        .out_count = map.out.count};
-    backward_.emplace_back([=, relu = options.relu, executor = example::executor_for(machine_, gradients)] {
-      if (relu) Machine::for_each_index(elements, relu_gradient{out.values, out.gradient});
-      example::check(kernels::sparse_conv_backward(executor, gradients));
-    });
-    return out;
+        .transposed_plan = transposed,
+        .accumulate_input = i == down,
+        .in_count = conv.in_count,
+        .out_count = call.out_count};
+    const relu_gradient of_relu = {call.output, gradients[i], call.out_count, static_cast<int>(call.out_channels)};
+    backward_.emplace_back(
+        [=, elements = output_elements(call), executor = example::executor_for(model.memory, backward)] {
+          if (i != head) Machine::for_each_index(elements, of_relu);
+          example::check(kernels::sparse_conv_backward(executor, backward));
+        });
   }
 
-  Machine& machine_;
-  example::step_list<Machine> maps_, layers_;
   std::vector<std::function<void()>> backward_;
-  std::vector<kernels::adam_args<bfloat16, float>> parameters_;
-  std::mt19937_64 engine_{1};
+  std::vector<kernels::adam_args<bfloat16, float>> weights_;
+  std::vector<kernels::adam_args<float>> biases_;
 };
 
 /// Returns the parameters.
@@ -182,15 +181,17 @@ std::vector<float> train(Machine& machine, bool report) {
   }
 
   const int size = 2 * radius + 2;
-  unet model(machine, {std::ssize(coords) / 4, nullptr, machine.upload(coords), {size, size, size}},
-             {3, machine.upload(noisy)});
-  const loss_gradient of_loss = {model.output.values, machine.upload(normals), model.output.gradient,
+  trainer<Machine> unet(describe_unet({.channels = 3, .grid = {size, size, size}, .capacity = rows}));
+  const kernels::network_forward_args<bfloat16> input = {
+      .rows = rows, .coords = machine.upload(coords), .features = machine.upload(noisy)};
+  const kernels::network_output<bfloat16>& output = unet.model.network.outputs()[head];
+  const loss_gradient of_loss = {output.rows.features, machine.upload(normals), unet.gradients[head],
                                  2.0F / static_cast<float>(normals.size())};
   std::vector<double> losses;
   for (int step = 1; step <= steps; ++step) {
-    model.forward();
+    unet.model.forward(input);
     if (step == 1 || step % (steps / 5) == 0) {
-      const auto predicted = machine.download(model.output.values, normals.size());
+      const auto predicted = unet.model.download(output);
       double sum = 0;
       for (std::size_t i = 0; i < normals.size(); ++i)
         sum += std::pow(kernels::to_compute(predicted[i]) - normals[i], 2);
@@ -198,10 +199,10 @@ std::vector<float> train(Machine& machine, bool report) {
       if (report) std::printf("step %3d  loss %.5f on %zu voxels\n", step, losses.back(), rows);
     }
     Machine::for_each_index(static_cast<int>(normals.size()), of_loss);
-    model.backward_and_update(step);
+    unet.backward_and_update(step);
   }
   if (!(losses.back() < losses.front() / 10)) throw std::runtime_error("the loss did not fall");
-  return model.parameters();
+  return unet.parameters();
 }
 
 }  // namespace

@@ -1,13 +1,14 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(kernels_tests support/harness.cpp ${sources})
-target_link_libraries(kernels_tests PRIVATE kernels_support Catch2::Catch2WithMain)
+target_link_libraries(kernels_tests PRIVATE kernels_support Catch2::Catch2WithMain nlohmann_json::nlohmann_json)
+target_compile_definitions(kernels_tests PRIVATE KERNELS_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 # No test is timed. At -O1 they compile in half the time, and the references still run fast enough.
 target_compile_options(kernels_tests PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)
 # A family's tests share most of their templates, so compiling them together halves the time again.
 set_target_properties(kernels_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS sources)
   file(RELATIVE_PATH path ${CMAKE_CURRENT_SOURCE_DIR} ${source})
-  string(REGEX MATCH "^(adam|dyt|neighbor_map|recurrent_state|sparse_conv)" family ${path})
+  string(REGEX MATCH "^(adam|dyt|neighbor_map|recurrent_state|sparse_conv|sparse_network)" family ${path})
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP tests_${family})
 endforeach()
 
@@ -46,9 +47,10 @@ function(kernels_add_script_test name script)
 endfunction()
 
 include(consumer/cases.cmake)
-kernels_add_script_test(consumer_headers_alone consumer/headers_alone.cmake)
+set(json "JSON=$<JOIN:$<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>,:>")
+kernels_add_script_test(consumer_headers_alone consumer/headers_alone.cmake ${json})
 if(KERNELS_HAVE_CUDA)
-  kernels_add_script_test(docs_snippets docs/compile.cmake)
+  kernels_add_script_test(docs_snippets docs/compile.cmake ${json})
 endif()
 
 if(KERNELS_BUILD_EXAMPLES)

@@ -3,6 +3,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <algorithm>
 #include <cmath>
 #include <data.hpp>
 #include <deque>
@@ -10,6 +11,7 @@
 #include <future>
 #include <latch>
 #include <machine.hpp>
+#include <models.hpp>
 
 #include <kernels/kernels.cuh>
 
@@ -205,6 +207,35 @@ void capture_first(device& machine) {
   require(work.results() == checked_results(machine, 64), "the graph's bits differ from direct calls'");
 }
 
+template <class Machine>
+std::vector<__half> network_output() {
+  const std::vector<std::int32_t> coords = example::sphere(4);
+  const std::size_t rows = coords.size() / 4;
+  kernels::network_builder layers;
+  const auto x = layers.input({.channels = 1, .grid = {9, 9, 9}, .capacity = rows});
+  const auto coarse = layers.conv(x, example::unit("down", 8, {.kernel = {2, 2, 2}, .stride = {2, 2, 2}}));
+  layers.output(layers.inverse_conv(coarse, {.name = "up", .out_channels = 1, .residual = x}));
+
+  Machine memory;
+  kernels::network<__half> net;
+  const auto on = Machine::executor();
+  const kernels::buffer storage = memory.buffer(kernels::network_bytes<__half>(on, {.builder = &layers}));
+  check(kernels::build_network(on, {.builder = &layers, .storage = storage, .network = &net}));
+  check(kernels::load_weights(on, {.network = &net, .tensors = example::random_weights(layers).tensors()}));
+  const __half* ones = memory.upload(std::vector(rows, kernels::round_to<__half>(1.0F)));
+  check(
+      kernels::network_forward(on, {.network = &net, .rows = rows, .coords = memory.upload(coords), .features = ones}));
+  return memory.download(net.outputs()[0].rows.features, rows);
+}
+
+void check_network() {
+  const auto close = [](__half a, __half b) {
+    return std::abs(kernels::to_compute(a) - kernels::to_compute(b)) < 5e-3;
+  };
+  require(std::ranges::equal(network_output<device>(), network_output<example::host>(), close),
+          "the network differs from the reference");
+}
+
 constexpr int rounds = 50;
 
 /// Each thread has a stream of its own, and two threads share each width.
@@ -241,6 +272,7 @@ bool run_first_copy(mode how) {
   if (!example::find_gpu()) return false;
   device machine;
   how == mode::capture ? capture_first(machine) : run_threads(machine);
+  check_network();
   return true;
 }
 

@@ -77,5 +77,6 @@ if(count EQUAL 0)
   message(FATAL_ERROR "No snippet was found")
 endif()
 # The front end finds every error, so no code is generated. A snippet may stop at a value that it does not use.
+set(ENV{CPLUS_INCLUDE_PATH} ${JSON})
 run(${nvcc} -I${SOURCE}/tests -diag-suppress=177,550 -arch=compute_80 -ptx -fdevice-syntax-only snippets.cu)
 message(STATUS "${count} snippets compile")

@@ -41,6 +41,14 @@ extern kernels::adam_args<__half>* tensors;
 std::vector<kernels::adam_args<float>> describe_model();
 }  // namespace adam
 
+namespace deployment {
+extern __half* features;
+extern std::int32_t* count;
+extern kernels::network<__half> net;
+extern kernels::network_builder layers;
+void use(const __half* features, const std::int32_t* count);
+}  // namespace deployment
+
 namespace dyt {
 extern int d;
 extern __nv_bfloat16 *x, *dy, *alpha, *gamma, *beta, *y, *dx, *dalpha, *dgamma, *dbeta;

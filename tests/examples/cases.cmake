@@ -25,3 +25,8 @@ foreach(case "sparse_layers;2 voxels, 4 pairs" "lidar_backbone;2 points")
            COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:${program}> -DGOOD=${case}
                    -P ${CMAKE_CURRENT_LIST_DIR}/files.cmake)
 endforeach()
+
+if(KERNELS_BUILD_INFER)
+  add_test(NAME example_sparse_infer
+           COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:sparse_infer> -P ${CMAKE_CURRENT_LIST_DIR}/infer.cmake)
+endif()

@@ -1,10 +1,5 @@
 # Gives PROGRAM, an example that reads rows of 16 bytes, bad files and a good one, for which it must print GOOD.
-function(expect file status pattern)
-  execute_process(COMMAND ${PROGRAM} ${file} RESULT_VARIABLE actual OUTPUT_VARIABLE text ERROR_VARIABLE text)
-  if(NOT actual EQUAL status OR NOT text MATCHES "${pattern}")
-    message(FATAL_ERROR "${file}: expected status ${status} and '${pattern}', got ${actual}:\n${text}")
-  endif()
-endfunction()
+include(${CMAKE_CURRENT_LIST_DIR}/expect.cmake)
 
 cmake_path(GET PROGRAM STEM folder)  # of its own, since the programs are tested side by side
 set(folder ${folder}_files)
