@@ -9,6 +9,8 @@
 
 #include <support/scene.hpp>
 
+#include "whole_networks.hpp"
+
 namespace kernels::support {
 namespace {
 
@@ -158,6 +160,7 @@ void register_benchmarks() {
   add<compiled_gpu>("sparse_pool_forward/max", [] { return measure_pooling(pooling::max); });
   add<compiled_gpu>("sparse_pool_forward/average", [] { return measure_pooling(pooling::average); });
   add<compiled_gpu>("trellis_decoder/f16", measure_decoder);
+  register_whole_networks();
 }
 
 }  // namespace kernels::support
