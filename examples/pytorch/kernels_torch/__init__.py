@@ -5,6 +5,7 @@ from .adam import adam_upd, adam_upd_with_perlr, masked_adam_upd
 from .dense import dense_to_sparse, sparse_to_dense
 from .dyt import dyt
 from .maps import inverse_map, lookup_coordinates, map_onto, strided_map, submanifold_map
+from .network import ExportError, FrozenNetwork, PointGrid, export_network, freeze, load_network
 from .optimizer import AdamW
 from .pool import sparse_avg_pool, sparse_max_pool
 from .recurrent_state import causal_conv, causal_conv_update, recurrent_state
@@ -20,7 +21,10 @@ from .voxels import Voxels, subdivide_voxels, voxelize
 
 __all__ = [
     "AdamW",
+    "ExportError",
+    "FrozenNetwork",
     "NeighborCache",
+    "PointGrid",
     "Voxels",
     "adam_upd",
     "adam_upd_with_perlr",
@@ -30,7 +34,10 @@ __all__ = [
     "causal_conv_update",
     "dense_to_sparse",
     "dyt",
+    "export_network",
+    "freeze",
     "inverse_map",
+    "load_network",
     "lookup_coordinates",
     "map_onto",
     "masked_adam_upd",

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import torch
 from matplotlib.figure import Figure
+from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.nn import functional
 from tqdm import trange
@@ -124,7 +125,12 @@ def train(options: argparse.Namespace, device: str) -> None:
 
     torch.save(model.state_dict(), options.out / "normals.pt")
     draw(validation, predict(model, validation), options.out / "normals.png")
-    print(f"Wrote {options.out}/normals.pt and normals.png.")
+    voxels = validation.voxels
+    kt.export_network(model.eval(), voxels, options.out / "normals.safetensors")
+    for_cpp = {"indices": voxels.indices.contiguous(), "features": voxels.features, "target": validation.normals}
+    save_file(for_cpp, options.out / "validation.safetensors")
+    print(f"Wrote {options.out}/normals.pt and normals.png. To run the model without Python:")
+    print(f"sparse_infer {options.out}/normals.safetensors {options.out}/validation.safetensors")
 
 
 def main() -> None:

@@ -15,6 +15,11 @@ def test_the_snippet_for_spconv_users_runs():
     assert run_snippets("spconv.md")["model"][0].weight.grad.any()
 
 
+def test_the_snippet_for_deployment_runs():
+    scope = run_snippets("deployment.md")
+    torch.testing.assert_close(scope["fast"](scope["example"]).features, scope["model"](scope["example"]).features)
+
+
 def test_the_snippets_of_the_extension_run():
     scope = run_snippets("pytorch.md")
     assert scope["decoded"].shape == scope["token"].shape

@@ -35,6 +35,9 @@ class _Pool(WindowLayer):
         raise NotImplementedError
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        return self._slide(input)
+
+    def _slide(self, input: SparseConvTensor) -> SparseConvTensor:
         try:
             features = self._features_of(input)
             neighbors, out = self._map(input)

@@ -1,0 +1,70 @@
+"""Records a model as a network."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..spconv import SparseConvTensor
+from ._graph import ExportError, Graph, Level, Recording, Rows, with_margin
+from ._returns import describe
+from ._watch import Watcher
+
+
+def record(model: nn.Module, example: SparseConvTensor) -> Recording:
+    """It runs the model twice. What Python computed from the example's size then differs, and is refused."""
+    if not isinstance(example, SparseConvTensor):
+        kind = f"{type(example).__module__}.{type(example).__name__}"
+        raise TypeError(f"the example must be a kernels_torch.spconv.SparseConvTensor, but is a {kind}")
+    if not example.features.is_floating_point():
+        raise TypeError(f"the example's features must be floating-point, but are {example.features.dtype}")
+    if len(example.indices) == 0:
+        raise ExportError("the example must have some rows")
+    for path, module in model.named_modules():
+        if module.training:
+            raise ExportError(f"the module '{path or 'model'}' is in training mode; call model.eval() first")
+    with torch.inference_mode(False), torch.no_grad(), torch.autocast(example.features.device.type, enabled=False):
+        recording = _record_once(model, example)
+        _require_same(recording, _record_once(model, _larger(example)))
+    return recording
+
+
+def _record_once(model: nn.Module, example: SparseConvTensor) -> Recording:
+    """On a copy, which the model may edit, and which has no maps yet."""
+    features, indices = example.features.clone(), example.indices.clone()
+    grid, channels = example.spatial_shape, features.shape[1]
+    sizes = {"channels": channels, "grid": grid, "batches": example.batch_size, "capacity": with_margin(len(indices))}
+    graph = Graph([{"op": "input", **sizes}])
+    watcher = Watcher(graph, features.dtype)
+    watcher.mark(indices, level := Level(tuple(grid)))
+    watcher.mark(features, Rows(0, level, channels))
+    with watcher.watching(model):
+        result = model(SparseConvTensor(features, indices, grid, example.batch_size))
+    returns = describe(result, watcher)
+    return Recording(graph.layers, graph.tensors, returns)
+
+
+def _larger(example: SparseConvTensor) -> SparseConvTensor:
+    """With one more batch, which repeats the first row's."""
+    again = example.indices[:, 0] == example.indices[0, 0]
+    added = example.indices[again]
+    added[:, 0] = example.batch_size
+    features, indices = torch.cat([example.features, example.features[again]]), torch.cat([example.indices, added])
+    return SparseConvTensor(features, indices, example.spatial_shape, example.batch_size + 1)
+
+
+def _require_same(first: Recording, second: Recording) -> None:
+    def without_sizes(layer: dict[str, Any]) -> dict[str, Any]:
+        return layer | {"capacity": 0, "batches": 0}
+
+    def refuse(what: str) -> None:
+        raise ExportError(f"{what} cannot be exported: it depends on the input's size, or on chance")
+
+    for one, other in zip(first.layers, second.layers, strict=False):
+        if without_sizes(one) != without_sizes(other):
+            refuse(f"the {one['op']} '{one.get('name', other.get('name', ''))}'")
+    if len(first.layers) != len(second.layers) or repr(first.returns) != repr(second.returns):
+        refuse("what the model returns")
+    for name, tensor in first.tensors.items():
+        if not tensor.isclose(second.tensors[name], rtol=0, atol=0, equal_nan=True).all():
+            refuse(f"a constant in the module '{name.rpartition('.')[0]}'")
