@@ -137,6 +137,30 @@ TEST_CASE("one graph serves every input up to the capacity, and single steps mak
   }
 }
 
+TEMPLATE_TEST_CASE("the rest of a pass serves inputs from anywhere", "[sparse_network]", cpu_reference, compiled_gpu) {
+  for (int seed = 0; seed < 4; ++seed) {
+    const network_builder layers = random_network(seed, 60);
+    const example::random_weights weights(layers);
+    test_network<TestType, float> parts(layers, weights.tensors()), whole(layers, weights.tensors());
+    const auto launch = [&] {
+      throw_on_failure(network_forward(parts.executor, {.network = &parts.net, .part = network_part::rest}));
+    };
+    std::function<void()> rest;
+    for (const int rows : {60, 0, 17}) {
+      CAPTURE(seed, rows);
+      const random_input input(rows, rows);
+      parts.on.finish(network_forward(parts.executor, {.network = &parts.net,
+                                                       .rows = rows,
+                                                       .coords = parts.on.input(input.coords),
+                                                       .features = parts.on.input(elements<float>(input.features)),
+                                                       .part = network_part::input}));
+      if (!rest) rest = is_gpu<TestType> ? std::function<void()>(capture(launch)) : launch;
+      rest();
+      REQUIRE((parts.outputs() == whole.run(input.coords, input.features)));
+    }
+  }
+}
+
 TEMPLATE_TEST_CASE("a network takes the weights of one of another size", "[sparse_network]", cpu_reference,
                    compiled_gpu) {
   network_builder layers = random_network(3, 20);

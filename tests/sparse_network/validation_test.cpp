@@ -95,6 +95,10 @@ TEMPLATE_TEST_CASE("a network's calls name a bad argument", "[sparse_network]", 
   refuses("coords", [](auto& given) { given.coords = nullptr; });
   refuses("points", [&](auto& given) { given.points = features; });
   refuses("only_step", [](auto& given) { given.only_step = 99; });
+  refuses("part", [](auto& given) { given.part = static_cast<network_part>(3); });
+  refuses("part", [](auto& given) { given.part = network_part::input, given.only_step = 0; });
+  require_failure(network_forward(model.executor, {.network = &model.net, .part = network_part::rest}),
+                  "network has had no input");
   network_report report;
   require_failure(read_network_report(model.executor, {.network = &model.net, .report = &report}),
                   "network has not run");

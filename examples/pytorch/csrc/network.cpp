@@ -1,10 +1,12 @@
 // A C++ network for kernels_torch.freeze and load_network: it owns the storage, and builds again when that must grow.
 #include <torch/custom_class.h>
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <tuple>
+#include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -12,6 +14,7 @@
 #include <kernels/sparse_network.hpp>
 #include <kernels/sparse_network/detail/description.hpp>
 
+#include "captured_work.hpp"
 #include "coords.hpp"
 
 namespace kernels_torch {
@@ -49,9 +52,9 @@ class network : public torch::CustomClassHolder {
     build(op, builder, false, named);
   }
 
-  /// Takes an input, and builds again if that needs another grid or more room.
-  void load(const at::Tensor& indices, const at::Tensor& features, std::int64_t batches,
-            const std::vector<std::int64_t>& shape, bool tf32) {
+  /// Builds again if the input needs another grid or more room. The outputs are copies, and complete on return.
+  outputs run(const at::Tensor& indices, const at::Tensor& features, std::int64_t batches,
+              const std::vector<std::int64_t>& shape, bool tf32) {
     const operation op("network", like_);
     const cells given(op, "indices", indices);
     const std::int64_t rows = given.rows();
@@ -69,46 +72,27 @@ class network : public torch::CustomClassHolder {
       resized.resize({.grid = grid, .batches = batches, .capacity = fits ? builder_.capacity() : rows + rows / 4});
       build(op, resized, tf32);
     }
-    coords_.narrow(0, 0, rows).copy_(given.packed());
-    features_.narrow(0, 0, rows).copy_(features);
-    count_.fill_(rows);
-  }
-
-  /// A CUDA graph of `launch` is valid until this changes.
-  [[nodiscard]] std::int64_t builds() const { return builds_; }
-
-  void launch() {
-    const operation op("network", like_);
-    visit([&]<class T>(const auto& executor, kernels::network<T>& net) {
-      op.finish(kernels::network_forward<T>(executor, {.network = &net,
-                                                       .coords = coords_.const_data_ptr<std::int32_t>(),
-                                                       .features = static_cast<const T*>(features_.const_data_ptr()),
-                                                       .row_count = count_.const_data_ptr<std::int32_t>()}));
-    });
-  }
-
-  /// Copies of the outputs, which are complete on return. After an overflow there are none: launch again.
-  std::optional<outputs> finish(const at::Tensor& in_indices) {
-    const operation op("network", like_);
-    kernels::network_report report;
     outputs found;
-    visit([&]<class T>(const auto& executor, kernels::network<T>& net) {
-      op.finish(kernels::read_network_report<T>(executor, {.network = &net, .report = &report}));
-      for (const kernels::network_output<T>& output : net.outputs()) {
-        if (!report.overflow) copy_output(output, report.levels[output.level].rows.count, in_indices, found);
-      }
-    });
-    if (kernels::network_builder grown = builder_; grown.make_room(report)) {
+    kernels::network_report report;
+    while (true) {
+      with_executor([&](const auto& executor) {
+        std::visit(
+            [&](auto& net) {
+              launch(op, executor, net, given, features);
+              found = collect(op, executor, net, indices, report);
+            },
+            built_);
+      });
+      if (!report.overflow) break;
+      kernels::network_builder grown = builder_;
+      grown.make_room(report);
       build(op, grown, tf32_);
-      return std::nullopt;
     }
     for (const kernels::level_report& level : report.levels) {
       if (level.rows.dropped == 0) continue;
       TORCH_WARN(level.name, " left out ", level.rows.dropped,
                  " rows that are outside the spatial_shape or the batches");
     }
-    // The next pass may be on another stream.
-    if (like_.is_cuda()) c10::cuda::getCurrentCUDAStream(like_.device().index()).synchronize();
     return found;
   }
 
@@ -129,11 +113,6 @@ class network : public torch::CustomClassHolder {
     body(kernels::compiled_gpu{c10::cuda::getCurrentCUDAStream(like_.device().index()).stream()});
   }
 
-  template <class Body>
-  void visit(const Body& body) {
-    with_executor([&](const auto& executor) { std::visit([&](auto& net) { body(executor, net); }, built_); });
-  }
-
   /// The first build takes `weights`, and a later one those of the last. After an error, the last one still stands.
   void build(const operation& op, const kernels::network_builder& builder, bool tf32,
              const std::vector<kernels::named_tensor>& weights = {}) {
@@ -145,67 +124,104 @@ class network : public torch::CustomClassHolder {
         const at::Tensor storage = at::empty({bytes}, like_.options().dtype(at::kByte));
         args.storage = kernels::buffer{storage.mutable_data_ptr(), storage.nbytes()};
         op.finish(kernels::build_network<T>(executor, args));
-        const kernels::network<T>* last = builds_ > 0 ? &std::get<kernels::network<T>>(built_) : nullptr;
+        const kernels::network<T>* last = storage_.defined() ? &std::get<kernels::network<T>>(built_) : nullptr;
         op.finish(kernels::load_weights<T>(executor, {.network = &net, .tensors = weights, .from = last}));
-        if (last == nullptr || builder.capacity() != builder_.capacity()) {
-          std::tie(coords_, features_, count_) =
-              std::tuple(empty_indices({builder.capacity(), 4}, like_),
-                         empty_as(like_, {builder.capacity(), builder.in_channels()}), empty_indices({1}, like_));
-        }
+        rest_ = captured_work();
         built_ = std::move(net);
         storage_ = storage;
       });
     });
     builder_ = builder;
     tf32_ = tf32;
-    ++builds_;
   }
 
-  [[nodiscard]] at::Tensor view_of(const void* data, at::ScalarType type, at::IntArrayRef sizes) const {
-    const std::int64_t offset = static_cast<const char*>(data) - static_cast<const char*>(storage_.const_data_ptr());
-    const auto bytes = c10::multiply_integers(sizes) * static_cast<std::int64_t>(c10::elementSize(type));
-    return storage_.narrow(0, offset, bytes).view(type).view(sizes);
+  template <class Executor, class T>
+  void launch(const operation& op, const Executor& executor, kernels::network<T>& net, const cells& given,
+              const at::Tensor& features) {
+    const T* values = features.scalar_type() == dtype_of<T>()
+                          ? op.packed<const T>("features", features, features.sizes())
+                          : op.through<const T>(empty_as(like_, features.sizes()), "features", features);
+    op.finish(kernels::network_forward<T>(executor, {.network = &net,
+                                                     .rows = given.rows(),
+                                                     .coords = given.data(),
+                                                     .features = values,
+                                                     .part = kernels::network_part::input}));
+    const auto rest = [&](const Executor& on) {
+      return kernels::network_forward<T>(on, {.network = &net, .part = kernels::network_part::rest});
+    };
+    if constexpr (std::is_same_v<Executor, kernels::compiled_gpu>) {
+      rest_.run(op, executor, rest);
+    } else {
+      op.finish(rest(executor));
+    }
+  }
+
+  /// Outputs whose rows are known are copied before the wait for the report, while the GPU is still at work.
+  template <class Executor, class T>
+  outputs collect(const operation& op, const Executor& executor, const kernels::network<T>& net,
+                  const at::Tensor& in_indices, kernels::network_report& report) const {
+    const auto is_known = [](const auto& output) { return output.dense != nullptr || output.level == 0; };
+    std::vector<at::Tensor> values, indices(net.outputs().size(), in_indices);
+    std::vector<std::vector<std::int64_t>> grids;
+    for (const kernels::network_output<T>& output : net.outputs()) {
+      values.push_back(is_known(output) ? values_of(output, in_indices.size(0)) : at::Tensor());
+      grids.push_back(grid_of(output.rows));
+    }
+    op.finish(kernels::read_network_report<T>(executor, {.network = &net, .report = &report}));
+    if (report.overflow || std::ranges::all_of(net.outputs(), is_known)) return {values, indices, grids};
+    for (std::size_t i = 0; const kernels::network_output<T>& output : net.outputs()) {
+      if (const std::int64_t count = report.levels[output.level].rows.count; !is_known(output)) {
+        values[i] = values_of(output, count);
+        indices[i] = view_of(output.rows.coords, {count, 4})
+                         .narrow(1, 0, builder_.axes() + 1)
+                         .clone(at::MemoryFormat::Contiguous);
+      }
+      ++i;
+    }
+    // The next pass may be on another stream.
+    if (like_.is_cuda()) c10::cuda::getCurrentCUDAStream(like_.device().index()).synchronize();
+    return {values, indices, grids};
+  }
+
+  template <class Value>
+  [[nodiscard]] at::Tensor view_of(const Value* data, at::IntArrayRef sizes) const {
+    const std::int64_t offset =
+        reinterpret_cast<const char*>(data) - static_cast<const char*>(storage_.const_data_ptr());
+    const auto bytes = c10::multiply_integers(sizes) * static_cast<std::int64_t>(sizeof(Value));
+    return storage_.narrow(0, offset, bytes).view(dtype_of<Value>()).view(sizes);
   }
 
   template <class T>
-  void copy_output(const kernels::network_output<T>& output, std::int64_t count, const at::Tensor& in_indices,
-                   outputs& found) const {
-    const kernels::network_rows<const T>& rows = output.rows;
+  [[nodiscard]] std::vector<std::int64_t> grid_of(const kernels::network_rows<T>& rows) const {
     std::vector<std::int64_t> grid = {rows.grid.x, rows.grid.y, rows.grid.z};
     grid.resize(builder_.axes());
-    std::vector<std::int64_t> sizes = {count, rows.channels};
-    if (output.dense != nullptr) {
-      sizes[0] = rows.batches;
-      sizes.insert(sizes.end() - (output.layout == kernels::dense_layout::channels_last ? 1 : 0), grid.begin(),
-                   grid.end());
-    }
-    const at::Tensor indices = output.dense != nullptr || output.level == 0 ? in_indices
-                                                                            : view_of(rows.coords, at::kInt, {count, 4})
-                                                                                  .narrow(1, 0, builder_.axes() + 1)
-                                                                                  .clone(at::MemoryFormat::Contiguous);
-    std::get<0>(found).push_back(
-        view_of(output.dense != nullptr ? output.dense : rows.features, dtype_of<T>(), sizes).clone());
-    std::get<1>(found).push_back(indices);
-    std::get<2>(found).push_back(grid);
+    return grid;
   }
 
-  at::Tensor like_, storage_, coords_, features_, count_;
+  template <class T>
+  [[nodiscard]] at::Tensor values_of(const kernels::network_output<T>& output, std::int64_t count) const {
+    if (output.dense == nullptr) return view_of(output.rows.features, {count, output.rows.channels}).clone();
+    std::vector<std::int64_t> sizes = grid_of(output.rows);
+    sizes.insert(output.layout == kernels::dense_layout::channels_last ? sizes.end() : sizes.begin(),
+                 output.rows.channels);
+    sizes.insert(sizes.begin(), output.rows.batches);
+    return view_of(output.dense, sizes).clone();
+  }
+
+  at::Tensor like_, storage_;
   kernels::network_builder builder_;
   std::variant<kernels::network<kernels::float16>, kernels::network<kernels::bfloat16>, kernels::network<float>,
                kernels::network<double>>
       built_;
   bool tf32_ = false;
-  std::int64_t builds_ = 0;
+  captured_work rest_;  ///< all of a pass but its input
 };
 
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   library.class_<network>("Network")
       .def(torch::init<std::vector<std::tuple<network::words, network::numbers>>, c10::Dict<std::string, at::Tensor>,
                        at::Tensor>())
-      .def("load", &network::load)
-      .def("builds", &network::builds)
-      .def("launch", &network::launch)
-      .def("finish", &network::finish);
+      .def("run", &network::run);
 }
 
 }  // namespace kernels_torch

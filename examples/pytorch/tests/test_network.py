@@ -123,6 +123,15 @@ def test_repeats_strides_int64_and_inference_mode(device):
     assert_agree(frozen, model, x)
 
 
+def test_features_of_another_type_or_with_a_gradient(device):
+    model, x = trained(small_unet(sp, device)), small_scene(sp, device)
+    frozen = kt.freeze(model, x)
+    for features in (x.features.double(), x.features.clone().requires_grad_()):
+        found = frozen(x.replace_feature(features)).features
+        assert not found.requires_grad
+        assert_same(found, model(x).features.detach())
+
+
 def in_place(m, x):
     kept, alias = x.features.clone(), x.features.detach()
     alias.mul_(m.gain).relu_()

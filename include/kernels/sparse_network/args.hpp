@@ -89,6 +89,10 @@ struct load_weights_args {
   const kernels::network<T>* from = nullptr;  ///< the same layers at another size, in other storage
 };
 
+/// `input` copies or voxelises the caller's arrays, and `rest` reads only the network's storage. So a graph of `rest`
+/// serves inputs that are somewhere else each time, with no copy of your own.
+enum class network_part { whole, input, rest };
+
 /// For network_forward. Give `coords` and `features`, or if the network begins with `voxelize`, `points`.
 template <class T>
 struct network_forward_args {
@@ -103,6 +107,7 @@ struct network_forward_args {
   /// Runs only this one of network.steps(), on the executor's stream. Run in order, the steps make a forward pass, and
   /// each may be repeated, to time it.
   integer only_step = {};
+  network_part part = network_part::whole;  ///< `rest` needs no other field but `network`
 };
 
 /// For read_network_report.

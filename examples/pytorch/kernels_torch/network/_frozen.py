@@ -38,42 +38,18 @@ class FrozenNetwork(nn.Module):
         super().__init__()
         if not isinstance(recording.layers, list):
             raise ValueError("the layers must be a JSON list")
-        self._like = torch.empty(0, device=device, dtype=dtype)
         classes: Any = torch.classes
-        self._network = classes.kernels_torch.Network(
-            list(map(_fields, recording.layers)), recording.tensors, self._like
-        )
+        like = torch.empty(0, device=device, dtype=dtype)
+        self._run = classes.kernels_torch.Network(list(map(_fields, recording.layers)), recording.tensors, like).run
         self._assemble = assembler(recording.returns, sum(layer["op"] == "output" for layer in recording.layers))
         self._lock = Lock()
-        self._launched_build = 0
-        self._graph: torch.cuda.CUDAGraph | None = None
         self.eval()
 
     def forward(self, x: SparseConvTensor) -> Any:
         if not isinstance(x, SparseConvTensor):
             raise TypeError(f"the input must be a SparseConvTensor, but is {type(x).__name__}")
         with self._lock:
-            self._network.load(x.indices, x.features, x.batch_size, x.spatial_shape, constants.SPCONV_ALLOW_TF32)
-            found = None
-            while found is None:
-                self._launch()
-                found = self._network.finish(x.indices)
-        values, indices, grids = found
+            values, indices, grids = self._run(
+                x.indices, x.features, x.batch_size, x.spatial_shape, constants.SPCONV_ALLOW_TF32
+            )
         return self._assemble(values, indices, grids, x.batch_size)
-
-    def _launch(self) -> None:
-        build = self._network.builds()
-        if build != self._launched_build or not self._like.is_cuda:
-            self._launched_build, self._graph = build, None
-            self._network.launch()
-            return
-        if self._graph is None:
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.stream(torch.cuda.Stream(self._like.device)), torch.inference_mode(False):  # type: ignore[no-untyped-call]
-                graph.capture_begin(capture_error_mode="thread_local")
-                try:
-                    self._network.launch()
-                finally:
-                    graph.capture_end()
-            self._graph = graph
-        self._graph.replay()

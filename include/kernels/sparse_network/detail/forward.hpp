@@ -23,6 +23,12 @@ std::int64_t readable_rows(const program<T>& net, const network_forward_args<T>&
 template <class T>
 void check_input(checker& check, const program<T>& net, const network_forward_args<T>& args) {
   check.require(net.has_weights || net.weights.bytes == 0, "network", "has no weights: call load_weights");
+  check.enumerator("part", args.part, network_part::rest);
+  check.require(args.part == network_part::whole || !is_set(args.only_step), "part", "excludes only_step");
+  if (args.part == network_part::rest) {
+    check.require(net.has_input, "network", "has had no input: run network_part::input first");
+    return;
+  }
   check.require(is_set(args.rows) || args.row_count != nullptr, "rows", "or row_count is required");
   if (is_set(args.rows)) check.size("rows", args.rows, 0, max_sparse_rows);
   if (is_set(args.only_step)) check.size("only_step", args.only_step, 0, std::ssize(net.steps) - 1);
@@ -66,6 +72,11 @@ static status run_step(const program<T>& net, const step<T>& next, const network
   return std::visit(make_call, next.call);
 }
 
+template <class T>
+status mark_done(const program<T>& net, const step<T>& ended, CUstream_st* stream) {
+  return ended.done ? net.system.record(ended.done.get(), stream) : status();
+}
+
 /// A step of the main lane waits, directly or not, for each step of a side lane. So the pass has ended when the
 /// executor's stream has, and a graph that is captured from that stream holds all of it.
 template <class T, class Executor>
@@ -77,7 +88,7 @@ static status run_on_lane(const program<T>& net, const step<T>& next, const netw
     if (outcome.ok()) outcome = net.system.wait(stream, net.steps[earlier].done.get());
   }
   if (outcome.ok()) outcome = run_step<T, Executor>(net, next, input, stream);
-  return outcome.ok() && next.done ? net.system.record(next.done.get(), stream) : outcome;
+  return outcome.ok() ? mark_done(net, next, stream) : outcome;
 }
 
 }  // namespace detail::sparse_network
@@ -89,14 +100,21 @@ static status network_forward(const Executor& executor, const network_forward_ar
   program<T>* net = checked_program<Executor>(check, "network", args.network);
   if (check.ok()) check_input(check, *net, args);
   if (!check.ok()) return check.result();
-  const bool whole = !is_set(args.only_step);
-  const std::int64_t end = whole ? std::ssize(net->steps) : args.only_step + 1;
-  for (std::int64_t i = whole ? 0 : end - 1; i < end; ++i) {
-    const status outcome = whole ? run_on_lane<T, Executor>(*net, net->steps[i], args, stream_of(executor))
-                                 : run_step<T, Executor>(*net, net->steps[i], args, stream_of(executor));
+  const bool alone = is_set(args.only_step);
+  const std::int64_t input_steps = net->takes_points ? 2 : 1, all_steps = std::ssize(net->steps);
+  const std::int64_t end = alone ? args.only_step + 1 : args.part == network_part::input ? input_steps : all_steps;
+  CUstream_st* stream = stream_of(executor);
+  for (std::int64_t i = alone ? end - 1 : 0; i < end; ++i) {
+    const step<T>& next = net->steps[i];
+    // Side lanes wait for the input's event, so that is recorded again: a capture cannot wait for one from before it.
+    const status outcome = alone ? run_step<T, Executor>(*net, next, args, stream)
+                           : args.part == network_part::rest && i < input_steps
+                               ? mark_done(*net, next, stream)
+                               : run_on_lane<T, Executor>(*net, next, args, stream);
     if (!outcome.ok()) return about("network_forward: " + in_quotes(net->step_names[i].name), outcome);
   }
-  if (end == std::ssize(net->steps)) net->has_run = true;
+  if (end >= input_steps) net->has_input = true;
+  if (end == all_steps) net->has_run = true;
   return {};
 }
 

@@ -47,7 +47,7 @@ struct weight_place {
 
 template <class T>
 struct program {
-  bool on_gpu = false, takes_points = false, has_weights = false, has_run = false;
+  bool on_gpu = false, takes_points = false, has_weights = false, has_input = false, has_run = false;
   runtime system = {};
   buffer storage = {};
   std::int64_t in_channels = 0;
