@@ -41,7 +41,6 @@ class cells {
   [[nodiscard]] std::int64_t rows() const { return packed_.size(0); }
   [[nodiscard]] std::int64_t axes() const { return axes_; }
   [[nodiscard]] const std::int32_t* data() const { return packed_.const_data_ptr<std::int32_t>(); }
-  [[nodiscard]] const at::Tensor& packed() const { return packed_; }
 
   /// As int32, with as many axes as were given.
   [[nodiscard]] at::Tensor copy() const {
