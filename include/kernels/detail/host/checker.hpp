@@ -25,6 +25,9 @@ inline std::array<char, 48> item_name(const char* list, std::int64_t index, cons
   return text;
 }
 
+/// Looks at the bits, since -ffast-math lets a compiler assume the answer.
+inline bool is_finite(double value) { return (bit_cast<std::uint64_t>(value) >> 52 & 0x7ffU) != 0x7ffU; }
+
 /// A row-major matrix, in elements. A stride of 0 means packed rows.
 struct extent {
   std::int64_t rows = 1, cols = 1, stride = 0;
@@ -107,10 +110,7 @@ class checker {
     require(value >= Enum{} && value <= last, name, "is not one of its enumerators");
   }
 
-  /// Looks at the bits, since -ffast-math lets a compiler assume the answer.
-  void finite(const char* name, double value) {
-    require((bit_cast<std::uint64_t>(value) >> 52 & 0x7ffU) != 0x7ffU, name, "must be finite");
-  }
+  void finite(const char* name, double value) { require(is_finite(value), name, "must be finite"); }
 
   void stride(const char* name, std::int64_t value, std::int64_t cols) {
     require(value == 0 || value >= cols, name, "must be 0 (packed) or at least the length of a row");

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <set>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -143,10 +145,10 @@ inline std::vector<named_tensor> network_tensors(const network_builder& builder,
   using namespace detail::sparse_network;
   const graph& net = builder_access::graph_of(builder);
   std::vector<named_tensor> tensors;
+  std::set<std::string> listed;
   for (const weight_source& source : weight_sources(net, fused_graph(net))) {
     source.for_each_tensor(layout, [&](const std::string& name, const auto& shape, bool required) {
-      if (required && std::ranges::find(tensors, name, &named_tensor::name) == tensors.end())
-        tensors.push_back({.name = name, .shape = shape});
+      if (required && listed.insert(name).second) tensors.push_back({.name = name, .shape = shape});
     });
   }
   return tensors;

@@ -118,9 +118,6 @@ inline status bad_tensor(const std::string& name, const std::string& cause) {
   return {errc::invalid_argument, "tensors", {"the tensor ", in_quotes(name).c_str(), " ", cause.c_str()}};
 }
 
-/// Looks at the bits, since -ffast-math lets a compiler assume the answer.
-inline bool is_finite(double value) { return (bit_cast<std::uint64_t>(value) >> 52 & 0x7ffU) != 0x7ffU; }
-
 template <class From>
 From element_at(const named_tensor& tensor, std::int64_t index) {
   From value;
@@ -174,22 +171,30 @@ class weight_reader {
   /// `scale` may be null.
   template <class Compute>
   status read_epilogue(const weight_source& source, Compute* scale, Compute* shift) const {
-    const bool has_bias = !source.name.empty() && by_name_.contains(source.name + ".bias");
+    const named_tensor* bias = source.name.empty() ? nullptr : find(source.name + ".bias");
+    std::vector<std::array<const named_tensor*, 4>> found;
+    found.reserve(source.affines.size());
+    for (const affine_source& affine : source.affines) {
+      found.push_back({find(affine.name + ".weight"), find(affine.name + ".bias"), find(affine.name + ".running_mean"),
+                       find(affine.name + ".running_var")});
+    }
     for (std::int64_t c = 0; c < source.out_channels; ++c) {
       double factor = 1;
-      double offset = has_bias ? value_of(source.name + ".bias", c) : 0;
+      double offset = bias != nullptr ? value_of(*bias, c) : 0;
       const auto is_usable = [&] {
         return is_finite(round_to<Compute>(factor)) && is_finite(round_to<Compute>(offset));
       };
       if (!is_usable()) return bad_tensor(source.name + ".bias", "has a value that is not finite");
-      for (const affine_source& affine : source.affines) {
-        double gain = value_of(affine.name + ".weight", c);
+      for (std::size_t i = 0; i < found.size(); ++i) {
+        const affine_source& affine = source.affines[i];
+        const auto [gains, offsets, means, variances] = found[i];
+        double gain = value_of(*gains, c);
         if (affine.eps) {
-          gain /= std::sqrt(value_of(affine.name + ".running_var", c) + *affine.eps);
-          offset -= value_of(affine.name + ".running_mean", c);
+          gain /= std::sqrt(value_of(*variances, c) + *affine.eps);
+          offset -= value_of(*means, c);
         }
         factor *= gain;
-        offset = offset * gain + value_of(affine.name + ".bias", c);
+        offset = offset * gain + value_of(*offsets, c);
         if (!is_usable()) return bad_tensor(affine.name + ".*", "gives a scale or a shift that is not finite");
       }
       if (scale != nullptr) scale[c] = static_cast<Compute>(factor);
@@ -199,10 +204,16 @@ class weight_reader {
   }
 
  private:
-  status check(const std::string& name, const std::vector<std::int64_t>& shape, bool required) const {
+  /// Null if there is none.
+  [[nodiscard]] const named_tensor* find(const std::string& name) const {
     const auto found = by_name_.find(name);
-    if (found == by_name_.end()) return required ? bad_tensor(name, "is missing") : status();
-    const named_tensor& tensor = *found->second;
+    return found == by_name_.end() ? nullptr : found->second;
+  }
+
+  status check(const std::string& name, const std::vector<std::int64_t>& shape, bool required) const {
+    const named_tensor* found = find(name);
+    if (found == nullptr) return required ? bad_tensor(name, "is missing") : status();
+    const named_tensor& tensor = *found;
     if (shape.empty()) return bad_tensor(name, "is given, but its layer has no bias");
     if (tensor.shape != shape)
       return bad_tensor(name, "must be " + to_string(shape) + ", not " + to_string(tensor.shape));
@@ -211,8 +222,7 @@ class weight_reader {
     return tensor.data != nullptr ? status() : bad_tensor(name, "has no data");
   }
 
-  [[nodiscard]] double value_of(const std::string& name, std::int64_t index) const {
-    const named_tensor& tensor = *by_name_.at(name);
+  static double value_of(const named_tensor& tensor, std::int64_t index) {
     return with_element_type(tensor.type,
                              [&]<class From>() -> double { return to_compute(element_at<From>(tensor, index)); });
   }
