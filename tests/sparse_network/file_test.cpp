@@ -101,6 +101,19 @@ TEMPLATE_TEST_CASE("the stored file of version 1 gives PyTorch's result", "[spar
   require_close(whole.outputs()[1].values, values("dense_target"), 0, 1e-5);
 }
 
+TEST_CASE("a file with a fixed grid can be resized in all but that", "[sparse_network]") {
+  file_parts parts;
+  parts.layers[0]["fixed_grid"] = true;
+  network_file file;
+  REQUIRE(file.parse(bytes_of(parts.joined())).ok());
+  network_builder layers = file.builder();
+  layers.resize({.grid = {8, 8, 8}, .batches = 3, .capacity = 500});
+  REQUIRE(layers.result().ok());
+  CHECK(layers.capacity() == 500);
+  layers.resize({.grid = {8, 9, 8}});
+  require_failure(layers.result(), "grid must be 8 x 8 x 8: the model sets its own spatial_shape");
+}
+
 TEST_CASE("a bad file gets a status that names the cause", "[sparse_network]") {
   const file_parts good;
   network_file file;

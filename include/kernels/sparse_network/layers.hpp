@@ -36,6 +36,7 @@ struct input_layer {
   size3 grid = {};
   integer capacity = {};  ///< the most voxels, of all batches together
   integer batches = 1;
+  bool fixed_grid = false;  ///< the layers hold for this grid alone, so `resize` refuses another
 };
 
 /// How points become the input's voxels, as in `voxelize`. A voxel's features are the mean of its points' channels.

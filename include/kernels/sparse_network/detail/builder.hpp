@@ -84,6 +84,7 @@ inline network_tensor network_builder::input(const input_layer& layer) {
     if (!check.ok()) return;
     graph_.axes = is_set(layer.grid.z) ? 3 : is_set(layer.grid.y) ? 2 : 1;
     graph_.grid = graph_.on_axes(layer.grid, 1);
+    graph_.fixed_grid = layer.fixed_grid;
     graph_.batches = layer.batches;
     graph_.levels = {{"input", layer.capacity}};
     made.channels = layer.channels;
@@ -270,6 +271,10 @@ inline void network_builder::resize(const network_size& size) {
   detail::checker check("resize");
   check.require(!graph_.nodes.empty(), "input", "must come first");
   check.require(same(grid, graph_.on_axes(grid, 1)), "grid", "has more axes than the network");
+  std::string fixed = "must be " + std::to_string(graph_.grid.x);
+  for (int axis = 1; axis < graph_.axes; ++axis) fixed += " x " + std::to_string(graph_.grid.*size_axes[axis]);
+  fixed += ": the model sets its own spatial_shape, or computes with it";
+  check.require(!graph_.fixed_grid || same(grid, graph_.grid), "grid", fixed.c_str());
   check_input_grid(check, batches, grid);
   check_capacity(check, "capacity", size.capacity);
   check_capacity(check, "points", size.points);

@@ -73,6 +73,8 @@ class field_reader {
     return value == 1;
   }
 
+  bool optional_flag(const std::string& key) { return has(key) && flag(key); }
+
   size3 sizes(const std::string& key, std::size_t least, std::size_t most) {
     size3 all;
     for (int axis = 0; const std::int64_t size : integers(key, least, most)) all.*size_axes[axis++] = size;
@@ -129,7 +131,8 @@ inline void describe_input(network_builder& builder, field_reader& fields) {
   const input_layer layer = {.channels = fields.number("channels"),
                              .grid = fields.sizes("grid", 1, 3),
                              .capacity = fields.number("capacity"),
-                             .batches = fields.number("batches")};
+                             .batches = fields.number("batches"),
+                             .fixed_grid = fields.optional_flag("fixed_grid")};
   if (!fields.has("cell_size")) {
     builder.input(layer);
     return;
@@ -153,7 +156,7 @@ Layer with_window(Layer layer, field_reader& fields) {
                              .dilation = layer.dilation};
   layer.capacity = fields.optional_number("capacity");
   if constexpr (requires { layer.output_padding; }) {
-    layer.window.transposed = fields.has("transposed") && fields.flag("transposed");
+    layer.window.transposed = fields.optional_flag("transposed");
     if (layer.window.transposed) layer.output_padding = fields.per_axis("output_padding");
   }
   return layer;

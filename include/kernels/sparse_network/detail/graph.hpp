@@ -75,6 +75,7 @@ struct node {
 struct graph {
   int axes = 3;
   size3 grid = {};
+  bool fixed_grid = false;
   std::int64_t batches = 1;
   std::optional<point_grid> points;
   std::vector<level> levels;
