@@ -1,5 +1,6 @@
 """Frozen and exported networks, against their eager forms."""
 
+import ctypes
 import json
 from collections import namedtuple
 from pathlib import Path
@@ -155,6 +156,7 @@ EXPRESSIBLE = {
     "add_input": lambda m, x: m.conv(x, x),
     "cat": lambda m, x: torch.cat([x.features, torch.cat([m.norm(x.features), x.features], -1)], 1),
     "in place": in_place,
+    "slices of every row": lambda m, x: x.features[:, :9] + x.features[: len(x.features)] * m.gain[:9],
     "unused work": unused_work,
     "rebuilt": lambda m, x: m.down(
         sp.SparseConvTensor(x.features, x.indices.long().int(), x.spatial_shape, x.batch_size)
@@ -187,7 +189,24 @@ def edited_slice(m, x):
     return x
 
 
+def behind_pytorchs_back(tensor):
+    """The tensor's floats, as a C++ extension sees them."""
+    return (ctypes.c_float * tensor.numel()).from_address(tensor.untyped_storage().data_ptr())
+
+
+def edited_by_an_extension(m, x):
+    behind_pytorchs_back(x.features)[5] = 7
+    return m.down(x)
+
+
 INEXPRESSIBLE = {
+    "a tensor in the module 'down' .* has edited it in place": edited_by_an_extension,
+    "a constant .* or values": lambda m, x: x.features / max(behind_pytorchs_back(x.features)),
+    "a slice .* would cut": lambda m, x: x.features[:5000].relu(),
+    "a slice .* a larger input": lambda m, x: x.features[-5000:, :].relu(),
+    "aten::clone .* order in memory": lambda m, x: (
+        x.dense().contiguous(memory_format=torch.channels_last_3d).movedim(1, -1)
+    ),
     "aten::native_layer_norm in the module 'inner.1'": lambda m, x: m.inner(x.features).relu(),
     "aten::tanh in the module 'model'": lambda m, x: m.conv(x.replace_feature(x.features.tanh())),
     "aten::mul .* only one of its operands": lambda m, x: x.features * x.features,
@@ -218,6 +237,30 @@ def test_what_a_network_cannot_do_is_named(message, tmp_path):
     with pytest.raises(kt.ExportError, match=message):
         kt.export_network(Custom(INEXPRESSIBLE[message]).eval(), small_scene(sp), tmp_path / "model.safetensors")
     assert not list(tmp_path.iterdir())
+
+
+def own_coarse_grid(m, x):
+    y = m.down(x)
+    return m.conv(sp.SparseConvTensor(y.features, y.indices, [4, 4, 5], y.batch_size))
+
+
+FOR_ONE_GRID = {
+    "its own": lambda m, x: m.down(sp.SparseConvTensor(x.features, x.indices, [8, 9, 10], x.batch_size)),
+    "its own coarse one": own_coarse_grid,
+    "in a constant": lambda m, x: x.features / m.down(x).spatial_shape[2],
+    "returned": lambda m, x: (x, x.spatial_shape),
+    "in a reshape": lambda m, x: m.down(x).dense().view(x.batch_size, 16, 4, 5),
+}
+
+
+@pytest.mark.parametrize("name", FOR_ONE_GRID)
+def test_a_model_for_one_grid_refuses_another(device, name, tmp_path):
+    model = trained(Custom(FOR_ONE_GRID[name])).to(device)
+    kt.export_network(model, scene(100, (8, 9, 10), 1, 4, device), tmp_path / "model.safetensors")
+    frozen = kt.load_network(tmp_path / "model.safetensors", device)
+    with pytest.raises(ValueError, match="grid must be 8 x 9 x 10: the model sets its own spatial_shape"):
+        frozen(scene(100, (8, 9, 14), 1, 4, device))
+    assert_agree(frozen, model, scene(400, (8, 9, 10), 3, 4, device))
 
 
 def test_a_bad_model_example_or_input_is_named(tmp_path):

@@ -51,6 +51,10 @@ class Unknown:
 Meaning = Level | Rows | Dense | Unknown
 
 
+def same_values(a: Tensor, b: Tensor) -> bool:
+    return a.equal(b) or bool(a.isclose(b, rtol=0, atol=0, equal_nan=True).all())
+
+
 def with_margin(rows: int) -> int:
     return (rows + 64) * 5 // 4
 

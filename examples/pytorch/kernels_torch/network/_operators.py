@@ -96,6 +96,8 @@ def _copy(graph: Graph, x: Meaning, **options: Any) -> Meaning:
         (torch.int32, torch.int64) if isinstance(x, Level) else (torch.half, torch.bfloat16, torch.float, torch.double)
     )
     require(options.get("dtype") in (None, *kinds), "it changes the values")
+    reorders = options.get("memory_format") in (torch.channels_last, torch.channels_last_3d)
+    require(not reorders, "it changes the order in memory; use dense(channels_first=False)")
     return x
 
 

@@ -55,6 +55,18 @@ def _describe_tensor(value: Tensor | SparseConvTensor, watcher: Watcher, name: s
     return form
 
 
+def without_reshapes(form: Any) -> Any:
+    """A reshape is checked on each call, so it does not tie the network to one grid."""
+    match form:
+        case {"tensor": int()}:
+            return form | {"reshape": None}
+        case dict():
+            return {key: without_reshapes(item) for key, item in form.items()}
+        case list():
+            return [without_reshapes(item) for item in form]
+    return form
+
+
 def assembler(form: Any, outputs: int) -> Assemble:
     """The function that makes what `form` describes. Without a form, that is the one output's values, or a tuple."""
     if form is None:

@@ -1,18 +1,22 @@
 """Records a model as a network."""
 
+from math import prod
 from typing import Any
 
 import torch
 from torch import nn
 
 from ..spconv import SparseConvTensor
-from ._graph import ExportError, Graph, Level, Recording, Rows, with_margin
-from ._returns import describe
+from ._graph import ExportError, Graph, Level, Recording, Rows, same_values, with_margin
+from ._returns import describe, without_reshapes
 from ._watch import Watcher
 
 
 def record(model: nn.Module, example: SparseConvTensor) -> Recording:
-    """It runs the model twice. What Python computed from the example's size then differs, and is refused."""
+    """It also runs the model on other inputs, where what Python computed from the example differs.
+
+    What depends on the rows, the batches or the features is refused. What depends on the grid fixes the grid.
+    """
     if not isinstance(example, SparseConvTensor):
         kind = f"{type(example).__module__}.{type(example).__name__}"
         raise TypeError(f"the example must be a kernels_torch.spconv.SparseConvTensor, but is a {kind}")
@@ -26,6 +30,10 @@ def record(model: nn.Module, example: SparseConvTensor) -> Recording:
     with torch.inference_mode(False), torch.no_grad(), torch.autocast(example.features.device.type, enabled=False):
         recording = _record_once(model, example)
         _require_same(recording, _record_once(model, _larger(example)))
+        try:
+            _require_same(recording, _record_once(model, _wider(example, recording)))
+        except Exception:  # a model that is written for one grid may fail in any way on another
+            recording.layers[0]["fixed_grid"] = True
     return recording
 
 
@@ -45,26 +53,34 @@ def _record_once(model: nn.Module, example: SparseConvTensor) -> Recording:
 
 
 def _larger(example: SparseConvTensor) -> SparseConvTensor:
-    """With one more batch, which repeats the first row's."""
+    """With one more batch, which repeats the first row's, and with other features."""
     again = example.indices[:, 0] == example.indices[0, 0]
     added = example.indices[again]
     added[:, 0] = example.batch_size
     features, indices = torch.cat([example.features, example.features[again]]), torch.cat([example.indices, added])
-    return SparseConvTensor(features, indices, example.spatial_shape, example.batch_size + 1)
+    return SparseConvTensor(features / 2, indices, example.spatial_shape, example.batch_size + 1)
+
+
+def _wider(example: SparseConvTensor, recording: Recording) -> SparseConvTensor:
+    """Each axis grows by the product of its strides, so that the coarsest grid grows too, but at most doubles."""
+    strides = [layer["stride"] for layer in recording.layers if "stride" in layer and "transposed" not in layer]
+    grid = [size + min(size, prod(s[axis] for s in strides)) for axis, size in enumerate(example.spatial_shape)]
+    return SparseConvTensor(example.features, example.indices, grid, example.batch_size)
 
 
 def _require_same(first: Recording, second: Recording) -> None:
     def without_sizes(layer: dict[str, Any]) -> dict[str, Any]:
-        return layer | {"capacity": 0, "batches": 0}
+        return layer | {"capacity": 0, "batches": 0, "grid": 0}
 
     def refuse(what: str) -> None:
-        raise ExportError(f"{what} cannot be exported: it depends on the input's size, or on chance")
+        raise ExportError(f"{what} cannot be exported: it depends on the input's size or values, or on chance")
 
     for one, other in zip(first.layers, second.layers, strict=False):
         if without_sizes(one) != without_sizes(other):
             refuse(f"the {one['op']} '{one.get('name', other.get('name', ''))}'")
-    if len(first.layers) != len(second.layers) or repr(first.returns) != repr(second.returns):
+    same_returns = repr(without_reshapes(first.returns)) == repr(without_reshapes(second.returns))
+    if len(first.layers) != len(second.layers) or not same_returns:
         refuse("what the model returns")
     for name, tensor in first.tensors.items():
-        if not tensor.isclose(second.tensors[name], rtol=0, atol=0, equal_nan=True).all():
+        if not same_values(tensor, second.tensors[name]):
             refuse(f"a constant in the module '{name.rpartition('.')[0]}'")

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from ..spconv import SparseConvTensor
 from ..spconv._window import WindowLayer
 from ..spconv.conv import SparseConvolution
-from ._graph import Dense, ExportError, Graph, InexpressibleError, Level, Meaning, Rows, Unknown
+from ._graph import Dense, ExportError, Graph, InexpressibleError, Level, Meaning, Rows, Unknown, same_values
 from ._layers import translate_layer
 from ._operators import TRANSLATIONS, require, rows_of
 
@@ -27,6 +27,7 @@ class _Known(NamedTuple):
     meaning: Meaning
     tensor: Tensor  # keeps the storage from being used again
     geometry: tuple[Any, ...]
+    values: Tensor | None  # a copy, unless the meaning is unknown
 
 
 class _InheritedError(Exception):
@@ -45,6 +46,14 @@ def _geometry(tensor: Tensor) -> tuple[Any, ...]:
     return tensor.shape, strides, tensor.storage_offset(), tensor.dtype
 
 
+def _cuts_more_rows(tensor: Tensor, index: object) -> bool:
+    """Whether `index` starts with a slice whose bound lies past this tensor's rows, but not past every tensor's."""
+    first = index[0] if isinstance(index, tuple) and index else index
+    if not isinstance(first, slice) or tensor.dim() == 0:
+        return False
+    return bool(max(-(first.start or 0), first.stop or 0) > len(tensor))
+
+
 def _tensors(values: Any) -> list[Tensor]:
     return [value for value in tree_leaves(values) if isinstance(value, Tensor)]
 
@@ -61,20 +70,25 @@ class Watcher(TorchDispatchMode):
         return isinstance(tensor, Tensor) and _storage(tensor) in self._known
 
     def mark(self, tensor: Tensor, meaning: Meaning) -> None:
-        self._known[_storage(tensor)] = _Known(meaning, tensor, _geometry(tensor))
+        values = None if isinstance(meaning, Unknown) else tensor.clone()
+        self._known[_storage(tensor)] = _Known(meaning, tensor, _geometry(tensor), values)
 
     def refusal(self, operation: str, cause: str) -> str:
         return f"{operation} in the module '{self.graph.module}' cannot be exported: {cause}"
 
     def meaning_of(self, tensor: Tensor) -> Meaning:
         known = self._known[_storage(tensor)]
+        if known.values is None:
+            return known.meaning
+        if not same_values(known.tensor, known.values):
+            return Unknown(self.refusal("a tensor", "something other than PyTorch's operators has edited it in place"))
         if isinstance(known.meaning, Dense):
             same = tensor.is_contiguous() and (tensor.numel(), tensor.dtype) == (
                 known.tensor.numel(),
                 known.tensor.dtype,
             )
         else:
-            same = isinstance(known.meaning, Unknown) or _geometry(tensor) == known.geometry
+            same = _geometry(tensor) == known.geometry
         cause = "a network has only whole tensors"
         return known.meaning if same else Unknown(self._views.get(_storage(tensor), self.refusal("a view", cause)))
 
@@ -208,7 +222,7 @@ class Watcher(TorchDispatchMode):
 
 
 class _Escapes(TorchFunctionMode):
-    """Refuses the ways to a tensor's values that are not dispatched."""
+    """Refuses what is not dispatched: the ways to a tensor's values, and a slice that cuts nothing from the example."""
 
     def __init__(self, watcher: Watcher) -> None:
         super().__init__()
@@ -216,7 +230,10 @@ class _Escapes(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
+        watcher = self.watcher
         escapes = name in ("tolist", "numpy", "__array__", "__dlpack__", "data_ptr")
-        if escapes and not self.watcher.paused and self.watcher.follows(args[0]):
-            raise ExportError(self.watcher.refusal(name, "it takes values out of PyTorch"))
+        if escapes and not watcher.paused and watcher.follows(args[0]):
+            raise ExportError(watcher.refusal(name, "it takes values out of PyTorch"))
+        if name == "__getitem__" and not watcher.paused and watcher.follows(args[0]) and _cuts_more_rows(*args):
+            watcher.mark(args[0], Unknown(watcher.refusal("a slice", "it would cut a larger input")))
         return func(*args, **(kwargs or {}))
