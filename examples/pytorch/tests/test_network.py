@@ -220,6 +220,7 @@ INEXPRESSIBLE = {
     "reads values into Python": lambda m, x: x if x.features.sum() > 0 else -x.features,
     "tolist .* takes values out": lambda m, x: x.features * x.features.tolist()[0][0],
     "a constant in the module 'model' .* the input's size": lambda m, x: x.features / len(x.features),
+    "what the model returns .* the input's size": lambda m, x: x.dense().view(x.batch_size, x.batch_size, -1),
     "or on chance": lambda m, x: x.features + torch.randn(4),
     "aten::select .* whole tensors": edited_indices,
     "aten::slice in the module 'model'": edited_slice,

@@ -31,7 +31,8 @@ def record(model: nn.Module, example: SparseConvTensor) -> Recording:
         recording = _record_once(model, example)
         _require_same(recording, _record_once(model, _larger(example)))
         try:
-            _require_same(recording, _record_once(model, _wider(example, recording)))
+            wider = _record_once(model, _wider(example, recording))
+            _require_same(*(each._replace(returns=without_reshapes(each.returns)) for each in (recording, wider)))
         except Exception:  # a model that is written for one grid may fail in any way on another
             recording.layers[0]["fixed_grid"] = True
     return recording
@@ -78,8 +79,7 @@ def _require_same(first: Recording, second: Recording) -> None:
     for one, other in zip(first.layers, second.layers, strict=False):
         if without_sizes(one) != without_sizes(other):
             refuse(f"the {one['op']} '{one.get('name', other.get('name', ''))}'")
-    same_returns = repr(without_reshapes(first.returns)) == repr(without_reshapes(second.returns))
-    if len(first.layers) != len(second.layers) or not same_returns:
+    if len(first.layers) != len(second.layers) or repr(first.returns) != repr(second.returns):
         refuse("what the model returns")
     for name, tensor in first.tensors.items():
         if not same_values(tensor, second.tensors[name]):

@@ -47,7 +47,7 @@ def _geometry(tensor: Tensor) -> tuple[Any, ...]:
 
 
 def _cuts_more_rows(tensor: Tensor, index: object) -> bool:
-    """Whether `index` starts with a slice whose bound lies past this tensor's rows, but not past every tensor's."""
+    """Whether `index` starts with a slice whose bound lies past this tensor's rows, and so would cut a longer one."""
     first = index[0] if isinstance(index, tuple) and index else index
     if not isinstance(first, slice) or tensor.dim() == 0:
         return False
