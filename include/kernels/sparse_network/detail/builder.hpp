@@ -271,10 +271,12 @@ inline void network_builder::resize(const network_size& size) {
   detail::checker check("resize");
   check.require(!graph_.nodes.empty(), "input", "must come first");
   check.require(same(grid, graph_.on_axes(grid, 1)), "grid", "has more axes than the network");
-  std::string fixed = "must be " + std::to_string(graph_.grid.x);
-  for (int axis = 1; axis < graph_.axes; ++axis) fixed += " x " + std::to_string(graph_.grid.*size_axes[axis]);
-  fixed += ": the model sets its own spatial_shape, or computes with it";
-  check.require(!graph_.fixed_grid || same(grid, graph_.grid), "grid", fixed.c_str());
+  if (graph_.fixed_grid && !same(grid, graph_.grid)) {
+    std::string rule = "must be " + std::to_string(graph_.grid.x);
+    for (int axis = 1; axis < graph_.axes; ++axis) rule += " x " + std::to_string(graph_.grid.*size_axes[axis]);
+    check.fail(errc::invalid_argument, "grid", rule.c_str(),
+               ": the model sets its own spatial_shape, or computes with it");
+  }
   check_input_grid(check, batches, grid);
   check_capacity(check, "capacity", size.capacity);
   check_capacity(check, "points", size.points);
