@@ -30,25 +30,26 @@ struct stage_ring {
     }
   }
 
-  /// The whole block calls this first.
-  KERNELS_DEVICE void init(std::uint32_t arrivals_to_fill) const {
+  /// The whole block calls this first. `lanes` is that of the consumers' held_stage.
+  KERNELS_DEVICE void init(std::uint32_t arrivals_to_fill, int lanes = 1) const {
     if (thread_index() < Tiling::stages) {
       const stage_ring own = {base, threadIdx.x};
       own.full().init(arrivals_to_fill);
-      own.empty().init(Tiling::consumer_warps);
+      own.empty().init(Tiling::consumer_warps * lanes);
       ptx::fence_async_proxy();
     }
     __syncthreads();
   }
 };
 
-/// The stage that a consumer warp has read last, and whose products may still be in flight.
+/// The stage that a consumer warp has read last, and whose products may still be in flight. Where only wgmma reads
+/// the stage, one lane hands it back for the warp. Lanes that read it themselves each do so.
+template <int Lanes = 1>
 struct held_stage {
   ptx::mbarrier empty{0};
 
-  /// One lane speaks for the warp, so every lane's reads of the stage must be ordered before this.
   KERNELS_DEVICE void hand_back() const {
-    if (empty.address != 0 && lane_index() == 0) empty.arrive();
+    if (empty.address != 0 && lane_index() < Lanes) empty.arrive();
   }
 };
 
@@ -57,7 +58,7 @@ struct held_stage {
 template <class Tiling, int Blocks, int Count, class Prepare>
 KERNELS_DEVICE void multiply_stages(stage_ring<Tiling>& ring, int steps, float (&sums)[Blocks][Count],
                                     Prepare prepare) {
-  held_stage held;
+  held_stage<> held;
 #pragma unroll
   for (int block = 0; block < Blocks; ++block) ptx::pin(sums[block]);
 #pragma unroll 1

@@ -150,7 +150,7 @@ KERNELS_DEVICE void multiply_rounded_stages(stage_ring<Tiling>& ring, int steps,
                                             float (&sums)[Tiling::row_blocks][Tiling::columns / 2]) {
   constexpr int blocks = Tiling::row_blocks;
   constexpr int products = step_bytes / 32 * blocks / 2;  // of a half
-  held_stage held;
+  held_stage<warp_size> held;
 #pragma unroll
   for (auto& of_block : sums) ptx::pin(of_block);
 #pragma unroll 1
@@ -173,7 +173,6 @@ KERNELS_DEVICE void multiply_rounded_stages(stage_ring<Tiling>& ring, int steps,
       ptx::wgmma_wait<1>();
       if (half == 0) held.hand_back();
     }
-    __syncwarp();  // every lane has read its inputs
     held = {ring.empty()};
   }
   ptx::wgmma_wait<0>();
@@ -226,7 +225,7 @@ static __global__ void __launch_bounds__(Tiling::threads, Tiling::resident)
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(1024) std::byte swizzled_memory[];
   const stage_ring<Tiling> ring = {ptx::shared_address(swizzled_memory)};
-  ring.init(ptx::warpgroup_size + 1);
+  ring.init(ptx::warpgroup_size + 1, is_float<T> ? warp_size : 1);
   await_previous_kernel();
 
   if (thread_index() < ptx::warpgroup_size) {
