@@ -1,6 +1,6 @@
 // What a sparse network needs beside the forward convolution.
 //
-//   sparse_conv_{input,weight,bias}_grad/TYPE/VOXELS/CHANNELS[/VARIANT]    3x3x3, with a plan built beforehand
+//   sparse_conv_{input,weight,bias}_grad/TYPE/VOXELS/CHANNELS[/VARIANT]    with a plan built beforehand
 //   sparse_pool_forward/KIND                                               spot_512 by 2x2x2, 128 channels of fp16
 //   trellis_decoder/f16                                                    35 convolutions with their maps and plans
 #include <cmath>
@@ -18,19 +18,21 @@ enum class gradient { input, weight, bias };
 
 struct workload {
   std::string voxels;
-  int channels;
+  int in_channels;
+  int out_channels = in_channels;
+  int kernel = 3;
   sparse_conv_path path = sparse_conv_path::automatic;  ///< of the weight gradient
 };
 
 template <class Executor, class T>
 measurement measure_gradient(gradient which, const workload& work, bool allow_tf32) {
-  const scene<Executor> set(work.voxels);
+  const scene<Executor> set(work.voxels, work.kernel);
   set.build_map();
   set.build_plan();
-  const std::int64_t features = set.rows * work.channels;
-  const std::int64_t weights = set.taps * work.channels * work.channels;
+  const std::int64_t features = set.rows * std::max(work.in_channels, work.out_channels);
+  const std::int64_t weights = set.taps * work.in_channels * work.out_channels;
   const auto input = random_array<Executor, T>(features);
-  const auto weight = random_array<Executor, T>(weights, 1 / std::sqrt(set.taps * work.channels));
+  const auto weight = random_array<Executor, T>(weights, 1 / std::sqrt(set.taps * work.out_channels));
   const auto d_output = random_array<Executor, T>(features + 1);
   const array<Executor, T> result(std::max(features, weights));
   const auto if_wanted = [&](gradient kind) { return which == kind ? result.data() : nullptr; };
@@ -38,8 +40,8 @@ measurement measure_gradient(gradient which, const workload& work, bool allow_tf
   sparse_conv_path weight_path = {};
   const auto backward = prepare<Executor>(sparse_conv_backward_args<T>{.in_rows = set.rows,
                                                                        .out_rows = set.rows,
-                                                                       .in_channels = work.channels,
-                                                                       .out_channels = work.channels,
+                                                                       .in_channels = work.in_channels,
+                                                                       .out_channels = work.out_channels,
                                                                        .taps = set.taps,
                                                                        .input = input,
                                                                        .weight = weight,
@@ -57,7 +59,7 @@ measurement measure_gradient(gradient which, const workload& work, bool allow_tf
   const double seconds = seconds_per_call(is_gpu<Executor>, backward);
   if (which == gradient::bias) return {.seconds = seconds, .bytes = static_cast<double>(features * sizeof(T))};
   return {.seconds = seconds,
-          .flops = 2 * set.pairs() * work.channels * work.channels,
+          .flops = 2 * set.pairs() * work.in_channels * work.out_channels,
           .kernel = is_gpu<Executor> ? to_string(which == gradient::input ? launched.path : weight_path) : "reference"};
 }
 
@@ -66,7 +68,9 @@ void add_gradient(gradient which, const std::string& type, const workload& work)
   constexpr std::array names = {"input", "weight", "bias"};
   std::ostringstream name;
   name << "sparse_conv_" << names[static_cast<std::size_t>(which)] << "_grad/" << type << '/' << work.voxels << '/'
-       << work.channels;
+       << work.in_channels;
+  if (work.out_channels != work.in_channels) name << "to" << work.out_channels;
+  if (work.kernel != 3) name << "/k" << work.kernel;
   if (work.path != sparse_conv_path::automatic) name << '/' << to_string(work.path);
   add<Executor>(name.str(), [=] { return measure_gradient<Executor, T>(which, work, type == "tf32"); });
 }
@@ -154,8 +158,17 @@ void register_benchmarks() {
     add_gradient<float>(which, "f32", {"lidar_x6", 64});
     add_gradient<float, cpu_reference>(which, "f32", {"shell_16", 32});
   }
-  add_gradient<float16>(gradient::weight, "f16", {"spot_256", 256, sparse_conv_path::mma});
-  add_gradient<float16>(gradient::weight, "f16", {"office", 32, sparse_conv_path::narrow});
+  add_gradient<float16>(gradient::weight, "f16",
+                        {.voxels = "spot_256", .in_channels = 256, .path = sparse_conv_path::mma});
+  add_gradient<float16>(gradient::weight, "f16",
+                        {.voxels = "office", .in_channels = 32, .path = sparse_conv_path::narrow});
+  add_gradient<float16>(gradient::weight, "f16", {"spot_256", 100});
+  add_gradient<float16>(gradient::weight, "f16", {"spot_256", 96, 13});
+  for (workload work : std::vector<workload>{{"spot_256", 20}, {"office", 6, 32, 5}, {"shell_512", 6, 32, 5}}) {
+    add_gradient<float16>(gradient::weight, "f16", work);
+    work.path = sparse_conv_path::narrow;
+    add_gradient<float16>(gradient::weight, "f16", work);
+  }
   add_gradient<float16>(gradient::bias, "f16", {"spot_512", 128});
   add<compiled_gpu>("sparse_pool_forward/max", [] { return measure_pooling(pooling::max); });
   add<compiled_gpu>("sparse_pool_forward/average", [] { return measure_pooling(pooling::average); });

@@ -44,8 +44,8 @@ struct sparse_conv_backward_args {
 
   sparse_conv_kernel force = {};           ///< for d_input, which runs the forward pass's kernels
   sparse_conv_kernel* launched = nullptr;  ///< optional, on the host
-  /// For d_weight. narrow takes 16-bit layers of at most 32 channels on either side; wgmma, 16-bit ones whose rows of
-  /// input and d_output are aligned to 16 bytes.
+  /// For d_weight. narrow takes 16-bit layers of at most 32 channels on either side; wgmma, any 16-bit one, unless
+  /// the rows of input or d_output are whole vectors of 16 bytes that start at a misaligned address.
   sparse_conv_path force_weight_path = sparse_conv_path::automatic;
   sparse_conv_path* launched_weight_path = nullptr;  ///< optional, on the host
 

@@ -103,6 +103,22 @@ TEST_CASE("every width of the narrow weight gradient matches the reference, alig
   }
 }
 
+TEST_CASE("the weight gradient runs on wgmma for any number of channels", "[sparse_conv]") {
+  require_gpu();
+  if (!this_gpu().has_wgmma) skip("no wgmma: not sm_90a");
+  random_source random(11);
+  const coordinates coords = random_voxels(random, 60, 4);
+  for (const auto& [ins, outs, kernel] : {std::tuple{6, 32, 5}, {96, 13, 1}, {65, 33, 1}, {40, 40, 1}}) {
+    CAPTURE(ins, outs);
+    auto host = random_backward<float16, float>(random, submanifold_pairs(coords, kernel), ins, outs);
+    host.padding = ins == 40 ? 3 : 0;
+    host.misalign = outs % 8 != 0 && ins % 8 != 0 ? 1 : 0;
+    loaded_backward<compiled_gpu, float16, float> loaded(host);
+    require_same_gradients<float16, float>(loaded.run(), gradients_of<cpu_reference>(host));
+    CHECK(loaded.weight_path == sparse_conv_path::wgmma);
+  }
+}
+
 // So many taps leave each a single block, which then takes its tiles in several turns.
 TEST_CASE("a block of the narrow weight gradient takes more than 32 tiles", "[sparse_conv][long]") {
   require_gpu();

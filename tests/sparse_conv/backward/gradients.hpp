@@ -178,8 +178,9 @@ template <class Executor, class T, class W>
 std::vector<sparse_conv_path> weight_paths_for(const backward_problem<T, W>& host) {
   if constexpr (!is_gpu<Executor>) return {sparse_conv_path::automatic};
   require_gpu();
-  const path_needs<T> has(host.allow_tf32, host.in_channels,
-                          {host.in_channels, host.out_channels, host.padding, host.misalign});
+  // wgmma copies a factor whose rows are not whole vectors. It reads any other in place, from an aligned address.
+  const bool in_place = host.padding % 8 == 0 && (host.in_channels % 8 == 0 || host.out_channels % 8 == 0);
+  const path_needs<T> has(host.allow_tf32, host.in_channels, {in_place ? host.misalign : 0});
   std::vector paths = {sparse_conv_path::simt};
   if (has.mma) paths.push_back(sparse_conv_path::mma);
   if (has.wgmma && has.sixteen_bits) paths.push_back(sparse_conv_path::wgmma);

@@ -18,6 +18,9 @@ TEST_CASE("the weight gradient's kernel follows the architecture, the type and t
   CHECK(choose_weight_grad(large, t4).path == path::simt);
   CHECK(choose_weight_grad({.rows = 100, .in_channels = 3, .out_channels = 32, .taps = 27}, h100).path == path::narrow);
   CHECK(choose_weight_grad({.rows = 100, .in_channels = 32, .out_channels = 32, .taps = 27}, h100).path == path::wgmma);
+  const conv_shape wide_stem = {.rows = 100, .in_channels = 6, .out_channels = 32, .taps = 125};
+  CHECK(choose_weight_grad(wide_stem, h100).path == path::wgmma);
+  CHECK(choose_weight_grad(wide_stem, a100).path == path::narrow);
   conv_shape tf32 = large;
   tf32.format = element_format::f32;
   tf32.allow_tf32 = true;

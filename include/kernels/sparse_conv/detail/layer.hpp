@@ -22,6 +22,12 @@ struct conv_shape {
   std::int64_t expected_rows = 0;  ///< 0 if they are not known
 };
 
+/// Whether rows that start from an aligned pointer are whole vectors of 16 bytes, and under 4 GiB apart.
+inline bool has_vector_rows(std::int64_t channels, std::int64_t stride, element_format format) {
+  return common_alignment({}, {stride, channels}, bytes_of(format)) == vector_bytes &&
+         stride <= UINT32_MAX / bytes_of(format);
+}
+
 /// A call's shape, from its sizes and strides. `aligned` assumes that its pointers are multiples of 16 bytes: a caller
 /// that has looked at them may clear it.
 template <class Args>
@@ -35,8 +41,7 @@ conv_shape shape_of(const Args& args) {
           .taps = static_cast<int>(args.taps),
           .format = format,
           .allow_tf32 = args.allow_tf32,
-          .aligned = common_alignment({}, {args.input_stride, args.in_channels}, bytes_of(format)) == vector_bytes &&
-                     args.input_stride <= UINT32_MAX / bytes_of(format),
+          .aligned = has_vector_rows(args.in_channels, args.input_stride, format),
           .expected_rows = expected_rows};
 }
 

@@ -23,13 +23,13 @@ wanted_gradients wanted_by(const sparse_conv_backward_args<T, W>& args) {
   return {args.d_input != nullptr, args.d_weight != nullptr, args.d_bias != nullptr};
 }
 
-/// Chooses the weight gradient's kernel. `pointers_aligned` says whether to assume that input and d_output start at
-/// multiples of 16 bytes; their strides are looked at here.
+/// Chooses the weight gradient's kernel. `pointers_aligned` says whether the factors that wgmma would read in place
+/// start at multiples of 16 bytes.
 template <class T, class W>
 weight_grad_config weight_config(const sparse_conv_backward_args<T, W>& args, const device_traits& device,
                                  bool pointers_aligned) {
   conv_shape shape = shape_of(args);
-  shape.aligned = pointers_aligned && shape.aligned && shape_of(input_grad_layer(args)).aligned;
+  shape.aligned = pointers_aligned;
   return choose_weight_grad(shape, device, args.force_weight_path);
 }
 
@@ -51,7 +51,7 @@ struct backward_workspace {
   static std::size_t shared_bytes(const sparse_conv_backward_args<T, W>& args, wanted_gradients wanted,
                                   const device_traits& device, sized_for rows) {
     const auto for_weight = [&](bool aligned) {
-      return carved_bytes<weight_grad_workspace<T>>(weight_config(args, device, aligned), args.out_rows);
+      return carved_bytes<weight_grad_workspace<T>>(args, weight_config(args, device, aligned));
     };
     const auto channels = static_cast<int>(args.out_channels);
     return std::max({wanted.input ? carved_bytes<input_grad_workspace<T>>(args, device, rows) : 0,
@@ -87,8 +87,10 @@ static status sparse_conv_backward(const gpu& executor, const sparse_conv_backwa
   weight_grad_config for_weight;
   if (wanted.input) for_input = checked_config(check, input_grad_layer(args), device);
   if (wanted.weight) {
-    const auto aligned = [](const T* data) { return is_aligned(data, vector_bytes); };
-    for_weight = weight_config(args, device, aligned(args.input) && aligned(args.d_output));
+    const copied_factors copied(args);
+    for_weight = weight_config(args, device,
+                               (copied.input || is_aligned(args.input, vector_bytes)) &&
+                                   (copied.d_output || is_aligned(args.d_output, vector_bytes)));
     check.require(for_weight.path != sparse_conv_path::automatic, "force_weight_path", cannot_run, errc::unsupported);
     check.require(for_weight.strips * ceil_div<std::int64_t>(args.out_rows, group_rows) <= INT32_MAX / 4, "d_weight",
                   "has too many columns for so many rows", errc::unsupported);

@@ -7,6 +7,7 @@
 #include <kernels/detail/format.hpp>
 #include <kernels/detail/host/with_constant.hpp>
 #include <kernels/sparse_conv/backward_args.hpp>
+#include <kernels/sparse_conv/detail/padded_rows.cuh>
 #include <kernels/sparse_conv/detail/weight_grad/reduce.cuh>
 #include <kernels/sparse_conv/detail/weight_grad/sm80_narrow.cuh>
 #include <kernels/sparse_conv/detail/weight_grad/sm90_wgmma.cuh>
@@ -14,13 +15,30 @@
 
 namespace kernels::detail::sparse_conv {
 
+/// The factors that the wgmma kernel reads from a padded copy. That depends on sizes alone, as the workspace must.
+struct copied_factors {
+  bool input, d_output;
+
+  template <class T, class W>
+  explicit copied_factors(const sparse_conv_backward_args<T, W>& args)
+      : input(!has_vector_rows(args.in_channels, args.input_stride, format_of<T>)),
+        d_output(!has_vector_rows(args.out_channels, args.d_output_stride, format_of<T>)) {}
+};
+
 template <class T>
 struct weight_grad_workspace {
   grad_schedule schedule;
   compute_t<T>* partial_sums;
+  padded_rows<format_t<T>> input, d_output;
 
-  weight_grad_workspace(carver& memory, const weight_grad_config& config, std::int64_t rows)
-      : schedule(memory, config, rows), partial_sums(memory.take<compute_t<T>>(config.partial_sums())) {}
+  template <class Args>
+  weight_grad_workspace(carver& memory, const Args& args, const weight_grad_config& config)
+      : schedule(memory, config, args.out_rows),
+        partial_sums(memory.take<compute_t<T>>(config.partial_sums())),
+        input(memory, config.path == sparse_conv_path::wgmma && copied_factors(args).input,
+              {args.in_rows, args.in_count}, args.in_channels),
+        d_output(memory, config.path == sparse_conv_path::wgmma && copied_factors(args).d_output,
+                 {args.out_rows, args.out_count}, args.out_channels) {}
 };
 
 template <int Outs, int Ins, class T>
@@ -66,19 +84,21 @@ static void launch_weight_grad_sums(launcher& launch, const weight_grad_problem<
 template <class T, class W>
 static void launch_weight_grad(launcher& launch, const sparse_conv_backward_args<T, W>& args,
                                const weight_grad_config& config, const plan_layout& plan, carver memory) {
-  const weight_grad_workspace<T> workspace(memory, config, args.out_rows);
-  const std::int64_t input_stride = row_stride(args.input_stride, args.in_channels);
-  const std::int64_t d_output_stride = row_stride(args.d_output_stride, args.out_channels);
+  const weight_grad_workspace<T> workspace(memory, args, config);
+  const auto input =
+      workspace.input.of(launch, {as_format(args.input), row_stride(args.input_stride, args.in_channels)});
+  const auto d_output =
+      workspace.d_output.of(launch, {as_format(args.d_output), row_stride(args.d_output_stride, args.out_channels)});
   const weight_grad_problem<format_t<T>> problem = {
-      .input = as_format(args.input),
-      .d_output = as_format(args.d_output),
-      .input_stride = input_stride,
-      .d_output_stride = d_output_stride,
+      .input = input.data,
+      .d_output = d_output.data,
+      .input_stride = input.stride,
+      .d_output_stride = d_output.stride,
       .in_rows = {args.in_rows, args.in_count},
       .in_channels = static_cast<int>(args.in_channels),
       .out_channels = static_cast<int>(args.out_channels),
-      .input_aligned = common_alignment({args.input}, {input_stride}, sizeof(T)) == vector_bytes,
-      .d_output_aligned = common_alignment({args.d_output}, {d_output_stride}, sizeof(T)) == vector_bytes,
+      .input_aligned = common_alignment({input.data}, {input.stride}, sizeof(T)) == vector_bytes,
+      .d_output_aligned = common_alignment({d_output.data}, {d_output.stride}, sizeof(T)) == vector_bytes,
       .plan = plan,
       .schedule = workspace.schedule,
       .partial_sums = workspace.partial_sums};

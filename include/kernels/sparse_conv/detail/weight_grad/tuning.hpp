@@ -25,6 +25,7 @@ struct weight_grad_tuning {
   int gather_columns = 48;  ///< see best_width
   /// The narrow kernel gathers d_output again for every tap, so wgmma wins once both sides have more channels.
   int narrow_channels_beside_wgmma = 16;
+  int narrow_stem_taps = 32;  ///< wgmma also wins for a stem of more taps, since one strip holds 32 of them
   int narrow_blocks_per_multiprocessor = 10;  ///< several waves, which even out taps of unequal weight
   int least_blocks_per_tile = 4;              ///< in a single wave; with fewer, the pieces differ too much
   int cached_percent_of_l2 = 64;              ///< what a tile's factors can count on keeping in the L2 cache
@@ -115,16 +116,16 @@ inline weight_grad_config narrow_weight_grad(const conv_shape& shape, const devi
 
 inline sparse_conv_path best_weight_path(const conv_shape& shape, const device_traits& device) {
   const auto can = [&](sparse_conv_path path) { return can_run_weight_grad(path, shape, device); };
-  const int most_channels = row_for(weight_grad_table, device).narrow_channels_beside_wgmma;
+  const weight_grad_tuning& tuning = row_for(weight_grad_table, device);
+  const bool large_stem = shape.in_channels <= column_run && shape.taps > tuning.narrow_stem_taps;
+  const bool small = std::min(shape.in_channels, shape.out_channels) <= tuning.narrow_channels_beside_wgmma;
   const bool wgmma = can(sparse_conv_path::wgmma);
-  if (can(sparse_conv_path::narrow) && (!wgmma || std::min(shape.in_channels, shape.out_channels) <= most_channels)) {
-    return sparse_conv_path::narrow;
-  }
+  if (can(sparse_conv_path::narrow) && (!wgmma || (small && !large_stem))) return sparse_conv_path::narrow;
   if (wgmma) return sparse_conv_path::wgmma;
   return can(sparse_conv_path::mma) ? sparse_conv_path::mma : sparse_conv_path::simt;
 }
 
-/// Here `shape.aligned` speaks of the rows of input and d_output.
+/// Here `shape.aligned` speaks of the rows of input and d_output, or of their padded copies.
 inline weight_grad_config choose_weight_grad(const conv_shape& shape, const device_traits& device,
                                              sparse_conv_path path = sparse_conv_path::automatic) {
   if (path == sparse_conv_path::automatic) path = best_weight_path(shape, device);
