@@ -6,6 +6,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/DeviceGuard.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAStream.h>
 #include <torch/library.h>
 
@@ -163,11 +164,12 @@ class operation {
     if (device_.is_cpu()) return kernels::run(kernels::cpu_reference{}, args);
     kernels::compiled_gpu executor = {c10::cuda::getCurrentCUDAStream(device_.index()).stream()};
     if (const std::size_t bytes = workspace_bytes(executor, args); bytes > 0) {
-      if (!workspace_.defined() || workspace_.nbytes() < bytes) {
-        workspace_.reset();
-        workspace_ = at::empty({static_cast<std::int64_t>(bytes)}, at::TensorOptions(device_).dtype(at::kByte));
+      if (workspace_size_ < bytes) {
+        workspace_.clear();
+        workspace_ = c10::cuda::CUDACachingAllocator::get()->allocate(bytes);
+        workspace_size_ = bytes;
       }
-      executor.workspace = kernels::buffer{workspace_.mutable_data_ptr(), bytes};
+      executor.workspace = kernels::buffer{workspace_.mutable_get(), bytes};
     }
     return kernels::run(executor, args);
   }
@@ -208,7 +210,8 @@ class operation {
   at::Device device_;
   c10::DeviceGuard guard_;
   at::AutoDispatchBelowADInplaceOrView untracked_;
-  mutable at::Tensor workspace_;
+  mutable at::DataPtr workspace_;  ///< not a tensor, which would take twice as long to make
+  mutable std::size_t workspace_size_ = 0;
   mutable std::vector<at::Tensor> copies_;
   mutable std::vector<std::pair<at::Tensor, at::Tensor>> written_copies_;  ///< each after its original
 };

@@ -25,6 +25,28 @@ inline at::Tensor build_plan(const operation& op, const at::Tensor& neighbors) {
   return storage;
 }
 
+/// The plan of a linear layer, which has no map.
+class identity_plan {
+ public:
+  identity_plan(const operation& op, const at::Tensor& feats)
+      : storage_(empty_indices(kernels::plan_bound(feats.size(0), std::int64_t{1}), feats)) {
+    op.run(kernels::sparse_conv_plan_args{.rows = feats.size(0),
+                                          .taps = 1,
+                                          .storage = {storage_.mutable_data_ptr(), storage_.nbytes()},
+                                          .plan = &plan_,
+                                          .identity = true});
+  }
+
+  [[nodiscard]] std::int64_t rows() const { return plan_.rows(); }
+  [[nodiscard]] static std::int64_t taps() { return 1; }
+  [[nodiscard]] static const std::int32_t* map() { return nullptr; }
+  [[nodiscard]] const kernels::sparse_conv_plan* plan() const { return &plan_; }
+
+ private:
+  at::Tensor storage_;
+  kernels::sparse_conv_plan plan_;
+};
+
 /// With `first_rows`, a row that repeats another is a copy of that one.
 inline at::Tensor transposed_map(const operation& op, const at::Tensor& neighbors, std::int64_t in_rows,
                                  const at::Tensor& first_rows = {}) {

@@ -91,7 +91,7 @@ def sparse_conv_fused(
     feats: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    neighbors: Tensor,
+    neighbors: Tensor | None,
     *,
     mean: Tensor | None = None,
     variance: Tensor | None = None,
@@ -106,7 +106,7 @@ def sparse_conv_fused(
     """`activation((sparse_conv(...) - mean) / sqrt(variance + eps) * scale + shift + residual)`, rounded once.
 
     `activation` is "none", "relu", "leaky_relu", "silu" or "gelu". Where a gradient is needed, the steps after the
-    convolution run as PyTorch's own operators.
+    convolution run as PyTorch's own operators. Without `neighbors` it is a linear layer, whose `weight` has one tap.
     """
     feats, dtype = _input_and_result_type(feats, weight, bias, residual)
     epilogue = (mean, variance, scale, shift, eps, residual, activation, leaky_slope)
@@ -174,8 +174,8 @@ def _needs_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
-def _forward_fake(feats: Tensor, weight: Tensor, bias: Tensor | None, neighbors: Tensor, *_: object) -> Tensor:
-    return feats.new_empty(neighbors.shape[0], weight.shape[0])
+def _forward_fake(feats: Tensor, weight: Tensor, bias: Tensor | None, neighbors: Tensor | None, *_: object) -> Tensor:
+    return feats.new_empty((feats if neighbors is None else neighbors).shape[0], weight.shape[0])
 
 
 def _backward_fake(

@@ -67,7 +67,10 @@ def samples(name, device):
         "sparse_pool_backward": [(new(len(strided), 8), strided, chosen, 200, average) for average in (False, True)],
         "sparse_to_dense": [(new(200, 3), coords, 2, GRID, last) for last in (False, True)],
         "dense_to_sparse": [(new(2, 3, *GRID), coords)],
-        "sparse_conv_fused": [(new(200, 8), new(4, 27, 8), None, cache.neighbors, *epilogue)],
+        "sparse_conv_fused": [
+            (new(200, 8), new(4, taps, 8), None, neighbors, *epilogue)
+            for taps, neighbors in [(27, cache.neighbors), (1, None)]
+        ],
         "sparse_conv_in_parts": [(new(200, 8), new(4, 27, 8), None, coords, [3] * 3, [1] * 3, None)],
         "sparse_conv_plan": [(cache.neighbors,)],
         "sparse_conv": [(new(200, 8), new(4, 27, 8), *rest) for rest in [(new(4), *mapped), (None, *held)]],

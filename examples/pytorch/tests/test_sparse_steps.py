@@ -31,6 +31,23 @@ def test_the_epilogue(device, dtype, activation):
         assert_parity(ours, theirs, inputs)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("rows", [0, 300])
+def test_without_a_map_the_epilogue_follows_a_linear_layer(device, dtype, rows):
+    inputs = [leaf(*shape, device=device, dtype=dtype, scale=0.5) for shape in [(rows, 40), (24, 1, 40), (24,)]]
+
+    def ours(feats, weight, bias):
+        return kt.sparse_conv_fused(feats, weight, bias, None, activation="silu")
+
+    def theirs(feats, weight, bias):
+        return functional.silu(functional.linear(feats, weight[:, 0], bias))
+
+    with torch.no_grad():
+        assert_near(ours(*inputs), theirs(*(x.cpu().double() for x in inputs)))
+    if dtype == torch.float64:
+        assert_parity(ours, theirs, inputs)
+
+
 def pooled(feats, neighbors, average):
     exists = (neighbors >= 0)[..., None]
     seen = feats[neighbors.long()]

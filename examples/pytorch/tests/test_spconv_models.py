@@ -79,8 +79,8 @@ def test_inference_mode_shares_the_maps_of_a_strided_layers_output(device):
         assert operators_of(lambda: model(x))["hold_coords"] == 2
 
 
-def unit(device, *later):
-    model = sp.SparseSequential(sp.SparseConv3d(4, 8, 3, 2), *later).to(device).eval()
+def unit(device, *later, window=(3, 2)):
+    model = sp.SparseSequential(sp.SparseConv3d(4, 8, *window), *later).to(device).eval()
     for tensor in model.state_dict().values():
         if tensor.is_floating_point():
             tensor.uniform_(0.1, 1)
@@ -98,8 +98,9 @@ def unit(device, *later):
         lambda: [nn.SiLU(), nn.BatchNorm1d(8)],
     ],
 )
-def test_inference_folds_a_norm_and_an_activation(device, later):
-    model, x = unit(device, *later()), small_scene(sp, device)
+@pytest.mark.parametrize("window", [(3, 2), (1, 1)])
+def test_inference_folds_a_norm_and_an_activation(device, later, window):
+    model, x = unit(device, *later(), window=window), small_scene(sp, device)
     with torch.no_grad():
         assert "sparse_conv_fused" in operators_of(lambda: model(x))
     for _ in range(2):

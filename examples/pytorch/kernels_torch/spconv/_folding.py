@@ -20,7 +20,7 @@ def _is_watched(module: nn.Module) -> bool:
 def folded_epilogue(modules: list[Any], start: int) -> tuple[int, tuple[Any, ...] | None]:
     """How many modules after `modules[start]` fold into it, and the epilogue that does their work."""
     conv = modules[start]
-    if not isinstance(conv, SparseConvolution) or type(conv).forward is not SparseConvolution.forward or conv.conv1x1:
+    if not isinstance(conv, SparseConvolution) or type(conv).forward is not SparseConvolution.forward:
         return 0, None
     if _is_watched(conv) or hooks._global_forward_hooks or hooks._global_forward_pre_hooks:
         return 0, None

@@ -95,7 +95,7 @@ class SparseConvolution(WindowLayer):
         return out if add_input is None else out + add_input
 
     def _convolve(self, input: SparseConvTensor, epilogue: tuple[Any, ...] | None) -> SparseConvTensor:
-        """`epilogue` is what the operator sparse_conv_fused takes after the map. It is not for `conv1x1`."""
+        """`epilogue` is what the operator sparse_conv_fused takes after the map."""
         try:
             features = self._features_of(input)
             if features.shape[1] != self.in_channels:
@@ -103,7 +103,7 @@ class SparseConvolution(WindowLayer):
             if is_autocast(features):
                 features = autocast(features)
             if self.conv1x1:
-                out = input.replace_feature(self._multiply(features))
+                out = input.replace_feature(self._multiply(features, epilogue))
                 if self.transposed:
                     out.spatial_shape = self._out_shape(input.spatial_shape)
                 return out
@@ -120,8 +120,12 @@ class SparseConvolution(WindowLayer):
             raise self._named(error) from None
         return out
 
-    def _multiply(self, features: Tensor) -> Tensor:
+    def _multiply(self, features: Tensor, epilogue: tuple[Any, ...] | None) -> Tensor:
         """spconv reads the memory of such a weight as [in, out], without transposing it. Checkpoints depend on that."""
+        if epilogue is not None:
+            weight = self.weight.reshape(self.in_channels, 1, self.out_channels).transpose(0, 2)
+            fused: Tensor = _sparse_conv_fused(features, weight, self.bias, None, *epilogue, None)
+            return fused
         matrix = cast(self.weight.reshape(self.in_channels, self.out_channels), features.dtype)
         bias: Tensor | None = self.bias
         return features.mm(matrix) if bias is None else torch.addmm(cast(bias, features.dtype), features, matrix)
