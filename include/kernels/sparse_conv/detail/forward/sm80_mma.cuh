@@ -50,6 +50,7 @@ struct stage_loader {
   int position = work.first, channel = 0;
   std::int32_t entry = 0;
   pack<std::int32_t, 4> rows = {};
+  std::uint32_t filled_groups = 0;  ///< for each of the last stages, the groups that use its tap; the latest is lowest
 
   KERNELS_DEVICE void read_tap() {
     if (position >= work.last) return;
@@ -76,7 +77,13 @@ struct stage_loader {
     }
   }
 
+  /// Whether any of this warp's rows uses the tap of the oldest stage that is filled.
+  KERNELS_DEVICE bool warp_uses_oldest() const {
+    return (filled_groups >> ((Tiling::stages - 1) * tile_groups + warp_index() % 4 * 2) & 3U) != 0;
+  }
+
   KERNELS_DEVICE void fill(std::byte* stage) {
+    filled_groups = filled_groups << tile_groups | (entry & ((1 << tile_groups) - 1));
     if (position < work.last) {
       if (problem.alignment == 16) {
         copy<16>(stage);
@@ -138,19 +145,20 @@ static __global__ void __launch_bounds__(Tiling::threads, Tiling::resident)
 
   // The steps before 0 only fill the pipeline.
   typename Tiling::template sums<T> sums;
+  const int warp_column = work.column + warp_index() / 4 * Tiling::warp_columns;
 #pragma unroll 1
   for (int step = 1 - Tiling::stages; step < steps; ++step) {
     ptx::wait_copies<Tiling::stages - 2>();
     __syncthreads();
     loader.fill(stage(step + Tiling::stages - 1));
     if (step < 0) continue;
-    multiply_stage<Tiling>(ptx::shared_address(stage(step)), sums);
+    if (warp_column < problem.out_channels && loader.warp_uses_oldest())
+      multiply_stage<Tiling>(ptx::shared_address(stage(step)), sums);
     sums.end_step(step);
   }
   sums.finish();
 
-  const fragment_place<2> place(problem.plan, work.tile, warp_index() % 4 * 32, group_rows,
-                                work.column + warp_index() / 4 * Tiling::warp_columns);
+  const fragment_place<2> place(problem.plan, work.tile, warp_index() % 4 * 32, group_rows, warp_column);
   ptx::wait_copies<0>();
   __syncthreads();
   auto& terms = reinterpret_cast<channel_terms<Tiling::warp_columns>*>(swizzled_memory)[warp_index()];
