@@ -264,6 +264,18 @@ def test_a_model_for_one_grid_refuses_another(device, name, tmp_path):
     assert_agree(frozen, model, scene(400, (8, 9, 10), 3, 4, device))
 
 
+def test_a_lack_of_memory_on_the_wider_grid_does_not_fix_the_grid():
+    x = small_scene(sp)
+
+    def forward(m, y):
+        if y.spatial_shape != x.spatial_shape:
+            raise torch.OutOfMemoryError
+        return m.down(y)
+
+    with pytest.raises(kt.ExportError, match="memory ran out"):
+        kt.freeze(Custom(forward).eval(), x)
+
+
 def test_a_bad_model_example_or_input_is_named(tmp_path):
     model, x = Custom(lambda m, x: m.down(x).dense().flatten(1, 2)), small_scene(sp)
     with pytest.raises(kt.ExportError, match="training mode"):

@@ -33,6 +33,10 @@ def record(model: nn.Module, example: SparseConvTensor) -> Recording:
         try:
             wider = _record_once(model, _wider(example, recording))
             _require_same(*(each._replace(returns=without_reshapes(each.returns)) for each in (recording, wider)))
+        except (torch.OutOfMemoryError, MemoryError) as error:  # which says nothing of the model
+            raise ExportError(
+                "memory ran out in the trial on a wider grid; give an example of fewer batches"
+            ) from error
         except Exception:  # a model that is written for one grid may fail in any way on another
             recording.layers[0]["fixed_grid"] = True
     return recording
