@@ -210,7 +210,7 @@ class operation {
   at::Device device_;
   c10::DeviceGuard guard_;
   at::AutoDispatchBelowADInplaceOrView untracked_;
-  mutable at::DataPtr workspace_;  ///< not a tensor, which would take twice as long to make
+  mutable at::DataPtr workspace_;  ///< not a tensor, which takes longer to make
   mutable std::size_t workspace_size_ = 0;
   mutable std::vector<at::Tensor> copies_;
   mutable std::vector<std::pair<at::Tensor, at::Tensor>> written_copies_;  ///< each after its original
