@@ -18,9 +18,7 @@ struct workload {
   sparse_conv_path path = sparse_conv_path::automatic;
 
   [[nodiscard]] std::string name() const {
-    std::string text = voxels + "/" + std::to_string(in_channels);
-    if (out_channels != in_channels) text += "to" + std::to_string(out_channels);
-    if (kernel != 3) text += "/k" + std::to_string(kernel);
+    std::string text = layer_name(voxels, in_channels, out_channels, kernel);
     if (!sort_rows) text += "/unsorted";
     if (fused) text += "/fused";
     if (path != sparse_conv_path::automatic) text += std::string("/") + to_string(path);

@@ -67,10 +67,8 @@ template <class T, class Executor = compiled_gpu>
 void add_gradient(gradient which, const std::string& type, const workload& work) {
   constexpr std::array names = {"input", "weight", "bias"};
   std::ostringstream name;
-  name << "sparse_conv_" << names[static_cast<std::size_t>(which)] << "_grad/" << type << '/' << work.voxels << '/'
-       << work.in_channels;
-  if (work.out_channels != work.in_channels) name << "to" << work.out_channels;
-  if (work.kernel != 3) name << "/k" << work.kernel;
+  name << "sparse_conv_" << names[static_cast<std::size_t>(which)] << "_grad/" << type << '/'
+       << layer_name(work.voxels, work.in_channels, work.out_channels, work.kernel);
   if (work.path != sparse_conv_path::automatic) name << '/' << to_string(work.path);
   add<Executor>(name.str(), [=] { return measure_gradient<Executor, T>(which, work, type == "tf32"); });
 }

@@ -99,4 +99,12 @@ struct strided_scene {
   }
 };
 
+/// A layer's part of a benchmark's name, as in "office/32" or "office/6to32/k5".
+inline std::string layer_name(const std::string& voxels, int in_channels, int out_channels, int kernel) {
+  std::string text = voxels + "/" + std::to_string(in_channels);
+  if (out_channels != in_channels) text += "to" + std::to_string(out_channels);
+  if (kernel != 3) text += "/k" + std::to_string(kernel);
+  return text;
+}
+
 }  // namespace kernels::support
