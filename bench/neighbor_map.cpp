@@ -104,6 +104,9 @@ void register_benchmarks() {
   add_map_and_plan("spot_64", false);
   add_map_and_plan("lidar_x6", false);
   add_map("office", "/5x5x5", 5);
+  add_map("lidar_x6", "/5x5x5", 5);
+  add_map("lidar_x6", "/7x7x7", 7);
+  add_map("lidar_x6", "/9x9x9", 9);
   add_map("spot_256", "/dilation_2", 3, 2);
   add_map("spot_256", "/dilation_3", 3, 3);
 

@@ -81,7 +81,7 @@ TEMPLATE_TEST_CASE("random maps match a search of all pairs", "[neighbor_map]", 
       const int origin = random.one_of({0, 0, 1 << 20, INT32_MAX - 5, INT32_MIN + 6});
       for (std::size_t i = axis; i < coords.size(); i += 4) coords[i] += origin;
     }
-    const auto size = [&] { return trial % 3 == 0 ? 3 : random.one_of({1, 3, 3, 5, 5, 7}); };
+    const auto size = [&] { return trial % 3 == 0 ? 3 : random.one_of({1, 3, 5, 5, 7, 7, 9, 17}); };
     const auto step = [&] { return trial % 2 == 0 ? 1 : random.one_of({1, 1, 2, 2, 3}); };
     const size3 kernel = {size(), size(), size()};
     const size3 dilation = {step(), step(), step()};
@@ -163,7 +163,7 @@ TEMPLATE_TEST_CASE("build_neighbor_map names a bad argument and writes nothing",
   on.run(good);
 }
 
-TEST_CASE("a window of at most 5 cells per axis takes the compact kernel", "[neighbor_map]") {
+TEST_CASE("the kernel follows the span of the window", "[neighbor_map]") {
   harness<compiled_gpu> on;
   const auto check = [&](size3 kernel, size3 dilation, const char* expected) {
     on.check_launches(neighbor_map_args{.rows = 3,
@@ -177,8 +177,11 @@ TEST_CASE("a window of at most 5 cells per axis takes the compact kernel", "[nei
   check({3, 3, 3}, {2, 2, 2}, "compact_map<compact_window>");
   check({5, 5, 5}, {1, 1, 1}, "compact_map<compact_window>");
   check({1, 3, 5}, {9, 1, 1}, "compact_map<compact_window>");
-  check({3, 3, 3}, {1, 3, 1}, "general_map<");
-  check({1, 3, 9}, {1, 1, 1}, "general_map<");
+  check({3, 3, 3}, {3, 3, 3}, "general_map<");
+  check({7, 7, 7}, {1, 1, 1}, "wide_map<");
+  check({1, 3, 9}, {1, 1, 1}, "wide_map<");
+  check({17, 17, 17}, {1, 1, 1}, "wide_map<");
+  check({1, 3, 19}, {1, 1, 1}, "general_map<");
 }
 
 }  // namespace kernels::support

@@ -10,6 +10,7 @@
 #include <kernels/neighbor_map/detail/general_map.cuh>
 #include <kernels/neighbor_map/detail/submanifold/compact_map.cuh>
 #include <kernels/neighbor_map/detail/submanifold/validate.hpp>
+#include <kernels/neighbor_map/detail/submanifold/wide_map.cuh>
 #include <kernels/neighbor_map/detail/table/build.cuh>
 
 namespace kernels {
@@ -51,7 +52,10 @@ static status build_neighbor_map(const gpu& executor, const neighbor_map_args& a
   const map_query query = {rows,           args.part_start, part_rows_of(args), args.coords,        table,
                            args.on_repeat, args.neighbors,  args.first_rows,    args.duplicate_rows};
   const auto taps = static_cast<int>(tap_count(args.kernel));
-  if (!compact_window::covers(args.kernel, args.dilation)) {
+  const bool compact = compact_window::covers(args.kernel, args.dilation);
+  if (!compact && wide_window::pays(args.kernel, args.dilation)) {
+    launch_wide_map<Lazy>(launch, query, {to_int3(args.kernel), to_int3(args.dilation)});
+  } else if (!compact) {
     launch_general_map<Lazy>(launch, query, table, submanifold_window(args.kernel, args.dilation), true);
   } else if (taps == 27 && args.dilation.x * args.dilation.y * args.dilation.z == 1) {
     launch_compact_map<Lazy>(launch, query, window_3x3x3{});

@@ -70,16 +70,20 @@ KERNELS_DEVICE brick_table opened(brick_table table) {
   return table;
 }
 
-/// Each coordinate is scrambled on its own before they are added. In a plain weighted sum, the points of some lattice
-/// would all collide. A thread's eight bricks share most of these steps.
-KERNELS_DEVICE std::uint32_t home_bucket(const brick_table& table, const voxel& key) {
+/// One of `count` numbers. Each coordinate is scrambled on its own before they are added. In a plain weighted sum, the
+/// points of some lattice would all collide. A thread's eight bricks share most of these steps.
+KERNELS_DEVICE std::uint32_t hashed(const voxel& key, std::uint32_t count) {
   const auto scrambled = [](std::uint32_t value, std::uint32_t odd) {
     value = (value ^ (value >> 16)) * odd;
     return (value ^ (value >> 15)) * 0xc2b2ae3dU;
   };
   const std::uint32_t sum = scrambled(key.batch, 0xd6e8feb9U) + scrambled(key.x, 0x9e3779b1U) +
                             scrambled(key.y, 0xa54ff53bU) + scrambled(key.z, 0xbb67ae85U);
-  return __umulhi((sum ^ (sum >> 15)) * 0x85ebca77U, table.bucket_count);
+  return __umulhi((sum ^ (sum >> 15)) * 0x85ebca77U, count);
+}
+
+KERNELS_DEVICE std::uint32_t home_bucket(const brick_table& table, const voxel& key) {
+  return hashed(key, table.bucket_count);
 }
 
 KERNELS_DEVICE std::uint32_t next_bucket(const brick_table& table, std::uint32_t bucket) {
