@@ -28,9 +28,10 @@ TEST_CASE("the bounds on partial sums hold for fewer rows, on every known device
                         .taps = random.one_of({1, 2, 27, 125}),
                         .format = random.one_of({detail::element_format::f16, detail::element_format::f32})};
     if (random.chance(0.5)) shape.expected_rows = any_size(random, 20);
-    const std::int64_t bound = most_partial_sums(shape, device, {}, sized_for::fewer_rows_too);
+    const std::int64_t bound =
+        most_partial_sums(choose_config(shape, device), shape, device, {}, sized_for::fewer_rows_too);
     shape.rows = fewer;
-    REQUIRE(most_partial_sums(shape, device, {}, sized_for::these_rows) <= bound);
+    REQUIRE(partial_sum_count(choose_config(shape, device), shape) <= bound);
 
     const int cols = any_size(random, 14);
     const int inner = random.chance(0.5) ? 1 : any_size(random, 7) << random.between(0, 8);

@@ -74,7 +74,7 @@ TEMPLATE_TEST_CASE("build_sparse_conv_plan names a bad argument and writes nothi
 TEST_CASE("the GPU refuses a kernel that cannot run, a bad workspace and the reference's plan", "[sparse_conv]") {
   loaded_layer<compiled_gpu, float> loaded(small_layer());
   auto args = loaded.args;
-  args.force.path = sparse_conv_path::wgmma;
+  args.force.path = sparse_conv_path::narrow;
   loaded.on.refuses(args, "force", errc::unsupported);
 
   args.force = sparse_conv_kernel{.split_k = 2};
@@ -126,10 +126,8 @@ TEMPLATE_TEST_CASE("sparse_conv_backward names a bad argument and writes nothing
   refuses("force_weight_path", [](auto& args) { args.force_weight_path = detail::bit_cast<sparse_conv_path>(7); });
   if constexpr (is_gpu<TestType>) {
     loaded.on.refuses(compiled_gpu{stream()}, loaded.args, "workspace", errc::workspace_too_small);
-    for (const auto path : {sparse_conv_path::wgmma, sparse_conv_path::mma, sparse_conv_path::narrow}) {
-      loaded.args.force_weight_path = path;
-      loaded.on.refuses(loaded.args, "force_weight_path", errc::unsupported);
-    }
+    loaded.args.force_weight_path = sparse_conv_path::narrow;
+    loaded.on.refuses(loaded.args, "force_weight_path", errc::unsupported);
   }
 }
 

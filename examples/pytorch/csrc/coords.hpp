@@ -42,6 +42,8 @@ class cells {
   [[nodiscard]] std::int64_t axes() const { return axes_; }
   [[nodiscard]] const std::int32_t* data() const { return packed_.const_data_ptr<std::int32_t>(); }
 
+  [[nodiscard]] const at::Tensor& packed() const { return packed_; }
+
   /// As int32, with as many axes as were given.
   [[nodiscard]] at::Tensor copy() const {
     return empty_indices({rows(), axes_ + 1}, packed_).copy_(axes_ == 3 ? packed_ : packed_.narrow(1, 0, axes_ + 1));

@@ -9,6 +9,8 @@
 #include <optional>
 #include <utility>
 
+#include <kernels/sparse_conv.hpp>
+
 #include "facts.hpp"
 #include "repeat_report.hpp"
 
@@ -62,6 +64,32 @@ class kept_tensor {
   std::shared_ptr<slot> slot_ = std::make_shared<slot>();
 };
 
+/// The weight gradients' schedule, for the layers of one plan. Copies share it.
+class kept_schedule {
+ public:
+  /// Makes the call with it.
+  template <class Args>
+  void run(const operation& op, Args args, const at::Tensor& beside) const {
+    const std::scoped_lock lock(slot_->mutex);
+    const std::size_t bytes = kernels::weight_grad_schedule::bytes(args.out_rows, args.taps, args.in_channels);
+    if (!slot_->storage.defined() || slot_->storage.nbytes() < bytes) {
+      slot_->storage = empty_indices({static_cast<std::int64_t>(bytes / sizeof(std::int32_t) + 1)}, beside);
+      slot_->schedule = kernels::weight_grad_schedule({slot_->storage.mutable_data_ptr(), slot_->storage.nbytes()});
+    }
+    args.schedule = &slot_->schedule;
+    op.run(args);
+  }
+
+ private:
+  struct slot {
+    std::mutex mutex;
+    at::Tensor storage;
+    kernels::weight_grad_schedule schedule;
+  };
+
+  std::shared_ptr<slot> slot_ = std::make_shared<slot>();
+};
+
 /// No two rows of such a map name one input under one tap, unless `first_rows` says that one repeats the other.
 struct map_facts {
   std::int64_t in_rows = 0;
@@ -71,6 +99,8 @@ struct map_facts {
   at::Tensor first_rows = {};
   repeat_report repeated_rows = {};
   kept_tensor plan = {}, transposed_plan = {}, repeats = {};
+  kept_schedule schedule = {};
+  at::Tensor in_places = {}, out_places = {};  ///< packed coordinates, by which the plans order their work
   std::optional<tensor_stamp> in_coords = {};  ///< of a strided map
 
   [[nodiscard]] bool may_repeat() const { return first_rows.defined() && !repeated_rows.says_none(); }

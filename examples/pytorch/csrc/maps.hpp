@@ -40,6 +40,7 @@ inline at::Tensor submanifold_neighbors(const operation& op, const at::Tensor& c
   run_map(op, args, neighbors, facts);
   facts.in_rows = given.rows();
   facts.symmetric = true;
+  if (facts.queue) facts.out_places = given.packed();
   return neighbors;
 }
 

@@ -67,6 +67,8 @@ static std::tuple<at::Tensor, at::Tensor> strided_map(const at::Tensor& coords, 
   args.resume = true;
   op.run(args);
   map_facts facts = new_facts(given.rows(), coords, false);
+  facts.in_places = given.packed();
+  facts.out_places = out_coords;
   if (!coords.is_inference()) facts.in_coords.emplace(coords);
   return {with_facts(trimmed(out_coords, counted.needed, given.axes() + 1), distinct_rows{}),
           with_facts(neighbors, std::move(facts))};
@@ -86,6 +88,8 @@ static at::Tensor map_onto(const at::Tensor& in_coords, const at::Tensor& out_co
                                        .window = inputs.window(kernel, stride, padding, dilation, transposed)};
   const at::Tensor neighbors = empty_indices({outputs.rows(), taps_of(op, kernel)}, in_coords);
   map_facts facts = new_facts(inputs.rows(), out_coords, share_repeats);
+  facts.in_places = inputs.packed();
+  facts.out_places = outputs.packed();
   run_map(op, args, neighbors, facts);
   return with_facts(neighbors, std::move(facts));
 }
@@ -95,6 +99,7 @@ static at::Tensor inverse_map(const at::Tensor& neighbors, const at::Tensor& coo
   op.require_dims("neighbors", neighbors, 2);
   const cells given(op, "coords", coords);
   map_facts facts = new_facts(neighbors.size(0), coords, share_repeats);
+  facts.out_places = given.packed();
   if (facts.first_rows.defined()) {
     const kernels::neighbor_map_args centres = {.rows = given.rows(), .coords = given.data(), .kernel = {1, 1, 1}};
     run_map(op, centres, empty_indices({given.rows()}, coords), facts);
@@ -103,6 +108,7 @@ static at::Tensor inverse_map(const at::Tensor& neighbors, const at::Tensor& coo
   const auto* paired = facts_of<map_facts>(neighbors);
   if (paired != nullptr && paired->queue == facts.queue && paired->in_coords && paired->in_coords->holds(coords)) {
     facts.transposed_plan = paired->plan;
+    facts.in_places = paired->out_places;
     if (!facts.may_repeat()) facts.plan = paired->transposed_plan;
   }
   const at::Tensor transposed = transposed_map(op, neighbors, given.rows(), facts.first_rows);
@@ -127,16 +133,19 @@ static at::Tensor lookup_coordinates(const at::Tensor& coords, const at::Tensor&
   return rows;
 }
 
-static at::Tensor sparse_conv_plan(const at::Tensor& neighbors) {
+static at::Tensor sparse_conv_plan(const at::Tensor& neighbors, const optional_tensor& coords) {
   const operation op("sparse_conv_plan", neighbors);
   op.require_dims("neighbors", neighbors, 2);
-  const at::Tensor storage = build_plan(op, neighbors);
+  const at::Tensor places = coords ? cells(op, "coords", *coords).packed() : at::Tensor();
+  op.require(!coords || places.size(0) == neighbors.size(0), "coords must have the ", neighbors.size(0),
+             " rows of neighbors");
+  const at::Tensor storage = build_plan(op, neighbors, places);
   // Edits to a map of inference mode cannot be seen, so its plan is never trusted.
   return neighbors.is_inference() ? storage : with_facts(storage, plan_facts{tensor_stamp(neighbors)});
 }
 
 /// What tracing sees: the sizes may be symbolic.
-static at::Tensor traced_plan(const at::Tensor& neighbors) {
+static at::Tensor traced_plan(const at::Tensor& neighbors, const optional_tensor& /*coords*/) {
   operation("sparse_conv_plan", neighbors).require_dims("neighbors", neighbors, 2);
   return at::empty_symint(kernels::plan_bound(neighbors.sym_size(0), neighbors.sym_size(1)),
                           neighbors.options().dtype(at::kInt));
@@ -145,7 +154,7 @@ static at::Tensor traced_plan(const at::Tensor& neighbors) {
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   define(library, "neighbor_map", "(Tensor coords, int[] kernel, int[] dilation) -> Tensor", neighbor_map);
   define(library, "lookup_coordinates", "(Tensor coords, Tensor queries) -> Tensor", lookup_coordinates);
-  define(library, "sparse_conv_plan", "(Tensor neighbors) -> Tensor", sparse_conv_plan);
+  define(library, "sparse_conv_plan", "(Tensor neighbors, Tensor? coords=None) -> Tensor", sparse_conv_plan);
   library.impl("sparse_conv_plan", c10::DispatchKey::Meta, traced_plan);
   library.def("confirm_facts(Tensor made) -> ()", confirm_facts);
   library.def("keeps_maps(Tensor coords) -> bool", keeps_maps);

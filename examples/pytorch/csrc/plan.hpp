@@ -14,14 +14,17 @@ struct plan_facts {
   tensor_stamp map;
 };
 
-inline at::Tensor build_plan(const operation& op, const at::Tensor& neighbors) {
+/// `places` only orders the work, so it may have been edited since the map was built, or even resized.
+inline at::Tensor build_plan(const operation& op, const at::Tensor& neighbors, const at::Tensor& places) {
+  const bool has_places = places.defined() && places.sizes().equals({neighbors.size(0), 4}) && places.is_contiguous();
   at::Tensor storage = empty_indices(kernels::plan_bound(neighbors.size(0), neighbors.size(1)), neighbors);
   kernels::sparse_conv_plan plan;
   op.run(kernels::sparse_conv_plan_args{.rows = neighbors.size(0),
                                         .taps = neighbors.size(1),
                                         .neighbors = op.indices("neighbors", neighbors, neighbors.sizes()),
                                         .storage = {storage.mutable_data_ptr(), storage.nbytes()},
-                                        .plan = &plan});
+                                        .plan = &plan,
+                                        .coords = has_places ? places.const_data_ptr<std::int32_t>() : nullptr});
   return storage;
 }
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include "maps.hpp"
 #include "plan.hpp"
@@ -20,7 +21,9 @@ inline std::shared_ptr<const held_map> map_held_by(const operation& op, const at
     const std::size_t axes = window.size() / 2;
     map_facts facts = new_facts(coords.size(0), coords, true);
     const at::Tensor neighbors = submanifold_neighbors(op, coords, window.slice(0, axes), window.slice(axes), facts);
-    static_cast<void>(facts.plan.get([&] { return build_plan(op, neighbors); }));
+    // The coordinates hold these facts, which therefore must not hold them.
+    const at::Tensor places = std::exchange(facts.out_places, {});
+    static_cast<void>(facts.plan.get([&] { return build_plan(op, neighbors, places); }));
     return std::make_shared<const held_map>(
         held_map{coords.is_cuda() ? at::Tensor() : neighbors, neighbors.size(1), std::move(facts)});
   };
@@ -55,10 +58,11 @@ class planned_map {
       plan_ = take_up(given.plan, rows_);
     } else if (keeps_) {
       // Without a gradient, a strided map mostly serves one call, after which its plan would only take memory.
-      const auto build = [&] { return build_plan(op, neighbors_); };
+      const auto build = [&] { return build_plan(op, neighbors_, facts_->out_places); };
       const bool shared = facts_->symmetric || c10::GradMode::is_enabled();
       const at::Tensor kept = shared ? facts_->plan.get(build) : facts_->plan.get_if_asked_before(build);
       if (kept.defined()) plan_ = take_up(kept, rows_);
+      if (facts_->symmetric && kept.is_cuda()) shared_plan_ = kept;
     }
   }
 
@@ -75,7 +79,9 @@ class planned_map {
     if (args.repeated_inputs) return;
     args.symmetric = facts_->symmetric;
     if (keeps_ && !args.symmetric) {
-      const auto build = [&] { return build_plan(op_, transposed_map(op_, neighbors_, args.in_rows)); };
+      const auto build = [&] {
+        return build_plan(op_, transposed_map(op_, neighbors_, args.in_rows), facts_->in_places);
+      };
       transposed_plan_ = take_up(facts_->transposed_plan.get(build), args.in_rows);
       args.transposed_plan = &transposed_plan_;
     }
@@ -84,6 +90,13 @@ class planned_map {
     const at::Tensor list = facts_->repeats.get([&] { return list_repeats(args.first_rows); });
     args.repeats = list.const_data_ptr<std::int32_t>();
     args.repeat_count = args.repeats + rows();
+  }
+
+  /// The layers of a submanifold map share their weight gradients' schedule.
+  template <class Args>
+  void run_backward(const Args& args) const {
+    if (!shared_plan_.defined() || args.d_weight == nullptr) return op_.run(args);
+    facts_->schedule.run(op_, args, shared_plan_);
   }
 
  private:
@@ -113,6 +126,7 @@ class planned_map {
   const std::int32_t* map_;
   const map_facts* facts_;
   bool keeps_;
+  at::Tensor shared_plan_;
   std::optional<kernels::sparse_conv_plan> plan_;
   kernels::sparse_conv_plan transposed_plan_;
 };

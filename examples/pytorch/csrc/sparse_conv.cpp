@@ -59,7 +59,7 @@ static tensors sparse_conv_backward(const at::Tensor& d_output, const at::Tensor
     args.d_weight = op.packed<W>("d_weight", d_weight, weight.sizes());
     args.d_bias = op.packed<W>("d_bias", d_bias, {conv.out_channels()});
     if (wanted[0]) planned.route_input_gradient(args);
-    op.run(args);
+    planned.run_backward(args);
   };
   op.with_type("feats", feats, [&]<class T>() {
     if (float_gradients) return pass.template operator()<T, kernels::compute_t<T>>();

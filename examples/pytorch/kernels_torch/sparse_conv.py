@@ -55,15 +55,16 @@ def build_neighbor_cache(
     """The submanifold map of `coords`, which is integer rows of (batch, x, y, z), and its plan."""
     kernel, dilation = _per_axis(kernel), _per_axis(dilation)
     neighbors = confirmed(ops.neighbor_map(coords, kernel, dilation))
-    return NeighborCache(neighbors, sparse_conv_plan(neighbors), kernel, dilation, coords, _version(coords))
+    return NeighborCache(neighbors, sparse_conv_plan(neighbors, coords), kernel, dilation, coords, _version(coords))
 
 
-def sparse_conv_plan(neighbors: Tensor) -> Tensor:
+def sparse_conv_plan(neighbors: Tensor, coords: Tensor | None = None) -> Tensor:
     """The map, rearranged for the kernels. Its contents are private.
 
     It only saves time. If it or the map is edited, copied or moved, a convolution plans the map again for itself.
+    With the `coords` of the map's rows, it orders the work on shuffled rows by place.
     """
-    return confirmed(ops.sparse_conv_plan(neighbors))
+    return confirmed(ops.sparse_conv_plan(neighbors, coords))
 
 
 def sparse_conv(

@@ -1,7 +1,10 @@
 import dataclasses
+import functools
+import itertools
 
 import pytest
 import torch
+from dense_layers import random_cells
 from support import (
     FLOATS,
     GRID,
@@ -113,6 +116,39 @@ def assert_follows(neighbors, plan, in_rows, symmetric=False):
         lambda feats, weight: gathered(feats, weight, neighbors.cpu()),
         inputs,
     )
+
+
+def test_a_plan_takes_the_coordinates_of_its_rows(device):
+    coords = voxels(300, device)
+    neighbors = kt.build_neighbor_cache(coords).neighbors.clone()
+    assert_follows(neighbors, kt.sparse_conv_plan(neighbors, coords.long()), 300)
+    with pytest.raises(ValueError, match="coords must have the 300 rows of neighbors"):
+        kt.sparse_conv_plan(neighbors, coords[1:])
+
+
+def test_many_shuffled_rows_are_convolved_in_order_of_place(cuda):
+    coords = random_cells(700_000, 2, (128, 128, 128), cuda)
+    cache = kt.build_neighbor_cache(coords)
+    feats, weight = (torch.randint(-3, 4, shape, device=cuda).float() for shape in [(700_000, 4), (4, 27, 4)])
+    out = kt.sparse_conv(feats, weight, None, cache.neighbors, cache.plan)
+    assert torch.equal(out, gathered(feats, weight, cache.neighbors))
+
+
+def test_layers_of_any_width_share_a_map_and_its_schedule(device):
+    coords = voxels(300, device)
+    widths = [40, 40, 72, 40, 40]
+
+    def stack(layer):
+        return lambda feats, *weights: functools.reduce(layer, weights, feats)
+
+    shapes = [(300, 40), *((outputs, 3, 3, 3, inputs) for inputs, outputs in itertools.pairwise(widths))]
+    neighbors = kt.submanifold_map(coords, 3)
+    for _ in range(2):
+        assert_parity(
+            stack(lambda feats, weight: kt.sparse_conv(feats, weight.flatten(1, 3), None, neighbors)),
+            stack(lambda feats, weight: dense_conv(feats, coords.cpu(), weight, None)),
+            [leaf(*shape, device=device, dtype=torch.float32, scale=0.1) for shape in shapes],
+        )
 
 
 def test_rows_may_share_an_input(device):

@@ -28,6 +28,7 @@ class sparse_conv_plan {
   std::int64_t rows_ = 0, taps_ = 0;
   const std::int32_t* row_count_ = nullptr;
   bool identity_ = false;
+  std::uint64_t serial_ = 0;
   detail::built_storage storage_;
 };
 
@@ -48,12 +49,15 @@ struct sparse_conv_plan_args {
   /// Plans for a linear layer, with no map: there is one tap, and each row reads the input row of its own number.
   /// `neighbors` must be null, here and in sparse_conv_forward. Gradients do not take such a plan.
   bool identity = false;
+  /// Optional [rows, 4]: each row's (batch, x, y, z). If the rows are many and shuffled, the work is then put in order
+  /// of place, which keeps the inputs in the L2 cache. It has no effect without `sort_rows`.
+  const std::int32_t* coords = nullptr;
 };
 
 enum class sparse_conv_path {
   automatic,
-  wgmma,   ///< sm_90a; 16-bit or TF32; input and weight rows aligned to 16 bytes
-  mma,     ///< sm_80 and up; 16-bit or TF32, and but for the weight gradient also float
+  wgmma,   ///< sm_90a; any type but double
+  mma,     ///< sm_80 and up; any type but double
   narrow,  ///< sm_80 and up; 16-bit; at most 32 input channels, and the weights of 16 outputs fit in shared memory
   simt,    ///< anything
 };

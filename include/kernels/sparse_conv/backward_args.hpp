@@ -4,6 +4,7 @@
 #include <kernels/detail/hide_macros.hpp>
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 
 #include <kernels/sparse_conv/args.hpp>
@@ -13,6 +14,40 @@ namespace kernels {
 /// Weight and bias gradients are in the layer's type, or in float beside a 16-bit one.
 template <class W, class T>
 concept gradient_of = element<T> && (std::same_as<W, T> || std::same_as<W, compute_t<T>>);
+
+namespace detail::sparse_conv {
+struct schedule_access;
+}
+
+/// Room for the weight gradient's division of its work, which takes as long to find as a small layer's sums. The layers
+/// of one plan can share it: a call fills it, unless it holds what that call needs. It serves one stream at a time.
+class weight_grad_schedule {
+ public:
+  weight_grad_schedule() = default;
+  explicit weight_grad_schedule(buffer storage) : storage_(storage) {}
+
+  /// The storage that suffices for layers of up to these sizes, on any GPU; 0 if a size is invalid.
+  static std::size_t bytes(std::int64_t rows, std::int64_t taps, std::int64_t in_channels);
+
+  /// Has the next call fill it. A plan that build_sparse_conv_plan has built again does so by itself, but not one that
+  /// a graph's replay has, or that was taken up with `already_built`.
+  void clear() { contents_ = contents{}; }
+
+ private:
+  friend struct detail::sparse_conv::schedule_access;
+  struct contents {
+    const void* plan = nullptr;
+    std::uint64_t serial = 0;
+    std::int64_t rows = 0, taps = 0;
+    int pitch = 0, width = 0, pieces = 0;
+    bool sorted = false;
+
+    bool operator==(const contents&) const = default;
+  };
+
+  buffer storage_ = {};
+  contents contents_;
+};
 
 /// For sparse_conv_backward.
 template <class T, class W = T>
@@ -44,8 +79,7 @@ struct sparse_conv_backward_args {
 
   sparse_conv_kernel force = {};           ///< for d_input, which runs the forward pass's kernels
   sparse_conv_kernel* launched = nullptr;  ///< optional, on the host
-  /// For d_weight. narrow takes 16-bit layers of at most 32 channels on either side; wgmma, any 16-bit one, unless
-  /// the rows of input or d_output are whole vectors of 16 bytes that start at a misaligned address.
+  /// For d_weight. narrow takes 16-bit layers of at most 32 channels on either side; wgmma and mma, any but double.
   sparse_conv_path force_weight_path = sparse_conv_path::automatic;
   sparse_conv_path* launched_weight_path = nullptr;  ///< optional, on the host
 
@@ -58,6 +92,8 @@ struct sparse_conv_backward_args {
   /// `symmetric` and `transposed_plan` then speak of the map without its repeats. The workspace grows by a copy of
   /// d_output, or if `symmetric` by two and a plan; nothing is copied if there are no repeats.
   const std::int32_t *first_rows = nullptr, *repeats = nullptr, *repeat_count = nullptr;
+
+  weight_grad_schedule* schedule = nullptr;  ///< optional, on the host, for d_weight; needs `plan`
 };
 
 }  // namespace kernels

@@ -85,6 +85,8 @@ TEMPLATE_TEST_CASE("every gradient kernel matches the reference at a size that r
     auto host = random_backward<TestType>(random, submanifold_pairs(random_voxels(random, 40, 4), 1), 24, out_channels);
     host.allow_tf32 = true;
     require_gpu_gradients_match(host);
+    host.allow_tf32 = false;
+    if (std::is_same_v<TestType, float>) require_gpu_gradients_match(host);
   }
 }
 
@@ -100,21 +102,23 @@ TEST_CASE("every width of the narrow weight gradient matches the reference, alig
     host.weight_path = sparse_conv_path::narrow;
     host.padding = ins == 18 ? 6 : 0;
     require_weight_gradient_matches(host);
+    host.room_for_copies = false;
+    require_weight_gradient_matches(host);
   }
 }
 
-TEST_CASE("the weight gradient runs on wgmma for any number of channels", "[sparse_conv]") {
+TEMPLATE_TEST_CASE("the weight gradient runs on wgmma for any number of channels", "[sparse_conv]", float16, float) {
   require_gpu();
   if (!this_gpu().has_wgmma) skip("no wgmma: not sm_90a");
   random_source random(11);
   const coordinates coords = random_voxels(random, 60, 4);
   for (const auto& [ins, outs, kernel] : {std::tuple{6, 32, 5}, {96, 13, 1}, {65, 33, 1}, {40, 40, 1}}) {
     CAPTURE(ins, outs);
-    auto host = random_backward<float16, float>(random, submanifold_pairs(coords, kernel), ins, outs);
-    host.padding = ins == 40 ? 3 : 0;
-    host.misalign = outs % 8 != 0 && ins % 8 != 0 ? 1 : 0;
-    loaded_backward<compiled_gpu, float16, float> loaded(host);
-    require_same_gradients<float16, float>(loaded.run(), gradients_of<cpu_reference>(host));
+    auto host = random_backward<TestType, float>(random, submanifold_pairs(coords, kernel), ins, outs);
+    host.padding = ins == 40 ? 8 : 0;
+    host.misalign = ins == 96 ? 0 : 1;
+    loaded_backward<compiled_gpu, TestType, float> loaded(host);
+    require_same_gradients<TestType, float>(loaded.run(), gradients_of<cpu_reference>(host));
     CHECK(loaded.weight_path == sparse_conv_path::wgmma);
   }
 }
@@ -133,13 +137,13 @@ TEST_CASE("a block of the narrow weight gradient takes more than 32 tiles", "[sp
 }
 
 // With 32 taps of 8 channels, a batch of the wgmma kernel is one step. Each block has rows for more steps than stages.
-TEST_CASE("the weight gradient's pipeline wraps around", "[sparse_conv][long]") {
+TEMPLATE_TEST_CASE("the weight gradient's pipeline wraps around", "[sparse_conv][long]", float16, float) {
   require_gpu();
   if (!this_gpu().has_wgmma) skip("no wgmma: not sm_90a");
   random_source random(4);
   for (const int out_channels : {8, 72}) {
     const auto rows = static_cast<std::size_t>(this_gpu().multiprocessors) * 7 * 64;
-    auto host = random_backward<float16>(random, {1, 32, std::vector<std::int32_t>(rows * 32)}, 8, out_channels);
+    auto host = random_backward<TestType>(random, {1, 32, std::vector<std::int32_t>(rows * 32)}, 8, out_channels);
     host.weight_path = sparse_conv_path::wgmma;
     require_weight_gradient_matches(host);
   }
@@ -170,16 +174,18 @@ TEMPLATE_LIST_TEST_CASE("random backward passes match the reference", "[sparse_c
     host.padding = granule * random.between(0, 2);
     host.misalign = granule * random.between(0, 2);
     host.plan = random.one_of({planning::none, planning::sorted, planning::unsorted});
+    host.room_for_copies = trial % 4 != 3;
     CAPTURE(trial);
     require_gpu_gradients_match(host);
   }
 }
 
-TEST_CASE("gradients of many rows, many columns and many taps match the reference", "[sparse_conv][long]") {
+TEMPLATE_TEST_CASE("gradients of many rows, many columns and many taps match the reference", "[sparse_conv][long]",
+                   float16, float) {
   require_gpu();
   random_source random(5);
   const auto check = [&](const row_pairs& map, int in_channels, int out_channels) {
-    require_gpu_gradients_match(random_backward<float16, float>(random, map, in_channels, out_channels));
+    require_gpu_gradients_match(random_backward<TestType, float>(random, map, in_channels, out_channels));
   };
   const row_pairs sphere = submanifold_pairs(shuffled(shell(64)));
   check(sphere, 8, 8);

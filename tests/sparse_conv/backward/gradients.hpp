@@ -48,6 +48,7 @@ struct backward_problem {
   planning plan = planning::sorted;
   std::optional<int> in_count = {}, out_count = {};
   sparse_conv_path weight_path = sparse_conv_path::automatic;
+  bool room_for_copies = true;
 };
 
 /// Scaled so that the gradients are at most about 1.
@@ -76,7 +77,9 @@ class loaded_backward {
   sparse_conv_backward_args<T, W> args;
 
   explicit loaded_backward(const backward_problem<T, W>& host)
-      : padding_(host.padding), used_rows_(host.in_count.value_or(host.map.in_rows)) {
+      : padding_(host.padding),
+        room_for_copies_(host.room_for_copies),
+        used_rows_(host.in_count.value_or(host.map.in_rows)) {
     const row_pairs& map = host.map;
     const auto upload = [&](const auto& values) { return on.input(values, host.misalign); };
     const auto target = [&]<class E>(const std::vector<E>& earlier, std::int64_t size) {
@@ -121,7 +124,7 @@ class loaded_backward {
   }
 
   gradients run() {
-    on.run(args);
+    on.finish(kernels::run(room_for_copies_ ? on.executor(args) : least_executor(on, args), args));
     if (is_gpu<Executor> && args.force_weight_path != sparse_conv_path::automatic && args.d_weight != nullptr) {
       REQUIRE(weight_path == args.force_weight_path);
     }
@@ -151,6 +154,7 @@ class loaded_backward {
   }
 
   int padding_;
+  bool room_for_copies_;
   std::int64_t used_rows_;
   sparse_conv_plan plan_, transposed_plan_;
   array<Executor, T> d_input_;
@@ -178,13 +182,11 @@ template <class Executor, class T, class W>
 std::vector<sparse_conv_path> weight_paths_for(const backward_problem<T, W>& host) {
   if constexpr (!is_gpu<Executor>) return {sparse_conv_path::automatic};
   require_gpu();
-  // wgmma copies a factor whose rows are not whole vectors. It reads any other in place, from an aligned address.
-  const bool in_place = host.padding % 8 == 0 && (host.in_channels % 8 == 0 || host.out_channels % 8 == 0);
-  const path_needs<T> has(host.allow_tf32, host.in_channels, {in_place ? host.misalign : 0});
+  const bool mma = this_gpu().has_mma && host.in_channels > 0 && sizeof(T) < 8;
   std::vector paths = {sparse_conv_path::simt};
-  if (has.mma) paths.push_back(sparse_conv_path::mma);
-  if (has.wgmma && has.sixteen_bits) paths.push_back(sparse_conv_path::wgmma);
-  if (has.mma && has.sixteen_bits && std::max(host.in_channels, host.out_channels) <= 32)
+  if (mma) paths.push_back(sparse_conv_path::mma);
+  if (mma && this_gpu().has_wgmma && host.room_for_copies) paths.push_back(sparse_conv_path::wgmma);
+  if (mma && sizeof(T) == 2 && std::max(host.in_channels, host.out_channels) <= 32)
     paths.push_back(sparse_conv_path::narrow);
   return paths;
 }

@@ -1,4 +1,4 @@
-#include <kernels/sparse_conv/detail/weight_grad/tuning.hpp>
+#include <kernels/sparse_conv/detail/weight_grad/lists.hpp>
 #include <support/harness.hpp>
 #include <support/known_devices.hpp>
 #include <support/random.hpp>
@@ -21,11 +21,18 @@ TEST_CASE("the weight gradient's kernel follows the architecture, the type and t
   const conv_shape wide_stem = {.rows = 100, .in_channels = 6, .out_channels = 32, .taps = 125};
   CHECK(choose_weight_grad(wide_stem, h100).path == path::wgmma);
   CHECK(choose_weight_grad(wide_stem, a100).path == path::narrow);
-  conv_shape tf32 = large;
-  tf32.format = element_format::f32;
-  tf32.allow_tf32 = true;
-  CHECK(choose_weight_grad(tf32, h100).path == path::mma);
-  CHECK(choose_weight_grad(tf32, h100, path::wgmma).path == path::automatic);
+  conv_shape floats = large;
+  floats.format = element_format::f32;
+  for (const bool allow_tf32 : {false, true}) {
+    floats.allow_tf32 = allow_tf32;
+    floats.may_copy = true;
+    CHECK(choose_weight_grad(floats, h100).path == path::wgmma);
+    CHECK(choose_weight_grad(floats, rtx3090).path == path::mma);
+    CHECK(choose_weight_grad(floats, rtx3090).two_parts == !allow_tf32);
+    floats.may_copy = false;
+    CHECK(choose_weight_grad(floats, h100).path == path::mma);
+    CHECK(choose_weight_grad(floats, h100, path::wgmma).path == path::automatic);
+  }
 }
 
 TEST_CASE("the bands of a 3x3x3 kernel visit every tap, each beside the last", "[sparse_conv]") {
@@ -51,6 +58,8 @@ TEST_CASE("every strip of a weight gradient has a piece, and the pieces do not g
                               .allow_tf32 = random.chance(0.8)};
     const weight_grad_config config = choose_weight_grad(shape, h100);
     REQUIRE(config.pieces >= config.strips);
+    REQUIRE(carved_bytes<grad_lists>(config, shape.rows) <=
+            weight_grad_schedule::bytes(shape.rows, shape.taps, shape.in_channels));
     const int spare_blocks = config.path == path::narrow ? 10 * 132 : 2 * 264;
     REQUIRE(config.blocks() <= std::int64_t{config.strips} * config.row_tiles + spare_blocks);
   }

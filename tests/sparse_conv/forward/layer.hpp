@@ -2,10 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdint>
-#include <initializer_list>
-#include <type_traits>
 #include <vector>
 
 #include <neighbor_map/maps.hpp>
@@ -28,9 +27,25 @@ struct layer {
   int misalign = 0;  ///< elements past a 256-byte boundary
   planning plan = planning::sorted;
   sparse_conv_kernel force = {};
+  bool room_for_copies = true;
 
   [[nodiscard]] std::int64_t out_rows() const { return std::ssize(neighbors) / taps; }
 };
+
+/// An executor with the least workspace that the call takes, which it names when it is given none.
+template <class Executor, class Args>
+Executor least_executor(harness<Executor>& on, const Args& args) {
+  if constexpr (is_gpu<Executor>) {
+    std::string message;
+    kernels_launched_by([&] { message = kernels::run(make_executor<Executor>(buffer{}), args).message(); });
+    const std::string lead = "bytes needed: ";
+    const std::size_t place = message.find(lead);
+    return make_executor<Executor>(
+        on.bytes(place == std::string::npos ? 0 : std::stoul(message.substr(place + lead.size()))));
+  } else {
+    return on.executor(args);
+  }
+}
 
 /// A layer's arrays in an executor's memory.
 template <class Executor, class T>
@@ -40,7 +55,7 @@ class loaded_layer {
   sparse_conv_kernel launched;
   sparse_conv_forward_args<T> args;
 
-  explicit loaded_layer(const layer<T>& host) : padding_(host.padding) {
+  explicit loaded_layer(const layer<T>& host) : padding_(host.padding), room_for_copies_(host.room_for_copies) {
     const std::int64_t rows = host.out_rows();
     const auto upload = [&](const auto& values) { return on.input(values, host.misalign); };
     output_ = on.template output<T>(rows * (host.out_channels + padding_), host.misalign);
@@ -81,7 +96,7 @@ class loaded_layer {
   [[nodiscard]] std::vector<T> output() const { return unpadded(output_.read(), args.out_channels, padding_); }
 
   std::vector<T> run() {
-    on.run(args);
+    on.finish(kernels::run(room_for_copies_ ? on.executor(args) : least_executor(on, args), args));
     if (is_gpu<Executor> && args.force.path != sparse_conv_path::automatic) REQUIRE(launched.path == args.force.path);
     if (is_gpu<Executor> && args.force.split_k != 0) REQUIRE(launched.split_k == args.force.split_k);
     return output();
@@ -89,6 +104,7 @@ class loaded_layer {
 
  private:
   int padding_;
+  bool room_for_copies_;
   sparse_conv_plan plan_;
   array<Executor, T> output_;
 };
@@ -135,31 +151,19 @@ void require_matches(const std::vector<double>& actual, const std::vector<double
   require_close(actual, expected, epsilon<T>, tf32 && sizeof(T) == 4 ? 8e-3 : sum_error);
 }
 
-/// What the docs say of each path's needs, restated here so that a path that the library wrongly gives up fails a test.
-template <class T>
-struct path_needs {
-  static constexpr bool sixteen_bits = sizeof(T) == 2;
-  bool mma, wgmma;
-
-  /// `lengths` are the element counts on which the alignment of the rows depends.
-  path_needs(bool allow_tf32, int in_channels, std::initializer_list<int> lengths)
-      : mma(this_gpu().has_mma && in_channels > 0 && (sixteen_bits || (std::is_same_v<T, float> && allow_tf32))),
-        wgmma(mma && this_gpu().has_wgmma &&
-              std::ranges::all_of(lengths, [](int n) { return n * sizeof(T) % 16 == 0; })) {}
-};
-
-/// The paths that this executor, build and GPU must have for the layer.
+/// The paths that this executor, build and GPU must have for the layer. The docs' rules are restated here, so that a
+/// path that the library wrongly gives up fails a test.
 template <class Executor, class T>
 std::vector<sparse_conv_path> paths_for(const layer<T>& host) {
   std::vector<sparse_conv_path> paths = {sparse_conv_path::automatic};
   if constexpr (is_gpu<Executor>) {
     require_gpu();
-    const path_needs<T> has(host.allow_tf32, host.in_channels, {host.in_channels, host.padding, host.misalign});
-    const int weights_of_16_outputs = 16 * host.taps * (host.in_channels <= 16 ? 16 : 32) * 2;
-    if (has.wgmma) paths.push_back(sparse_conv_path::wgmma);
-    if (path_needs<T>(true, host.in_channels, {}).mma)
-      paths.push_back(sparse_conv_path::mma);  // float at any precision
-    if (has.mma && has.sixteen_bits && host.in_channels <= 32 && weights_of_16_outputs <= this_gpu().shared_bytes &&
+    const bool mma = this_gpu().has_mma && host.in_channels > 0 && sizeof(T) < 8;
+    const int depth = std::max(static_cast<int>(std::bit_ceil(static_cast<unsigned>(host.in_channels))), 4);
+    const int weights_of_16_outputs = host.taps * (16 * depth * 2 + (depth <= 8 ? 32 : 0));
+    if (mma && this_gpu().has_wgmma && host.room_for_copies) paths.push_back(sparse_conv_path::wgmma);
+    if (mma) paths.push_back(sparse_conv_path::mma);
+    if (mma && sizeof(T) == 2 && depth <= 32 && weights_of_16_outputs <= this_gpu().shared_bytes &&
         host.force.split_k <= 1) {
       paths.push_back(sparse_conv_path::narrow);
     }

@@ -22,12 +22,14 @@ TEMPLATE_TEST_CASE("stems and odd channel counts match the reference", "[sparse_
   require_gpu();
   random_source random(1);
   const coordinates coords = random_voxels(random, 300, 9);
-  for (const int in_channels : {3, 4, 5, 6, 16, 32, 96}) {
+  for (const int in_channels : {3, 4, 5, 6, 8, 13, 16, 20, 28, 32, 67, 96, 104}) {
     auto host = random_layer<TestType>(random, coords, in_channels, 7);
-    host.allow_tf32 = true;
+    host.allow_tf32 = in_channels % 2 == 0;
+    host.room_for_copies = in_channels != 6 && in_channels != 67;
     require_gpu_matches_reference(host);
   }
-  require_gpu_matches_reference(random_layer<TestType>(random, coords, 3, 32, 5));
+  for (const int in_channels : {3, 7})
+    require_gpu_matches_reference(random_layer<TestType>(random, coords, in_channels, 32, 5));
 }
 
 TEMPLATE_TEST_CASE("every tile width matches the reference, whole and split", "[sparse_conv][long]", float16, bfloat16,
@@ -42,16 +44,19 @@ TEMPLATE_TEST_CASE("every tile width matches the reference, whole and split", "[
                                                   {64, 64},
                                                   {72, 96},
                                                   {128, 128},
+                                                  {88, 160},
                                                   {40, 192},
                                                   {136, 256},
                                                   {64, 504}}) {
     auto host = random_layer<TestType>(random, coords, in_channels, out_channels);
-    host.allow_tf32 = true;
     add_epilogue(random, host, activation::leaky_relu);
     const auto expected = output_of<cpu_reference>(host);
     for (const int split_k : {1, 3}) {
       host.force.split_k = split_k;
+      host.allow_tf32 = true;
       require_on_every_path<compiled_gpu>(host, expected);
+      host.allow_tf32 = false;
+      if (std::is_same_v<TestType, float>) require_on_every_path<compiled_gpu>(host, expected);
     }
   }
 }
@@ -61,14 +66,14 @@ TEMPLATE_TEST_CASE("every kernel matches the reference at a size that racecheck 
                    bfloat16, float) {
   require_gpu();
   random_source random(7);
-  for (const int out_channels : {16, 32, 64, 96, 128, 192, 256}) {
+  for (const int out_channels : {16, 32, 64, 96, 128, 160, 192, 256}) {
     auto host = random_layer<TestType>(random, std::vector<std::int32_t>(30, 1), 2, 10, out_channels == 32 ? 24 : 8,
                                        out_channels);
     host.allow_tf32 = true;
     host.force.split_k = out_channels == 96 ? 2 : 1;
     require_gpu_matches_reference(host);
     host.allow_tf32 = false;
-    if (std::is_same_v<TestType, float> && out_channels == 96) require_gpu_matches_reference(host);
+    if (std::is_same_v<TestType, float> && out_channels <= 128) require_gpu_matches_reference(host);
   }
 }
 
@@ -102,6 +107,7 @@ TEMPLATE_TEST_CASE("random layers match the reference", "[sparse_conv][long]", f
     host.misalign = granule * random.between(0, 2);
     host.plan = random.one_of({planning::none, planning::sorted, planning::unsorted});
     host.force.split_k = random.one_of({0, 0, 1, 1, 2, 32});
+    host.room_for_copies = trial % 4 != 3;
     CAPTURE(trial);
     require_gpu_matches_reference(host);
   }
@@ -202,11 +208,41 @@ TEST_CASE("a layer launches the kernel that the docs give for it, and reports th
   check(float16{}, 4, 128, false, sparse_conv_path::narrow);
   check(bfloat16{}, 32, 32, false, sparse_conv_path::narrow);
   check(float16{}, 64, 64, false, wide);
-  check(bfloat16{}, 100, 64, false, sparse_conv_path::mma);
+  check(bfloat16{}, 20, 20, false, sparse_conv_path::narrow);
+  check(bfloat16{}, 100, 64, false, wide);
+  check(float16{}, 131, 13, false, wide);
   check(float{}, 64, 64, true, wide);
-  check(float{}, 16, 64, false, sparse_conv_path::simt);
-  if (this_gpu().has_wgmma) check(float{}, 64, 64, false, sparse_conv_path::mma);
+  check(float{}, 4, 64, false, sparse_conv_path::simt);
+  check(float{}, 64, 64, false, wide);
+  check(float{}, 65, 64, false, wide);
   check(double{}, 64, 64, true, sparse_conv_path::simt);
+}
+
+TEST_CASE("rows that are not whole vectors are copied if the workspace has room, and else read in place",
+          "[sparse_conv]") {
+  require_gpu();
+  if (!this_gpu().has_mma) skip("no mma: older than sm_80");
+  random_source random(11);
+  auto stem = random_layer<float16>(random, shell(8), 3, 32, 5);
+  loaded_layer<compiled_gpu, float16> loaded_stem(stem);
+  loaded_stem.on.check_launches(loaded_stem.args, "conv_narrow<narrow_tiling<4");
+
+  auto slice = random_layer<float16>(random, shell(8), 64, 64);
+  slice.padding = 8;
+  slice.misalign = 3;
+  slice.force.split_k = 1;
+  loaded_layer<compiled_gpu, float16> loaded(slice);
+  loaded.on.check_launches(loaded.args, "pad_rows<");
+  auto sizes_alone = loaded.args;
+  sizes_alone.input = sizes_alone.weight = nullptr;
+  CHECK(workspace_bytes(compiled_gpu{}, sizes_alone) == workspace_bytes(compiled_gpu{}, loaded.args));
+
+  loaded.on.finish(kernels::run(make_executor<compiled_gpu>(buffer{}), loaded.args));
+  CHECK(loaded.launched.path == sparse_conv_path::mma);
+  require_matches<float16>(doubles(loaded.output()), output_of<cpu_reference>(slice));
+  if (!this_gpu().has_wgmma) return;
+  loaded.args.force.path = sparse_conv_path::wgmma;
+  loaded.on.refuses(make_executor<compiled_gpu>(buffer{}), loaded.args, "workspace", errc::workspace_too_small);
 }
 
 // The tensor-core kernels take GELU, and rows that do not move as vectors, through a loop of their own.
@@ -215,7 +251,7 @@ TEMPLATE_TEST_CASE("every activation matches the reference at every tile width, 
   require_gpu();
   random_source random(10);
   const coordinates coords = random_voxels(random, 150, 8);
-  for (const int out_channels : {13, 32, 64, 91, 96, 128, 190, 192, 256, 499}) {
+  for (const int out_channels : {13, 32, 64, 91, 96, 128, 155, 160, 190, 192, 256, 499}) {
     for (const activation kind :
          {activation::none, activation::relu, activation::leaky_relu, activation::silu, activation::gelu}) {
       CAPTURE(static_cast<int>(kind));

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include <kernels/sparse_conv/detail/forward/tuning.hpp>
 #include <support/harness.hpp>
 #include <support/known_devices.hpp>
@@ -20,25 +22,52 @@ TEST_CASE("the kernel follows the compiled architecture, the type and the alignm
   CHECK(choose_config(wide, a100).path == path::mma);
   CHECK(choose_config(wide, t4).path == path::simt);
   conv_shape shape = wide;
-  shape.aligned = false;
+  shape.alignment = 2;
+  CHECK(choose_config(shape, h100).path == path::wgmma);
+  CHECK(choose_config(shape, h100).input_pitch == 256);
+  shape.may_copy = false;
   CHECK(choose_config(shape, h100).path == path::mma);
+  CHECK_FALSE(choose_config(shape, h100).aligned);
   CHECK(choose_config(shape, h100, {.path = path::wgmma}).path == path::automatic);
+  shape = wide;
   shape.format = element_format::f32;
-  CHECK(choose_config(shape, h100).path == path::mma);
+  CHECK(choose_config(shape, h100).path == path::wgmma);
+  CHECK(choose_config(shape, h100).split_weights);
   CHECK(choose_config(shape, a100).path == path::mma);
-  CHECK(choose_config(shape, rtx4090).path == path::simt);
+  CHECK(choose_config(shape, rtx4090).path == path::mma);
   CHECK(choose_config(shape, t4, {.path = path::mma}).path == path::automatic);
-  shape.allow_tf32 = true;
+  shape.may_copy = false;
   CHECK(choose_config(shape, h100).path == path::mma);
+  shape.allow_tf32 = true;
+  CHECK(choose_config(shape, h100).path == path::wgmma);
   shape.format = element_format::f64;
   CHECK(choose_config(shape, h100).path == path::simt);
 }
 
+TEST_CASE("an input is copied only if the kernel cannot load its rows", "[sparse_conv]") {
+  const auto copied_pitch = [](int channels) {
+    return choose_config({.rows = 100'000,
+                          .in_channels = channels,
+                          .out_channels = channels,
+                          .taps = 27,
+                          .alignment = std::gcd(2 * channels, 16)},
+                         h100)
+        .input_pitch;
+  };
+  for (const int channels : {20, 24, 40, 72, 136}) CHECK(copied_pitch(channels) == 0);
+  CHECK(copied_pitch(22) == 24);
+  CHECK(copied_pitch(65) == 80);
+  CHECK(copied_pitch(100) == 128);
+}
+
 TEST_CASE("a stem takes the narrow kernel if its weights fit", "[sparse_conv]") {
-  conv_shape stem = {.rows = 100'000, .in_channels = 3, .out_channels = 32, .taps = 125, .aligned = false};
+  conv_shape stem = {.rows = 100'000, .in_channels = 3, .out_channels = 32, .taps = 125, .alignment = 2};
   CHECK(choose_config(stem, h100).path == path::narrow);
+  CHECK(choose_config(stem, h100).input_pitch == 4);
+  CHECK(choose_config(stem, rtx3090).columns == 32);
+  stem.taps = 343 + 49;
   CHECK(choose_config(stem, rtx3090).columns == 16);
-  stem.taps = 729;
+  stem.taps = 3375;
   CHECK(choose_config(stem, h100).path == path::simt);
 }
 
@@ -62,10 +91,9 @@ TEST_CASE("few rows are split until they fill the device", "[sparse_conv]") {
 }
 
 TEST_CASE("a wave of mma blocks is what the device's shared memory holds", "[sparse_conv]") {
-  CHECK(h100.resident_blocks(mma_block(128)) == 2);
-  CHECK(a100.resident_blocks(mma_block(64)) == 2);
-  CHECK(a100.resident_blocks(mma_block(128)) == 1);
-  CHECK(rtx4090.resident_blocks(mma_block(64)) == 1);
+  CHECK(a100.resident_blocks(mma_block(64, false)) == 3);
+  CHECK(rtx4090.resident_blocks(mma_block(64, false)) == 2);
+  for (const int columns : mma_widths) CHECK(mma_block(columns, false).shared_bytes <= rtx4090.shared_bytes);
   // With a block on each of 128 multiprocessors, 136 tiles are one full wave, and 8 tiles to split.
   const conv_config config =
       choose_config({.rows = 136 * 128, .in_channels = 512, .out_channels = 128, .taps = 27}, rtx4090);
@@ -89,7 +117,8 @@ TEST_CASE("any shape has a kernel, and its partial sums do not grow with the row
                               .taps = random.one_of({1, 8, 27, 125, 1331}),
                               .format = random.one_of({element_format::f16, element_format::bf16, element_format::f32}),
                               .allow_tf32 = random.chance(0.8),
-                              .aligned = random.chance(0.8)};
+                              .alignment = random.one_of({4, 8, 16, 16}),
+                              .may_copy = random.chance(0.8)};
     const device_traits& device = support::known_devices.at(trial % support::known_devices.size());
     const conv_config config = choose_config(shape, device);
     REQUIRE(config.path != path::automatic);

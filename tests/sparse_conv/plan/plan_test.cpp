@@ -1,6 +1,7 @@
 // What a GPU plan holds. Its layout is private, but a plan that grouped rows badly would pass every other test.
 #include <algorithm>
 #include <numeric>
+#include <span>
 
 #include <kernels/sparse_conv/detail/plan/layout.hpp>
 #include <kernels/sparse_conv/detail/plan/tuning.hpp>
@@ -24,31 +25,103 @@ bool is_permutation_of_indices(std::vector<std::int32_t> values) {
   return values == indices;
 }
 
-/// Requires that every row and tile is there once. Returns the share of the multiplied rows that are neighbours.
-double fullness(const coordinates& coords, bool sort_rows) {
-  harness<compiled_gpu> on;
-  const std::int64_t rows = row_count(coords);
-  const auto neighbors = map_of<compiled_gpu>(coords).neighbors;
-  sparse_conv_plan plan;
-  sparse_conv_plan_args args = {
-      .rows = rows, .taps = 27, .neighbors = on.input(neighbors), .plan = &plan, .sort_rows = sort_rows};
-  args.storage = on.storage(args);
-  on.run(args);
+/// A plan's tiles and rows, on the host. Requires that every one is there once.
+struct built_plan {
+  std::vector<std::int32_t> neighbors, output_rows;
+  std::vector<detail::sparse_conv::keyed_index> schedule;
 
-  detail::carver storage(args.storage.data);
-  const detail::sparse_conv::plan_layout layout(storage, rows, 27);
-  std::vector<std::int32_t> tiles;
-  double multiplied = 0;
-  for (const detail::sparse_conv::keyed_index tile : download(layout.schedule, layout.tiles)) {
-    tiles.push_back(tile.index);
-    multiplied += detail::sparse_conv::listed_taps(tile) * detail::sparse_conv::tile_rows;
+  built_plan(const coordinates& coords, bool sort_rows, bool with_coords = false)
+      : neighbors(map_of<compiled_gpu>(coords).neighbors) {
+    harness<compiled_gpu> on;
+    const std::int64_t rows = row_count(coords);
+    sparse_conv_plan plan;
+    sparse_conv_plan_args args = {.rows = rows,
+                                  .taps = 27,
+                                  .neighbors = on.input(neighbors),
+                                  .plan = &plan,
+                                  .sort_rows = sort_rows,
+                                  .coords = with_coords ? on.input(coords).data() : nullptr};
+    args.storage = on.storage(args);
+    on.run(args);
+
+    detail::carver storage(args.storage.data);
+    const detail::sparse_conv::plan_layout layout(storage, rows, 27);
+    schedule = download(layout.schedule, layout.tiles);
+    output_rows = download(layout.output_rows, rows);
+    std::vector<std::int32_t> tiles(schedule.size());
+    std::ranges::transform(schedule, tiles.begin(), &detail::sparse_conv::keyed_index::index);
+    CHECK(is_permutation_of_indices(tiles));
+    CHECK(is_permutation_of_indices(output_rows));
   }
-  CHECK(is_permutation_of_indices(tiles));
-  CHECK(is_permutation_of_indices(download(layout.output_rows, rows)));
-  return static_cast<double>(std::ranges::count_if(neighbors, [](std::int32_t row) { return row >= 0; })) / multiplied;
-}
+
+  /// The share of the multiplied rows that are neighbours.
+  [[nodiscard]] double fullness() const {
+    double multiplied = 0;
+    for (const auto tile : schedule)
+      multiplied += detail::sparse_conv::listed_taps(tile) * detail::sparse_conv::tile_rows;
+    return static_cast<double>(std::ranges::count_if(neighbors, [](std::int32_t row) { return row >= 0; })) /
+           multiplied;
+  }
+
+  /// The share of all input rows that the first eighth of the work reads.
+  [[nodiscard]] double early_reads() const {
+    std::vector<bool> read(output_rows.size());
+    for (const auto tile : std::span(schedule).first(schedule.size() / 8)) {
+      const std::size_t first = std::size_t{detail::sparse_conv::tile_rows} * tile.index;
+      for (std::size_t i = first; i < std::min(first + detail::sparse_conv::tile_rows, read.size()); ++i) {
+        for (const std::int32_t row : std::span(neighbors).subspan(std::size_t{27} * output_rows[i], 27)) {
+          if (row >= 0) read[row] = true;
+        }
+      }
+    }
+    return static_cast<double>(std::count(read.begin(), read.end(), true)) / static_cast<double>(read.size());
+  }
+};
+
+double fullness(const coordinates& coords, bool sort_rows) { return built_plan(coords, sort_rows).fullness(); }
 
 }  // namespace
+
+TEST_CASE("with coordinates, a plan works through shuffled rows place by place", "[sparse_conv][large]") {
+  require_gpu(2);
+  const coordinates in_order = shell(512);
+  const coordinates mixed = shuffled(in_order);
+  const built_plan by_place(mixed, true, true);
+  CHECK(built_plan(mixed, true).early_reads() > 0.7);
+  CHECK(by_place.early_reads() < 0.4);
+  CHECK(by_place.fullness() > 0.9);
+  CHECK(built_plan(in_order, true, true).output_rows == built_plan(in_order, true).output_rows);
+  CHECK(built_plan(shuffled(shell(800)), true, true).fullness() > 0.9);
+}
+
+// Only a capacity that outgrows the L2 cache is put in order. A count keeps the work small.
+TEST_CASE("layers over a plan in order of place match the reference", "[sparse_conv][long]") {
+  require_gpu();
+  constexpr int capacity = 500'000;
+  random_source random(11);
+  coordinates coords = shuffled(shell(72));
+  row_pairs map = submanifold_pairs(coords);
+  const int rows = map.in_rows;
+  map.in_rows = capacity;
+  map.neighbors.resize(std::size_t{capacity} * 27, no_neighbor);
+  coords.resize(std::size_t{capacity} * 4);
+  auto host = random_backward<float16, float>(random, map, 8, 40);
+  for (float16& slope : host.d_output) slope = round_to<float16>(4 * to_compute(slope));
+  host.in_count = rows;
+  loaded_backward<compiled_gpu, float16, float> loaded(host);
+  sparse_conv_plan plan;
+  sparse_conv_plan_args args = {.rows = capacity,
+                                .taps = 27,
+                                .neighbors = loaded.args.neighbors,
+                                .plan = &plan,
+                                .row_count = loaded.args.out_count,
+                                .coords = loaded.on.input(coords)};
+  args.storage = loaded.on.storage(args);
+  loaded.on.check_launches(args, "make_place_keys<");
+  loaded.on.run(args);
+  loaded.args.plan = &plan;
+  require_same_gradients<float16, float>(loaded.run(), gradients_of<cpu_reference>(host));
+}
 
 TEST_CASE("sorting fills the tiles, whatever the order of the rows", "[sparse_conv][long]") {
   require_gpu();
@@ -132,7 +205,7 @@ TEST_CASE("workspace and plan grow linearly with the rows", "[sparse_conv]") {
   for (const std::size_t rows : {100'000, 10'000'000, 2'000'000'000}) {
     const sparse_conv_plan_args plan = {.rows = rows, .taps = 27};
     CHECK(workspace_bytes(compiled_gpu{}, neighbor_map_args{.rows = rows}) / rows == 56);
-    CHECK(workspace_bytes(compiled_gpu{}, plan) / rows == 17);
+    CHECK(workspace_bytes(compiled_gpu{}, plan) / rows == 25);
     CHECK(plan_bytes(compiled_gpu{}, plan) / rows <= 113);
   }
 }

@@ -30,6 +30,18 @@ KERNELS_DEVICE void copy_or_zero(std::uint32_t target, const void* source, bool 
   }
 }
 
+/// Ordinary accesses, by the same kind of address.
+KERNELS_DEVICE void store_shared(std::uint32_t target, const std::uint32_t (&words)[4]) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};"
+               :
+               : "r"(target), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
+KERNELS_DEVICE void load_shared(std::uint32_t& first, std::uint32_t& second, std::uint32_t source) {
+  asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(first), "=r"(second) : "r"(source) : "memory");
+}
+
 KERNELS_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 /// Waits until at most `Pending` of this thread's committed groups are in flight.

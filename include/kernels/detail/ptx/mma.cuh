@@ -24,20 +24,10 @@ KERNELS_DEVICE void load_matrices_transposed(std::uint32_t (&fragment)[4], std::
                : "memory");
 }
 
-/// The tensor cores cut a float to TF32, which shrinks every product a little. This rounds its bits to nearest first.
-KERNELS_DEVICE std::uint32_t round_to_tf32(std::uint32_t bits) {
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
-  return bits;
-}
-
-/// load_matrices, for an operand whose elements are T.
-template <class T>
-KERNELS_DEVICE void load_operand(std::uint32_t (&fragment)[4], std::uint32_t address) {
-  load_matrices(fragment, address);
-  if constexpr (std::is_same_v<T, float>) {
+/// The tensor cores cut a float to TF32, which shrinks every product a little. This rounds to nearest first.
+KERNELS_DEVICE void round_to_tf32(std::uint32_t (&floats)[4]) {
 #pragma unroll
-    for (std::uint32_t& word : fragment) word = round_to_tf32(word);
-  }
+  for (std::uint32_t& bits : floats) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
 }
 
 #define KERNELS_MMA(shape, type)                                                 \

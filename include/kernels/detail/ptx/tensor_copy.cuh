@@ -44,4 +44,12 @@ KERNELS_DEVICE void load_box(std::uint32_t target, const CUtensorMap& map, int i
       : "memory");
 }
 
+/// Likewise for adjacent bytes. Their addresses and their count are multiples of 16.
+KERNELS_DEVICE void load_bytes(std::uint32_t target, const void* source, std::uint32_t count, mbarrier done) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               :
+               : "r"(target), "l"(source), "r"(count), "r"(done.address)
+               : "memory");
+}
+
 }  // namespace kernels::detail::ptx

@@ -17,7 +17,15 @@ KERNELS_DEVICE std::uint64_t swizzled_operand(std::uint32_t address) {
   return swizzle_128 | group_pitch | ((address & 0x3ffffU) / 16);
 }
 
-/// The same rows for wgmma_transposed, where a row is one k. Each 64 columns are a panel, `panel_bytes` from the last.
+/// Describes rows of 64 bytes in the 64-byte swizzle, where chunk c of row r is in place c ^ (r / 2 % 4).
+KERNELS_DEVICE std::uint64_t half_line_operand(std::uint32_t address) {
+  constexpr std::uint64_t swizzle_64 = std::uint64_t{2} << 62;
+  constexpr std::uint64_t group_pitch = std::uint64_t{512 / 16} << 32;
+  return swizzle_64 | group_pitch | ((address & 0x3ffffU) / 16);
+}
+
+/// Rows of 128 bytes for wgmma_transposed, where a row is one k. Each 64 columns are a panel, `panel_bytes` from the
+/// last.
 KERNELS_DEVICE std::uint64_t transposed_operand(std::uint32_t address, std::uint32_t panel_bytes) {
   return swizzled_operand(address) | std::uint64_t{panel_bytes / 16} << 16;
 }
@@ -57,18 +65,21 @@ KERNELS_DEVICE void acquire_registers() {
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define KERNELS_NAMES_64 KERNELS_NAMES_48 \
   ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define KERNELS_NAMES_96 KERNELS_NAMES_64 \
-  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+#define KERNELS_NAMES_80 KERNELS_NAMES_64 \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define KERNELS_NAMES_96 KERNELS_NAMES_80 \
   ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
 #define KERNELS_NAMES_128 KERNELS_NAMES_96 \
   ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
   ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define KERNELS_FOUR(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
 #define KERNELS_SIXTEEN(i) KERNELS_FOUR(i), KERNELS_FOUR((i) + 4), KERNELS_FOUR((i) + 8), KERNELS_FOUR((i) + 12)
-#define KERNELS_SUMS_32 KERNELS_SIXTEEN(0), KERNELS_SIXTEEN(16)
+#define KERNELS_SUMS_16 KERNELS_SIXTEEN(0)
+#define KERNELS_SUMS_32 KERNELS_SUMS_16, KERNELS_SIXTEEN(16)
 #define KERNELS_SUMS_48 KERNELS_SUMS_32, KERNELS_SIXTEEN(32)
 #define KERNELS_SUMS_64 KERNELS_SUMS_48, KERNELS_SIXTEEN(48)
-#define KERNELS_SUMS_96 KERNELS_SUMS_64, KERNELS_SIXTEEN(64), KERNELS_SIXTEEN(80)
+#define KERNELS_SUMS_80 KERNELS_SUMS_64, KERNELS_SIXTEEN(64)
+#define KERNELS_SUMS_96 KERNELS_SUMS_80, KERNELS_SIXTEEN(80)
 #define KERNELS_SUMS_128 KERNELS_SUMS_96, KERNELS_SIXTEEN(96), KERNELS_SIXTEEN(112)
 
 #define KERNELS_WGMMA_AS(count, shape, type, operands, layout)                                                      \
@@ -93,9 +104,11 @@ KERNELS_DEVICE void acquire_registers() {
 /// wgmma<T>(sums, a, b): sums[64 x N] += a[64 x 32 bytes] * b[N x 32 bytes]^T, with N / 2 sums per thread, for the
 /// 16-bit types. Each warp has 16 of the rows, laid out as N / 8 results of mma<T> side by side.
 /// wgmma_tf32 is the same for floats. Its `a` is in registers, as for mma, and must not change until it has finished.
+KERNELS_WGMMA(16, "m64n32", "%16, %17", "{%16, %17, %18, %19}, %20")
 KERNELS_WGMMA(32, "m64n64", "%32, %33", "{%32, %33, %34, %35}, %36")
 KERNELS_WGMMA(48, "m64n96", "%48, %49", "{%48, %49, %50, %51}, %52")
 KERNELS_WGMMA(64, "m64n128", "%64, %65", "{%64, %65, %66, %67}, %68")
+KERNELS_WGMMA(80, "m64n160", "%80, %81", "{%80, %81, %82, %83}, %84")
 KERNELS_WGMMA(96, "m64n192", "%96, %97", "{%96, %97, %98, %99}, %100")
 KERNELS_WGMMA(128, "m64n256", "%128, %129", "{%128, %129, %130, %131}, %132")
 
@@ -114,15 +127,18 @@ KERNELS_DEVICE void wgmma_transposed(float (&sums)[128], std::uint64_t a, std::u
 #undef KERNELS_WGMMA_AS
 #undef KERNELS_FOUR
 #undef KERNELS_SIXTEEN
+#undef KERNELS_SUMS_16
 #undef KERNELS_SUMS_32
 #undef KERNELS_SUMS_48
 #undef KERNELS_SUMS_64
+#undef KERNELS_SUMS_80
 #undef KERNELS_SUMS_96
 #undef KERNELS_SUMS_128
 #undef KERNELS_NAMES_16
 #undef KERNELS_NAMES_32
 #undef KERNELS_NAMES_48
 #undef KERNELS_NAMES_64
+#undef KERNELS_NAMES_80
 #undef KERNELS_NAMES_96
 #undef KERNELS_NAMES_128
 

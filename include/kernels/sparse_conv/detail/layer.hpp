@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 #include <type_traits>
+#include <utility>
 
 #include <kernels/detail/format.hpp>
 #include <kernels/detail/host/device_traits.hpp>
@@ -18,46 +19,79 @@ struct conv_shape {
   int in_channels = 0, out_channels = 0, taps = 0;
   element_format format = element_format::f16;
   bool allow_tf32 = false;
-  bool aligned = true;  ///< the rows of input and weight start at multiples of 16 bytes, and are under 4 GiB apart
+  int alignment = vector_bytes;    ///< of both matrices that are multiplied; see row_alignment
+  bool may_copy = true;            ///< the workspace has room for copies of them, laid out to suit the kernel
   std::int64_t expected_rows = 0;  ///< 0 if they are not known
 };
 
-/// Whether rows that start from an aligned pointer are whole vectors of 16 bytes, and under 4 GiB apart.
-inline bool has_vector_rows(std::int64_t channels, std::int64_t stride, element_format format) {
-  return common_alignment({}, {stride, channels}, bytes_of(format)) == vector_bytes &&
-         stride <= UINT32_MAX / bytes_of(format);
+/// What the choice of a kernel takes for granted.
+struct premises {
+  bool may_copy = true;
+  bool misaligned = false;  ///< whatever the pointers are
+};
+
+/// A workspace is sized for two cases. One has room for copies, also of any column slice, since its pointer may not be
+/// known yet. The other serves a call whose pointers turn out to need a copy that has no room.
+template <class BytesFor>
+std::size_t sized_workspace(bool has_slices, BytesFor bytes_for) {
+  return std::max(bytes_for(premises{.may_copy = true, .misaligned = has_slices}),
+                  bytes_for(premises{.may_copy = false, .misaligned = true}));
 }
 
-/// A call's shape, from its sizes and strides. `aligned` assumes that its pointers are multiples of 16 bytes: a caller
-/// that has looked at them may clear it.
+/// The choice of kernels for a call, and the workspace that it takes. It reads in place if copies would not fit.
+template <class Choose, class BytesOf>
+auto fitting_choice(std::size_t workspace, Choose choose, BytesOf bytes_of_choice) {
+  const auto best = choose(premises{});
+  const std::size_t bytes = bytes_of_choice(best);
+  if (bytes <= workspace) return std::pair{best, bytes};
+  const auto in_place = choose(premises{.may_copy = false});
+  return in_place.can_run() ? std::pair{in_place, bytes_of_choice(in_place)} : std::pair{best, bytes};
+}
+
+/// The bytes, up to 16, that divide the address and the length of every row. It is 1 for rows that are 4 GiB apart,
+/// which the fast kernels cannot read in place.
+template <class T>
+int row_alignment(const T* data, std::int64_t channels, std::int64_t stride, premises given) {
+  if (given.misaligned || static_cast<std::uint64_t>(stride) > UINT32_MAX / sizeof(T)) return 1;
+  return common_alignment({data}, {stride, channels}, sizeof(T));
+}
+
+/// The shape of a call, without its alignment.
 template <class Args>
-conv_shape shape_of(const Args& args) {
-  constexpr element_format format = format_of<std::remove_cvref_t<decltype(*args.input)>>;
-  std::int64_t expected_rows = 0;
-  if constexpr (requires { args.expected_rows; }) expected_rows = args.expected_rows;
+conv_shape sizes_of(const Args& args, premises given) {
   return {.rows = args.out_rows,
           .in_channels = static_cast<int>(args.in_channels),
           .out_channels = static_cast<int>(args.out_channels),
           .taps = static_cast<int>(args.taps),
-          .format = format,
+          .format = format_of<std::remove_cvref_t<decltype(*args.input)>>,
           .allow_tf32 = args.allow_tf32,
-          .aligned = has_vector_rows(args.in_channels, args.input_stride, format),
-          .expected_rows = expected_rows};
+          .may_copy = given.may_copy};
 }
 
 inline bool is_full_float(const conv_shape& shape) { return shape.format == element_format::f32 && !shape.allow_tf32; }
 
-inline bool has_tensor_cores(const conv_shape& shape, const device_traits& device) {
+/// Whether a kernel can have rows that are aligned to so many bytes, in place or as copies.
+inline bool can_align(const conv_shape& shape, int bytes = vector_bytes) {
+  return shape.may_copy || shape.alignment >= bytes;
+}
+
+/// The L2 cache serves sectors, four to a line. A gather is slower if rows straddle either.
+inline constexpr int sector_bytes = 32, line_bytes = 128;
+
+/// The pitch of a padded copy: one vector, or whole sectors, or whole lines if that is at most a sixth more.
+inline int padded_pitch(int channels, element_format format) {
+  const int size = bytes_of(format);
+  const int sectors = round_up(channels, (channels * size <= vector_bytes ? vector_bytes : sector_bytes) / size);
+  const int lines = round_up(channels, line_bytes / size);
+  return lines - sectors <= sectors / 6 ? lines : sectors;
+}
+
+inline bool has_mma(const conv_shape& shape, const device_traits& device) {
   return shape.format != element_format::f64 && shape.in_channels > 0 && device.instructions >= instruction_set::sm80;
 }
 
-/// Whether the tensor cores can take the factors as they are.
-inline bool has_mma(const conv_shape& shape, const device_traits& device) {
-  return has_tensor_cores(shape, device) && !is_full_float(shape);
-}
-
 inline bool has_wgmma(const conv_shape& shape, const device_traits& device) {
-  return has_mma(shape, device) && shape.aligned && device.instructions == instruction_set::sm90a;
+  return has_mma(shape, device) && can_align(shape) && device.instructions == instruction_set::sm90a;
 }
 
 inline constexpr const char* cannot_run = "names a kernel that cannot run this type, shape or alignment in this build";

@@ -23,9 +23,10 @@ struct stage_ring {
     return {base + Tiling::barrier_offset + stage * 2 * ptx::mbarrier::bytes};
   }
   KERNELS_DEVICE ptx::mbarrier empty() const { return {full().address + ptx::mbarrier::bytes}; }
-  KERNELS_DEVICE void advance() {
-    if (++stage == Tiling::stages) {
-      stage = 0;
+  KERNELS_DEVICE void advance(std::uint32_t count = 1) {
+    stage += count;
+    if (stage >= Tiling::stages) {
+      stage = count == 1 ? 0 : stage - Tiling::stages;
       parity ^= 1;
     }
   }
@@ -54,7 +55,8 @@ struct held_stage {
 };
 
 /// Consumes `steps` stages. For each, `prepare()` runs before the wait, and returns a function that issues its
-/// products. One step's products stay in flight while the next is issued, so a stage is handed back a step late.
+/// products as one group. One step's products stay in flight while the next is issued, so a stage is handed back a step
+/// late.
 template <class Tiling, int Blocks, int Count, class Prepare>
 KERNELS_DEVICE void multiply_stages(stage_ring<Tiling>& ring, int steps, float (&sums)[Blocks][Count],
                                     Prepare prepare) {
@@ -66,9 +68,7 @@ KERNELS_DEVICE void multiply_stages(stage_ring<Tiling>& ring, int steps, float (
     const auto issue = prepare();
     ring.full().wait(ring.parity);
     ptx::fence_async_proxy();
-    ptx::wgmma_begin();
     issue();
-    ptx::wgmma_commit();
     ptx::wgmma_wait<1>();
     held.hand_back();
     held = {ring.empty()};

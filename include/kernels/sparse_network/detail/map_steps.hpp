@@ -95,7 +95,8 @@ class map_steps {
                                   .neighbors = own.neighbors,
                                   .plan = own.plan,
                                   .row_count = out.count(),
-                                  .identity = map.kind == map_kind::identity};
+                                  .identity = map.kind == map_kind::identity,
+                                  .coords = out.coords};
     const std::size_t bytes = plan_bytes(executor_, call);
     call.storage = buffer{memory_.take<std::byte>(static_cast<std::int64_t>(bytes)), bytes};
     const bool follows_map = map.kind == map_kind::submanifold || map.kind == map_kind::inverse;

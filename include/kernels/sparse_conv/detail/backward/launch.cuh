@@ -23,40 +23,42 @@ wanted_gradients wanted_by(const sparse_conv_backward_args<T, W>& args) {
   return {args.d_input != nullptr, args.d_weight != nullptr, args.d_bias != nullptr};
 }
 
-/// Chooses the weight gradient's kernel. `pointers_aligned` says whether the factors that wgmma would read in place
-/// start at multiples of 16 bytes.
-template <class T, class W>
-weight_grad_config weight_config(const sparse_conv_backward_args<T, W>& args, const device_traits& device,
-                                 bool pointers_aligned) {
-  conv_shape shape = shape_of(args);
-  shape.aligned = pointers_aligned;
-  return choose_weight_grad(shape, device, args.force_weight_path);
-}
+/// The kernels of both gradients.
+struct backward_choice {
+  wanted_gradients wanted;
+  conv_choice input;
+  weight_grad_choice weight;
 
-/// The gradients run one after another, so they share what follows the plan. Its size is the same whatever the
-/// alignment of the pointers.
+  template <class T, class W>
+  backward_choice(const sparse_conv_backward_args<T, W>& args, wanted_gradients gradients, const device_traits& device,
+                  premises given, sized_for rows = sized_for::these_rows)
+      : wanted(gradients), input(input_grad_layer(args), device, given, rows), weight(args, device, given) {}
+
+  [[nodiscard]] bool can_run() const {
+    return (!wanted.input || input.can_run()) && (!wanted.weight || weight.can_run());
+  }
+};
+
+/// The gradients run one after another, so they share what follows the plan.
 struct backward_workspace {
   bool needs_plan;
   plan_source plan;
   std::byte* shared;
 
   template <class T, class W>
-  backward_workspace(carver& memory, const sparse_conv_backward_args<T, W>& args, wanted_gradients wanted,
-                     const device_traits& device, sized_for rows = sized_for::these_rows)
-      : needs_plan(wanted.weight || (wanted.input && args.symmetric)),
+  backward_workspace(carver& memory, const sparse_conv_backward_args<T, W>& args, const backward_choice& chosen,
+                     const device_traits& device)
+      : needs_plan(chosen.wanted.weight || (chosen.wanted.input && args.symmetric)),
         plan(memory, args.plan, needs_plan ? args.out_rows : integer{0}, args.taps),
-        shared(memory.take<std::byte>(static_cast<std::int64_t>(shared_bytes(args, wanted, device, rows)))) {}
+        shared(memory.take<std::byte>(static_cast<std::int64_t>(shared_bytes(args, chosen, device)))) {}
 
   template <class T, class W>
-  static std::size_t shared_bytes(const sparse_conv_backward_args<T, W>& args, wanted_gradients wanted,
-                                  const device_traits& device, sized_for rows) {
-    const auto for_weight = [&](bool aligned) {
-      return carved_bytes<weight_grad_workspace<T>>(args, weight_config(args, device, aligned));
-    };
+  static std::size_t shared_bytes(const sparse_conv_backward_args<T, W>& args, const backward_choice& chosen,
+                                  const device_traits& device) {
     const auto channels = static_cast<int>(args.out_channels);
-    return std::max({wanted.input ? carved_bytes<input_grad_workspace<T>>(args, device, rows) : 0,
-                     wanted.weight ? std::max(for_weight(true), for_weight(false)) : 0,
-                     wanted.bias ? carved_bytes<column_sum_layout<T>>(args.out_rows, channels, device) : 0});
+    return std::max({chosen.wanted.input ? carved_bytes<input_grad_workspace<T>>(args, chosen.input) : 0,
+                     chosen.wanted.weight ? carved_bytes<weight_grad_workspace<format_t<T>>>(args, chosen.weight) : 0,
+                     chosen.wanted.bias ? carved_bytes<column_sum_layout<T>>(args.out_rows, channels, device) : 0});
   }
 };
 
@@ -69,7 +71,12 @@ static std::size_t workspace_bytes(const gpu& executor, const sparse_conv_backwa
   if (!validate_shape(args).ok()) return 0;
   wanted_gradients wanted = wanted_by(args);
   if (!wanted.input && !wanted.weight && !wanted.bias) wanted = wanted_gradients{true, true, true};
-  return carved_bytes<backward_workspace>(args, wanted, make_launcher(executor).device(), sized_for::fewer_rows_too);
+  const device_traits device = make_launcher(executor).device();
+  return sized_workspace(args.input_stride > args.in_channels || args.d_output_stride > args.out_channels,
+                         [&](premises given) {
+                           return carved_bytes<backward_workspace>(
+                               args, backward_choice(args, wanted, device, given, sized_for::fewer_rows_too), device);
+                         });
 }
 
 template <element T, gradient_of<T> W>
@@ -83,39 +90,37 @@ static status sparse_conv_backward(const gpu& executor, const sparse_conv_backwa
 
   const device_traits& device = launch.device();
   const wanted_gradients wanted = wanted_by(args);
-  conv_config for_input;
-  weight_grad_config for_weight;
-  if (wanted.input) for_input = checked_config(check, input_grad_layer(args), device);
+  const auto [chosen, bytes] = fitting_choice(
+      executor.workspace.bytes, [&](premises given) { return backward_choice(args, wanted, device, given); },
+      [&](const backward_choice& choice) { return carved_bytes<backward_workspace>(args, choice, device); });
+  if (wanted.input) chosen.input.check(check);
   if (wanted.weight) {
-    const copied_factors copied(args);
-    for_weight = weight_config(args, device,
-                               (copied.input || is_aligned(args.input, vector_bytes)) &&
-                                   (copied.d_output || is_aligned(args.d_output, vector_bytes)));
-    check.require(for_weight.path != sparse_conv_path::automatic, "force_weight_path", cannot_run, errc::unsupported);
-    check.require(for_weight.strips * ceil_div<std::int64_t>(args.out_rows, group_rows) <= INT32_MAX / 4, "d_weight",
-                  "has too many columns for so many rows", errc::unsupported);
+    check.require(chosen.weight.can_run(), "force_weight_path", cannot_run, errc::unsupported);
+    check.require(chosen.weight.config.strips * ceil_div<std::int64_t>(args.out_rows, group_rows) <= INT32_MAX / 4,
+                  "d_weight", "has too many columns for so many rows", errc::unsupported);
   }
-  check.scratch("workspace", executor.workspace, carved_bytes<backward_workspace>(args, wanted, device));
+  check.scratch("workspace", executor.workspace, bytes);
   if (!check.ok()) return check.result();
 
   carver memory(executor.workspace.data);
-  const backward_workspace workspace(memory, args, wanted, device);
+  const backward_workspace workspace(memory, args, chosen, device);
   const counted_rows out_rows = {args.out_rows, args.out_count};
   plan_layout plan = workspace.plan.own;
   if (workspace.needs_plan) {
     plan = obtain_plan<0>(launch, workspace.plan, {out_rows, static_cast<int>(args.taps), args.neighbors});
   }
   carver shared(workspace.shared);
-  if (wanted.input) launch_input_grad(launch, args, for_input, plan, shared);
-  if (wanted.weight) launch_weight_grad(launch, args, for_weight, plan, shared);
+  if (wanted.input) launch_input_grad(launch, args, chosen.input, plan, shared);
+  if (wanted.weight) launch_weight_grad(launch, args, chosen.weight, plan, shared);
   if (wanted.bias) {
     const column_sum_layout<format_t<T>> layout(shared, args.out_rows, static_cast<int>(args.out_channels), device);
     launch_column_sums(launch, layout, as_format(args.d_output), out_rows,
                        row_stride(args.d_output_stride, args.out_channels), as_format(args.d_bias), args.accumulate);
   }
   if (launch.ok()) {
-    report_kernel(args.launched, for_input);
-    if (args.launched_weight_path != nullptr) *args.launched_weight_path = for_weight.path;
+    report_kernel(args.launched, wanted.input ? chosen.input.config : conv_config{});
+    if (args.launched_weight_path != nullptr)
+      *args.launched_weight_path = wanted.weight ? chosen.weight.config.path : sparse_conv_path::automatic;
   }
   return launch.result(check.call());
 }

@@ -4,6 +4,7 @@
 #include <kernels/sparse_conv/backward_args.hpp>
 #include <kernels/sparse_conv/detail/plan/validate.hpp>
 #include <kernels/sparse_conv/detail/validate.hpp>
+#include <kernels/sparse_conv/detail/weight_grad/lists.hpp>
 
 namespace kernels::detail::sparse_conv {
 
@@ -51,6 +52,11 @@ checker validate(const sparse_conv_backward_args<T, W>& args, built_storage::own
   check_map(check, args, args.plan != nullptr && has_transpose, reader);
   check.writes_optional("d_input", args.d_input, {args.in_rows, args.in_channels, args.d_input_stride});
   check.writes_optional("d_weight", args.d_weight, weights);
+  if (args.schedule != nullptr) {
+    check.require(args.plan != nullptr, "schedule", "needs plan");
+    check.scratch("schedule", schedule_access::storage(*args.schedule),
+                  weight_grad_schedule::bytes(args.out_rows, args.taps, args.in_channels));
+  }
   check.writes_optional("d_bias", args.d_bias, {.cols = args.out_channels});
   return check;
 }

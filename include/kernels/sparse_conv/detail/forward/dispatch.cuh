@@ -14,33 +14,18 @@
 
 namespace kernels::detail::sparse_conv {
 
-template <class T>
-int operand_alignment(const sparse_conv_forward_args<T>& args) {
-  return common_alignment({args.input, args.weight}, {args.input_stride, args.in_channels}, sizeof(T));
-}
-
 inline std::int64_t work_item_count(const conv_config& config, const conv_shape& shape) {
   const std::int64_t split_tiles = ceil_div(shape.rows, tile_rows) - config.whole_tiles;
   return (config.whole_tiles + split_tiles * config.splits) * ceil_div(shape.out_channels, config.columns);
 }
 
-template <class T>
-conv_problem<format_t<T>> make_problem(const sparse_conv_forward_args<T>& args, const conv_shape& shape,
-                                       const conv_config& config, const plan_layout& plan) {
-  return {.input = as_format(args.input),
-          .weight = as_format(args.weight),
-          .input_stride = row_stride(args.input_stride, args.in_channels),
-          .in_rows = static_cast<int>(args.in_rows),
-          .in_channels = shape.in_channels,
-          .out_channels = shape.out_channels,
-          .alignment = operand_alignment(args),
-          .plan = plan,
-          .work = {.schedule = plan.schedule,
-                   .items = static_cast<int>(work_item_count(config, shape)),
-                   .columns = config.columns,
-                   .column_tiles = ceil_div(shape.out_channels, config.columns),
-                   .whole_tiles = config.whole_tiles,
-                   .splits = config.splits}};
+inline work_list make_work_list(const conv_config& config, const conv_shape& shape, const plan_layout& plan) {
+  return {.schedule = plan.schedule,
+          .items = static_cast<int>(work_item_count(config, shape)),
+          .columns = config.columns,
+          .column_tiles = ceil_div(shape.out_channels, config.columns),
+          .whole_tiles = config.whole_tiles,
+          .splits = config.splits};
 }
 
 template <class T, class Functor>
@@ -67,32 +52,54 @@ conv_output<format_t<T>, Functor> make_output(const sparse_conv_forward_args<T>&
 }
 
 template <class T, class Functor>
+static void launch_in_two_parts(launcher& launch, const conv_config& config, const conv_problem<T>& problem,
+                                const conv_output<T, Functor>& output) {
+  if (config.path == sparse_conv_path::wgmma) {
+    with_constant<two_part_wgmma_widths>(config.columns, [&](auto width) {
+      launch_wgmma<wgmma_tiling<decltype(width)::value, true>>(launch, problem, output);
+    });
+  } else if (config.aligned) {
+    launch_mma<mma_tiling<mma_widths.front(), true, true>>(launch, problem, output);
+  } else {
+    launch_mma<mma_tiling<mma_widths.front(), false, true>>(launch, problem, output);
+  }
+}
+
+template <class T, class Functor>
+static void launch_in_one_part(launcher& launch, const conv_config& config, const conv_problem<T>& problem,
+                               const conv_output<T, Functor>& output) {
+  if (config.path == sparse_conv_path::wgmma) {
+    with_constant<wgmma_widths>(config.columns, [&](auto width) {
+      launch_wgmma<wgmma_tiling<decltype(width)::value>>(launch, problem, output);
+    });
+  } else if (config.aligned) {
+    with_constant<mma_widths>(config.columns, [&](auto width) {
+      launch_mma<mma_tiling<decltype(width)::value, true>>(launch, problem, output);
+    });
+  } else {
+    launch_mma<mma_tiling<mma_widths.front(), false>>(launch, problem, output);
+  }
+}
+
+template <class T, class Functor>
 static void launch_convolution(launcher& launch, const conv_config& config, const conv_shape& shape,
                                const conv_problem<T>& problem, const conv_output<T, Functor>& output) {
   if (config.path == sparse_conv_path::simt) {
     with_constant<simt_widths, simt_width_count(format_of<T>)>(
         config.columns, [&](auto width) { launch_simt<simt_tiling<decltype(width)::value>>(launch, problem, output); });
-  }
-  if constexpr (!is_double<T>) {
-    if (config.path == sparse_conv_path::wgmma) {
-      with_constant<wgmma_widths>(config.columns, [&](auto width) {
-        launch_wgmma<wgmma_tiling<decltype(width)::value>>(launch, problem, output);
-      });
-    } else if (config.path == sparse_conv_path::mma && is_full_float(shape)) {
-      if constexpr (is_float<T>) launch_mma<mma_tiling<two_part_width, true>>(launch, problem, output);
-    } else if (config.path == sparse_conv_path::mma) {
-      with_constant<mma_widths>(
-          config.columns, [&](auto width) { launch_mma<mma_tiling<decltype(width)::value>>(launch, problem, output); });
-    }
-  }
-  if constexpr (is_16_bit<T>) {
-    if (config.path == sparse_conv_path::narrow) {
-      with_constant<narrow_widths>(narrow_depth(shape), [&](auto depth) {
+  } else if (config.path == sparse_conv_path::narrow) {
+    if constexpr (is_16_bit<T>) {
+      with_constant<narrow_depths>(config.depth, [&](auto depth) {
         with_constant<narrow_widths>(config.columns, [&](auto width) {
-          launch_narrow<narrow_tiling<decltype(depth)::value, decltype(width)::value>>(launch, problem, output);
+          launch_narrow<narrow_tiling<decltype(depth)::value, decltype(width)::value>>(launch, problem, output,
+                                                                                       config.aligned);
         });
       });
     }
+  } else if (is_full_float(shape)) {
+    if constexpr (is_float<T>) launch_in_two_parts(launch, config, problem, output);
+  } else {
+    if constexpr (!is_double<T>) launch_in_one_part(launch, config, problem, output);
   }
   launch_reduction(launch, problem, output);
 }

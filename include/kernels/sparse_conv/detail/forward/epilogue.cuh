@@ -8,7 +8,7 @@
 //   load_terms(output, s, terms)           the channel_term of each value of run s
 //   load(row, s, count)                    reads run s; `row` points at `column`, and has `count` columns from there
 //   arrange(values)                        puts what `load` read in the order of the sums
-//   store(row, s, count, values)           the reverse of `load` and `arrange`
+//   store(row, count, values)              the reverse of `load` and `arrange`, for all the runs of a row
 //   batch, coarse                          how many runs to have in flight; whether activations may be approximate
 //
 // `adjacent_share` is below. The tensor cores' is in fragments.cuh.
@@ -50,6 +50,9 @@ struct conv_output {
   compute leaky_slope;
   Functor functor;
 
+  /// Whether rows move in whole runs of 8.
+  KERNELS_DEVICE bool has_vectors() const { return aligned && channels % 8 == 0; }
+
   KERNELS_DEVICE compute* partial_row(int partial, int tile_row) const {
     return partial_sums + (std::int64_t{partial} * tile_rows + tile_row) * partial_pitch(channels);
   }
@@ -79,9 +82,10 @@ struct conv_output {
     }
 #pragma unroll
     for (int r = 0; r < Share::row_count; ++r) {
-      T* row = output + share.rows[r] * output_stride + share.column;
+      pack<T, Share::run> rounded[runs];
 #pragma unroll
-      for (int s = 0; s < runs; ++s) share.store(row, s, columns_of(share, r), round_pack<T>(sums[r * runs + s]));
+      for (int s = 0; s < runs; ++s) rounded[s] = round_pack<T>(sums[r * runs + s]);
+      share.store(output + share.rows[r] * output_stride + share.column, columns_of(share, r), rounded);
     }
   }
 
@@ -149,12 +153,12 @@ struct adjacent_share {
 
   KERNELS_DEVICE static void arrange(pack<T, N>& /*values*/) {}
 
-  KERNELS_DEVICE void store(T* row, int /*s*/, int count, const pack<T, N>& values) const {
+  KERNELS_DEVICE void store(T* row, int count, const pack<T, N> (&values)[1]) const {
     if (count <= 0) return;
     if (whole) {
-      store_streaming<N>(row, values);
+      store_streaming<N>(row, values[0]);
     } else {
-      store_elements<N>(row, values, count);
+      store_elements<N>(row, values[0], count);
     }
   }
 };

@@ -11,6 +11,7 @@
 #include <kernels/detail/format.hpp>
 #include <kernels/sparse_conv/detail/forward/epilogue.cuh>
 #include <kernels/sparse_conv/detail/forward/problem.cuh>
+#include <kernels/sparse_conv/detail/forward/skewed_rows.cuh>
 
 namespace kernels::detail::sparse_conv {
 
@@ -80,8 +81,8 @@ struct fragment_share {
 
   const std::int32_t (&rows)[Rows];
   int column;
-  const channel_term<float>* terms;  ///< from `column` on
-  bool vectors;                      ///< the rows are aligned to 16 bytes, and have a multiple of 8 columns
+  const channel_term<float>* terms;    ///< from `column` on
+  bool loads_vectors, stores_vectors;  ///< the rows are aligned to 16 bytes, and have a multiple of 8 columns
 
   KERNELS_DEVICE static int column_of(int s, int i) { return s * slice_columns + fragment_column(i); }
 
@@ -110,36 +111,42 @@ struct fragment_share {
 
   KERNELS_DEVICE void arrange([[maybe_unused]] pack<T, 8>& values) const {
     if constexpr (is_16_bit<T>) {
-      if (vectors) transpose_in_quad(values.word);
+      if (loads_vectors) transpose_in_quad(values.word);
     }
   }
 
-  KERNELS_DEVICE void store(T* row, int s, int count, pack<T, 8> values) const {
-    arrange(values);
-    if (!vectors) {
+  KERNELS_DEVICE void store(T* row, int count, pack<T, 8> (&values)[Slices]) const {
+    if constexpr (is_16_bit<T>) {
 #pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        if (column_of(s, i) < count) row[column_of(s, i)] = values.get(i);
+      for (auto& slice : values) transpose_in_quad(slice.word);
+      if (!stores_vectors) return store_skewed(row, count, values);
+#pragma unroll
+      for (int s = 0; s < Slices; ++s) {
+        if (vector_column(s) < count) store_streaming<8>(row + vector_column(s), values[s]);
       }
-    } else if constexpr (is_16_bit<T>) {
-      if (vector_column(s) < count) store_streaming<8>(row + vector_column(s), values);
     } else {
 #pragma unroll
-      for (int i = 0; i < 8; i += 2) {
-        if (column_of(s, i) < count) store_aligned<2>(row + column_of(s, i), {values.word[i], values.word[i + 1]});
+      for (int i = 0; i < 8 * Slices; i += 2) {
+        const int own = column_of(i / 8, i % 8);
+        const pack<T, 2> pair = {values[i / 8].word[i % 8], values[i / 8].word[i % 8 + 1]};
+        if (!stores_vectors) {
+          store_elements<2>(row + own, pair, count - own);
+        } else if (own < count) {
+          store_aligned<2>(row + own, pair);
+        }
       }
     }
   }
 
-  KERNELS_DEVICE bool transposed() const { return is_16_bit<T> && vectors; }
+  KERNELS_DEVICE bool transposed() const { return is_16_bit<T> && loads_vectors; }
   KERNELS_DEVICE static int vector_column(int s) { return s * slice_columns + lane_index() % 4 * 8; }
 };
 
 /// Of the 16 sums that mma leaves of a slice, the one that is value i of the lane's upper (0) or lower (1) row.
 KERNELS_DEVICE constexpr int sum_in_slice(int half, int i) { return i / 2 * 4 + half * 2 + i % 2; }
 
-/// GELU, and rows that do not move as vectors, are rare and take many instructions. So this loop is compiled for a
-/// single slice of a single row.
+/// GELU, and a residual that does not move as vectors, are rare and take many instructions. So this loop is compiled
+/// for a single slice of a single row.
 template <class T, class Functor, int Rows, int Slices>
 KERNELS_DEVICE void finish_slice_by_slice(const conv_output<T, Functor>& output,
                                           const fragment_share<T, Rows, Slices>& share,
@@ -158,21 +165,23 @@ KERNELS_DEVICE void finish_slice_by_slice(const conv_output<T, Functor>& output,
       if (r == part / Slices) row[0] = share.rows[r];
     }
     const int first = part % Slices * slice_columns;
-    output.finish(fragment_share<T, 1, 1>{row, share.column + first, share.terms + first, share.vectors}, slice);
+    output.finish(fragment_share<T, 1, 1>{row, share.column + first, share.terms + first, share.loads_vectors,
+                                          share.stores_vectors},
+                  slice);
   }
 }
 
 /// Writes the output, or for a split tile the partial sums.
 ///
-/// The tensor cores idle meanwhile, so the usual epilogues are unrolled, but over 64 sums at most. More make two turns
-/// of the same code, each with one of the two groups of rows, or with half of the columns.
+/// The tensor cores idle meanwhile, so the usual epilogues are unrolled, but over 80 sums at most. More make two turns
+/// of the same code, each with half of the groups of rows, or else with half of the columns.
 template <class T, class Functor, int Blocks, int Count>
 KERNELS_DEVICE void finish_fragments(const conv_output<T, Functor>& output, const work_item& work,
                                      const fragment_place<Blocks>& place, const channel_terms<2 * Count>& terms,
                                      const float (&sums)[Blocks][Count]) {
-  constexpr int turns = Blocks * Count > 64 ? 2 : 1;
-  constexpr bool by_rows = turns == Blocks;
-  constexpr int row_count = by_rows ? 2 : 2 * Blocks;
+  constexpr int turns = Blocks * Count > 80 ? 2 : 1;
+  constexpr bool by_rows = Blocks % turns == 0;
+  constexpr int row_count = by_rows ? 2 * Blocks / turns : 2 * Blocks;
   constexpr int slices = Blocks * Count / turns / row_count / 8;
   static_assert(turns * row_count * slices * 8 == Blocks * Count, "each turn must have whole slices");
   float values[row_count * slices][8] = {};
@@ -180,13 +189,13 @@ KERNELS_DEVICE void finish_fragments(const conv_output<T, Functor>& output, cons
   const auto take = [&](int turn) {
     update_each(values, [&](float, int part, int i) {
       const int r = part / slices;
-      const int sum = ((turn + r / 2) * slices + part % slices) * 16 + sum_in_slice(r % 2, i);
+      const int sum = ((turn * row_count + r) / 2 * slices + part % slices) * 16 + sum_in_slice(r % 2, i);
       return sums[sum / Count][sum % Count];
     });
 #pragma unroll
-    for (int r = 0; r < row_count; ++r) rows[r] = place.rows[by_rows ? 2 * turn + r : r];
+    for (int r = 0; r < row_count; ++r) rows[r] = place.rows[by_rows ? row_count * turn + r : r];
   };
-  const bool vectors = output.aligned && output.channels % 8 == 0;
+  const bool vectors = output.has_vectors();
 
   take(0);
 #pragma unroll 1
@@ -194,19 +203,22 @@ KERNELS_DEVICE void finish_fragments(const conv_output<T, Functor>& output, cons
     const int first = by_rows ? 0 : turn * slices * slice_columns;
     const int column = place.column + first;
     if (work.partial >= 0) {
-      const fragment_share<float, row_count, slices> share = {rows, column, nullptr, true};
+      const fragment_share<float, row_count, slices> share = {rows, column, nullptr, true, true};
 #pragma unroll
       for (int r = 0; r < row_count; ++r) {
-        float* row = output.partial_row(work.partial, place.tile_row(by_rows ? 2 * turn + r : r)) + column;
+        float* row = output.partial_row(work.partial, place.tile_row(by_rows ? row_count * turn + r : r)) + column;
         const int count = rows[r] < 0 ? 0 : partial_pitch(output.channels) - column;
+        pack<float, 8> packed[slices];
 #pragma unroll
-        for (int s = 0; s < slices; ++s) share.store(row, s, count, round_pack<float>(values[r * slices + s]));
+        for (int s = 0; s < slices; ++s) packed[s] = round_pack<float>(values[r * slices + s]);
+        share.store(row, count, packed);
       }
-    } else if (vectors && output.activation != activation::gelu) {
-      output.template finish<false>(fragment_share<T, row_count, slices>{rows, column, terms.of + first, true}, values);
+    } else if ((vectors || output.residual == nullptr) && output.activation != activation::gelu) {
+      output.template finish<false>(fragment_share<T, row_count, slices>{rows, column, terms.of + first, true, vectors},
+                                    values);
     } else {
-      finish_slice_by_slice(output, fragment_share<T, row_count, slices>{rows, column, terms.of + first, vectors},
-                            values);
+      finish_slice_by_slice(
+          output, fragment_share<T, row_count, slices>{rows, column, terms.of + first, vectors, vectors}, values);
     }
   }
 }

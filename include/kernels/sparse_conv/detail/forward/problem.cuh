@@ -45,8 +45,9 @@ template <class T>
 struct conv_problem {
   const T *input, *weight;
   std::int64_t input_stride;
+  int weight_pitch;  ///< elements from one tap to the next
   int in_rows, in_channels, out_channels;
-  int alignment;  ///< of every row of input and of weight, in bytes, up to 16
+  bool in_half_vectors;  ///< rows that are not aligned to 16 bytes are at least aligned to 8
   plan_layout plan;
   work_list work;
 
@@ -55,7 +56,7 @@ struct conv_problem {
   }
   KERNELS_DEVICE const T* input_row(std::int32_t row) const { return input + row * input_stride; }
   KERNELS_DEVICE const T* weight_row(int out_channel, int tap) const {
-    return weight + (std::int64_t{out_channel} * plan.taps + tap) * in_channels;
+    return weight + (std::int64_t{out_channel} * plan.taps + tap) * weight_pitch;
   }
 };
 

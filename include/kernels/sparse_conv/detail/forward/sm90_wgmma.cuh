@@ -12,7 +12,7 @@
 #include <kernels/detail/ptx/mma.cuh>
 #include <kernels/detail/ptx/tensor_copy.cuh>
 #include <kernels/sparse_conv/detail/forward/fragments.cuh>
-#include <kernels/sparse_conv/detail/stage_ring.cuh>
+#include <kernels/sparse_conv/detail/wgmma_sums.cuh>
 
 namespace kernels::detail::sparse_conv {
 
@@ -40,17 +40,19 @@ struct alignas(16) tap_batch {
 };
 
 /// A block has one producer warpgroup, and one consumer, or two where the sums do not fit the registers of one.
-template <int Columns>
+/// With `TwoParts`, the weights are those of split_weights, and a stage has both parts.
+template <int Columns, bool TwoParts = false>
 struct wgmma_tiling {
   static constexpr int columns = Columns;
-  static constexpr int threads = wgmma_block(columns).threads;
-  static constexpr int resident = wgmma_block(columns).most_resident;
+  static constexpr int parts = TwoParts ? 2 : 1;
+  static constexpr int threads = wgmma_block(columns, TwoParts).threads;
+  static constexpr int resident = wgmma_block(columns, TwoParts).most_resident;
   static constexpr int consumers = threads / ptx::warpgroup_size - 1;
   static constexpr int consumer_warps = 4 * consumers;
   static constexpr int row_blocks = 2 / consumers;  ///< of 64 rows, per consumer
 
   static constexpr int left_bytes = tile_rows * step_bytes;  ///< the inputs
-  static constexpr int weight_bytes = columns * step_bytes;
+  static constexpr int weight_bytes = parts * columns * step_bytes;
   static constexpr int stage_bytes = left_bytes + weight_bytes;
   static constexpr int terms_bytes = consumer_warps * sizeof(channel_terms<columns>);
   static constexpr int batch_bytes = 4 * 2 * sizeof(tap_batch);
@@ -85,9 +87,15 @@ struct work_queue {
   }
 };
 
+/// How TMA reads the weights. It is slow to fill a box with zeros, so the last columns have a box of their own. The
+/// rest of their stage keeps old values, whose sums are never stored.
+struct weight_boxes {
+  CUtensorMap whole, last;
+};
+
 /// Fills the stages of one tap. Eight lanes copy a row, and a lane copies its chunk of eight rows.
 template <class Tiling, class T>
-KERNELS_DEVICE void produce_tap(const conv_problem<T>& problem, const CUtensorMap& weights, stage_ring<Tiling>& ring,
+KERNELS_DEVICE void produce_tap(const conv_problem<T>& problem, const weight_boxes& weights, stage_ring<Tiling>& ring,
                                 const pack<std::int32_t, 8>& rows, int tap, int column) {
   const int chunk = lane_index() % 8;
   const auto own_offset = static_cast<std::uint32_t>(thread_index() / 8 * 8 * step_bytes + chunk * vector_bytes);
@@ -100,8 +108,14 @@ KERNELS_DEVICE void produce_tap(const conv_problem<T>& problem, const CUtensorMa
     const auto row_limit = static_cast<std::uint32_t>(own_channel < problem.in_channels ? problem.in_rows : 0);
     ring.empty().wait(ring.parity ^ 1);
     if (thread_index() == 0) {
-      ring.full().arrive_expecting(Tiling::weight_bytes);
-      ptx::load_box(ring.right(), weights, channel, tap, column, ring.full());
+      const int columns = min(problem.out_channels - column, Tiling::columns);
+      ring.full().arrive_expecting(Tiling::parts * columns * step_bytes);
+#pragma unroll
+      for (int part = 0; part < Tiling::parts; ++part) {
+        ptx::load_box(ring.right() + part * Tiling::columns * step_bytes,
+                      columns == Tiling::columns ? weights.whole : weights.last, channel, tap * Tiling::parts + part,
+                      column, ring.full());
+      }
     }
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
@@ -116,7 +130,7 @@ KERNELS_DEVICE void produce_tap(const conv_problem<T>& problem, const CUtensorMa
 }
 
 template <class Tiling, class T>
-KERNELS_DEVICE void produce(const conv_problem<T>& problem, const CUtensorMap& weights, stage_ring<Tiling> ring,
+KERNELS_DEVICE void produce(const conv_problem<T>& problem, const weight_boxes& weights, stage_ring<Tiling> ring,
                             tap_batch* batches) {
   work_queue queue(problem.work);
   work_item work;
@@ -135,7 +149,7 @@ KERNELS_DEVICE void produce(const conv_problem<T>& problem, const CUtensorMap& w
     const tap_batch& batch = batches[current];
 #pragma unroll 1
     for (int i = 0; i < count; ++i) {
-      produce_tap(problem, weights, ring, load_aligned<8>(&batch.rows[i][lane_index() / 8 * 8]),
+      produce_tap(problem, weights, ring, load_aligned<8>(batch.rows[i] + lane_index() / 8 * 8),
                   tap_of(batch.entries[i]), column);
     }
   }
@@ -143,7 +157,7 @@ KERNELS_DEVICE void produce(const conv_problem<T>& problem, const CUtensorMap& w
   ptx::wait_copies<0>();
 }
 
-/// The steps of a float layer. TMA has rounded the weights to TF32; the inputs pass through registers to be rounded.
+/// The steps of a TF32 layer. TMA has rounded the weights to TF32; the inputs pass through registers to be rounded.
 /// Those are busy until their products end, so a step goes in halves: one is loaded while the other is multiplied.
 template <class Tiling>
 KERNELS_DEVICE void multiply_rounded_stages(stage_ring<Tiling>& ring, int steps, int first_row,
@@ -164,7 +178,8 @@ KERNELS_DEVICE void multiply_rounded_stages(stage_ring<Tiling>& ring, int steps,
 #pragma unroll
       for (int i = 0; i < products; ++i) {
         const int offset = swizzled_offset(first_row + lane_index() % 16, chunk(i) + lane_index() / 16);
-        ptx::load_operand<float>(inputs[i], ring.left() + offset + i % blocks * 64 * step_bytes);
+        ptx::load_matrices(inputs[i], ring.left() + offset + i % blocks * 64 * step_bytes);
+        ptx::round_to_tf32(inputs[i]);
       }
       ptx::wgmma_begin();
 #pragma unroll
@@ -181,39 +196,76 @@ KERNELS_DEVICE void multiply_rounded_stages(stage_ring<Tiling>& ring, int steps,
   for (auto& of_block : sums) ptx::pin(of_block);
 }
 
+/// Starts the products of a step's first `Depths` times 16 channels.
+template <int Depths, class T, int Blocks, int Count>
+KERNELS_DEVICE void start_products(float (&sums)[Blocks][Count], std::uint64_t inputs, std::uint64_t weights) {
+  ptx::wgmma_begin();
+#pragma unroll
+  for (int i = 0; i < Depths * Blocks; ++i) {
+    const int chunk = i / Blocks * 2;
+    const int block = i % Blocks;
+    ptx::wgmma<T>(sums[block], inputs + block * 64 * step_bytes / 16 + chunk, weights + chunk);
+  }
+  ptx::wgmma_commit();
+}
+
+/// A tap's last step leaves out the products that would be all padding.
+template <class T, class Tiling>
+KERNELS_DEVICE void multiply_16_bit_stages(stage_ring<Tiling>& ring, int steps, int channels, int first_block,
+                                           float (&sums)[Tiling::row_blocks][Tiling::columns / 2]) {
+  int left = channels;
+  multiply_stages(ring, steps, sums, [&] {
+    const std::uint64_t inputs = ptx::swizzled_operand(ring.left() + first_block * 64 * step_bytes);
+    const std::uint64_t weights = ptx::swizzled_operand(ring.right());
+    return [&sums, &left, channels, inputs, weights] {
+      if (left > 48) {
+        start_products<4, T>(sums, inputs, weights);
+      } else if (left > 32) {
+        start_products<3, T>(sums, inputs, weights);
+      } else if (left > 16) {
+        start_products<2, T>(sums, inputs, weights);
+      } else {
+        start_products<1, T>(sums, inputs, weights);
+      }
+      left = left > 64 ? left - 64 : channels;
+    };
+  });
+}
+
+template <class Tiling, class Sums>
+KERNELS_DEVICE void multiply_two_part_stages(stage_ring<Tiling>& ring, int steps, int first_row, Sums& sums) {
+  const std::uint32_t inputs = swizzled_offset(first_row + lane_index() % 16, lane_index() / 16);
+  multiply_float_stages<4>(
+      ring, steps, products_between_additions / 32, sums,
+      [&](std::uint32_t (&floats)[4], int k) { ptx::load_matrices(floats, ring.left() + (inputs ^ (32 * k))); },
+      [&](int part) { return ptx::swizzled_operand(ring.right() + part * Tiling::columns * step_bytes); });
+}
+
 template <class Tiling, class T, class Output>
 KERNELS_DEVICE void consume(const conv_problem<T>& problem, const Output& output, stage_ring<Tiling> ring,
                             channel_terms<Tiling::columns>* warp_terms) {
   const int warp = __shfl_sync(all_lanes, warp_index(), 0) - 4;
-  const int first_block = warp / 4;
   channel_terms<Tiling::columns>& terms = warp_terms[warp];
   int terms_column = -1;
-  const int steps_per_tap = ceil_div(problem.in_channels * static_cast<int>(sizeof(T)), step_bytes);
   work_queue queue(problem.work);
   for (work_item work; queue.pop(problem.work, work);) {
     const fragment_place<Tiling::row_blocks> place(problem.plan, work.tile, warp * group_rows, 64, work.column);
     if (terms_column != work.column) terms.load(output, work.column);
     terms_column = work.column;
-    float sums[Tiling::row_blocks][Tiling::columns / 2] = {};
-    const int steps = (work.last - work.first) * steps_per_tap;
-    if constexpr (is_float<T>) {
-      multiply_rounded_stages(ring, steps, warp * group_rows, sums);
+    const int steps = (work.last - work.first) * ceil_div(problem.in_channels, step_bytes / sizeof(T));
+    if constexpr (Tiling::parts == 2) {
+      float_sums<Tiling::columns / 2, true> sums;
+      multiply_two_part_stages(ring, steps, warp * group_rows, sums);
+      finish_fragments(output, work, place, terms, sums.totals);
     } else {
-      multiply_stages(ring, steps, sums, [&] {
-        const std::uint64_t inputs = ptx::swizzled_operand(ring.left() + first_block * 64 * step_bytes);
-        const std::uint64_t weights = ptx::swizzled_operand(ring.right());
-        return [&sums, inputs, weights] {
-#pragma unroll
-          for (int k = 0; k < step_bytes; k += 32) {
-#pragma unroll
-            for (int block = 0; block < Tiling::row_blocks; ++block) {
-              ptx::wgmma<T>(sums[block], inputs + (block * 64 * step_bytes + k) / 16, weights + k / 16);
-            }
-          }
-        };
-      });
+      float sums[Tiling::row_blocks][Tiling::columns / 2] = {};
+      if constexpr (is_float<T>) {
+        multiply_rounded_stages(ring, steps, warp * group_rows, sums);
+      } else {
+        multiply_16_bit_stages<T>(ring, steps, problem.in_channels, warp / 4, sums);
+      }
+      finish_fragments(output, work, place, terms, sums);
     }
-    finish_fragments(output, work, place, terms, sums);
   }
 }
 
@@ -221,7 +273,7 @@ template <class Tiling, class T, class Functor>
 static __global__ void __launch_bounds__(Tiling::threads, Tiling::resident)
     conv_wgmma([[maybe_unused]] const __grid_constant__ conv_problem<T> problem,
                [[maybe_unused]] const __grid_constant__ conv_output<T, Functor> output,
-               [[maybe_unused]] const __grid_constant__ CUtensorMap weights) {
+               [[maybe_unused]] const __grid_constant__ weight_boxes weights) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(1024) std::byte swizzled_memory[];
   const stage_ring<Tiling> ring = {ptx::shared_address(swizzled_memory)};
@@ -242,12 +294,17 @@ static __global__ void __launch_bounds__(Tiling::threads, Tiling::resident)
 
 template <class Tiling, class T, class Functor>
 static void launch_wgmma(launcher& launch, const conv_problem<T>& problem, const conv_output<T, Functor>& output) {
-  const auto size = [](int value) { return static_cast<cuuint64_t>(value); };
-  CUtensorMap weights{};
-  launch.record(ptx::describe_tensor(weights, problem.weight,
-                                     {size(problem.in_channels), size(problem.plan.taps), size(problem.out_channels)},
-                                     {step_bytes / sizeof(T), 1, Tiling::columns}));
-  const int blocks = std::min(problem.work.items, launch.device().wave(wgmma_block(Tiling::columns)));
+  const auto describe = [&](CUtensorMap& map, cuuint32_t columns) {
+    const auto size = [](int value) { return static_cast<cuuint64_t>(value); };
+    launch.record(ptx::describe_tensor(
+        map, problem.weight,
+        {size(problem.weight_pitch), size(problem.plan.taps * Tiling::parts), size(problem.out_channels)},
+        {step_bytes / sizeof(T), 1, columns}));
+  };
+  weight_boxes weights{};
+  if (problem.out_channels >= Tiling::columns) describe(weights.whole, Tiling::columns);
+  if (const int rest = problem.out_channels % Tiling::columns; rest > 0) describe(weights.last, rest);
+  const int blocks = std::min(problem.work.items, launch.device().wave({Tiling::threads, Tiling::resident}));
   launch(conv_wgmma<Tiling, T, Functor>, {blocks, Tiling::threads, Tiling::shared_bytes}, problem, output, weights);
 }
 

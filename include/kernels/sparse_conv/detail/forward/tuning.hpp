@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <numeric>
 #include <span>
 
 #include <kernels/sparse_conv/args.hpp>
@@ -25,46 +26,48 @@ struct forward_tuning {
   int most_split_waves = 2;     ///< that the split tiles may fill, which bounds their workspace
   /// The narrow kernel gathers again for every 32 outputs, so it takes layers up to these widths.
   int narrow_outputs = 64, narrow_outputs_beside_wgmma = 32;
-  int simt_inputs = 8;           ///< up to these, SIMT wins by packing several taps into a step
-  int simt_float_inputs = 16;    ///< likewise for float at full precision, whose steps on tensor cores cost more
-  double two_part_products = 3;  ///< how much more
+  int simt_inputs = 8;                    ///< up to these, SIMT wins by packing several taps into a step
+  int simt_float_inputs_beside_mma = 16;  ///< likewise for float at full precision, where wgmma cannot run
+  double two_part_products = 3;           ///< of float at full precision, for each of TF32
+  int rows_to_pad_weights = 4096;  ///< from here on, weights are read often enough to be worth a copy in whole lines
 };
 
 /// Hopper's row was measured on an H100. The others scale it by each architecture's multiply-adds per cycle.
-/// GeForce cards multiply TF32 no faster than float, so there float stays off the tensor cores.
 inline constexpr std::array forward_table = {
-    forward_tuning{.from_capability = 75, .tensor_cycles = 16, .simt_cycles = 4},  // T4
-    forward_tuning{.from_capability = 80, .tensor_cycles = 8, .simt_cycles = 4},   // A100
-    // RTX 30 and 40, Orin
-    forward_tuning{.from_capability = 86, .tensor_cycles = 16, .simt_cycles = 2, .simt_float_inputs = INT32_MAX},
-    forward_tuning{.from_capability = 90, .tensor_cycles = 4, .simt_cycles = 2},  // H100
-    // RTX 50
-    forward_tuning{.from_capability = 120, .tensor_cycles = 16, .simt_cycles = 2, .simt_float_inputs = INT32_MAX},
+    forward_tuning{.from_capability = 75, .tensor_cycles = 16, .simt_cycles = 4},   // T4
+    forward_tuning{.from_capability = 80, .tensor_cycles = 8, .simt_cycles = 4},    // A100
+    forward_tuning{.from_capability = 86, .tensor_cycles = 16, .simt_cycles = 2},   // RTX 30 and 40, Orin
+    forward_tuning{.from_capability = 90, .tensor_cycles = 4, .simt_cycles = 2},    // H100
+    forward_tuning{.from_capability = 120, .tensor_cycles = 16, .simt_cycles = 2},  // RTX 50
 };
 
 /// The output channels per block that each kernel is compiled for.
-inline constexpr std::array wgmma_widths = {64, 96, 128, 192, 256};
-inline constexpr std::array mma_widths = {64, 128};
+inline constexpr std::array wgmma_widths = {64, 96, 128, 160, 192, 256};
+inline constexpr std::array mma_widths = {64, 128, 256};
 inline constexpr std::array simt_widths = {32, 64, 128};
 
-/// The mma kernel's one width for float at full precision, where it keeps three sets of sums.
-inline constexpr int two_part_width = 64;
+/// Float at full precision keeps more sets of sums, so its blocks are narrower. There the mma kernel has only its first
+/// width, as it has for rows that are not aligned.
+inline constexpr std::array two_part_wgmma_widths = {32, 64, 128};
 
-/// Only float, for which the SIMT kernel is the default, gets the widest.
+/// The input channels that the narrow kernel pads a layer's to. Up to `stem_channels`, four taps share an instruction.
+inline constexpr std::array narrow_depths = {4, 8, 16, 32};
+inline constexpr int stem_channels = 8;
+
+/// Only float gets the widest.
 constexpr std::size_t simt_width_count(element_format format) { return format == element_format::f32 ? 3 : 2; }
 
 // What each kernel's blocks take. The kernels get their launch bounds from here.
 
 /// Up to 128 columns, two blocks share a multiprocessor and hide each other's waits. A block has as many stages as fit
 /// in its part of the shared memory.
-KERNELS_HOST_DEVICE constexpr block_needs wgmma_block(int columns) {
-  return columns <= 128 ? block_needs{256, 2} : block_needs{384, 1};
+KERNELS_HOST_DEVICE constexpr block_needs wgmma_block(int columns, bool two_parts) {
+  return columns <= 128 && !two_parts ? block_needs{256, 2} : block_needs{384, 1};
 }
 
-inline constexpr int mma_stages = 3;
-
-KERNELS_HOST_DEVICE constexpr block_needs mma_block(int columns) {
-  return {256, 2, mma_stages * (tile_rows + columns) * step_bytes};
+/// The stages of a multiprocessor's blocks take 96 KB, which fits the smallest, those of sm_86 and sm_120.
+KERNELS_HOST_DEVICE constexpr block_needs mma_block(int columns, bool two_parts) {
+  return columns == 64 && !two_parts ? block_needs{128, 3, 48 * 1024} : block_needs{256, 1, 96 * 1024};
 }
 
 KERNELS_HOST_DEVICE constexpr block_needs simt_block(element_format format) {
@@ -77,22 +80,37 @@ struct conv_config {
   sparse_conv_path path = sparse_conv_path::automatic;  ///< automatic if the forced kernel cannot run
   int columns = 0;
   int whole_tiles = 0, splits = 1;
+  int depth = 0;                          ///< of the narrow kernel
+  bool aligned = true;                    ///< the rows that the kernel reads are whole runs of its loads
+  int input_pitch = 0, weight_pitch = 0;  ///< of padded copies; 0 where the kernel reads in place
+  bool split_weights = false;             ///< their copy is in two parts
 };
 
-/// The input channels that the narrow kernel pads the layer's to.
-inline int narrow_depth(const conv_shape& shape) { return shape.in_channels <= 16 ? 16 : 32; }
+KERNELS_HOST_DEVICE constexpr int narrow_lane_channels(int depth) { return depth <= stem_channels ? depth : depth / 4; }
 
-inline std::int64_t narrow_shared_bytes(const conv_shape& shape, int columns) {
-  return std::int64_t{shape.taps} * narrow_depth(shape) * columns * bytes_of(shape.format);
+/// The shared memory of a tap's weights. A stem reads four taps at once, which the padding puts in different banks.
+KERNELS_HOST_DEVICE constexpr int narrow_tap_bytes(int depth, int columns) {
+  return 2 * depth * columns + (depth <= stem_channels ? 32 : 0);
+}
+
+inline int narrow_depth(const conv_shape& shape) {
+  for (const int depth : narrow_depths) {
+    if (shape.in_channels <= depth && (depth > stem_channels || can_align(shape, 2 * depth))) return depth;
+  }
+  return 0;
+}
+
+inline bool narrow_weights_fit(const conv_shape& shape, int columns, const device_traits& device) {
+  return std::int64_t{shape.taps} * narrow_tap_bytes(narrow_depth(shape), columns) <= device.shared_bytes;
 }
 
 inline bool can_run(sparse_conv_path path, const conv_shape& shape, const device_traits& device) {
   switch (path) {
-    case sparse_conv_path::wgmma: return has_wgmma(shape, device);
-    case sparse_conv_path::mma: return has_tensor_cores(shape, device);
+    case sparse_conv_path::wgmma: return has_wgmma(shape, device) && (shape.may_copy || !is_full_float(shape));
+    case sparse_conv_path::mma: return has_mma(shape, device);
     case sparse_conv_path::narrow:
-      return has_mma(shape, device) && is_16_bit_format(shape.format) && shape.in_channels <= narrow_widths.back() &&
-             narrow_shared_bytes(shape, narrow_widths.front()) <= device.shared_bytes;
+      return has_mma(shape, device) && is_16_bit_format(shape.format) && narrow_depth(shape) > 0 &&
+             narrow_weights_fit(shape, narrow_widths.front(), device);
     default: return true;
   }
 }
@@ -105,16 +123,15 @@ inline double cycles_per_tap_and_column(sparse_conv_path path, const conv_shape&
 
 inline sparse_conv_path best_path(const conv_shape& shape, const device_traits& device, bool must_split) {
   const forward_tuning& tuning = row_for(forward_table, device);
-  const bool wgmma = has_wgmma(shape, device);
+  const bool wgmma = can_run(sparse_conv_path::wgmma, shape, device);
   const int most_outputs = wgmma && shape.in_channels > 16 ? tuning.narrow_outputs_beside_wgmma : tuning.narrow_outputs;
   if (can_run(sparse_conv_path::narrow, shape, device) && !must_split &&
       (shape.out_channels <= most_outputs || shape.in_channels < 16)) {
     return sparse_conv_path::narrow;
   }
-  if (shape.in_channels <= tuning.simt_inputs) return sparse_conv_path::simt;
-  if (wgmma) return sparse_conv_path::wgmma;
-  const bool pays = !is_full_float(shape) || shape.in_channels > tuning.simt_float_inputs;
-  return has_tensor_cores(shape, device) && pays ? sparse_conv_path::mma : sparse_conv_path::simt;
+  const int simt_inputs = is_full_float(shape) && !wgmma ? tuning.simt_float_inputs_beside_mma : tuning.simt_inputs;
+  if (shape.in_channels <= simt_inputs || !has_mma(shape, device)) return sparse_conv_path::simt;
+  return wgmma ? sparse_conv_path::wgmma : sparse_conv_path::mma;
 }
 
 inline int best_columns(sparse_conv_path path, const conv_shape& shape, const device_traits& device) {
@@ -122,18 +139,45 @@ inline int best_columns(sparse_conv_path path, const conv_shape& shape, const de
     return best_width(widths, shape.out_channels, row_for(forward_table, device).gather_columns);
   };
   switch (path) {
-    case sparse_conv_path::wgmma: return best_of(wgmma_widths);
-    case sparse_conv_path::mma: return is_full_float(shape) ? two_part_width : best_of(mma_widths);
-    case sparse_conv_path::narrow:
-      return shape.out_channels > 16 && narrow_shared_bytes(shape, 32) <= device.shared_bytes ? 32 : 16;
+    case sparse_conv_path::wgmma: return is_full_float(shape) ? best_of(two_part_wgmma_widths) : best_of(wgmma_widths);
+    case sparse_conv_path::mma:
+      return is_full_float(shape) || !can_align(shape) ? mma_widths.front() : best_of(mma_widths);
+    case sparse_conv_path::narrow: return shape.out_channels > 16 && narrow_weights_fit(shape, 32, device) ? 32 : 16;
     default: return best_of(std::span(simt_widths).first(simt_width_count(shape.format)));
   }
 }
 
 /// Of the kernels that can split, which are all but the narrow one.
-inline block_needs block_of(const conv_config& config, element_format format) {
-  if (config.path == sparse_conv_path::wgmma) return wgmma_block(config.columns);
-  return config.path == sparse_conv_path::mma ? mma_block(config.columns) : simt_block(format);
+inline block_needs block_of(const conv_config& config, const conv_shape& shape) {
+  if (config.path == sparse_conv_path::wgmma) return wgmma_block(config.columns, is_full_float(shape));
+  return config.path == sparse_conv_path::mma ? mma_block(config.columns, is_full_float(shape))
+                                              : simt_block(shape.format);
+}
+
+/// Has the tensor-core kernels read copies where the rows do not suit them.
+inline void choose_copies(conv_config& config, const conv_shape& shape, const forward_tuning& tuning) {
+  if (config.path == sparse_conv_path::simt) return;
+  const bool narrow = config.path == sparse_conv_path::narrow;
+  const int size = bytes_of(shape.format);
+  const int run = narrow ? narrow_lane_channels(config.depth) : vector_bytes / size;
+  config.aligned = can_align(shape, run * size);
+  if (!shape.may_copy) return;
+  if (narrow) {
+    // Two loads of 8 bytes for each of 16 cost less than a copy.
+    if (shape.alignment == vector_bytes / 2 && config.depth == narrow_depths.back()) {
+      config.aligned = false;
+    } else if (shape.alignment < run * size) {
+      config.input_pitch = config.weight_pitch = round_up(shape.in_channels, run);
+    }
+    return;
+  }
+  const bool misaligned = shape.alignment < vector_bytes;
+  if (misaligned) config.input_pitch = padded_pitch(shape.in_channels, shape.format);
+  config.split_weights = config.path == sparse_conv_path::wgmma && is_full_float(shape);
+  const bool straddle_lines =
+      std::gcd(shape.in_channels * size, line_bytes) < std::min(shape.in_channels * size, line_bytes);
+  if (misaligned || config.split_weights || (straddle_lines && shape.rows >= tuning.rows_to_pad_weights))
+    config.weight_pitch = round_up(shape.in_channels, line_bytes / size);
 }
 
 /// The blocks that split tiles may take. Tiles beyond the expected rows are split too, and get as many again.
@@ -144,7 +188,7 @@ inline std::int64_t most_split_blocks(const conv_shape& shape, const forward_tun
 /// Splits the tiles of the last, partly filled wave of blocks, if a rough count of cycles says that it pays.
 inline void split_last_wave(conv_config& config, const conv_shape& shape, const device_traits& device) {
   const forward_tuning& tuning = row_for(forward_table, device);
-  const block_needs block = block_of(config, shape.format);
+  const block_needs block = block_of(config, shape);
   const std::int64_t wave = device.wave(block);
   const std::int64_t column_tiles = ceil_div(shape.out_channels, config.columns);
   const std::int64_t all_tiles = config.whole_tiles;
@@ -181,6 +225,8 @@ inline conv_config choose_config(const conv_shape& shape, const device_traits& d
   if (!can_run(path, shape, device) || (path == sparse_conv_path::narrow && must_split)) return {};
 
   conv_config config = {path, best_columns(path, shape, device), static_cast<int>(ceil_div(shape.rows, tile_rows))};
+  if (path == sparse_conv_path::narrow) config.depth = narrow_depth(shape);
+  choose_copies(config, shape, row_for(forward_table, device));
   if (must_split) {
     config.whole_tiles = 0;
     config.splits = force.split_k;
@@ -202,23 +248,16 @@ inline std::int64_t partial_sum_count(const conv_config& config, const conv_shap
 /// A call needs room for its own number of rows. What workspace_bytes reports also suffices for every smaller number.
 enum class sized_for { these_rows, fewer_rows_too };
 
-/// The same count whatever the alignment of the pointers, which may decide between two kernels.
-inline std::int64_t most_partial_sums(conv_shape shape, const device_traits& device, sparse_conv_kernel force,
-                                      sized_for rows) {
-  const auto count = [&] {
-    const conv_config config = choose_config(shape, device, force);
-    const bool may_split = force.split_k == 0 && config.path != sparse_conv_path::narrow &&
-                           config.path != sparse_conv_path::automatic && shape.taps > 1 && shape.out_channels > 0;
-    if (rows == sized_for::these_rows || !may_split) return partial_sum_count(config, shape);
-    const std::int64_t blocks =
-        most_split_blocks(shape, row_for(forward_table, device), device.wave(block_of(config, shape.format)));
-    const std::int64_t tiles = std::min(ceil_div(shape.rows, tile_rows) * std::min(shape.taps, max_split_k),
-                                        blocks / ceil_div(shape.out_channels, config.columns));
-    return tiles * tile_rows * partial_pitch(shape.out_channels);
-  };
-  const std::int64_t as_it_is = count();
-  shape.aligned = false;
-  return std::max(as_it_is, count());
+inline std::int64_t most_partial_sums(const conv_config& config, const conv_shape& shape, const device_traits& device,
+                                      sparse_conv_kernel force, sized_for rows) {
+  const bool may_split = force.split_k == 0 && config.path != sparse_conv_path::narrow &&
+                         config.path != sparse_conv_path::automatic && shape.taps > 1 && shape.out_channels > 0;
+  if (rows == sized_for::these_rows || !may_split) return partial_sum_count(config, shape);
+  const std::int64_t blocks =
+      most_split_blocks(shape, row_for(forward_table, device), device.wave(block_of(config, shape)));
+  const std::int64_t tiles = std::min(ceil_div(shape.rows, tile_rows) * std::min(shape.taps, max_split_k),
+                                      blocks / ceil_div(shape.out_channels, config.columns));
+  return tiles * tile_rows * partial_pitch(shape.out_channels);
 }
 
 }  // namespace kernels::detail::sparse_conv

@@ -13,15 +13,17 @@
 
 namespace kernels::detail::sparse_conv {
 
-/// The arguments of the convolution that gives d_input. The caller fills in the transposed weights.
+/// The arguments of the convolution that gives d_input.
 template <class T, class W>
-sparse_conv_forward_args<T> input_grad_layer(const sparse_conv_backward_args<T, W>& args) {
+sparse_conv_forward_args<T> input_grad_layer(const sparse_conv_backward_args<T, W>& args,
+                                             const format_t<T>* transposed_weight = nullptr) {
   return {.in_rows = args.out_rows,
           .out_rows = args.in_rows,
           .in_channels = args.out_channels,
           .out_channels = args.in_channels,
           .taps = args.taps,
           .input = args.d_output,
+          .weight = reinterpret_cast<const T*>(transposed_weight),
           .output = args.d_input,
           .allow_tf32 = args.allow_tf32,
           .input_stride = args.d_output_stride,
@@ -34,18 +36,16 @@ sparse_conv_forward_args<T> input_grad_layer(const sparse_conv_backward_args<T, 
 template <class T>
 struct input_grad_workspace {
   format_t<T>* weight;
-  compute_t<T>* partial_sums;
+  conv_scratch<T> scratch;
   std::int32_t* transposed_map;
   plan_source plan;
   neighbor_map::visit_scratch repeats;
   repeat_routes<format_t<T>> routes;
 
   template <class Args>
-  input_grad_workspace(carver& memory, const Args& args, const device_traits& device,
-                       sized_for rows = sized_for::these_rows)
+  input_grad_workspace(carver& memory, const Args& args, const conv_choice& chosen)
       : weight(memory.take<format_t<T>>(args.out_channels * args.taps * args.in_channels)),
-        partial_sums(
-            memory.take<compute_t<T>>(most_partial_sums(shape_of(input_grad_layer(args)), device, args.force, rows))),
+        scratch(memory, input_grad_layer(args, weight), chosen),
         transposed_map(memory.take<std::int32_t>(
             args.symmetric || args.transposed_plan != nullptr ? 0 : args.in_rows * args.taps)),
         plan(memory, args.transposed_plan, args.symmetric ? integer{0} : args.in_rows, args.taps),
@@ -54,10 +54,10 @@ struct input_grad_workspace {
 };
 
 template <class T, class W>
-static void launch_input_grad(launcher& launch, const sparse_conv_backward_args<T, W>& args, const conv_config& config,
+static void launch_input_grad(launcher& launch, const sparse_conv_backward_args<T, W>& args, const conv_choice& chosen,
                               plan_layout plan, carver memory) {
   if (args.in_rows == 0 || args.in_channels == 0) return;
-  const input_grad_workspace<T> workspace(memory, args, launch.device());
+  const input_grad_workspace<T> workspace(memory, args, chosen);
   const auto taps = static_cast<int>(args.taps);
   if (!args.symmetric) {
     const counted_rows in_rows = {args.in_rows, args.in_count};
@@ -69,17 +69,15 @@ static void launch_input_grad(launcher& launch, const sparse_conv_backward_args<
   }
   launch_weight_transpose(launch, as_format(args.weight), workspace.weight, static_cast<int>(args.out_channels), taps,
                           static_cast<int>(args.in_channels), args.symmetric);
-  sparse_conv_forward_args<T> layer = input_grad_layer(args);
-  layer.weight = reinterpret_cast<const T*>(workspace.weight);
+  const sparse_conv_forward_args<T> layer = input_grad_layer(args, workspace.weight);
   if (args.first_rows != nullptr) {
-    sparse_conv_forward_args<T> over_copies = layer;
-    over_copies.in_rows = workspace.routes.copied_rows;
-    over_copies.input = reinterpret_cast<const T*>(workspace.routes.copies);
-    over_copies.input_stride = 0;
-    const plan_layout copied = route_repeats(launch, args, workspace.routes, plan);
-    convolve(launch, over_copies, config, copied, workspace.partial_sums, no_epilogue{});
+    const repeat_routes<format_t<T>>& routes = workspace.routes;
+    conv_scratch<T> over_copies = workspace.scratch;
+    over_copies.input = {memory, routes.copies, routes.pitch, {routes.copied_rows}, args.out_channels, 0};
+    const plan_layout copied = route_repeats(launch, args, routes, plan);
+    convolve(launch, layer, chosen, copied, over_copies, no_epilogue{});
   }
-  convolve(launch, layer, config, plan, workspace.partial_sums, no_epilogue{});
+  convolve(launch, layer, chosen, plan, workspace.scratch, no_epilogue{});
   if (args.repeated_inputs) launch_repeated_pairs(launch, args, workspace.transposed_map, workspace.repeats);
 }
 

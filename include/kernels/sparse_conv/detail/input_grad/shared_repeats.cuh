@@ -21,8 +21,8 @@ namespace kernels::detail::sparse_conv {
 template <class T>
 struct repeat_routes {
   std::int64_t copied_rows;
-  int tiles;
-  T* copies;  ///< [copied_rows, out_channels]: merged, then if symmetric unmerged
+  int tiles, pitch;
+  T* copies;  ///< [copied_rows, pitch], in whole vectors: merged, then if symmetric unmerged
   keyed_index *direct_schedule, *copied_schedule;
   std::int32_t* copied_inputs;  ///< if symmetric, replaces the plan's input_rows
 
@@ -30,7 +30,8 @@ struct repeat_routes {
   repeat_routes(carver& memory, const Args& args)
       : copied_rows(args.first_rows == nullptr ? 0 : args.out_rows * (args.symmetric ? 2 : 1)),
         tiles(args.first_rows == nullptr ? 0 : static_cast<int>(ceil_div(std::int64_t{args.in_rows}, tile_rows))),
-        copies(memory.take<T>(copied_rows * args.out_channels)),
+        pitch(round_up(static_cast<int>(args.out_channels), vector_elements<T>)),
+        copies(memory.take<T>(copied_rows * pitch)),
         direct_schedule(memory.take<keyed_index>(tiles)),
         copied_schedule(memory.take<keyed_index>(tiles)),
         copied_inputs(memory.take<std::int32_t>(args.symmetric ? tiles * args.taps * tile_rows : 0)) {}
@@ -124,7 +125,7 @@ static plan_layout route_repeats(launcher& launch, const sparse_conv_backward_ar
   plan.schedule = routes.direct_schedule;
 
   const run_matrix d_output(as_format(args.d_output), args.d_output_stride, args.out_channels);
-  const run_matrix copies(routes.copies, 0, args.out_channels);
+  const run_matrix copies(routes.copies, 0, routes.pitch);
   const launch_shape shape = launch.looping_over(args.out_rows * copies.runs_per_row());
   launch(copy_slopes<format_t<T>>, shape, list, d_output, copies);
   launch(merge_slopes<format_t<T>>, shape, list, d_output, copies);

@@ -1,6 +1,7 @@
 // The library's access to the private parts of a sparse_conv_plan.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
 #include <kernels/sparse_conv/args.hpp>
@@ -14,11 +15,15 @@ struct plan_access {
     plan.taps_ = args.taps;
     plan.row_count_ = args.row_count;
     plan.identity_ = args.identity;
+    static std::atomic<std::uint64_t> builds = 0;
+    plan.serial_ = args.already_built ? 0 : ++builds;
     plan.storage_ = storage;
     return plan;
   }
   static const built_storage& storage(const sparse_conv_plan& plan) { return plan.storage_; }
   static const std::int32_t* row_count(const sparse_conv_plan& plan) { return plan.row_count_; }
+  /// Tells two builds in the same storage apart.
+  static std::uint64_t serial(const sparse_conv_plan& plan) { return plan.serial_; }
   static bool is_identity(const sparse_conv_plan* plan) { return plan != nullptr && plan->identity_; }
 };
 

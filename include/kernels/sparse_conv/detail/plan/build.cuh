@@ -10,6 +10,7 @@
 #include <kernels/detail/scan/radix_pass.cuh>
 #include <kernels/sparse_conv/args.hpp>
 #include <kernels/sparse_conv/detail/plan/layout.hpp>
+#include <kernels/sparse_conv/detail/plan/places.cuh>
 #include <kernels/sparse_conv/detail/plan/tuning.hpp>
 
 namespace kernels::detail::sparse_conv {
@@ -23,21 +24,30 @@ struct plan_scratch {
   int* chunk_counts;
   std::int64_t run_counters;  ///< for all passes
   int* run_counts;
+  place_order places;
 
-  plan_scratch(carver& memory, std::int64_t count)
+  plan_scratch(carver& memory, std::int64_t count, bool by_place = false)
       : rows{count, span_rows / radix_chunk},
         tiles{ceil_div(count, tile_rows), span_rows / tile_rows / radix_chunk},
         sorted(memory.take<keyed_index>(count)),
         spare(memory.take<keyed_index>(count)),
         chunk_counts(memory.take<int>(rows.chunk_counters())),
         run_counters(key_passes * rows.run_counters() + tiles.run_counters()),
-        run_counts(memory.take<int>(run_counters)) {}
+        run_counts(memory.take<int>(run_counters)),
+        places(memory, by_place ? count : 0) {}
 };
 
 struct map_view {
   counted_rows rows;
   int taps;
   const std::int32_t* neighbors;
+  /// If `*reordered` is not 0, the plan takes the rows as if they came in this order.
+  const keyed_index* order = nullptr;
+  const std::int32_t* reordered = nullptr;
+
+  KERNELS_DEVICE std::int32_t row_at(std::int64_t position) const {
+    return order != nullptr && *reordered != 0 ? order[position].index : static_cast<std::int32_t>(position);
+  }
 };
 
 /// The taps of a 3x3x3 kernel, from the lowest bit of a row's sort key to the highest. Tiles come out fullest when the
@@ -55,7 +65,7 @@ KERNELS_DEVICE int tap_of_key_bit(int bit, int taps) {
 }
 
 /// A row's key is the rank of its mask in the Gray code, where neighbours in the order differ by one tap.
-template <int Lazy>
+template <int Lazy, bool Ordered>
 static __global__ void __launch_bounds__(128) make_keys(map_view map, plan_scratch scratch) {
   const int lane = lane_index();
   const bool has_bit = lane < min(map.taps, key_bits);
@@ -68,10 +78,14 @@ static __global__ void __launch_bounds__(128) make_keys(map_view map, plan_scrat
   const std::int64_t map_rows = map.rows.used();
   if (first_row >= map_rows) return;
   const int rows = has_bit ? static_cast<int>(min(map_rows - first_row, std::int64_t{warp_size})) : 0;
-  const std::int32_t* column = map.neighbors + first_row * map.taps + tap;
+  const std::int32_t* column = map.neighbors + (Ordered ? 0 : first_row * map.taps) + tap;
+  const std::int32_t own = Ordered && row < map_rows ? map.row_at(row) : 0;
   std::int32_t entries[warp_size];
 #pragma unroll
-  for (int i = 0; i < warp_size; ++i) entries[i] = i < rows ? column[i * map.taps] : no_neighbor;
+  for (int i = 0; i < warp_size; ++i) {
+    const std::int64_t offset = Ordered ? std::int64_t{__shfl_sync(all_lanes, own, i)} * map.taps : i * map.taps;
+    entries[i] = i < rows ? column[offset] : no_neighbor;
+  }
   std::uint32_t key = 0;
 #pragma unroll
   for (int i = 0; i < warp_size; ++i) {
@@ -83,15 +97,15 @@ static __global__ void __launch_bounds__(128) make_keys(map_view map, plan_scrat
   if (row < map_rows) scratch.sorted[row] = {key, static_cast<std::int32_t>(row)};
 }
 
-/// A tile's key in the schedule. A region is a range of row numbers, and a tile belongs to that of `sample_row`.
-/// Regions come in turn. Within one, tiles go by the number of taps that they list, their "weight", so that those dealt
-/// out together cost about the same. That order ascends and descends in alternate regions, which avoids a jump between
-/// two, and descends in the last, so that the kernel ends on light tiles.
+/// A tile's key in the schedule. A region is a range of rows, in the map's order, and a tile belongs to that of
+/// `sample_row`. Regions come in turn. Within one, tiles go by the number of taps that they list, their "weight", so
+/// that those dealt out together cost about the same. That order ascends and descends in alternate regions, which
+/// avoids a jump between two, and descends in the last, so that the kernel ends on light tiles.
 KERNELS_DEVICE std::uint32_t schedule_key(std::int64_t map_rows, int taps, int listed, std::int32_t sample_row,
                                           plan_regions sizes) {
   const int position = sample_row % span_rows;
   const int rows = static_cast<int>(min(map_rows - (sample_row - position), std::int64_t{span_rows}));
-  const int regions = rows < sizes.least * sizes.rows ? 1 : rows / sizes.rows;
+  const int regions = has_regions(rows, sizes) ? rows / sizes.rows : 1;
   const int region = position * regions / rows;
   const int weight = listed * (weight_classes - 1) / taps;
   const int digit = region * weight_classes + ((regions - region) % 2 == 0 ? weight : weight_classes - 1 - weight);
@@ -109,6 +123,7 @@ static __global__ void __launch_bounds__(tile_groups* warp_size)
   await_previous_kernel();
   const int tile = block_index();
   const std::int64_t map_rows = map.rows.used();
+  if (grid_thread_index() == 0 && map.order == nullptr) *plan.reordered = 0;
   if (std::int64_t{tile} * tile_rows >= map_rows) {
     if (thread_index() == 0) plan.schedule[tile] = no_tile();
     return;
@@ -117,8 +132,11 @@ static __global__ void __launch_bounds__(tile_groups* warp_size)
   const int lane = lane_index();
   const int tile_row = group * group_rows + lane % group_rows;
   const std::int64_t position = std::int64_t{tile} * tile_rows + tile_row;
-  std::int32_t row = no_neighbor;
-  if (position < map_rows) row = sorted != nullptr ? sorted[position].index : static_cast<std::int32_t>(position);
+  std::int32_t rank = 0, row = no_neighbor;
+  if (position < map_rows) {
+    rank = sorted != nullptr ? sorted[position].index : static_cast<std::int32_t>(position);
+    row = map.row_at(rank);
+  }
   if (lane < group_rows) plan.outputs_of(tile)[tile_row] = row;
 
   int listed = 0;
@@ -151,7 +169,7 @@ static __global__ void __launch_bounds__(tile_groups* warp_size)
     }
     listed += __popc(mask);
   }
-  if (thread_index() == 0) tile_keys[tile] = {schedule_key(map_rows, map.taps, listed, row, regions), tile};
+  if (thread_index() == 0) tile_keys[tile] = {schedule_key(map_rows, map.taps, listed, rank, regions), tile};
 }
 
 /// A block fills a tile of a plan in which each row reads the input of its own number.
@@ -175,12 +193,19 @@ static void build_unsorted_plan(launcher& launch, const map_view& map, const pla
 }
 
 template <int Lazy>
-static void build_sorted_plan(launcher& launch, const map_view& map, const plan_layout& plan, plan_scratch scratch) {
+static void build_sorted_plan(launcher& launch, map_view map, const plan_layout& plan, plan_scratch scratch,
+                              const std::int32_t* coords = nullptr) {
   if (plan.tiles <= 1) {
     build_unsorted_plan<Lazy>(launch, map, plan);
     return;
   }
-  launch(make_keys<Lazy>, thread_per_item(map.rows.capacity, 128), map, scratch);
+  if (coords != nullptr && has_regions(map.rows.capacity, regions_for(launch.device()))) {
+    sort_by_place<Lazy>(launch, coords, map.rows, scratch.places, scratch.spare, scratch.chunk_counts, plan);
+    map.order = scratch.places.rows;
+    map.reordered = plan.reordered;
+  }
+  launch(map.order != nullptr ? make_keys<Lazy, true> : make_keys<Lazy, false>, thread_per_item(map.rows.capacity, 128),
+         map, scratch);
   int* run_counts = scratch.run_counts;
   for (int shift = 0; shift < std::min(map.taps, key_bits); shift += radix_bits) {
     sort_by_digit<keyed_index>(launch, {map.rows, 0, scratch.rows.span_chunks, shift, scratch.sorted, scratch.spare,

@@ -30,6 +30,11 @@ static plan_layout obtain_plan(launcher& launch, const plan_source& source, cons
   return {storage, map.rows.capacity, map.taps};
 }
 
+inline std::size_t plan_scratch_bytes(const sparse_conv_plan_args& args, bool by_place) {
+  const bool sorts = validate_shape(args).ok() && args.sort_rows && !args.already_built && !args.identity;
+  return sorts ? carved_bytes<plan_scratch>(args.rows, by_place) : 0;
+}
+
 }  // namespace detail::sparse_conv
 
 inline std::size_t plan_bytes(const gpu&, const sparse_conv_plan_args& args) {
@@ -39,10 +44,7 @@ inline std::size_t plan_bytes(const gpu&, const sparse_conv_plan_args& args) {
 }
 
 inline std::size_t workspace_bytes(const gpu&, const sparse_conv_plan_args& args) {
-  using namespace detail;
-  using namespace detail::sparse_conv;
-  const bool sorts = validate_shape(args).ok() && args.sort_rows && !args.already_built && !args.identity;
-  return sorts ? carved_bytes<plan_scratch>(args.rows) : 0;
+  return detail::sparse_conv::plan_scratch_bytes(args, true);  // the coordinates may have no address yet
 }
 
 template <int Lazy>
@@ -51,7 +53,7 @@ static status build_sparse_conv_plan(const gpu& executor, const sparse_conv_plan
   using namespace detail::sparse_conv;
   const std::size_t bytes = plan_bytes(executor, args);
   auto check = validate(args, bytes);
-  check.scratch("workspace", executor.workspace, workspace_bytes(executor, args));
+  check.scratch("workspace", executor.workspace, plan_scratch_bytes(args, args.coords != nullptr));
   if (!check.ok()) return check.result();
 
   if (!args.already_built) {
@@ -63,7 +65,7 @@ static status build_sparse_conv_plan(const gpu& executor, const sparse_conv_plan
     if (args.identity) {
       launch(fill_identity_tiles<Lazy>, {.blocks = plan.tiles, .threads = tile_rows}, map.rows, plan);
     } else if (args.sort_rows) {
-      build_sorted_plan<Lazy>(launch, map, plan, {workspace, args.rows});
+      build_sorted_plan<Lazy>(launch, map, plan, {workspace, args.rows, args.coords != nullptr}, args.coords);
     } else {
       build_unsorted_plan<Lazy>(launch, map, plan);
     }

@@ -39,6 +39,7 @@ struct plan_layout {
   std::int32_t* output_rows;  ///< [tiles, tile_rows]; no_neighbor pads the last tile
   std::int32_t* tap_lists;    ///< [tiles, taps]; only the listed entries are written, here and below
   std::int32_t* input_rows;   ///< [tiles, taps, tile_rows], by position in the tap list
+  std::int32_t* reordered;    ///< the rows that were put in order of place: all, or none
 
   plan_layout(carver& memory, std::int64_t rows, std::int64_t tap_count)
       : tiles(static_cast<int>(ceil_div(rows, tile_rows))),
@@ -46,7 +47,8 @@ struct plan_layout {
         schedule(memory.take<keyed_index>(tiles)),
         output_rows(memory.take<std::int32_t>(std::int64_t{tiles} * tile_rows)),
         tap_lists(memory.take<std::int32_t>(tiles * tap_count)),
-        input_rows(memory.take<std::int32_t>(tiles * tap_count * tile_rows)) {}
+        input_rows(memory.take<std::int32_t>(tiles * tap_count * tile_rows)),
+        reordered(memory.take<std::int32_t>(tiles > 0 ? 1 : 0)) {}
 
   [[nodiscard]] KERNELS_HOST_DEVICE std::int32_t* outputs_of(int tile) const {
     return output_rows + std::int64_t{tile} * tile_rows;

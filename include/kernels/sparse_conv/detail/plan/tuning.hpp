@@ -13,6 +13,9 @@ namespace kernels::detail::sparse_conv {
 inline constexpr int span_rows = 1 << 20;
 static_assert(span_rows % (tile_rows * radix_chunk) == 0, "a span's tiles must be whole chunks of the radix sort");
 
+/// Shuffled rows are gathered into cubes with sides of 2^7 voxels. Smaller ones have more neighbours in other cubes.
+inline constexpr int cube_shift = 7;
+
 /// One digit of the radix sort orders the tiles: it holds a tile's region of the span, and its class of weight.
 inline constexpr int weight_classes = 32;
 inline constexpr int most_regions = radix_digits / weight_classes;
@@ -22,6 +25,10 @@ struct plan_regions {
   int rows;   ///< of a region, about
   int least;  ///< a span that would have fewer regions has one: they would gain less than they cost in balance
 };
+
+KERNELS_HOST_DEVICE inline bool has_regions(std::int64_t rows, plan_regions sizes) {
+  return rows >= std::int64_t{sizes.least} * sizes.rows;
+}
 
 struct plan_tuning {
   int from_capability;

@@ -22,6 +22,7 @@ inline checker validate(const sparse_conv_plan_args& args, std::size_t storage_b
   check.require(!args.identity || args.taps == 1, "taps", "must be 1 for an identity plan");
   check.require(!args.identity || args.neighbors == nullptr, "neighbors", "must be null for an identity plan");
   if (!args.already_built && !args.identity) check.reads("neighbors", args.neighbors, {args.rows, args.taps});
+  if (!args.already_built) check.reads_optional("coords", args.coords, {args.rows, 4});
   check.reads_optional("row_count", args.row_count, {});
   check.scratch("storage", args.storage, storage_bytes);
   check.require(args.plan != nullptr, "plan", "must not be null");

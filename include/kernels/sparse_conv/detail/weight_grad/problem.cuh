@@ -17,17 +17,31 @@ struct weight_grad_problem {
   int in_channels, out_channels;
   bool input_aligned, d_output_aligned;  ///< every row, to 16 bytes
   plan_layout plan;
-  grad_schedule schedule;
+  grad_lists schedule;
   compute_t<T>* partial_sums;  ///< [blocks, height, width]
 
   KERNELS_DEVICE grad_piece piece() const { return schedule.pieces[block_index() / schedule.config.row_tiles]; }
   KERNELS_DEVICE int first_out_channel() const {
     return block_index() % schedule.config.row_tiles * schedule.config.height;
   }
+  KERNELS_DEVICE int rows_in_use() const { return out_channels - first_out_channel(); }
+
   KERNELS_DEVICE compute_t<T>* partial_tile() const {
-    return partial_sums + std::int64_t{block_index()} * schedule.config.height * schedule.config.width;
+    compute_t<T>* tile = partial_sums + std::int64_t{block_index()} * schedule.config.height * schedule.config.width;
+    // This keeps the compiler from working out the addresses before the main loop, and holding them in registers.
+    asm volatile("" : "+l"(tile));
+    return tile;
   }
 };
+
+/// Calls sum(steps, add) for each share of the steps that may be summed at once. It stores the sums in the block's
+/// partial tile, or with `add` adds them to it.
+template <int StepRows, class Sum>
+KERNELS_DEVICE void in_bursts(int steps, Sum sum) {
+  constexpr int interval = rows_between_additions / StepRows;
+#pragma unroll 1
+  for (int first = 0; first == 0 || first < steps; first += interval) sum(min(steps - first, interval), first > 0);
+}
 
 /// How many steps a piece makes, if a strip's pieces take `groups` groups each from its list, in rotation.
 KERNELS_DEVICE int step_count(const grad_piece& piece, int groups) {
@@ -45,6 +59,7 @@ struct input_run {
 /// A group's 16 input rows under one tap, and its output rows. Null if it does not use the tap, or does not exist.
 struct located_group {
   const std::int32_t *inputs, *outputs;
+  std::int32_t number;
 };
 
 /// Takes every `step`-th group of a piece's list. Locating a group takes two loads, of which the second needs the
@@ -68,7 +83,7 @@ class group_walker {
     const int tile_row = group * group_rows;
     const located_group found = {
         uses_group(place_, group) ? problem.plan.inputs_of(tile, tap_of(place_)) + tile_row : nullptr,
-        located_ != no_group ? problem.plan.outputs_of(tile) + tile_row : nullptr};
+        located_ != no_group ? problem.plan.outputs_of(tile) + tile_row : nullptr, located_};
     located_ = listed_;
     place_ = located_ != no_group && places_ != nullptr ? places_[located_ / tile_groups] : 0;
     listed_ = position_ < end_ ? problem.schedule.groups[position_] : no_group;
@@ -93,25 +108,28 @@ KERNELS_DEVICE void store_partial_run(Compute* target, const Compute (&sums)[N],
   store_aligned<N>(target, totals);
 }
 
-/// Calls use(place, i) for each pair of a warp's tensor-core results, sums i and i + 1. They start at `row` and
-/// `column` of the block's tile.
-template <int Width, int Count, class Use>
-KERNELS_DEVICE void each_partial_pair(float* tile, int row, int column, int rows_in_use, Use use) {
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const int own_row = row + lane_index() / 4 + 8 * half;
-    if (own_row >= rows_in_use) continue;
-    float* target = tile + own_row * Width + column + lane_index() % 4 * 2;
-#pragma unroll
-    for (int i = 0; i < Count / 4; ++i) use(*reinterpret_cast<float2*>(target + 8 * i), 4 * i + 2 * half);
-  }
-}
-
+/// The same for 16 rows of a warp's tensor-core results, which start at `row` and `column` of the block's tile.
 template <int Width, int Count>
-KERNELS_DEVICE void store_partial_fragments(float* tile, int row, int column, int rows_in_use,
-                                            const float (&sums)[Count]) {
-  each_partial_pair<Width, Count>(tile, row, column, rows_in_use,
-                                  [&](float2& place, int i) { place = float2{sums[i], sums[i + 1]}; });
+KERNELS_DEVICE void store_partial_fragments(float* tile, int row, int column, int rows_in_use, float (&sums)[Count],
+                                            bool add = false) {
+  const auto each_pair = [&](auto use) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int own_row = row + lane_index() / 4 + 8 * half;
+      if (own_row >= rows_in_use) continue;
+      float* target = tile + own_row * Width + column + lane_index() % 4 * 2;
+#pragma unroll
+      for (int i = 0; i < Count / 4; ++i) use(*reinterpret_cast<float2*>(target + 8 * i), sums + 4 * i + 2 * half);
+    }
+  };
+  // Every load comes before any store, so that they are in flight together.
+  if (add) {
+    each_pair([](float2 earlier, float* pair) {
+      pair[0] += earlier.x;
+      pair[1] += earlier.y;
+    });
+  }
+  each_pair([](float2& place, const float* pair) { place = float2{pair[0], pair[1]}; });
 }
 
 }  // namespace kernels::detail::sparse_conv

@@ -18,14 +18,15 @@ inline constexpr int grad_reduce_run = 4;  // columns per thread
 
 /// How many adjacent lanes share the pieces of a run.
 inline int grad_reduce_lanes(const weight_grad_config& config) {
-  return config.pieces >= 16 * std::int64_t{config.strips} ? 8 : 1;
+  return config.pieces >= 16 * std::int64_t{config.strips}  ? 4
+         : config.pieces >= 8 * std::int64_t{config.strips} ? 2
+                                                            : 1;
 }
 
 /// Adds the pieces of each strip, always in the same order.
 template <class W>
 static __global__ void __launch_bounds__(256)
-    reduce_weight_grad(const compute_t<W>* partial_sums, grad_schedule schedule, int lanes,
-                       weight_grad_target<W> target) {
+    reduce_weight_grad(const compute_t<W>* partial_sums, grad_lists schedule, int lanes, weight_grad_target<W> target) {
   constexpr int n = grad_reduce_run;
   const weight_grad_config& config = schedule.config;
   const int row_runs = config.columns.count() / n;

@@ -12,22 +12,12 @@
 #include <kernels/detail/scan/enumerate.cuh>
 #include <kernels/detail/scan/radix_pass.cuh>
 #include <kernels/sparse_conv/detail/plan/layout.hpp>
-#include <kernels/sparse_conv/detail/weight_grad/tuning.hpp>
+#include <kernels/sparse_conv/detail/weight_grad/lists.hpp>
 
 namespace kernels::detail::sparse_conv {
 
 /// A group is numbered tile * tile_groups + its place in the tile.
 inline constexpr std::int32_t no_group = -1;
-
-struct alignas(16) grad_piece {
-  int begin, end;   ///< of the strip's list
-  int turn, turns;  ///< this is piece `turn` of the strip's `turns`, which is 0 if the piece is not used
-  int strip;
-};
-
-struct alignas(8) strip_share {
-  int first_piece, pieces;
-};
 
 /// One pass of a radix sort puts the groups nearly in order of row.
 struct group_sort {
@@ -45,36 +35,15 @@ struct group_sort {
         run_counts(memory.take<int>(run_counters)) {}
 };
 
-struct grad_schedule {
-  weight_grad_config config;
-  int tiles;
-  std::int32_t* places;  ///< [band, tile], from place_of_tap
-  std::int32_t* groups;  ///< the lists, end to end
-  int* list_starts;      ///< [strips + 1]
-  strip_share* shares;
-  grad_piece* pieces;
+/// The lists, and the scratch for making them.
+struct grad_schedule : grad_lists {
   enumeration listing;
   group_sort order;
 
-  grad_schedule(carver& memory, const weight_grad_config& chosen, std::int64_t rows)
-      : config(chosen),
-        tiles(chosen.has_schedule() ? static_cast<int>(ceil_div(rows, tile_rows)) : 0),
-        places(memory.take<std::int32_t>(std::int64_t{tiles} * config.columns.taps)),
-        groups(memory.take<std::int32_t>(most_groups())),
-        list_starts(memory.take<int>(tiles == 0 ? 0 : config.strips + 1)),
-        shares(memory.take<strip_share>(tiles == 0 ? 0 : config.strips)),
-        pieces(memory.take<grad_piece>(tiles == 0 ? 0 : config.pieces)),
+  grad_schedule(carver& memory, const grad_lists& lists, std::int64_t rows)
+      : grad_lists(lists),
         listing(memory, most_groups()),
         order(memory, config.sort_groups ? ceil_div(rows, group_rows) : 0) {}
-
-  [[nodiscard]] std::int64_t most_groups() const { return std::int64_t{tiles} * tile_groups * config.strips; }
-  KERNELS_DEVICE std::int32_t* places_of(int band) const { return places + std::int64_t{band} * tiles; }
-
-  /// Where no lists are made, every strip gets the same number of pieces.
-  KERNELS_DEVICE strip_share share_of(int strip) const {
-    const int each = config.pieces / config.strips;
-    return tiles == 0 ? strip_share{strip * each, each} : shares[strip];
-  }
 };
 
 /// Finds a tap in a tile's list. Returns its position there, above a bit for each group that uses it; 0 if it is
@@ -97,11 +66,16 @@ KERNELS_DEVICE std::int32_t place_of_tap(const plan_layout& plan, keyed_index ti
 /// Groups are sorted by the number of their middle row, so that all strips read the same rows at about the same time.
 /// But a tap is commoner in some parts of a scene than in others, so in plain order some strips would run ahead. The
 /// rows are therefore cut into 16 parts, which are visited in bit-reversed order: 0, 8, 4, 12 and so on.
+/// If the plan has put shuffled rows in order, their numbers mean nothing, and the order of its tiles serves.
 KERNELS_DEVICE void make_group_keys(const plan_layout& plan, std::int64_t rows, const group_sort& order) {
   for (std::int64_t i = grid_thread_index(); i < order.run_counters; i += grid_thread_count()) order.run_counts[i] = 0;
-  for (std::int64_t group = grid_thread_index(); group * group_rows < rows; group += grid_thread_count()) {
+  const std::int64_t groups = ceil_div(rows, tile_rows) * tile_groups;
+  for (std::int64_t i = grid_thread_index(); i < groups; i += grid_thread_count()) {
+    const bool reordered = *plan.reordered != 0;
+    const std::int64_t group = reordered ? plan.schedule[i / tile_groups].index * tile_groups + i % tile_groups : i;
+    if (group * group_rows >= rows) continue;
     const std::int64_t middle = plan.output_rows[min(group * group_rows + group_rows / 2, rows - 1)];
-    const auto part = static_cast<std::uint32_t>(middle * radix_digits / rows);
+    const auto part = static_cast<std::uint32_t>(reordered ? i * radix_digits / groups : middle * radix_digits / rows);
     constexpr std::uint32_t sixteenth = radix_digits / 16;
     order.keys[group] = {(__brev(part / sixteenth) >> 28) * sixteenth + part % sixteenth,
                          static_cast<std::int32_t>(group)};

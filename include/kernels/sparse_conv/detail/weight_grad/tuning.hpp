@@ -34,20 +34,25 @@ struct weight_grad_tuning {
 /// Measured on an H100.
 inline constexpr std::array weight_grad_table = {weight_grad_tuning{.from_capability = 75}};
 
-/// A tap's channels are padded to a multiple of this, so that no run of so many columns spans two taps.
+/// Without tensor cores, a tap's channels are padded to a multiple of this, so that no thread's run spans two taps.
 inline constexpr int column_run = 8;
 
-/// The rows of a tile that each kernel is compiled for, and its columns.
-inline constexpr std::array wgmma_grad_heights = {64, 128};
-inline constexpr std::array staged_grad_heights = {32, 64, 128};
-inline constexpr int wgmma_grad_columns = 256, staged_grad_columns = 128;
+/// The rows of a tile that each kernel is compiled for. The mma kernel has only its first for float at full precision,
+/// and for rows that are not aligned.
+inline constexpr std::array tensor_grad_heights = {64, 128};
+inline constexpr std::array float_wgmma_grad_heights = {32, 64, 128};
+inline constexpr std::array simt_grad_heights = {32, 64, 128};
+
+/// On tensor cores, a strip has a vector of each row for every lane of a warp.
+inline constexpr int strip_bytes = warp_size * vector_bytes;
+inline constexpr int simt_grad_columns = 128;
 
 /// The sums of the tallest tile do not fit a block's registers in double.
-constexpr std::size_t staged_height_count(element_format format) { return format == element_format::f64 ? 2 : 3; }
+constexpr std::size_t simt_height_count(element_format format) { return format == element_format::f64 ? 2 : 3; }
 
 /// A thread for each run of a group's rows in the strip. The kernel gets its launch bounds from here.
-KERNELS_HOST_DEVICE constexpr block_needs staged_grad_block(element_format format) {
-  return {group_rows * staged_grad_columns / column_run, format == element_format::f64 ? 1 : 2};
+KERNELS_HOST_DEVICE constexpr block_needs simt_grad_block(element_format format) {
+  return {group_rows * simt_grad_columns / column_run, format == element_format::f64 ? 1 : 2};
 }
 
 /// The tensor cores sum at most this many rows before the sum moves on to an ordinary addition, which rounds to
@@ -81,6 +86,8 @@ struct weight_grad_config {
   int row_tiles = 0, strips = 0;
   int pieces = 0;            ///< shared among the strips; a piece has a block for each row tile
   bool sort_groups = false;  ///< by row, where the factors outgrow the L2 cache
+  bool aligned = true;       ///< the rows that a tensor-core kernel reads are whole vectors
+  bool two_parts = false;    ///< float at full precision, on tensor cores
 
   [[nodiscard]] bool has_schedule() const { return pieces > 0 && path != sparse_conv_path::narrow; }
   [[nodiscard]] std::int64_t blocks() const { return std::int64_t{pieces} * row_tiles; }
@@ -89,7 +96,7 @@ struct weight_grad_config {
 
 inline bool can_run_weight_grad(sparse_conv_path path, const conv_shape& shape, const device_traits& device) {
   switch (path) {
-    case sparse_conv_path::wgmma: return has_wgmma(shape, device) && is_16_bit_format(shape.format);
+    case sparse_conv_path::wgmma: return has_wgmma(shape, device) && (shape.may_copy || is_16_bit_format(shape.format));
     case sparse_conv_path::mma: return has_mma(shape, device);
     case sparse_conv_path::narrow:
       return has_mma(shape, device) && is_16_bit_format(shape.format) &&
@@ -111,7 +118,8 @@ inline weight_grad_config narrow_weight_grad(const conv_shape& shape, const devi
           .width = width,
           .row_tiles = 1,
           .strips = shape.taps,
-          .pieces = static_cast<int>(turns) * shape.taps};
+          .pieces = static_cast<int>(turns) * shape.taps,
+          .aligned = can_align(shape)};
 }
 
 inline sparse_conv_path best_weight_path(const conv_shape& shape, const device_traits& device) {
@@ -125,7 +133,12 @@ inline sparse_conv_path best_weight_path(const conv_shape& shape, const device_t
   return can(sparse_conv_path::mma) ? sparse_conv_path::mma : sparse_conv_path::simt;
 }
 
-/// Here `shape.aligned` speaks of the rows of input and d_output, or of their padded copies.
+inline std::span<const int> grad_heights(sparse_conv_path path, const conv_shape& shape) {
+  if (path == sparse_conv_path::simt) return std::span(simt_grad_heights).first(simt_height_count(shape.format));
+  if (path == sparse_conv_path::wgmma && shape.format == element_format::f32) return float_wgmma_grad_heights;
+  return std::span(tensor_grad_heights).first(is_full_float(shape) || !can_align(shape) ? 1 : 2);
+}
+
 inline weight_grad_config choose_weight_grad(const conv_shape& shape, const device_traits& device,
                                              sparse_conv_path path = sparse_conv_path::automatic) {
   if (path == sparse_conv_path::automatic) path = best_weight_path(shape, device);
@@ -133,20 +146,23 @@ inline weight_grad_config choose_weight_grad(const conv_shape& shape, const devi
   if (path == sparse_conv_path::narrow) return narrow_weight_grad(shape, device);
 
   const weight_grad_tuning& tuning = row_for(weight_grad_table, device);
-  const bool wgmma = path == sparse_conv_path::wgmma;
-  const auto heights = wgmma ? std::span<const int>(wgmma_grad_heights)
-                             : std::span(staged_grad_heights).first(staged_height_count(shape.format));
-  weight_grad_config config = {.path = path,
-                               .columns = {shape.taps, round_up(shape.in_channels, column_run)},
-                               .height = best_width(heights, shape.out_channels, tuning.gather_columns),
-                               .width = wgmma ? wgmma_grad_columns : staged_grad_columns};
+  const bool simt = path == sparse_conv_path::simt;
+  const int size = bytes_of(shape.format);
+  weight_grad_config config = {
+      .path = path,
+      .columns = {shape.taps,
+                  simt ? round_up(shape.in_channels, column_run) : padded_pitch(shape.in_channels, shape.format)},
+      .height = best_width(grad_heights(path, shape), shape.out_channels, tuning.gather_columns),
+      .width = simt ? simt_grad_columns : strip_bytes / size,
+      .aligned = can_align(shape),
+      .two_parts = !simt && is_full_float(shape)};
   config.row_tiles = ceil_div(shape.out_channels, config.height);
   config.strips = ceil_div(config.columns.count(), config.width);
   const std::int64_t tiles = std::int64_t{config.row_tiles} * config.strips;
   if (tiles == 0) return config;
 
   // One wave of blocks if that gives every tile enough of them. If not, a spare wave evens the pieces out.
-  const std::int64_t wave = wgmma ? device.multiprocessors : device.wave(staged_grad_block(shape.format));
+  const std::int64_t wave = simt ? device.wave(simt_grad_block(shape.format)) : device.multiprocessors;
   const std::int64_t waves = tuning.least_blocks_per_tile * tiles <= wave ? 1 : ceil_div(tiles, wave) + 1;
   const std::int64_t useful = config.strips * ceil_div(shape.rows, group_rows * least_groups_per_block);
   config.pieces = static_cast<int>(std::min(waves * wave / config.row_tiles, useful));
