@@ -58,7 +58,7 @@ measurement measure(const workload& work) {
                                                     .activation = work.fused ? activation::silu : activation::none,
                                                     .force = {.path = work.path},
                                                     .launched = &launched});
-  const double seconds = seconds_per_call(is_gpu<Executor>, forward);
+  const double seconds = seconds_per_call(is_gpu<Executor>, work.path, forward);
   std::string kernel = is_gpu<Executor> ? to_string(launched.path) : "reference";
   if (launched.split_k > 1) kernel += ", split " + std::to_string(launched.split_k);
   return {.seconds = seconds, .flops = 2 * set.pairs() * work.in_channels * work.out_channels, .kernel = kernel};
@@ -100,9 +100,14 @@ void register_benchmarks() {
                                                     {"lidar_x6", 5, 16},
                                                     {"office", 3, 32, 5},
                                                     {"lidar_x6", 32, 64},
+                                                    {"spot_256", 20},
                                                     {"spot_256", 32},
+                                                    {"spot_256", 40},
                                                     {"spot_256", 48},
+                                                    {"spot_256", 72},
                                                     {"spot_256", 100},
+                                                    {"spot_256", 131, 128},
+                                                    {"spot_256", 136},
                                                     {"spot_256", 192},
                                                     {"spot_128", 384},
                                                     {"shell_1600", 64}}) {

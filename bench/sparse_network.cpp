@@ -1,6 +1,6 @@
 // What a sparse network needs beside the forward convolution.
 //
-//   sparse_conv_{input,weight,bias}_grad/TYPE/VOXELS/CHANNELS[/VARIANT]    with a plan built beforehand
+//   sparse_conv_{input,weight,bias}_grad/TYPE/VOXELS/CHANNELS[/VARIANT]    with a plan and a schedule built beforehand
 //   sparse_pool_forward/KIND                                               spot_512 by 2x2x2, 128 channels of fp16
 //   trellis_decoder/f16                                                    35 convolutions with their maps and plans
 #include <cmath>
@@ -22,6 +22,7 @@ struct workload {
   int out_channels = in_channels;
   int kernel = 3;
   sparse_conv_path path = sparse_conv_path::automatic;  ///< of the weight gradient
+  bool shares_schedule = true;
 };
 
 template <class Executor, class T>
@@ -36,27 +37,32 @@ measurement measure_gradient(gradient which, const workload& work, bool allow_tf
   const auto d_output = random_array<Executor, T>(features + 1);
   const array<Executor, T> result(std::max(features, weights));
   const auto if_wanted = [&](gradient kind) { return which == kind ? result.data() : nullptr; };
+  const array<Executor, std::byte> lists(weight_grad_schedule::bytes(set.rows, set.taps, work.in_channels));
+  weight_grad_schedule schedule(lists);
   sparse_conv_kernel launched;
   sparse_conv_path weight_path = {};
-  const auto backward = prepare<Executor>(sparse_conv_backward_args<T>{.in_rows = set.rows,
-                                                                       .out_rows = set.rows,
-                                                                       .in_channels = work.in_channels,
-                                                                       .out_channels = work.out_channels,
-                                                                       .taps = set.taps,
-                                                                       .input = input,
-                                                                       .weight = weight,
-                                                                       .d_output = d_output,
-                                                                       .neighbors = set.neighbors,
-                                                                       .d_input = if_wanted(gradient::input),
-                                                                       .d_weight = if_wanted(gradient::weight),
-                                                                       .d_bias = if_wanted(gradient::bias),
-                                                                       .plan = &set.plan,
-                                                                       .symmetric = true,
-                                                                       .allow_tf32 = allow_tf32,
-                                                                       .launched = &launched,
-                                                                       .force_weight_path = work.path,
-                                                                       .launched_weight_path = &weight_path});
-  const double seconds = seconds_per_call(is_gpu<Executor>, backward);
+  const auto backward =
+      prepare<Executor>(sparse_conv_backward_args<T>{.in_rows = set.rows,
+                                                     .out_rows = set.rows,
+                                                     .in_channels = work.in_channels,
+                                                     .out_channels = work.out_channels,
+                                                     .taps = set.taps,
+                                                     .input = input,
+                                                     .weight = weight,
+                                                     .d_output = d_output,
+                                                     .neighbors = set.neighbors,
+                                                     .d_input = if_wanted(gradient::input),
+                                                     .d_weight = if_wanted(gradient::weight),
+                                                     .d_bias = if_wanted(gradient::bias),
+                                                     .plan = &set.plan,
+                                                     .symmetric = true,
+                                                     .allow_tf32 = allow_tf32,
+                                                     .launched = &launched,
+                                                     .force_weight_path = work.path,
+                                                     .launched_weight_path = &weight_path,
+                                                     .schedule = work.shares_schedule ? &schedule : nullptr});
+  backward();
+  const double seconds = seconds_per_call(is_gpu<Executor>, work.path, backward);
   if (which == gradient::bias) return {.seconds = seconds, .bytes = static_cast<double>(features * sizeof(T))};
   return {.seconds = seconds,
           .flops = 2 * set.pairs() * work.in_channels * work.out_channels,
@@ -70,6 +76,7 @@ void add_gradient(gradient which, const std::string& type, const workload& work)
   name << "sparse_conv_" << names[static_cast<std::size_t>(which)] << "_grad/" << type << '/'
        << layer_name(work.voxels, work.in_channels, work.out_channels, work.kernel);
   if (work.path != sparse_conv_path::automatic) name << '/' << to_string(work.path);
+  if (!work.shares_schedule) name << "/own_schedule";
   add<Executor>(name.str(), [=] { return measure_gradient<Executor, T>(which, work, type == "tf32"); });
 }
 
@@ -153,13 +160,19 @@ void register_benchmarks() {
     }
     add_gradient<bfloat16>(which, "bf16", {"spot_256", 256});
     add_gradient<float>(which, "tf32", {"spot_256", 256});
+    add_gradient<float>(which, "f32", {"spot_256", 256});
     add_gradient<float>(which, "f32", {"lidar_x6", 64});
+    add_gradient<float16>(which, "f16", {"shell_512_shuffled", 64});
     add_gradient<float, cpu_reference>(which, "f32", {"shell_16", 32});
   }
   add_gradient<float16>(gradient::weight, "f16",
                         {.voxels = "spot_256", .in_channels = 256, .path = sparse_conv_path::mma});
   add_gradient<float16>(gradient::weight, "f16",
                         {.voxels = "office", .in_channels = 32, .path = sparse_conv_path::narrow});
+  for (workload work : std::vector<workload>{{"spot_256", 256}, {"office", 96}, {"office", 32}, {"lidar_x6", 64}}) {
+    work.shares_schedule = false;
+    add_gradient<float16>(gradient::weight, "f16", work);
+  }
   add_gradient<float16>(gradient::weight, "f16", {"spot_256", 100});
   add_gradient<float16>(gradient::weight, "f16", {"spot_256", 96, 13});
   for (workload work : std::vector<workload>{{"spot_256", 20}, {"office", 6, 32, 5}, {"shell_512", 6, 32, 5}}) {

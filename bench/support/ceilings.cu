@@ -55,4 +55,8 @@ double cublas_flops() {
   return rate;
 }
 
+void limit_shared_memory(bool limited) {
+  cuda_check(cudaDeviceSetCacheConfig(limited ? cudaFuncCachePreferEqual : cudaFuncCachePreferNone));
+}
+
 }  // namespace kernels::support

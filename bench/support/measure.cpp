@@ -72,4 +72,27 @@ double seconds_per_call(bool on_gpu, const std::function<void()>& work) {
   return median_of(11, replay) / calls;
 }
 
+double seconds_per_call(bool on_gpu, sparse_conv_path forced, const std::function<void()>& work) {
+  if constexpr (KERNELS_HAVE_CUDA != 0) {
+    if (forced == sparse_conv_path::mma) {
+      limit_shared_memory(true);
+      const double seconds = seconds_per_call(on_gpu, work);
+      limit_shared_memory(false);
+      return seconds;
+    }
+  }
+  return seconds_per_call(on_gpu, work);
+}
+
+double quick_seconds_per_call(const std::function<void()>& work) {
+  const auto once = capture(work);
+  const double alone = std::min(once(), once());
+  const int calls = static_cast<int>(std::min(3e-4 / alone, 8.0));
+  if (calls < 2) return std::min(alone, once());
+  const auto replay = capture([&] {
+    for (int i = 0; i < calls; ++i) work();
+  });
+  return std::min({replay(), replay(), replay()}) / calls;
+}
+
 }  // namespace kernels::support

@@ -41,6 +41,12 @@ int failed_benchmarks();
 /// The median time of a call. On the GPU, 5 to 50 calls are captured in a graph, which is replayed between events.
 double seconds_per_call(bool on_gpu, const std::function<void()>& work);
 
+/// The same for a sparse convolution. If it is forced onto the mma path, it has the shared memory of a GeForce card.
+double seconds_per_call(bool on_gpu, sparse_conv_path forced, const std::function<void()>& work);
+
+/// A rough time, for sweeps of thousands of shapes: the least of three replays, with no rest.
+double quick_seconds_per_call(const std::function<void()>& work);
+
 /// A call with the workspace that it needs.
 template <class Executor, class Args>
 std::function<void()> prepare(const Args& args) {

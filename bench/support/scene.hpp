@@ -42,7 +42,8 @@ struct scene {
                                                            .neighbors = neighbors,
                                                            .storage = storage,
                                                            .plan = &plan,
-                                                           .sort_rows = sort_rows})) {}
+                                                           .sort_rows = sort_rows,
+                                                           .coords = coords})) {}
   scene(const scene&) = delete;
   scene& operator=(const scene&) = delete;
 
@@ -88,7 +89,8 @@ struct strided_scene {
                                                            .neighbors = neighbors,
                                                            .storage = storage,
                                                            .plan = &plan,
-                                                           .row_count = count})) {}
+                                                           .row_count = count,
+                                                           .coords = out_coords})) {}
   strided_scene(const strided_scene&) = delete;
   strided_scene& operator=(const strided_scene&) = delete;
 
