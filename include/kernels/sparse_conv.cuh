@@ -41,7 +41,7 @@ static status sparse_to_dense(const gpu& executor, const sparse_to_dense_args<T>
 template <element T>
 static status dense_to_sparse(const gpu& executor, const dense_to_sparse_args<T>& args);
 
-/// 17 bytes per row if the rows are to be sorted, else 0.
+/// 25 bytes per row if the rows are to be sorted, else 0.
 inline std::size_t workspace_bytes(const gpu&, const sparse_conv_plan_args& args);
 
 /// For the current device. The only pointer that it looks at is `plan`: without one, it includes room to build one.

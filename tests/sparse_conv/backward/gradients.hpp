@@ -124,7 +124,7 @@ class loaded_backward {
   }
 
   gradients run() {
-    on.finish(kernels::run(room_for_copies_ ? on.executor(args) : least_executor(on, args), args));
+    on.finish(kernels::run(executor_for(on, args, room_for_copies_), args));
     if (is_gpu<Executor> && args.force_weight_path != sparse_conv_path::automatic && args.d_weight != nullptr) {
       REQUIRE(weight_path == args.force_weight_path);
     }
@@ -182,7 +182,7 @@ template <class Executor, class T, class W>
 std::vector<sparse_conv_path> weight_paths_for(const backward_problem<T, W>& host) {
   if constexpr (!is_gpu<Executor>) return {sparse_conv_path::automatic};
   require_gpu();
-  const bool mma = this_gpu().has_mma && host.in_channels > 0 && sizeof(T) < 8;
+  const bool mma = must_have_mma<T>(host);
   std::vector paths = {sparse_conv_path::simt};
   if (mma) paths.push_back(sparse_conv_path::mma);
   if (mma && this_gpu().has_wgmma && host.room_for_copies) paths.push_back(sparse_conv_path::wgmma);

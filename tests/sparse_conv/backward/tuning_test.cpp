@@ -35,6 +35,20 @@ TEST_CASE("the weight gradient's kernel follows the architecture, the type and t
   }
 }
 
+TEST_CASE("a band that nearly fills a strip takes all of it", "[sparse_conv]") {
+  for (const auto& [channels, pitch] : {std::pair{96, 96}, {192, 192}, {193, 256}, {256, 256}, {257, 272}}) {
+    CHECK(choose_weight_grad({.rows = 100, .in_channels = channels, .out_channels = 64, .taps = 27}, h100)
+              .columns.pitch == pitch);
+  }
+}
+
+TEST_CASE("a weight gradient copies wide rows that straddle sectors, if many taps read them", "[sparse_conv]") {
+  CHECK(is_worth_whole_sectors({.in_channels = 40, .taps = 27}, h100));
+  CHECK_FALSE(is_worth_whole_sectors({.in_channels = 40, .taps = 8}, h100));
+  CHECK_FALSE(is_worth_whole_sectors({.in_channels = 48, .taps = 27}, h100));
+  CHECK_FALSE(is_worth_whole_sectors({.in_channels = 24, .taps = 27}, h100));
+}
+
 TEST_CASE("the bands of a 3x3x3 kernel visit every tap, each beside the last", "[sparse_conv]") {
   const grad_columns columns = {27, 8};
   unsigned visited = 1U << columns.tap_in(0);

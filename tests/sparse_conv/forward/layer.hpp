@@ -32,10 +32,11 @@ struct layer {
   [[nodiscard]] std::int64_t out_rows() const { return std::ssize(neighbors) / taps; }
 };
 
-/// An executor with the least workspace that the call takes, which it names when it is given none.
+/// Without room for copies, the workspace is the least that the call takes, which it names when it is given none.
 template <class Executor, class Args>
-Executor least_executor(harness<Executor>& on, const Args& args) {
+Executor executor_for(harness<Executor>& on, const Args& args, [[maybe_unused]] bool room_for_copies) {
   if constexpr (is_gpu<Executor>) {
+    if (room_for_copies) return on.executor(args);
     std::string message;
     kernels_launched_by([&] { message = kernels::run(make_executor<Executor>(buffer{}), args).message(); });
     const std::string lead = "bytes needed: ";
@@ -96,7 +97,7 @@ class loaded_layer {
   [[nodiscard]] std::vector<T> output() const { return unpadded(output_.read(), args.out_channels, padding_); }
 
   std::vector<T> run() {
-    on.finish(kernels::run(room_for_copies_ ? on.executor(args) : least_executor(on, args), args));
+    on.finish(kernels::run(executor_for(on, args, room_for_copies_), args));
     if (is_gpu<Executor> && args.force.path != sparse_conv_path::automatic) REQUIRE(launched.path == args.force.path);
     if (is_gpu<Executor> && args.force.split_k != 0) REQUIRE(launched.split_k == args.force.split_k);
     return output();
@@ -151,6 +152,14 @@ void require_matches(const std::vector<double>& actual, const std::vector<double
   require_close(actual, expected, epsilon<T>, tf32 && sizeof(T) == 4 ? 8e-3 : sum_error);
 }
 
+/// Of a layer or a backward pass. Without copies, full float has the tensor cores only if its rows are aligned; these
+/// tests do not ask for them there.
+template <class T, class Problem>
+bool must_have_mma(const Problem& host) {
+  return this_gpu().has_mma && host.in_channels > 0 && sizeof(T) < 8 &&
+         (sizeof(T) == 2 || host.allow_tf32 || host.room_for_copies);
+}
+
 /// The paths that this executor, build and GPU must have for the layer. The docs' rules are restated here, so that a
 /// path that the library wrongly gives up fails a test.
 template <class Executor, class T>
@@ -158,7 +167,7 @@ std::vector<sparse_conv_path> paths_for(const layer<T>& host) {
   std::vector<sparse_conv_path> paths = {sparse_conv_path::automatic};
   if constexpr (is_gpu<Executor>) {
     require_gpu();
-    const bool mma = this_gpu().has_mma && host.in_channels > 0 && sizeof(T) < 8;
+    const bool mma = must_have_mma<T>(host);
     const int depth = std::max(static_cast<int>(std::bit_ceil(static_cast<unsigned>(host.in_channels))), 4);
     const int weights_of_16_outputs = host.taps * (16 * depth * 2 + (depth <= 8 ? 32 : 0));
     if (mma && this_gpu().has_wgmma && host.room_for_copies) paths.push_back(sparse_conv_path::wgmma);

@@ -38,7 +38,11 @@ TEST_CASE("the kernel follows the compiled architecture, the type and the alignm
   CHECK(choose_config(shape, t4, {.path = path::mma}).path == path::automatic);
   shape.may_copy = false;
   CHECK(choose_config(shape, h100).path == path::mma);
+  shape.alignment = 4;
+  CHECK(choose_config(shape, h100).path == path::simt);
   shape.allow_tf32 = true;
+  CHECK(choose_config(shape, h100).path == path::mma);
+  shape.alignment = 16;
   CHECK(choose_config(shape, h100).path == path::wgmma);
   shape.format = element_format::f64;
   CHECK(choose_config(shape, h100).path == path::simt);

@@ -87,7 +87,8 @@ inline int padded_pitch(int channels, element_format format) {
 }
 
 inline bool has_mma(const conv_shape& shape, const device_traits& device) {
-  return shape.format != element_format::f64 && shape.in_channels > 0 && device.instructions >= instruction_set::sm80;
+  return shape.format != element_format::f64 && shape.in_channels > 0 && device.instructions >= instruction_set::sm80 &&
+         (can_align(shape) || !is_full_float(shape));
 }
 
 inline bool has_wgmma(const conv_shape& shape, const device_traits& device) {

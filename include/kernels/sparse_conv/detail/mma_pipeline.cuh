@@ -3,7 +3,6 @@
 
 #include <cstdint>
 
-#include <kernels/detail/device/pack.cuh>
 #include <kernels/detail/ptx/async_copy.cuh>
 #include <kernels/detail/ptx/mma.cuh>
 #include <kernels/sparse_conv/detail/two_parts.cuh>
@@ -82,16 +81,6 @@ struct two_part_sums {
     }
   }
 };
-
-/// Copies 16 bytes into a stage, of which `count` elements exist. If `Aligned`, that is all of them or none.
-template <bool Aligned, class T>
-KERNELS_DEVICE void copy_chunk(std::uint32_t target, const T* source, int count) {
-  if constexpr (Aligned) {
-    ptx::copy_or_zero(target, source, count > 0);
-  } else {
-    ptx::store_shared(target, load_elements<vector_elements<T>>(source, count).word);
-  }
-}
 
 /// `fill(address)` starts the copies of the next step, or of zeros after
 /// the last. `load(operands, address, k)` reads a warp's operands.

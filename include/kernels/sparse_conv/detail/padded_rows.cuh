@@ -12,7 +12,8 @@
 
 namespace kernels::detail::sparse_conv {
 
-/// Up to 8 bytes from any address, read as the one or two aligned words that they lie in.
+/// Up to 8 bytes from any address, read as the one or two aligned words that they lie in. They are read once, so
+/// they leave the cache to the copy.
 class straddling_run {
  public:
   straddling_run() = default;
@@ -20,8 +21,8 @@ class straddling_run {
   KERNELS_DEVICE straddling_run(const void* place, int bytes)
       : skip_(static_cast<int>(reinterpret_cast<std::uintptr_t>(place) % 8)), bytes_(min(max(bytes, 0), 8)) {
     const auto* words = reinterpret_cast<const std::uint64_t*>(static_cast<const char*>(place) - skip_);
-    if (bytes_ > 0) low_ = words[0];
-    if (skip_ + bytes_ > 8) high_ = words[1];
+    if (bytes_ > 0) low_ = __ldcs(words);
+    if (skip_ + bytes_ > 8) high_ = __ldcs(words + 1);
   }
 
   /// The bytes, then zeros.

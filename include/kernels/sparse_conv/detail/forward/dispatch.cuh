@@ -58,10 +58,8 @@ static void launch_in_two_parts(launcher& launch, const conv_config& config, con
     with_constant<two_part_wgmma_widths>(config.columns, [&](auto width) {
       launch_wgmma<wgmma_tiling<decltype(width)::value, true>>(launch, problem, output);
     });
-  } else if (config.aligned) {
-    launch_mma<mma_tiling<mma_widths.front(), true, true>>(launch, problem, output);
   } else {
-    launch_mma<mma_tiling<mma_widths.front(), false, true>>(launch, problem, output);
+    launch_mma<mma_tiling<mma_widths.front(), true, true>>(launch, problem, output);
   }
 }
 
@@ -69,11 +67,16 @@ template <class T, class Functor>
 static void launch_in_one_part(launcher& launch, const conv_config& config, const conv_problem<T>& problem,
                                const conv_output<T, Functor>& output) {
   if (config.path == sparse_conv_path::wgmma) {
-    with_constant<wgmma_widths>(config.columns, [&](auto width) {
+    const auto of_width = [&](auto width) {
       launch_wgmma<wgmma_tiling<decltype(width)::value>>(launch, problem, output);
-    });
+    };
+    if constexpr (is_float<T>) {
+      with_constant<tf32_wgmma_widths>(config.columns, of_width);
+    } else {
+      with_constant<wgmma_widths>(config.columns, of_width);
+    }
   } else if (config.aligned) {
-    with_constant<mma_widths>(config.columns, [&](auto width) {
+    with_constant<mma_widths, mma_width_count(format_of<T>)>(config.columns, [&](auto width) {
       launch_mma<mma_tiling<decltype(width)::value, true>>(launch, problem, output);
     });
   } else {

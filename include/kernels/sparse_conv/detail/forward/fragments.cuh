@@ -125,15 +125,18 @@ struct fragment_share {
         if (vector_column(s) < count) store_streaming<8>(row + vector_column(s), values[s]);
       }
     } else {
+      T* own = row + fragment_column(0);
+      count -= fragment_column(0);
+      if (stores_vectors) {
 #pragma unroll
-      for (int i = 0; i < 8 * Slices; i += 2) {
-        const int own = column_of(i / 8, i % 8);
-        const pack<T, 2> pair = {values[i / 8].word[i % 8], values[i / 8].word[i % 8 + 1]};
-        if (!stores_vectors) {
-          store_elements<2>(row + own, pair, count - own);
-        } else if (own < count) {
-          store_aligned<2>(row + own, pair);
+        for (int i = 0; i < 8 * Slices; i += 2) {
+          if (4 * i < count) store_aligned<2>(own + 4 * i, {values[i / 8].word[i % 8], values[i / 8].word[i % 8 + 1]});
         }
+        return;
+      }
+#pragma unroll
+      for (int i = 0; i < 8 * Slices; ++i) {
+        if (i / 2 * 8 + i % 2 < count) own[i / 2 * 8 + i % 2] = values[i / 8].get(i % 8);
       }
     }
   }
@@ -173,13 +176,14 @@ KERNELS_DEVICE void finish_slice_by_slice(const conv_output<T, Functor>& output,
 
 /// Writes the output, or for a split tile the partial sums.
 ///
-/// The tensor cores idle meanwhile, so the usual epilogues are unrolled, but over 80 sums at most. More make two turns
-/// of the same code, each with half of the groups of rows, or else with half of the columns.
-template <class T, class Functor, int Blocks, int Count>
+/// The tensor cores idle meanwhile, so the usual epilogues are unrolled, but over `MostSums` at most. More take turns
+/// in the same code, each with some of the groups of rows, or else with some of the columns. Without
+/// `Unrolled`, every epilogue goes slice by slice.
+template <int MostSums, bool Unrolled = true, class T, class Functor, int Blocks, int Count>
 KERNELS_DEVICE void finish_fragments(const conv_output<T, Functor>& output, const work_item& work,
                                      const fragment_place<Blocks>& place, const channel_terms<2 * Count>& terms,
                                      const float (&sums)[Blocks][Count]) {
-  constexpr int turns = Blocks * Count > 80 ? 2 : 1;
+  constexpr int turns = (Blocks * Count + MostSums - 1) / MostSums;
   constexpr bool by_rows = Blocks % turns == 0;
   constexpr int row_count = by_rows ? 2 * Blocks / turns : 2 * Blocks;
   constexpr int slices = Blocks * Count / turns / row_count / 8;
@@ -189,21 +193,29 @@ KERNELS_DEVICE void finish_fragments(const conv_output<T, Functor>& output, cons
   const auto take = [&](int turn) {
     update_each(values, [&](float, int part, int i) {
       const int r = part / slices;
-      const int sum = ((turn * row_count + r) / 2 * slices + part % slices) * 16 + sum_in_slice(r % 2, i);
-      return sums[sum / Count][sum % Count];
+      const int block = (by_rows ? turn * row_count + r : r) / 2;
+      const int slice = (by_rows ? 0 : turn * slices) + part % slices;
+      return sums[block][slice * 16 + sum_in_slice(r % 2, i)];
     });
 #pragma unroll
     for (int r = 0; r < row_count; ++r) rows[r] = place.rows[by_rows ? row_count * turn + r : r];
+  };
+  // Registers cannot be indexed at run time, so each later turn is tested. After the last, any will do.
+  const auto take_later = [&](int turn) {
+#pragma unroll
+    for (int later = turns - 1; later > 0; --later) {
+      if (later == turns - 1 || later == turn) take(later);
+    }
   };
   const bool vectors = output.has_vectors();
 
   take(0);
 #pragma unroll 1
-  for (int turn = 0; turn < turns; ++turn, take(turns - 1)) {
+  for (int turn = 0; turn < turns; take_later(++turn)) {
     const int first = by_rows ? 0 : turn * slices * slice_columns;
     const int column = place.column + first;
     if (work.partial >= 0) {
-      const fragment_share<float, row_count, slices> share = {rows, column, nullptr, true, true};
+      const fragment_share<float, row_count, slices> partial = {rows, column, nullptr, true, true};
 #pragma unroll
       for (int r = 0; r < row_count; ++r) {
         float* row = output.partial_row(work.partial, place.tile_row(by_rows ? row_count * turn + r : r)) + column;
@@ -211,15 +223,18 @@ KERNELS_DEVICE void finish_fragments(const conv_output<T, Functor>& output, cons
         pack<float, 8> packed[slices];
 #pragma unroll
         for (int s = 0; s < slices; ++s) packed[s] = round_pack<float>(values[r * slices + s]);
-        share.store(row, count, packed);
+        partial.store(row, count, packed);
       }
-    } else if ((vectors || output.residual == nullptr) && output.activation != activation::gelu) {
-      output.template finish<false>(fragment_share<T, row_count, slices>{rows, column, terms.of + first, true, vectors},
-                                    values);
-    } else {
-      finish_slice_by_slice(
-          output, fragment_share<T, row_count, slices>{rows, column, terms.of + first, vectors, vectors}, values);
+      continue;
     }
+    using share = fragment_share<T, row_count, slices>;
+    if constexpr (Unrolled) {
+      if ((vectors || output.residual == nullptr) && output.activation != activation::gelu) {
+        output.template finish<false>(share{rows, column, terms.of + first, true, vectors}, values);
+        continue;
+      }
+    }
+    finish_slice_by_slice(output, share{rows, column, terms.of + first, vectors, vectors}, values);
   }
 }
 

@@ -51,12 +51,13 @@ struct conv_scratch {
   padded_rows<format_t<T>> input, weight;
   float* split_weights;
 
-  conv_scratch(carver& memory, const sparse_conv_forward_args<T>& args, const conv_choice& chosen)
+  conv_scratch(carver& memory, const sparse_conv_forward_args<T>& args, const conv_choice& chosen,
+               bool weights_are_padded = false)
       : partial_sums(memory.take<compute_t<T>>(chosen.partial_sums)),
         input(memory, as_format(args.input), args.input_stride, {args.in_rows}, args.in_channels,
               chosen.config.input_pitch),
         weight(memory, as_format(args.weight), 0, {args.out_channels * args.taps}, args.in_channels,
-               chosen.config.split_weights ? 0 : chosen.config.weight_pitch),
+               weights_are_padded ? 0 : chosen.config.padded_weight_pitch()),
         split_weights(memory.take<float>(
             chosen.config.split_weights ? 2 * weight.rows.capacity * chosen.config.weight_pitch : 0)) {}
 };
@@ -70,29 +71,30 @@ struct conv_workspace {
       : plan(memory, args.plan, args.out_rows, args.taps), scratch(memory, args, chosen) {}
 };
 
-template <class T, class Epilogue>
-static void convolve(launcher& launch, const sparse_conv_forward_args<T>& args, const conv_choice& chosen,
-                     const plan_layout& plan, const conv_scratch<T>& scratch, const Epilogue& epilogue) {
+/// Makes the copies that the kernel reads.
+template <class T>
+static conv_problem<format_t<T>> prepare_problem(launcher& launch, const conv_choice& chosen, const plan_layout& plan,
+                                                 const conv_scratch<T>& scratch) {
   const auto& [shape, config, partial_sums] = chosen;
-  conv_problem<format_t<T>> problem = {.input = scratch.input.data(),
-                                       .weight = scratch.weight.data(),
-                                       .input_stride = scratch.input.stride(),
-                                       .weight_pitch = std::max(config.weight_pitch, shape.in_channels),
-                                       .in_rows = static_cast<int>(scratch.input.rows.capacity),
-                                       .in_channels = shape.in_channels,
-                                       .out_channels = shape.out_channels,
-                                       .in_half_vectors = shape.alignment >= vector_bytes / 2,
-                                       .plan = plan,
-                                       .work = make_work_list(config, shape, plan)};
+  const format_t<T>* weight = scratch.weight.data();
   launch_padding(launch, scratch.input, scratch.weight);
   if constexpr (is_float<T>) {
     if (const std::int64_t rows = scratch.weight.rows.capacity; config.split_weights) {
-      launch(split_weights<0>, launch.looping_over(rows * config.weight_pitch / 4), problem.weight, rows,
-             shape.in_channels, config.weight_pitch, scratch.split_weights);
-      problem.weight = scratch.split_weights;
+      launch(split_weights<0>, launch.looping_over(rows * config.weight_pitch / 4), weight, rows, shape.in_channels,
+             config.weight_pitch, scratch.split_weights);
+      weight = scratch.split_weights;
     }
   }
-  launch_convolution(launch, config, shape, problem, make_output(args, scratch.partial_sums, epilogue));
+  return {.input = scratch.input.data(),
+          .weight = weight,
+          .input_stride = scratch.input.stride(),
+          .weight_pitch = std::max(config.weight_pitch, shape.in_channels),
+          .in_rows = static_cast<int>(scratch.input.rows.capacity),
+          .in_channels = shape.in_channels,
+          .out_channels = shape.out_channels,
+          .in_half_vectors = shape.alignment >= vector_bytes / 2,
+          .plan = plan,
+          .work = make_work_list(config, shape, plan)};
 }
 
 inline void report_kernel(sparse_conv_kernel* launched, const conv_config& config) {
@@ -132,7 +134,9 @@ static status sparse_conv_forward(const gpu& executor, const sparse_conv_forward
     carver memory(executor.workspace.data);
     const conv_workspace<T> workspace(memory, args, chosen);
     const map_view map = {{args.out_rows, args.out_count}, static_cast<int>(args.taps), args.neighbors};
-    convolve(launch, args, chosen, obtain_plan<0>(launch, workspace.plan, map), workspace.scratch, epilogue);
+    const plan_layout plan = obtain_plan<0>(launch, workspace.plan, map);
+    launch_convolution(launch, chosen.config, chosen.shape, prepare_problem(launch, chosen, plan, workspace.scratch),
+                       make_output(args, workspace.scratch.partial_sums, epilogue));
   }
   if (launch.ok()) report_kernel(args.launched, chosen.config);
   return launch.result(check.call());

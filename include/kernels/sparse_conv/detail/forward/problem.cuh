@@ -51,6 +51,12 @@ struct conv_problem {
   plan_layout plan;
   work_list work;
 
+  /// Takes another plan of as many tiles.
+  void follow(const plan_layout& other) {
+    plan = other;
+    work.schedule = other.schedule;
+  }
+
   KERNELS_DEVICE bool has_row(std::int32_t row) const {
     return static_cast<std::uint32_t>(row) < static_cast<std::uint32_t>(in_rows);
   }

@@ -72,7 +72,7 @@ static __global__ void __launch_bounds__(Tiling::threads, simt_block(format_of<T
     conv_simt(const __grid_constant__ conv_problem<T> problem, const __grid_constant__ conv_output<T, Functor> output) {
   using compute = compute_t<T>;
   constexpr int run_step = Tiling::threads_across * 4;
-  constexpr int unrolled = is_16_bit<T> ? 4 : Tiling::depth;  // 16-bit layers rarely come here
+  constexpr int unrolled = 4 / Tiling::thread_runs;  // more would spill registers
   __shared__ simt_stage<Tiling, compute> stage;
   await_previous_kernel();
   const work_item work = problem.work[block_index()];

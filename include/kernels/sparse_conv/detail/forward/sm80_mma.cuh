@@ -7,6 +7,7 @@
 #include <kernels/detail/device/pack.cuh>
 #include <kernels/detail/host/launcher.cuh>
 #include <kernels/sparse_conv/detail/forward/fragments.cuh>
+#include <kernels/sparse_conv/detail/gathered_chunk.cuh>
 #include <kernels/sparse_conv/detail/mma_pipeline.cuh>
 
 namespace kernels::detail::sparse_conv {
@@ -26,6 +27,7 @@ struct mma_tiling {
   static constexpr int warp_columns = TwoParts ? 32 : 64;
   static constexpr int warps_down = threads / warp_size / (columns / warp_columns);
   static constexpr int row_blocks = tile_groups / warps_down;  ///< of 16 rows, per warp
+  static constexpr int unrolled_sums = 32;
 
   template <class T>
   using sums = std::conditional_t<TwoParts, two_part_sums<row_blocks, warp_columns / 16>,
@@ -48,20 +50,13 @@ class stage_loader {
   }
 
   KERNELS_DEVICE void operator()(std::uint32_t stage) {
-    using pitch_type = std::conditional_t<Tiling::aligned, std::uint32_t, std::uint64_t>;
     const int chunk = thread_index() % 8;
     const int own_channel = channel_ + chunk * vector_elements<T>;
     const int count = taps_left_ > 0 ? problem_.in_channels - own_channel : 0;
 
-    const auto* inputs = reinterpret_cast<const char*>(problem_.input + own_channel);
-    const auto pitch = static_cast<pitch_type>(problem_.input_stride * sizeof(T));
-    const std::uint32_t first_input = stage + swizzled_offset(line() * own_rows, chunk);
-#pragma unroll
-    for (int i = 0; i < own_rows; ++i) {
-      copy_chunk<Tiling::aligned>((first_input ^ (i * vector_bytes)) + i * step_bytes,
-                                  reinterpret_cast<const T*>(inputs + std::uint64_t{rows_.word[i]} * pitch),
-                                  problem_.has_row(rows_.get(i)) ? count : 0);
-    }
+    gathered_chunk<T, Tiling::aligned>(problem_.input + own_channel, problem_.input_stride, problem_.in_rows, count, 0,
+                                       line() * own_rows, chunk)
+        .copy(stage, rows_);
     const T* weights = weights_ + own_channel + std::int64_t{tap_of(entry_)} * problem_.weight_pitch;
     const std::int64_t weight_step = std::int64_t{rows_at_once} * problem_.plan.taps * problem_.weight_pitch;
 #pragma unroll
@@ -135,7 +130,7 @@ static __global__ void __launch_bounds__(Tiling::threads, Tiling::resident)
   __syncthreads();
   auto& terms = reinterpret_cast<channel_terms<Tiling::warp_columns>*>(swizzled_memory)[warp_index()];
   terms.load(output, place.column);
-  finish_fragments(output, work, place, terms, sums.totals);
+  finish_fragments<Tiling::unrolled_sums, Tiling::aligned>(output, work, place, terms, sums.totals);
 #endif
 }
 

@@ -27,6 +27,7 @@ struct narrow_tiling {
   static constexpr int threads = 768;
   static constexpr int warps = threads / warp_size;
   static constexpr bool stem = Depth <= stem_channels;
+  static constexpr bool always_aligned = stem || (Depth == 16 && Columns == 32);  ///< the tuning sees to that
   static constexpr int lane_channels = narrow_lane_channels(Depth);
   static constexpr int column_blocks = columns / 8;
   static constexpr int batch = 16 / lane_channels;  ///< loads of a row that a lane has in flight together
@@ -237,13 +238,12 @@ static __global__ void __launch_bounds__(Tiling::threads)
 #endif
 }
 
-/// A stem's rows are always aligned.
 template <class Tiling, class T, class Functor>
 static void launch_narrow(launcher& launch, const conv_problem<T>& problem, const conv_output<T, Functor>& output,
                           bool aligned) {
   const int column_tiles = problem.work.column_tiles;
   const int blocks = std::clamp(launch.device().multiprocessors / column_tiles, 1, problem.plan.tiles);
-  launch(aligned ? conv_narrow<Tiling, true, T, Functor> : conv_narrow<Tiling, Tiling::stem, T, Functor>,
+  launch(aligned ? conv_narrow<Tiling, true, T, Functor> : conv_narrow<Tiling, Tiling::always_aligned, T, Functor>,
          {std::int64_t{blocks} * column_tiles, Tiling::threads, problem.plan.taps * Tiling::tap_bytes}, problem,
          output);
 }

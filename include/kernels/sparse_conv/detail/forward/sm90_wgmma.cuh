@@ -244,6 +244,7 @@ KERNELS_DEVICE void multiply_two_part_stages(stage_ring<Tiling>& ring, int steps
 template <class Tiling, class T, class Output>
 KERNELS_DEVICE void consume(const conv_problem<T>& problem, const Output& output, stage_ring<Tiling> ring,
                             channel_terms<Tiling::columns>* warp_terms) {
+  constexpr int unrolled_sums = is_float<T> ? 32 : 80;  // float's products take longer, so its epilogue counts for less
   const int warp = __shfl_sync(all_lanes, warp_index(), 0) - 4;
   channel_terms<Tiling::columns>& terms = warp_terms[warp];
   int terms_column = -1;
@@ -256,7 +257,7 @@ KERNELS_DEVICE void consume(const conv_problem<T>& problem, const Output& output
     if constexpr (Tiling::parts == 2) {
       float_sums<Tiling::columns / 2, true> sums;
       multiply_two_part_stages(ring, steps, warp * group_rows, sums);
-      finish_fragments(output, work, place, terms, sums.totals);
+      finish_fragments<unrolled_sums>(output, work, place, terms, sums.totals);
     } else {
       float sums[Tiling::row_blocks][Tiling::columns / 2] = {};
       if constexpr (is_float<T>) {
@@ -264,7 +265,7 @@ KERNELS_DEVICE void consume(const conv_problem<T>& problem, const Output& output
       } else {
         multiply_16_bit_stages<T>(ring, steps, problem.in_channels, warp / 4, sums);
       }
-      finish_fragments(output, work, place, terms, sums);
+      finish_fragments<unrolled_sums>(output, work, place, terms, sums);
     }
   }
 }

@@ -46,6 +46,10 @@ inline constexpr std::array wgmma_widths = {64, 96, 128, 160, 192, 256};
 inline constexpr std::array mma_widths = {64, 128, 256};
 inline constexpr std::array simt_widths = {32, 64, 128};
 
+/// TF32 has fewer, to save compile time.
+inline constexpr std::array tf32_wgmma_widths = {64, 96, 128, 192, 256};
+constexpr std::size_t mma_width_count(element_format format) { return format == element_format::f32 ? 2 : 3; }
+
 /// Float at full precision keeps more sets of sums, so its blocks are narrower. There the mma kernel has only its first
 /// width, as it has for rows that are not aligned.
 inline constexpr std::array two_part_wgmma_widths = {32, 64, 128};
@@ -84,6 +88,9 @@ struct conv_config {
   bool aligned = true;                    ///< the rows that the kernel reads are whole runs of its loads
   int input_pitch = 0, weight_pitch = 0;  ///< of padded copies; 0 where the kernel reads in place
   bool split_weights = false;             ///< their copy is in two parts
+
+  /// Of the weights' copy in one part, or 0.
+  [[nodiscard]] int padded_weight_pitch() const { return split_weights ? 0 : weight_pitch; }
 };
 
 KERNELS_HOST_DEVICE constexpr int narrow_lane_channels(int depth) { return depth <= stem_channels ? depth : depth / 4; }
@@ -139,10 +146,15 @@ inline int best_columns(sparse_conv_path path, const conv_shape& shape, const de
     return best_width(widths, shape.out_channels, row_for(forward_table, device).gather_columns);
   };
   switch (path) {
-    case sparse_conv_path::wgmma: return is_full_float(shape) ? best_of(two_part_wgmma_widths) : best_of(wgmma_widths);
+    case sparse_conv_path::wgmma:
+      if (shape.format != element_format::f32) return best_of(wgmma_widths);
+      return shape.allow_tf32 ? best_of(tf32_wgmma_widths) : best_of(two_part_wgmma_widths);
     case sparse_conv_path::mma:
-      return is_full_float(shape) || !can_align(shape) ? mma_widths.front() : best_of(mma_widths);
-    case sparse_conv_path::narrow: return shape.out_channels > 16 && narrow_weights_fit(shape, 32, device) ? 32 : 16;
+      if (is_full_float(shape) || !can_align(shape)) return mma_widths.front();
+      return best_of(std::span(mma_widths).first(mma_width_count(shape.format)));
+    case sparse_conv_path::narrow:
+      if (narrow_depth(shape) == 16 && !can_align(shape, vector_bytes / 2)) return 16;
+      return shape.out_channels > 16 && narrow_weights_fit(shape, 32, device) ? 32 : 16;
     default: return best_of(std::span(simt_widths).first(simt_width_count(shape.format)));
   }
 }

@@ -1,6 +1,7 @@
 // The input gradient on the GPU: a forward convolution of d_output, over the transposed map, with transposed weights.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include <kernels/detail/format.hpp>
@@ -35,6 +36,7 @@ sparse_conv_forward_args<T> input_grad_layer(const sparse_conv_backward_args<T, 
 
 template <class T>
 struct input_grad_workspace {
+  int weight_pitch;
   format_t<T>* weight;
   conv_scratch<T> scratch;
   std::int32_t* transposed_map;
@@ -44,8 +46,9 @@ struct input_grad_workspace {
 
   template <class Args>
   input_grad_workspace(carver& memory, const Args& args, const conv_choice& chosen)
-      : weight(memory.take<format_t<T>>(args.out_channels * args.taps * args.in_channels)),
-        scratch(memory, input_grad_layer(args, weight), chosen),
+      : weight_pitch(std::max(chosen.config.padded_weight_pitch(), chosen.shape.in_channels)),
+        weight(memory.take<format_t<T>>(args.in_channels * args.taps * weight_pitch)),
+        scratch(memory, input_grad_layer(args, weight), chosen, true),
         transposed_map(memory.take<std::int32_t>(
             args.symmetric || args.transposed_plan != nullptr ? 0 : args.in_rows * args.taps)),
         plan(memory, args.transposed_plan, args.symmetric ? integer{0} : args.in_rows, args.taps),
@@ -68,16 +71,19 @@ static void launch_input_grad(launcher& launch, const sparse_conv_backward_args<
     plan = obtain_plan<0>(launch, workspace.plan, {in_rows, taps, workspace.transposed_map});
   }
   launch_weight_transpose(launch, as_format(args.weight), workspace.weight, static_cast<int>(args.out_channels), taps,
-                          static_cast<int>(args.in_channels), args.symmetric);
-  const sparse_conv_forward_args<T> layer = input_grad_layer(args, workspace.weight);
+                          static_cast<int>(args.in_channels), workspace.weight_pitch, args.symmetric);
+  auto problem = prepare_problem(launch, chosen, plan, workspace.scratch);
+  const auto output = make_output(input_grad_layer(args), workspace.scratch.partial_sums, no_epilogue{});
   if (args.first_rows != nullptr) {
-    const repeat_routes<format_t<T>>& routes = workspace.routes;
-    conv_scratch<T> over_copies = workspace.scratch;
-    over_copies.input = {memory, routes.copies, routes.pitch, {routes.copied_rows}, args.out_channels, 0};
-    const plan_layout copied = route_repeats(launch, args, routes, plan);
-    convolve(launch, layer, chosen, copied, over_copies, no_epilogue{});
+    auto over_copies = problem;
+    over_copies.input = workspace.routes.copies;
+    over_copies.input_stride = workspace.routes.pitch;
+    over_copies.in_rows = static_cast<int>(workspace.routes.copied_rows);
+    over_copies.follow(route_repeats(launch, args, workspace.routes, plan));
+    problem.follow(plan);
+    launch_convolution(launch, chosen.config, chosen.shape, over_copies, output);
   }
-  convolve(launch, layer, chosen, plan, workspace.scratch, no_epilogue{});
+  launch_convolution(launch, chosen.config, chosen.shape, problem, output);
   if (args.repeated_inputs) launch_repeated_pairs(launch, args, workspace.transposed_map, workspace.repeats);
 }
 

@@ -9,10 +9,11 @@ namespace kernels::detail::sparse_conv {
 
 inline constexpr int transposed_side = 64;
 
-/// target[c, t, o] = source[o, t, c], with the taps reversed if `mirror`. A block takes a square of one tap.
+/// target[c, t, o] = source[o, t, c], with the taps reversed if `mirror`. Zeros fill each row of the target up to
+/// `pitch`. A block takes a square of one tap.
 template <class T>
 static __global__ void __launch_bounds__(4 * transposed_side)
-    transpose_weights(const T* source, T* target, int outs, int taps, int ins, bool mirror) {
+    transpose_weights(const T* source, T* target, int outs, int taps, int ins, int pitch, bool mirror) {
   constexpr int side = transposed_side;
   __shared__ T square[side][side + (sizeof(T) == 2 ? 2 : 1)];
   const int across = ceil_div(ins, side);
@@ -32,20 +33,20 @@ static __global__ void __launch_bounds__(4 * transposed_side)
 #pragma unroll
   for (int i = 0; i < side / 4; ++i) square[part + 4 * i][own] = values[i];
   __syncthreads();
-  T* to = target + (std::int64_t{first_in + part} * taps + (mirror ? taps - 1 - tap : tap)) * outs + first_out + own;
+  T* to = target + (std::int64_t{first_in + part} * taps + (mirror ? taps - 1 - tap : tap)) * pitch + first_out + own;
 #pragma unroll
   for (int i = 0; i < side / 4; ++i) {
-    if (first_in + part + 4 * i < ins && first_out + own < outs) {
-      to[std::int64_t{4} * i * taps * outs] = square[own][part + 4 * i];
+    if (first_in + part + 4 * i < ins && first_out + own < pitch) {
+      to[std::int64_t{4} * i * taps * pitch] = square[own][part + 4 * i];
     }
   }
 }
 
 template <class T>
 static void launch_weight_transpose(launcher& launch, const T* source, T* target, int outs, int taps, int ins,
-                                    bool mirror) {
-  const std::int64_t squares = std::int64_t{taps} * ceil_div(outs, transposed_side) * ceil_div(ins, transposed_side);
-  launch(transpose_weights<T>, {squares, 4 * transposed_side}, source, target, outs, taps, ins, mirror);
+                                    int pitch, bool mirror) {
+  const std::int64_t squares = std::int64_t{taps} * ceil_div(pitch, transposed_side) * ceil_div(ins, transposed_side);
+  launch(transpose_weights<T>, {squares, 4 * transposed_side}, source, target, outs, taps, ins, pitch, mirror);
 }
 
 }  // namespace kernels::detail::sparse_conv

@@ -192,20 +192,14 @@ static void build_unsorted_plan(launcher& launch, const map_view& map, const pla
          plan.schedule, regions_for(launch.device()));
 }
 
-template <int Lazy>
-static void build_sorted_plan(launcher& launch, map_view map, const plan_layout& plan, plan_scratch scratch,
-                              const std::int32_t* coords = nullptr) {
+/// With `Reordered`, the map has an `order`.
+template <int Lazy, bool Reordered = false>
+static void build_sorted_plan(launcher& launch, const map_view& map, const plan_layout& plan, plan_scratch scratch) {
   if (plan.tiles <= 1) {
     build_unsorted_plan<Lazy>(launch, map, plan);
     return;
   }
-  if (coords != nullptr && has_regions(map.rows.capacity, regions_for(launch.device()))) {
-    sort_by_place<Lazy>(launch, coords, map.rows, scratch.places, scratch.spare, scratch.chunk_counts, plan);
-    map.order = scratch.places.rows;
-    map.reordered = plan.reordered;
-  }
-  launch(map.order != nullptr ? make_keys<Lazy, true> : make_keys<Lazy, false>, thread_per_item(map.rows.capacity, 128),
-         map, scratch);
+  launch(make_keys<Lazy, Reordered>, thread_per_item(map.rows.capacity, 128), map, scratch);
   int* run_counts = scratch.run_counts;
   for (int shift = 0; shift < std::min(map.taps, key_bits); shift += radix_bits) {
     sort_by_digit<keyed_index>(launch, {map.rows, 0, scratch.rows.span_chunks, shift, scratch.sorted, scratch.spare,
@@ -217,6 +211,20 @@ static void build_sorted_plan(launcher& launch, map_view map, const plan_layout&
          scratch.spare, regions_for(launch.device()));
   sort_by_digit<keyed_index>(launch, {map.rows, tile_shift, scratch.tiles.span_chunks, 0, scratch.spare, plan.schedule,
                                       scratch.chunk_counts, run_counts});
+}
+
+/// The same, but rows that are shuffled and many are first put in order of place.
+template <int Lazy>
+static void build_placed_plan(launcher& launch, map_view map, const plan_layout& plan, const plan_scratch& scratch,
+                              const std::int32_t* coords) {
+  if (coords == nullptr || plan.tiles <= 1 || !has_regions(map.rows.capacity, regions_for(launch.device()))) {
+    build_sorted_plan<Lazy>(launch, map, plan, scratch);
+    return;
+  }
+  sort_by_place<Lazy>(launch, coords, map.rows, scratch.places, scratch.spare, scratch.chunk_counts, plan);
+  map.order = scratch.places.rows;
+  map.reordered = plan.reordered;
+  build_sorted_plan<Lazy, true>(launch, map, plan, scratch);
 }
 
 }  // namespace kernels::detail::sparse_conv

@@ -65,7 +65,7 @@ static status build_sparse_conv_plan(const gpu& executor, const sparse_conv_plan
     if (args.identity) {
       launch(fill_identity_tiles<Lazy>, {.blocks = plan.tiles, .threads = tile_rows}, map.rows, plan);
     } else if (args.sort_rows) {
-      build_sorted_plan<Lazy>(launch, map, plan, {workspace, args.rows, args.coords != nullptr}, args.coords);
+      build_placed_plan<Lazy>(launch, map, plan, {workspace, args.rows, args.coords != nullptr}, args.coords);
     } else {
       build_unsorted_plan<Lazy>(launch, map, plan);
     }

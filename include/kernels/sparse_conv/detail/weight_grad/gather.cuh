@@ -4,47 +4,13 @@
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
 
 #include <kernels/detail/ptx/async_copy.cuh>
-#include <kernels/sparse_conv/detail/mma_pipeline.cuh>
+#include <kernels/sparse_conv/detail/gathered_chunk.cuh>
 #include <kernels/sparse_conv/detail/swizzle.hpp>
 #include <kernels/sparse_conv/detail/weight_grad/problem.cuh>
 
 namespace kernels::detail::sparse_conv {
-
-/// One lane's 16 bytes of some rows of a matrix.
-template <class T, bool Aligned = true>
-class gathered_chunk {
- public:
-  /// `count` is how many channels there are from `first` on. `row` and `chunk` say where in the stage the rows go.
-  KERNELS_DEVICE gathered_chunk(const T* first, std::int64_t stride, std::int64_t rows, int count, int panel_bytes,
-                                int row, int chunk)
-      : source_(reinterpret_cast<const char*>(first)),
-        pitch_(static_cast<pitch_type>(stride * sizeof(T))),
-        row_limit_(static_cast<std::uint32_t>(count > 0 ? rows : 0)),
-        offset_(static_cast<std::uint32_t>(chunk / 8 * panel_bytes + swizzled_offset(row, chunk % 8))),
-        count_(Aligned ? 1 : count) {}
-
-  /// The first row is a multiple of N, or of 8.
-  template <int N>
-  KERNELS_DEVICE void copy(std::uint32_t panels, const pack<std::int32_t, N>& rows, bool present = true) const {
-    const std::uint32_t limit = present ? row_limit_ : 0;
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      copy_chunk<Aligned>(((panels + offset_) ^ (i % 8 * vector_bytes)) + i * step_bytes,
-                          reinterpret_cast<const T*>(source_ + std::uint64_t{rows.word[i]} * pitch_),
-                          rows.word[i] < limit ? count_ : 0);
-    }
-  }
-
- private:
-  using pitch_type = std::conditional_t<Aligned, std::uint32_t, std::uint64_t>;
-  const char* source_;
-  pitch_type pitch_;
-  std::uint32_t row_limit_, offset_;
-  int count_;
-};
 
 /// A lane's run of the strip.
 template <class T>

@@ -32,7 +32,8 @@ struct weight_grad_choice {
     config = choose_weight_grad(shape, device, args.force_weight_path);
     if (!given.may_copy || !can_run() || config.path == sparse_conv_path::simt) return;
     if (is_float<T> && config.path == sparse_conv_path::wgmma) transposed_parts = config.two_parts ? 2 : 1;
-    if (of_input < vector_bytes) input_pitch = padded_pitch(shape.in_channels, shape.format);
+    if (of_input < vector_bytes || is_worth_whole_sectors(shape, device))
+      input_pitch = padded_pitch(shape.in_channels, shape.format);
     if (of_d_output < vector_bytes && transposed_parts == 0)
       d_output_pitch = padded_pitch(shape.out_channels, shape.format);
   }
@@ -74,7 +75,7 @@ static void launch_mma_weight_grad(launcher& launch, const weight_grad_problem<T
 template <bool TwoParts, class T>
 static void launch_mma_weight_grad(launcher& launch, const weight_grad_problem<T>& problem) {
   if (!problem.schedule.config.aligned) {
-    launch_mma_weight_grad<mma_grad_tiling<T, tensor_grad_heights.front(), false, TwoParts>>(launch, problem);
+    launch_mma_weight_grad<mma_grad_tiling<T, tensor_grad_heights.front(), false, false>>(launch, problem);
     return;
   }
   with_constant<tensor_grad_heights, TwoParts ? 1 : 2>(problem.schedule.config.height, [&](auto height) {
@@ -110,15 +111,16 @@ static void launch_16_bit_weight_grad(launcher& launch, const weight_grad_proble
       using tiling = wgmma_grad_tiling<decltype(height)::value>;
       launch(weight_grad_wgmma<tiling, T>, {config.blocks(), tiling::threads, tiling::shared_bytes}, problem);
     });
-  } else {
+  } else if (config.aligned) {
     with_constant<narrow_widths>(config.height, [&](auto outs) {
       with_constant<narrow_widths>(config.width, [&](auto ins) {
-        using whole = narrow_grad_sums<T, decltype(outs)::value, decltype(ins)::value, true>;
-        using by_element = narrow_grad_sums<T, decltype(outs)::value, decltype(ins)::value, false>;
-        launch(config.aligned ? weight_grad_narrow<whole, T> : weight_grad_narrow<by_element, T>,
+        launch(weight_grad_narrow<narrow_grad_sums<T, decltype(outs)::value, decltype(ins)::value, true>, T>,
                {config.blocks(), narrow_grad_threads}, problem);
       });
     });
+  } else {
+    launch(weight_grad_narrow<narrow_grad_sums<T, narrow_widths.back(), narrow_widths.back(), false>, T>,
+           {config.blocks(), narrow_grad_threads}, problem);
   }
 }
 

@@ -79,8 +79,8 @@ inline std::size_t weight_grad_schedule::bytes(std::int64_t rows, std::int64_t t
   if (rows <= 0 || rows > max_sparse_rows || taps <= 0 || in_channels <= 0 ||
       in_channels > std::min(neighbor_map::max_channels, max_products / taps))
     return 0;
-  const std::int64_t strips = ceil_div(
-      taps * round_up(padded_pitch(static_cast<int>(in_channels), element_format::f32), column_run), simt_grad_columns);
+  const int pitch = band_pitch({.in_channels = static_cast<int>(in_channels), .format = element_format::f32});
+  const std::int64_t strips = ceil_div(taps * round_up(pitch, column_run), simt_grad_columns);
   const std::int64_t pieces = strips * ceil_div(rows, group_rows * least_groups_per_block);
   return carved_bytes<grad_lists>(
       weight_grad_config{.path = sparse_conv_path::simt,

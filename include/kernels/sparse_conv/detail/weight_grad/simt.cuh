@@ -20,13 +20,14 @@ struct alignas(16) simt_grad_stage {
 template <class T, int Height>
 struct simt_grad_sums {
   static constexpr int rows = Height / 16;
+  static constexpr int unrolled = 16 / rows;  // more would spill registers
   compute_t<T> sums[2][rows][4] = {};
 
   KERNELS_DEVICE static int first_row() { return thread_index() / 16 * rows; }
   KERNELS_DEVICE static int first_column(int run) { return run * 64 + thread_index() % 16 * 4; }
 
   KERNELS_DEVICE void add(const simt_grad_stage<T, Height>& stage) {
-#pragma unroll
+#pragma unroll unrolled
     for (int k = 0; k < group_rows; ++k) {
       const auto slopes = load_aligned<rows>(&stage.d_output[k][first_row()]);
 #pragma unroll

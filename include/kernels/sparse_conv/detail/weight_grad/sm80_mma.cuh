@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include <kernels/sparse_conv/detail/mma_pipeline.cuh>
 #include <kernels/sparse_conv/detail/weight_grad/gather.cuh>
 
 namespace kernels::detail::sparse_conv {

@@ -29,6 +29,7 @@ struct weight_grad_tuning {
   int narrow_blocks_per_multiprocessor = 10;  ///< several waves, which even out taps of unequal weight
   int least_blocks_per_tile = 4;              ///< in a single wave; with fewer, the pieces differ too much
   int cached_percent_of_l2 = 64;              ///< what a tile's factors can count on keeping in the L2 cache
+  int taps_to_pad_inputs = 9;  ///< from here on, inputs are read often enough to be worth a copy in whole sectors
 };
 
 /// Measured on an H100.
@@ -105,16 +106,18 @@ inline bool can_run_weight_grad(sparse_conv_path path, const conv_shape& shape, 
   }
 }
 
-/// In the narrow kernel a strip is one tap, and all get the same number of pieces.
+/// In the narrow kernel a strip is one tap, and all get the same number of pieces. Rows that are not aligned have only
+/// its largest tile.
 inline weight_grad_config narrow_weight_grad(const conv_shape& shape, const device_traits& device) {
   const weight_grad_tuning& tuning = row_for(weight_grad_table, device);
-  const int width = best_width(narrow_widths, shape.in_channels, tuning.gather_columns);
+  const auto widths = std::span(narrow_widths).last(can_align(shape) ? narrow_widths.size() : 1);
+  const int width = best_width(widths, shape.in_channels, tuning.gather_columns);
   const std::int64_t turns =
       std::min<std::int64_t>(ceil_div(shape.rows, 8 * tile_rows),
                              ceil_div(tuning.narrow_blocks_per_multiprocessor * device.multiprocessors, shape.taps));
   return {.path = sparse_conv_path::narrow,
           .columns = {shape.taps, width},
-          .height = best_width(narrow_widths, shape.out_channels, tuning.gather_columns),
+          .height = best_width(widths, shape.out_channels, tuning.gather_columns),
           .width = width,
           .row_tiles = 1,
           .strips = shape.taps,
@@ -139,6 +142,21 @@ inline std::span<const int> grad_heights(sparse_conv_path path, const conv_shape
   return std::span(tensor_grad_heights).first(is_full_float(shape) || !can_align(shape) ? 1 : 2);
 }
 
+/// Of a tensor-core kernel. A strip that has parts of two bands sums the groups of both their taps, so a band that
+/// nearly fills a strip takes all of it.
+inline int band_pitch(const conv_shape& shape) {
+  const int pitch = padded_pitch(shape.in_channels, shape.format);
+  const int strip = strip_bytes / bytes_of(shape.format);
+  return 4 * pitch > 3 * strip ? std::max(pitch, strip) : pitch;
+}
+
+/// Whether the input is copied even if it is aligned, because every other row starts in the middle of a sector.
+inline bool is_worth_whole_sectors(const conv_shape& shape, const device_traits& device) {
+  const int bytes = shape.in_channels * bytes_of(shape.format);
+  return bytes > 2 * sector_bytes && bytes % sector_bytes != 0 &&
+         shape.taps >= row_for(weight_grad_table, device).taps_to_pad_inputs;
+}
+
 inline weight_grad_config choose_weight_grad(const conv_shape& shape, const device_traits& device,
                                              sparse_conv_path path = sparse_conv_path::automatic) {
   if (path == sparse_conv_path::automatic) path = best_weight_path(shape, device);
@@ -150,8 +168,7 @@ inline weight_grad_config choose_weight_grad(const conv_shape& shape, const devi
   const int size = bytes_of(shape.format);
   weight_grad_config config = {
       .path = path,
-      .columns = {shape.taps,
-                  simt ? round_up(shape.in_channels, column_run) : padded_pitch(shape.in_channels, shape.format)},
+      .columns = {shape.taps, simt ? round_up(shape.in_channels, column_run) : band_pitch(shape)},
       .height = best_width(grad_heights(path, shape), shape.out_channels, tuning.gather_columns),
       .width = simt ? simt_grad_columns : strip_bytes / size,
       .aligned = can_align(shape),
