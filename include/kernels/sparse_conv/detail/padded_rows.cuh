@@ -20,7 +20,7 @@ class straddling_run {
 
   KERNELS_DEVICE straddling_run(const void* place, int bytes)
       : skip_(static_cast<int>(reinterpret_cast<std::uintptr_t>(place) % 8)), bytes_(min(max(bytes, 0), 8)) {
-    const auto* words = reinterpret_cast<const std::uint64_t*>(static_cast<const char*>(place) - skip_);
+    const auto* words = reinterpret_cast<const unsigned long long*>(static_cast<const char*>(place) - skip_);
     if (bytes_ > 0) low_ = __ldcs(words);
     if (skip_ + bytes_ > 8) high_ = __ldcs(words + 1);
   }
