@@ -6,7 +6,7 @@ if(KERNELS_HAVE_CUDA)
   target_link_libraries(kernels_bench_support PRIVATE CUDA::cublas)
 endif()
 
-foreach(family adam dyt neighbor_map recurrent_state sparse_conv sparse_network)
+foreach(family adam dyt neighbor_map recurrent_state sparse_conv sparse_network sparse_norm)
   add_executable(bench_${family} ${family}.cpp)
   target_link_libraries(bench_${family} PRIVATE kernels_bench_support)
   if(KERNELS_BUILD_TESTS)

@@ -1,5 +1,5 @@
-// Trains a small sparse U-Net to clean up noisy surface normals, in bf16 with float gradients and master weights.
-// It trains twice, and the two runs must end with the same bits.
+// Trains a small sparse U-Net with BatchNorm to clean up noisy surface normals, in bf16 with float gradients and master
+// weights. It trains twice, and the two runs must end with the same bits.
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
@@ -33,79 +33,81 @@ struct loss_gradient {
   }
 };
 
-struct relu_gradient {
-  const bfloat16* output;
-  bfloat16* d_output;
-  const std::int32_t* rows;
-  int channels;
-
-  EXAMPLE_HOST_DEVICE void operator()(int i) const {
-    if (i < *rows * channels && kernels::to_compute(output[i]) <= 0) d_output[i] = bfloat16{};
-  }
-};
-
 enum layer { encode, down, mix, up, head };
 
-/// The backward pass reads every layer's result, so each is an output. The input is the last output.
-kernels::network_builder describe_unet(const kernels::input_layer& voxels) {
-  constexpr auto relu = kernels::activation::relu;
+/// A network's own BatchNorm has fixed statistics. In training, it is a step of one's own.
+using norm_step = std::function<kernels::status(const kernels::custom_call&)>;
+
+/// The first three layers have a BatchNorm and a ReLU, and `up` has a fused bias, residual and ReLU. The backward pass
+/// reads every result, so each is an output; the normals are the first.
+kernels::network_builder describe_unet(const kernels::input_layer& voxels, const norm_step (&norms)[up]) {
   const kernels::conv_window halving = {.kernel = {2, 2, 2}, .stride = {2, 2, 2}};
   kernels::network_builder b;
-  const auto input = b.input(voxels);
-  const auto fine = b.conv(input, {.name = "encode", .out_channels = 16, .bias = true, .activation = relu});
-  const auto coarse =
-      b.conv(fine, {.name = "down", .out_channels = 32, .window = halving, .bias = true, .activation = relu});
-  const auto mixed = b.conv(coarse, {.name = "mix", .out_channels = 32, .bias = true, .activation = relu});
-  const auto decoded =
-      b.inverse_conv(mixed, {.name = "up", .out_channels = 16, .bias = true, .residual = fine, .activation = relu});
-  const auto normals = b.conv(decoded, {.name = "head", .out_channels = 3, .bias = true});
-  for (const auto result : {fine, coarse, mixed, decoded, normals, input}) b.output(result);
+  std::vector<kernels::network_tensor> kept = {b.input(voxels)};
+  const auto normalised = [&](layer i, const kernels::conv_layer& conv) {
+    kept.push_back(b.conv(kept.back(), conv));
+    return kept.emplace_back(b.custom(
+        {kept.back()}, {.name = conv.name + ".norm", .out_channels = conv.out_channels, .run = std::cref(norms[i])}));
+  };
+  const auto fine = normalised(encode, {.name = "encode", .out_channels = 16, .bias = false});
+  normalised(down, {.name = "down", .out_channels = 32, .window = halving, .bias = false});
+  const auto mixed = normalised(mix, {.name = "mix", .out_channels = 32, .bias = false});
+  kept.push_back(b.inverse_conv(
+      mixed,
+      {.name = "up", .out_channels = 16, .bias = true, .residual = fine, .activation = kernels::activation::relu}));
+  b.output(b.conv(kept.back(), {.name = "head", .out_channels = 3, .bias = true}));
+  for (const auto result : kept) b.output(result);
   return b;
 }
 
-/// The network does the forward pass. This adds the backward pass of each convolution, and Adam.
+/// The network does the forward pass. This adds BatchNorm, the backward pass of each layer, and Adam.
 template <class Machine>
 class trainer {
+  norm_step norms_[up];
+
  public:
   example::built_network<Machine, bfloat16> model;
   bfloat16* gradients[head + 1] = {};  ///< of each layer's output
 
-  explicit trainer(const kernels::network_builder& layers)
-      : model(layers, {.tensors = example::random_weights(layers).tensors()}) {
+  explicit trainer(const kernels::input_layer& voxels)
+      : model(describe_unet(voxels, norms_),
+              {.tensors = example::random_weights(describe_unet(voxels, norms_)).tensors()}) {
     const auto convolutions = model.network.convolutions();
     for (const layer i : {encode, down, mix, head})
-      gradients[i] = zeros<bfloat16>(output_elements(convolutions[i].call));
+      gradients[i] = zeros<bfloat16>(convolutions[i].call.out_rows * convolutions[i].call.out_channels);
     // The skip connection passes its sum's gradient on unchanged, so the two share it, and `down` adds its own.
     gradients[up] = gradients[encode];
-    // A map and its inverse are each other's transpose, and a submanifold map is its own.
-    for (const layer i : {head, up, mix, down, encode})
-      add_backward(i, i == down ? convolutions[up].call.plan : i == up ? convolutions[down].call.plan : nullptr);
+    for (const layer i : {head, up, mix, down, encode}) {
+      if (i == up) add_epilogue(convolutions[i].call, gradients[i]);
+      if (i < up) norms_[i] = add_batch_norm(convolutions[i].call, gradients[i]);
+      // A map and its inverse are each other's transpose, and a submanifold map is its own.
+      add_convolution(i, i == down ? convolutions[up].call.plan : i == up ? convolutions[down].call.plan : nullptr);
+    }
   }
 
   void backward_and_update(int step) {
     for (const auto& next : backward_) next();
     for (auto& parameter : weights_) parameter.step = step;
-    for (auto& parameter : biases_) parameter.step = step;
+    for (auto& parameter : vectors_) parameter.step = step;
     example::check(kernels::adam_step_list<bfloat16, float>(Machine::executor(),
                                                             {.count = weights_.size(), .tensors = weights_.data()}));
     example::check(
-        kernels::adam_step_list<float>(Machine::executor(), {.count = biases_.size(), .tensors = biases_.data()}));
+        kernels::adam_step_list<float>(Machine::executor(), {.count = vectors_.size(), .tensors = vectors_.data()}));
   }
 
   [[nodiscard]] std::vector<float> parameters() const {
     std::vector<float> all;
-    for (std::size_t i = 0; i < weights_.size(); ++i) {
-      for (const auto& values : {model.memory.download(weights_[i].master, weights_[i].count),
-                                 model.memory.download(biases_[i].param, biases_[i].count)})
-        all.insert(all.end(), values.begin(), values.end());
-    }
+    const auto append = [&](const float* data, std::size_t count) {
+      const std::vector<float> values = model.memory.download(data, count);
+      all.insert(all.end(), values.begin(), values.end());
+    };
+    for (const auto& parameter : weights_) append(parameter.master, parameter.count);
+    for (const auto& parameter : vectors_) append(parameter.param, parameter.count);
     return all;
   }
 
  private:
-  static int output_elements(const kernels::sparse_conv_forward_args<bfloat16>& call) {
-    return static_cast<int>(call.out_rows * call.out_channels);
-  }
+  using conv_call = kernels::sparse_conv_forward_args<bfloat16>;
 
   template <class T>
   T* zeros(std::size_t count) {
@@ -130,9 +132,60 @@ class trainer {
     return gradient;
   }
 
-  void add_backward(layer i, const kernels::sparse_conv_plan* transposed) {
+  template <class Args>
+  void add_backward(const Args& args) {
+    backward_.emplace_back(
+        [args, executor = example::executor_for(model.memory, args)] { example::check(kernels::run(executor, args)); });
+  }
+
+  /// This and the next turn `gradient`, in place, into that of the convolution's sums.
+  void add_epilogue(const conv_call& conv, bfloat16* gradient) {
+    add_backward(kernels::sparse_conv_epilogue_backward_args<bfloat16>{.rows = conv.out_rows,
+                                                                       .channels = conv.out_channels,
+                                                                       .d_output = gradient,
+                                                                       .output = conv.output,
+                                                                       .activation = conv.activation,
+                                                                       .d_sum = gradient,
+                                                                       .row_count = conv.out_count});
+  }
+
+  /// Returns the forward pass.
+  norm_step add_batch_norm(const conv_call& conv, bfloat16* gradient) {
+    const auto channels = static_cast<std::size_t>(conv.out_channels);
+    float* gamma = model.memory.upload(std::vector<float>(channels, 1));
+    auto* beta = zeros<float>(channels);
+    kernels::batch_norm_forward_args<bfloat16, float> norm = {
+        .rows = conv.out_rows,
+        .channels = channels,
+        .input = conv.output,
+        .gamma = gamma,
+        .beta = beta,
+        .saved = zeros<float>(2 * channels),
+        .activation = kernels::activation::relu,
+        .running_mean = zeros<float>(channels),
+        .running_variance = model.memory.upload(std::vector<float>(channels, 1)),
+        .row_count = conv.out_count};
+    add_backward(kernels::batch_norm_backward_args<bfloat16, float>{.rows = norm.rows,
+                                                                    .channels = channels,
+                                                                    .input = norm.input,
+                                                                    .gamma = gamma,
+                                                                    .beta = beta,
+                                                                    .saved = norm.saved,
+                                                                    .d_output = gradient,
+                                                                    .d_input = gradient,
+                                                                    .d_gamma = add_parameter(vectors_, gamma, channels),
+                                                                    .d_beta = add_parameter(vectors_, beta, channels),
+                                                                    .activation = norm.activation,
+                                                                    .row_count = norm.row_count});
+    return [norm, executor = example::executor_for(model.memory, norm)](const kernels::custom_call& call) mutable {
+      norm.output = static_cast<bfloat16*>(call.output.features);
+      return kernels::batch_norm_forward(executor, norm);
+    };
+  }
+
+  void add_convolution(layer i, const kernels::sparse_conv_plan* transposed) {
     const kernels::network_convolution<bfloat16>& conv = model.network.convolutions()[i];
-    const kernels::sparse_conv_forward_args<bfloat16>& call = conv.call;
+    const conv_call& call = conv.call;
     const kernels::sparse_conv_backward_args<bfloat16, float> backward = {
         .in_rows = call.in_rows,
         .out_rows = call.out_rows,
@@ -145,24 +198,19 @@ class trainer {
         .neighbors = call.neighbors,
         .d_input = i == encode ? nullptr : gradients[i - 1],
         .d_weight = add_parameter(weights_, conv.weight, call.out_channels * call.taps * call.in_channels),
-        .d_bias = add_parameter(biases_, conv.shift, call.out_channels),
+        .d_bias = conv.shift == nullptr ? nullptr : add_parameter(vectors_, conv.shift, call.out_channels),
         .plan = call.plan,
         .symmetric = transposed == nullptr,
         .transposed_plan = transposed,
         .accumulate_input = i == down,
         .in_count = conv.in_count,
         .out_count = call.out_count};
-    const relu_gradient of_relu = {call.output, gradients[i], call.out_count, static_cast<int>(call.out_channels)};
-    backward_.emplace_back(
-        [=, elements = output_elements(call), executor = example::executor_for(model.memory, backward)] {
-          if (i != head) Machine::for_each_index(elements, of_relu);
-          example::check(kernels::sparse_conv_backward(executor, backward));
-        });
+    add_backward(backward);
   }
 
   std::vector<std::function<void()>> backward_;
   std::vector<kernels::adam_args<bfloat16, float>> weights_;
-  std::vector<kernels::adam_args<float>> biases_;
+  std::vector<kernels::adam_args<float>> vectors_;  ///< the biases, and the norms' parameters
 };
 
 /// Returns the parameters.
@@ -181,10 +229,10 @@ std::vector<float> train(Machine& machine, bool report) {
   }
 
   const int size = 2 * radius + 2;
-  trainer<Machine> unet(describe_unet({.channels = 3, .grid = {size, size, size}, .capacity = rows}));
+  trainer<Machine> unet({.channels = 3, .grid = {size, size, size}, .capacity = rows});
   const kernels::network_forward_args<bfloat16> input = {
       .rows = rows, .coords = machine.upload(coords), .features = machine.upload(noisy)};
-  const kernels::network_output<bfloat16>& output = unet.model.network.outputs()[head];
+  const kernels::network_output<bfloat16>& output = unet.model.network.outputs()[0];
   const loss_gradient of_loss = {output.rows.features, machine.upload(normals), unet.gradients[head],
                                  2.0F / static_cast<float>(normals.size())};
   std::vector<double> losses;

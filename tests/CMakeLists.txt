@@ -8,7 +8,7 @@ target_compile_options(kernels_tests PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE
 set_target_properties(kernels_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS sources)
   file(RELATIVE_PATH path ${CMAKE_CURRENT_SOURCE_DIR} ${source})
-  string(REGEX MATCH "^(adam|dyt|neighbor_map|recurrent_state|sparse_conv|sparse_network)" family ${path})
+  string(REGEX MATCH "^(adam|dyt|neighbor_map|recurrent_state|sparse_conv|sparse_network|sparse_norm)" family ${path})
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP tests_${family})
 endforeach()
 

@@ -63,6 +63,13 @@ TEMPLATE_TEST_CASE("run makes the call that belongs to its arguments", "[core]",
   check(sparse_conv_forward_args<float>{}, "sparse_conv_forward");
   check(fold_batch_norm_args<float>{}, "fold_batch_norm");
   check(sparse_conv_backward_args<float>{}, "sparse_conv_backward");
+  check(sparse_conv_epilogue_backward_args<float>{}, "sparse_conv_epilogue_backward");
+  check(grouped_conv_forward_args<float>{}, "grouped_conv_forward");
+  check(grouped_conv_backward_args<float>{}, "grouped_conv_backward");
+  check(batch_norm_forward_args<float>{}, "batch_norm_forward");
+  check(batch_norm_backward_args<float>{}, "batch_norm_backward");
+  check(layer_norm_forward_args<float>{}, "layer_norm_forward");
+  check(layer_norm_backward_args<float>{}, "layer_norm_backward");
   check(sparse_pool_forward_args<float>{}, "sparse_pool_forward");
   check(sparse_pool_backward_args<float>{}, "sparse_pool_backward");
   check(sparse_to_dense_args<float>{}, "sparse_to_dense");

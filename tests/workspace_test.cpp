@@ -51,19 +51,26 @@ TEST_CASE("workspace_bytes never grows as the rows get fewer", "[workspace]") {
     const int ins = any_size(random, 10), outs = any_size(random, 10), inner = random.one_of({1, 49, 4096});
     const auto sizes = [&](int rows) {
       const auto of = [](const auto& args) { return workspace_bytes(compiled_gpu{}, args); };
-      return std::array{of(sparse_conv_forward_args<float16>{
-                            .in_rows = rows, .out_rows = rows, .in_channels = ins, .out_channels = outs, .taps = 27}),
-                        of(sparse_conv_backward_args<float16>{
-                            .in_rows = rows, .out_rows = rows, .in_channels = ins, .out_channels = outs, .taps = 27}),
-                        of(dyt_backward_args<float16>{.rows = rows, .cols = ins, .inner = inner}),
-                        of(causal_conv_backward_args<float16>{.shape = {1, rows, 3, 8 * ins}}),
-                        of(neighbor_map_args{.rows = rows}),
-                        of(sparse_conv_plan_args{.rows = rows, .taps = 27}),
-                        of(strided_map_args{.in_rows = rows,
-                                            .batches = 1,
-                                            .grid = {99, 99, 99},
-                                            .window = {.kernel = {3, 3, 3}, .stride = {2, 2, 2}},
-                                            .out_capacity = rows})};
+      return std::array{
+          of(sparse_conv_forward_args<float16>{
+              .in_rows = rows, .out_rows = rows, .in_channels = ins, .out_channels = outs, .taps = 27}),
+          of(sparse_conv_backward_args<float16>{
+              .in_rows = rows, .out_rows = rows, .in_channels = ins, .out_channels = outs, .taps = 27}),
+          of(grouped_conv_backward_args<float16>{
+              .layer =
+                  {.in_rows = rows, .out_rows = rows, .in_channels = 4 * ins, .out_channels = 4 * outs, .taps = 27},
+              .groups = 4}),
+          of(batch_norm_backward_args<float16>{.rows = rows, .channels = ins}),
+          of(layer_norm_backward_args<float16>{.rows = rows, .channels = 8 * ins}),
+          of(dyt_backward_args<float16>{.rows = rows, .cols = ins, .inner = inner}),
+          of(causal_conv_backward_args<float16>{.shape = {1, rows, 3, 8 * ins}}),
+          of(neighbor_map_args{.rows = rows}),
+          of(sparse_conv_plan_args{.rows = rows, .taps = 27}),
+          of(strided_map_args{.in_rows = rows,
+                              .batches = 1,
+                              .grid = {99, 99, 99},
+                              .window = {.kernel = {3, 3, 3}, .stride = {2, 2, 2}},
+                              .out_capacity = rows})};
     };
     const int rows = any_size(random, 21);
     const int fewer = rows - random.between(0, std::min(rows, any_size(random, 21)));

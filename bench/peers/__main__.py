@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 from torch._functorch import config as autograd_config
 
-from . import adam, dyt, host, networks, recurrent_state, report, sparse_conv, timing
+from . import adam, dyt, host, networks, norm, recurrent_state, report, sparse_conv, timing
 from .case import MissingDataError, measure
 
 
@@ -27,7 +27,7 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default=Path("build/peers"), help="the folder for peers.md, .svg and .json")
     parser.add_argument("--list", action="store_true", help="print the benchmarks' names")
     options = parser.parse_args()
-    families = (networks, sparse_conv, adam, dyt, recurrent_state, host)
+    families = (networks, sparse_conv, norm, adam, dyt, recurrent_state, host)
     try:
         cases = [case for family in families for case in family.cases() if re.search(options.only, case.name)]
     except re.error as error:

@@ -1,7 +1,7 @@
 """The wall time and peak memory of a whole network's step, from coordinates: maps, forward and perhaps backward."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -9,6 +9,8 @@ from typing import Any
 import numpy
 import torch
 from torch import Tensor, nn
+
+import kernels_torch
 
 from .case import OURS, Row, difference
 from .models import Backbone, UNet
@@ -29,6 +31,7 @@ class NetworkCase:
     scene: Callable[[], Scene]
     trains: bool
     precision: str  # f32, f16, or amp for autocast to fp16
+    fused: bool = False  # ours goes through kernels_torch.fuse
 
 
 def _rooms(count: int) -> Scene:
@@ -50,6 +53,13 @@ def _sweeps(merged: bool) -> Scene:
 
 
 def cases() -> Iterator[NetworkCase]:
+    for case in _as_they_are():
+        yield case
+        if case.trains:
+            yield replace(case, name=f"{case.name}/fuse", fused=True)
+
+
+def _as_they_are() -> Iterator[NetworkCase]:
     yield NetworkCase("network/unet/train/amp", UNet, 6, partial(_rooms, 4), True, "amp")
     yield NetworkCase("network/unet/train/amp_large", UNet, 6, partial(_rooms, 16), True, "amp")
     yield NetworkCase("network/unet/infer/f16", UNet, 6, partial(_rooms, 2), False, "f16")
@@ -63,6 +73,8 @@ def _make_step(case: NetworkCase, sp: Any, device: str) -> tuple[nn.Module, Call
     torch.manual_seed(0)
     dtype = torch.float16 if case.precision == "f16" else torch.float32
     model = case.network(sp).to(device, dtype).train(case.trains)
+    if case.fused and sp.__name__ == LIBRARIES[OURS]:
+        kernels_torch.fuse(model)
     coords, grid = case.scene()
     batches = int(coords[:, 0].max()) + 1
     coords, features = coords.to(device), torch.randn(len(coords), case.channels).to(device, dtype)

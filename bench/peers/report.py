@@ -24,7 +24,7 @@ def _cell(row: Row, library: str) -> str:
 
 def _family(row: Row) -> str:
     first_word = row.name.replace("/", "_").split("_")[0]
-    return {"map": "sparse", "causal": "recurrent"}.get(first_word, first_word)
+    return {"map": "sparse", "causal": "recurrent", "batch": "norm", "layer": "norm"}.get(first_word, first_word)
 
 
 def table(rows: Sequence[Row]) -> str:
@@ -47,7 +47,14 @@ def chart(rows: Sequence[Row], title: str, path: Path) -> None:
     """A bar per row, from 1 to our speed over the fastest peer's, in two columns."""
     bars = [(row, ratio) for row in rows if (ratio := row.speed_up()) is not None]
     height = max(1, (len(bars) + 1) // 2)
-    colours = {"network": "#123f63", "sparse": "#1b6ca8", "adam": "#2a9d6f", "dyt": "#8a5fbf", "recurrent": "#c98a1b"}
+    colours = {
+        "network": "#123f63",
+        "sparse": "#1b6ca8",
+        "norm": "#3f9bb5",
+        "adam": "#2a9d6f",
+        "dyt": "#8a5fbf",
+        "recurrent": "#c98a1b",
+    }
     ratios = [1.0, *(ratio for _, ratio in bars)]
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "0", "font.size": 8}):
         figure = Figure(figsize=(11, 0.9 + 0.19 * height), layout="constrained")

@@ -131,6 +131,22 @@ static status sparse_conv_backward(const compiled_gpu& executor, const sparse_co
 }
 
 template <element T>
+static status sparse_conv_epilogue_backward(const compiled_gpu& executor,
+                                            const sparse_conv_epilogue_backward_args<T>& args) {
+  return detail::call_compiled(executor, args);
+}
+
+template <element T>
+static status grouped_conv_forward(const compiled_gpu& executor, const grouped_conv_forward_args<T>& args) {
+  return detail::call_compiled(executor, args);
+}
+
+template <element T, gradient_of<T> W = T>
+static status grouped_conv_backward(const compiled_gpu& executor, const grouped_conv_backward_args<T, W>& args) {
+  return detail::call_compiled(executor, args);
+}
+
+template <element T>
 static status sparse_pool_forward(const compiled_gpu& executor, const sparse_pool_forward_args<T>& args) {
   return detail::call_compiled(executor, args);
 }
@@ -147,6 +163,28 @@ static status sparse_to_dense(const compiled_gpu& executor, const sparse_to_dens
 
 template <element T>
 static status dense_to_sparse(const compiled_gpu& executor, const dense_to_sparse_args<T>& args) {
+  return detail::call_compiled(executor, args);
+}
+
+// sparse_norm.hpp
+
+template <element T, norm_parameter_of<T> W = T>
+static status batch_norm_forward(const compiled_gpu& executor, const batch_norm_forward_args<T, W>& args) {
+  return detail::call_compiled(executor, args);
+}
+
+template <element T, norm_parameter_of<T> W = T>
+static status batch_norm_backward(const compiled_gpu& executor, const batch_norm_backward_args<T, W>& args) {
+  return detail::call_compiled(executor, args);
+}
+
+template <element T, norm_parameter_of<T> W = T>
+static status layer_norm_forward(const compiled_gpu& executor, const layer_norm_forward_args<T, W>& args) {
+  return detail::call_compiled(executor, args);
+}
+
+template <element T, norm_parameter_of<T> W = T>
+static status layer_norm_backward(const compiled_gpu& executor, const layer_norm_backward_args<T, W>& args) {
   return detail::call_compiled(executor, args);
 }
 

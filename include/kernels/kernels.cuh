@@ -8,3 +8,4 @@
 #include <kernels/recurrent_state.cuh>
 #include <kernels/sparse_conv.cuh>
 #include <kernels/sparse_network.cuh>
+#include <kernels/sparse_norm.cuh>

@@ -9,4 +9,5 @@
 #include <kernels/run.hpp>
 #include <kernels/sparse_conv.hpp>
 #include <kernels/sparse_network.hpp>
+#include <kernels/sparse_norm.hpp>
 #include <kernels/version.hpp>

@@ -30,6 +30,16 @@ template <element T, gradient_of<T> W = T>
 static status sparse_conv_backward(const gpu& executor, const sparse_conv_backward_args<T, W>& args);
 
 template <element T>
+static status sparse_conv_epilogue_backward(const gpu& executor, const sparse_conv_epilogue_backward_args<T>& args);
+
+/// These two compile the convolution's kernels as well.
+template <element T>
+static status grouped_conv_forward(const gpu& executor, const grouped_conv_forward_args<T>& args);
+
+template <element T, gradient_of<T> W = T>
+static status grouped_conv_backward(const gpu& executor, const grouped_conv_backward_args<T, W>& args);
+
+template <element T>
 static status sparse_pool_forward(const gpu& executor, const sparse_pool_forward_args<T>& args);
 
 template <element T>
@@ -52,6 +62,13 @@ static std::size_t workspace_bytes(const gpu& executor, const sparse_conv_forwar
 template <element T, gradient_of<T> W>
 static std::size_t workspace_bytes(const gpu& executor, const sparse_conv_backward_args<T, W>& args);
 
+/// These two look at the pointers that the ordinary layer's do.
+template <element T>
+static std::size_t workspace_bytes(const gpu& executor, const grouped_conv_forward_args<T>& args);
+
+template <element T, gradient_of<T> W>
+static std::size_t workspace_bytes(const gpu& executor, const grouped_conv_backward_args<T, W>& args);
+
 /// 4 bytes per output row for the average, and 0 for the maximum.
 template <element T>
 std::size_t workspace_bytes(const gpu&, const sparse_pool_backward_args<T>& args);
@@ -61,6 +78,10 @@ template <element T>
 std::size_t workspace_bytes(const gpu&, const sparse_to_dense_args<T>& args);
 
 // The other calls need no workspace.
+template <element T>
+std::size_t workspace_bytes(const gpu&, const sparse_conv_epilogue_backward_args<T>&) {
+  return 0;
+}
 template <element T>
 std::size_t workspace_bytes(const gpu&, const fold_batch_norm_args<T>&) {
   return 0;
@@ -79,8 +100,10 @@ std::size_t workspace_bytes(const gpu&, const dense_to_sparse_args<T>&) {
 // The bodies.
 #include <kernels/sparse_conv/detail/backward/launch.cuh>
 #include <kernels/sparse_conv/detail/dense/launch.cuh>
+#include <kernels/sparse_conv/detail/epilogue/launch.cuh>
 #include <kernels/sparse_conv/detail/fold/launch.cuh>
 #include <kernels/sparse_conv/detail/forward/launch.cuh>
+#include <kernels/sparse_conv/detail/grouped/launch.cuh>
 #include <kernels/sparse_conv/detail/plan/launch.cuh>
 #include <kernels/sparse_conv/detail/pool/launch.cuh>
 

@@ -1,5 +1,5 @@
-// Sparse convolution, its gradients, pooling, and dense tensors. This header needs no CUDA Toolkit; sparse_conv.cuh
-// adds the `gpu` executor. docs/concepts.md explains the words.
+// Sparse convolution, its gradients, groups, pooling, and dense tensors. This header needs no CUDA Toolkit;
+// sparse_conv.cuh adds the `gpu` executor. docs/concepts.md explains the words.
 //
 // Row counts work as in neighbor_map.hpp. An array that is written must not overlap another, except where a call says
 // so; column slices of one matrix do not overlap if their columns differ. Sums are in compute_t<T>, and rounded once.
@@ -16,6 +16,7 @@
 #include <kernels/sparse_conv/args.hpp>
 #include <kernels/sparse_conv/backward_args.hpp>
 #include <kernels/sparse_conv/dense_args.hpp>
+#include <kernels/sparse_conv/grouped_args.hpp>
 #include <kernels/sparse_conv/pool_args.hpp>
 
 namespace kernels {
@@ -61,6 +62,28 @@ status fold_batch_norm(cpu_reference, const fold_batch_norm_args<T>& args);
 template <element T, gradient_of<T> W = T>
 status sparse_conv_backward(cpu_reference, const sparse_conv_backward_args<T, W>& args);
 
+/// Takes d_output back through the convolution's epilogue, whose `scale` and `shift` are constants:
+///
+///   d_residual = d_output * activation'(its argument)     d_sum = d_residual * scale
+///
+/// sparse_conv_backward goes on from d_sum, and gives d_bias too. Either result may be d_output.
+template <element T>
+status sparse_conv_epilogue_backward(cpu_reference, const sparse_conv_epilogue_backward_args<T>& args);
+
+/// sparse_conv_forward, with both sets of channels cut into `groups` equal parts. An output reads only the inputs of
+/// its own part.
+///
+/// With a group for each channel, in and out, the layer is depthwise. The GPU then needs `neighbors`, and ignores plans
+/// and `force`. Other groups run as ordinary layers that have zeros between them, so on the GPU an input that is not
+/// finite may spoil the other groups of the rows that read it.
+template <element T>
+status grouped_conv_forward(cpu_reference, const grouped_conv_forward_args<T>& args);
+
+/// The gradients of that, as in sparse_conv_backward. With `repeated_inputs`, a depthwise d_input runs as other groups
+/// do.
+template <element T, gradient_of<T> W = T>
+status grouped_conv_backward(cpu_reference, const grouped_conv_backward_args<T, W>& args);
+
 /// Each output row gets the maximum or the average of its neighbours, channel by channel; 0 if it has none. An entry
 /// of the map that is not an input row in use is a missing neighbour.
 template <element T>
@@ -90,6 +113,18 @@ std::size_t workspace_bytes(cpu_reference, const sparse_conv_forward_args<T>&) {
   return 0;
 }
 template <element T>
+std::size_t workspace_bytes(cpu_reference, const sparse_conv_epilogue_backward_args<T>&) {
+  return 0;
+}
+template <element T>
+std::size_t workspace_bytes(cpu_reference, const grouped_conv_forward_args<T>&) {
+  return 0;
+}
+template <element T, gradient_of<T> W>
+std::size_t workspace_bytes(cpu_reference, const grouped_conv_backward_args<T, W>&) {
+  return 0;
+}
+template <element T>
 std::size_t workspace_bytes(cpu_reference, const fold_batch_norm_args<T>&) {
   return 0;
 }
@@ -116,8 +151,10 @@ std::size_t workspace_bytes(cpu_reference, const dense_to_sparse_args<T>&) {
 #include <kernels/sparse_conv/detail/backward/reference.hpp>
 #include <kernels/sparse_conv/detail/calls.hpp>
 #include <kernels/sparse_conv/detail/dense/reference.hpp>
+#include <kernels/sparse_conv/detail/epilogue/reference.hpp>
 #include <kernels/sparse_conv/detail/fold/reference.hpp>
 #include <kernels/sparse_conv/detail/forward/reference.hpp>
+#include <kernels/sparse_conv/detail/grouped/reference.hpp>
 #include <kernels/sparse_conv/detail/plan/reference.hpp>
 #include <kernels/sparse_conv/detail/pool/reference.hpp>
 

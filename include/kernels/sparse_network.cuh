@@ -7,6 +7,7 @@
 
 #include <kernels/sparse_conv.cuh>
 #include <kernels/sparse_network.hpp>
+#include <kernels/sparse_norm.cuh>
 
 // The bodies.
 #include <kernels/sparse_network/detail/glue/launch.cuh>

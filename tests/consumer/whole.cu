@@ -35,6 +35,7 @@ class workload {
   explicit workload(int channels) : channels_(channels) {
     add_adam();
     add_dyt();
+    add_norms();
     add_recurrent_state();
     add_sparse();
   }
@@ -101,6 +102,23 @@ class workload {
                                            .gamma = gamma,
                                            .dx = output<__half>(size()),
                                            .dgamma = output<__half>(channels_)});
+  }
+
+  void add_norms() {
+    const auto *x = input<__half>(size()), *dy = input<__half>(size());
+    auto* saved = output<float>(2 * channels_);
+    add(kernels::batch_norm_forward_args<__half>{
+        .rows = rows_, .channels = channels_, .input = x, .output = output<__half>(size()), .saved = saved});
+    add(kernels::batch_norm_backward_args<__half>{.rows = rows_,
+                                                  .channels = channels_,
+                                                  .input = x,
+                                                  .saved = saved,
+                                                  .d_output = dy,
+                                                  .d_input = output<__half>(size())});
+    add(kernels::layer_norm_forward_args<__half>{
+        .rows = rows_, .channels = channels_, .input = x, .output = output<__half>(size())});
+    add(kernels::layer_norm_backward_args<__half>{
+        .rows = rows_, .channels = channels_, .input = x, .d_output = dy, .d_input = output<__half>(size())});
   }
 
   void add_recurrent_state() {

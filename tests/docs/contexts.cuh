@@ -64,9 +64,18 @@ extern std::int32_t *duplicates, *queries, *found;
 namespace sparse_conv {
 extern kernels::sparse_conv_plan plan;
 extern kernels::sparse_conv_forward_args<__half> layer;
-extern __half *x, *w, *dy, *dx;
+extern __half *x, *w, *y, *dy, *dx;
 extern float *dw, *db;
 }  // namespace sparse_conv
+
+namespace sparse_norm {
+extern __half *x, *skip, *y, *dy, *dx, *d_skip;
+extern float *gamma, *beta, *saved, *mean, *variance, *d_gamma, *d_beta;
+extern kernels::batch_norm_forward_args<__half, float> args;
+extern double *own, *all;
+extern int devices;
+void all_gather(const double* own, double* all);
+}  // namespace sparse_norm
 
 namespace sparse_networks {
 extern int capacity;

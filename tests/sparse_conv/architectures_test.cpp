@@ -1,5 +1,6 @@
 #include <sparse_conv/backward/gradients.hpp>
 #include <sparse_conv/older_architecture.hpp>
+#include <sparse_norm/norm.hpp>
 
 namespace kernels::support {
 namespace {
@@ -26,6 +27,13 @@ void check_build([[maybe_unused]] sparse_conv_path expected) {
     CHECK(backward.launched.path == expected);
     CHECK(backward.weight_path == expected);
     require_same_gradients<bfloat16>(backward.result(), gradients_of<cpu_reference>(problem));
+
+    const auto norm = random_norm<bfloat16>(random, norm_type::batch, 900, 24);
+    loaded_norm<compiled_gpu, bfloat16> rows(norm);
+    rows.on.finish(compiled_for<Architecture>::normalise({stream(), rows.on.executor(rows.batch_forward).workspace},
+                                                         rows.batch_forward));
+    rows.on.run(rows.batch_backward);
+    require_same_results<bfloat16>(rows.results(), results_of<cpu_reference>(norm));
   }
 }
 

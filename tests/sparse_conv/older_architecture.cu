@@ -1,4 +1,5 @@
 #include <kernels/sparse_conv.cuh>
+#include <kernels/sparse_norm.cuh>
 #include <sparse_conv/older_architecture.hpp>
 
 namespace kernels::support {
@@ -21,6 +22,11 @@ std::size_t compiled_for<Architecture>::workspace(const sparse_conv_backward_arg
 template <int Architecture>
 status compiled_for<Architecture>::backward(const gpu& executor, const sparse_conv_backward_args<bfloat16>& args) {
   return sparse_conv_backward(executor, args);
+}
+
+template <int Architecture>
+status compiled_for<Architecture>::normalise(const gpu& executor, const batch_norm_forward_args<bfloat16>& args) {
+  return batch_norm_forward(executor, args);
 }
 
 template struct compiled_for<KERNELS_TEST_ARCHITECTURE>;

@@ -146,7 +146,7 @@ TEST_CASE("a bad file gets a status that names the cause", "[sparse_network]") {
           [](auto& parts) { parts.layers[1]["kernel"][2] = 5; });
   refuses("layer 1: the field 'op' is 'attention', which is unknown",
           [](auto& parts) { parts.layers[1]["op"] = "attention"; });
-  refuses("layer 1: the field 'groups' is unknown", [](auto& parts) { parts.layers[1]["groups"] = 2; });
+  refuses("layer 1: the field 'heads' is unknown", [](auto& parts) { parts.layers[1]["heads"] = 2; });
   refuses("layer 1: the field 'bias' is missing", [](auto& parts) { parts.layers[1].erase("bias"); });
   refuses("layer 1: the field 'kernel' must have 3 numbers", [](auto& parts) { parts.layers[1]["kernel"] = 3; });
   refuses("inputs must be results of earlier layers", [](auto& parts) { parts.layers[1]["inputs"][0] = 1; });

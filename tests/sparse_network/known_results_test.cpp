@@ -55,6 +55,32 @@ TEMPLATE_TEST_CASE("each weight_layout reads its own order", "[sparse_network]",
   strided.window.transposed = true;
   CHECK(result(strided, weight_layout::native, {2, 2, 2}, eight) == numbers{21, 65, 43, 87});
   CHECK(result(strided, weight_layout::pytorch, {2, 2, 2}, eight) == numbers{51, 73, 62, 84});
+
+  conv_layer grouped = {.name = "w", .out_channels = 4, .kernel = {1}, .groups = 2};
+  CHECK(result(grouped, weight_layout::spconv, {4, 1, 1}, {1, 2, 3, 4}) == numbers{1, 2, 30, 40});
+  grouped.window = strided.window;
+  CHECK(result(grouped, weight_layout::pytorch, {2, 2, 2}, eight) == numbers{1, 3, 50, 70, 2, 4, 60, 80});
+}
+
+TEMPLATE_TEST_CASE("a depthwise layer needs no plan, and a LayerNorm takes the activation after it", "[sparse_network]",
+                   cpu_reference, compiled_gpu) {
+  network_builder b;
+  const auto x =
+      b.conv(b.input({.channels = 2, .grid = {2}, .capacity = 3}), {.name = "w", .out_channels = 2, .groups = 2});
+  b.output(b.activate(b.layer_norm(x, {.name = "norm", .eps = 0}), activation::relu));
+  b.output(b.layer_norm(x, {.name = "rms", .kind = layer_norm_kind::rms, .eps = 0}));
+  given_weights w;
+  w.add("w.weight", {2, 3, 1}, {5, 1, 0, -5, 1, 3});
+  w.add("norm.weight", {2}, {2, 3});
+  w.add("norm.bias", {2}, {1, 1});
+  w.add("rms.weight", {2}, {5, 10});
+  test_network<TestType, float> model(b, w.tensors);
+  CHECK(model.step_names() == std::vector<std::string>{"input", "map for w", "w", "norm", "rms", "overflow flag"});
+
+  // The convolution gives (1, 7) and (7, -3).
+  const auto found = model.run({0, 0, 0, 0, 0, 1, 0, 0}, {1, 1, 2, 2});
+  require_close(found[0].values, {0, 4, 3, 0}, 1e-6, 0);
+  require_close(found[1].values, {1, 14, 35 / std::sqrt(29), -30 / std::sqrt(29)}, 1e-6, 0);
 }
 
 TEMPLATE_TEST_CASE("an input that is padded for the tensor cores gives the same sums", "[sparse_network]",

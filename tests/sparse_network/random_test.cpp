@@ -28,7 +28,7 @@ network_builder random_network(int seed, std::int64_t capacity, bool apart = fal
     for (const made& earlier : all) other = earlier.depth == x.depth && random.chance(0.4) ? earlier : other;
     const int channels = random.one_of({5, 8, 8, 64});
     const conv_layer conv = {.name = name, .out_channels = channels, .bias = random.chance(0.5)};
-    const int kind = random.between(0, 10);
+    const int kind = random.between(0, 12);
     if (kind <= 1) {
       x = made{kind == 0 ? b.conv(x.tensor, conv) : b.linear(x.tensor, conv), channels, x.depth};
     } else if (kind == 2 && x.depth < 3) {
@@ -45,6 +45,13 @@ network_builder random_network(int seed, std::int64_t capacity, bool apart = fal
       x.tensor = random.chance(0.5) ? b.batch_norm(x.tensor, name) : b.affine(x.tensor, name);
     } else if (kind == 8) {
       x.tensor = b.pool(x.tensor, {.kind = random.one_of({pooling::max, pooling::average}), .kernel = {1, 3, 3}});
+    } else if (kind == 11) {
+      const layer_norm_kind norm = random.one_of({layer_norm_kind::layer, layer_norm_kind::rms});
+      x.tensor = b.layer_norm(x.tensor, {.name = random.chance(0.7) ? name : "", .kind = norm, .eps = 0.5});
+    } else if (kind == 12) {
+      const int groups = x.channels % 4 == 0 && random.chance(0.4) ? 4 : x.channels;
+      const size3 kernel = {random.one_of({1, 3}), 1, 1};
+      x.tensor = b.conv(x.tensor, {.name = name, .out_channels = x.channels, .kernel = kernel, .groups = groups});
     } else {
       x.tensor = b.activate(x.tensor, static_cast<activation>(random.between(1, 4)), 0.2);
     }

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from bench.peers import adam, dyt, host, models, networks, recurrent_state, report
+from bench.peers import adam, dyt, host, models, networks, norm, recurrent_state, report
 from bench.peers.case import OURS, Case, MissingDataError, Row, measure
 from bench.peers.voxels import voxel_set
 
@@ -77,6 +77,9 @@ def test_voxel_sets(monkeypatch, tmp_path):
         lambda: adam._sparse(2, 5000),
         lambda: dyt._contenders(False, torch.float32, 5, 8),
         lambda: dyt._contenders(True, torch.float32, 5, 8),
+        lambda: norm._contenders(True, False, torch.float32, 9, 8),
+        lambda: norm._contenders(True, True, torch.float32, 9, 8),
+        lambda: norm._contenders(False, True, torch.float32, 9, 8),
         lambda: recurrent_state._update_contenders(False, torch.float32, 2, 5),
         lambda: recurrent_state._update_contenders(True, torch.float32, 2, 5),
         lambda: recurrent_state._prefill_contenders(False, 2, 5),

@@ -30,6 +30,8 @@ struct backward_inputs {
 
   [[nodiscard]] bool flag(std::size_t index) const { return constants[index] != 0; }
 
+  [[nodiscard]] std::int64_t integer(std::size_t index) const { return constants[index].guard_int(__FILE__, __LINE__); }
+
   template <std::size_t N>
   [[nodiscard]] std::array<bool, N> wanted_from(std::size_t first = 0) const {
     std::array<bool, N> flags{};

@@ -60,6 +60,8 @@ class operation {
  public:
   operation(const char* name, const at::Tensor& first) : name_(name), device_(first.device()), guard_(device_) {}
 
+  [[nodiscard]] const char* name() const { return name_; }
+
   template <class... Text>
   void require(bool holds, const Text&... text) const {
     TORCH_CHECK_VALUE(holds, name_, ": ", text...);

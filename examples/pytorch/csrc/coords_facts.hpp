@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "map_facts.hpp"
@@ -17,7 +18,7 @@ struct distinct_rows {};
 
 /// A submanifold map in which repeats share their neighbours.
 struct held_map {
-  at::Tensor neighbors;  ///< absent on the GPU, where the plan in `facts` is all that a convolution reads
+  at::Tensor neighbors;  ///< absent on the GPU if `facts` has a plan, which is then all that a convolution reads
   std::int64_t taps;
   map_facts facts;
 };
@@ -37,9 +38,9 @@ class held_facts {
   }
 
   template <class Build>
-  [[nodiscard]] std::shared_ptr<const held_map> map(at::IntArrayRef window, const Build& build) const {
+  [[nodiscard]] std::shared_ptr<const held_map> map(at::IntArrayRef window, bool planned, const Build& build) const {
     const std::scoped_lock lock(kept_->mutex);
-    const std::vector<std::int64_t> key = window.vec();
+    const std::pair key(window.vec(), planned);
     const auto found = kept_->maps.find(key);
     return found != kept_->maps.end() ? found->second : kept_->maps.emplace(key, build()).first->second;
   }
@@ -47,7 +48,7 @@ class held_facts {
  private:
   struct kept {
     std::recursive_mutex mutex;  ///< building a map asks is_distinct
-    std::map<std::vector<std::int64_t>, std::shared_ptr<const held_map>> maps;
+    std::map<std::pair<std::vector<std::int64_t>, bool>, std::shared_ptr<const held_map>> maps;
   };
 
   work_queue queue_;

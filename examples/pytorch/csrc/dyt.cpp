@@ -94,8 +94,8 @@ static at::Tensor dyt_with_gradient(const at::Tensor& x, const at::Tensor& alpha
   static const auto forward = find_operator<decltype(dyt)>("dyt");
   static const auto backward = find_operator<decltype(dyt_backward)>("dyt_backward");
   const auto gradients = [](const backward_inputs& in) {
-    return backward.call(in.d_results[0], in.saved[0], in.saved[1], if_present(in.saved[2]),
-                         in.constants[0].guard_int(__FILE__, __LINE__), in.wanted_from<4>());
+    return backward.call(in.d_results[0], in.saved[0], in.saved[1], if_present(in.saved[2]), in.integer(0),
+                         in.wanted_from<4>());
   };
   return differentiate("dyt", {x, alpha, or_absent(gamma), or_absent(beta)}, gradients, {x, alpha, or_absent(gamma)},
                        {dim}, [&] { return tensors{forward.call(x, alpha, gamma, beta, dim)}; })[0];

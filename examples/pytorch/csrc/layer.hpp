@@ -19,18 +19,36 @@ inline at::Tensor rounded(const at::Tensor& parameter, at::ScalarType type) {
 
 struct layer {
   at::Tensor feats;
-  at::Tensor weight;  ///< [out channels, taps, in channels]
+  at::Tensor weight;  ///< [out channels, taps, in channels / groups]
   bool allow_tf32;
+  std::int64_t groups;
 
   /// The taps of `kernel` may take several dimensions. Unless `tf32` says, PyTorch's switch for matmul does.
-  layer(const operation& op, at::Tensor input, const at::Tensor& kernel, std::optional<bool> tf32)
+  layer(const operation& op, at::Tensor input, const at::Tensor& kernel, std::optional<bool> tf32,
+        std::int64_t group_count = 1)
       : feats(std::move(input)),
         weight(rounded(kernel.dim() > 3 ? kernel.flatten(1, -2) : kernel, feats.scalar_type())),
         allow_tf32(tf32 ? *tf32
                         : at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
-                              at::Float32Precision::TF32) {
+                              at::Float32Precision::TF32),
+        groups(group_count) {
     op.require_dims("feats", feats, 2);
     op.require_dims("weight", weight, 3);
+    op.require(groups >= 1 && feats.size(1) % groups == 0 && out_channels() % groups == 0,
+               "groups must divide the channels, which are ", feats.size(1), " and ", out_channels(), ", but is ",
+               groups);
+  }
+
+  [[nodiscard]] bool is_depthwise() const { return groups > 1 && groups == feats.size(1) && groups == out_channels(); }
+
+  template <class T>
+  void run(const operation& op, const kernels::sparse_conv_forward_args<T>& args) const {
+    groups == 1 ? op.run(args) : op.run(kernels::grouped_conv_forward_args<T>{.layer = args, .groups = groups});
+  }
+
+  template <class T, class W>
+  void run(const operation& op, const kernels::sparse_conv_backward_args<T, W>& args) const {
+    groups == 1 ? op.run(args) : op.run(kernels::grouped_conv_backward_args<T, W>{.layer = args, .groups = groups});
   }
 
   [[nodiscard]] std::int64_t out_channels() const { return weight.size(0); }
@@ -45,7 +63,7 @@ struct layer {
             .out_channels = out_channels(),
             .taps = taps,
             .input = input.data,
-            .weight = op.packed<const T>("weight", weight, {out_channels(), taps, feats.size(1)}),
+            .weight = op.packed<const T>("weight", weight, {out_channels(), taps, feats.size(1) / groups}),
             .allow_tf32 = allow_tf32,
             .input_stride = input.stride};
   }

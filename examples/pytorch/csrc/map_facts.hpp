@@ -67,9 +67,9 @@ class kept_tensor {
 /// The weight gradients' schedule, for the layers of one plan. Copies share it.
 class kept_schedule {
  public:
-  /// Makes the call with it.
-  template <class Args>
-  void run(const operation& op, Args args, const at::Tensor& beside) const {
+  /// Calls call(args) with it.
+  template <class Args, class Call>
+  void run(Args args, const at::Tensor& beside, const Call& call) const {
     const std::scoped_lock lock(slot_->mutex);
     const std::size_t bytes = kernels::weight_grad_schedule::bytes(args.out_rows, args.taps, args.in_channels);
     if (!slot_->storage.defined() || slot_->storage.nbytes() < bytes) {
@@ -77,7 +77,7 @@ class kept_schedule {
       slot_->schedule = kernels::weight_grad_schedule({slot_->storage.mutable_data_ptr(), slot_->storage.nbytes()});
     }
     args.schedule = &slot_->schedule;
-    op.run(args);
+    call(args);
   }
 
  private:

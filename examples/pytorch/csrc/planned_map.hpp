@@ -15,7 +15,7 @@ namespace kernels_torch {
 
 /// `window` is a kernel and then a dilation. Coordinates that cannot keep the map get a new one each time.
 inline std::shared_ptr<const held_map> map_held_by(const operation& op, const at::Tensor& coords,
-                                                   at::IntArrayRef window) {
+                                                   at::IntArrayRef window, bool planned) {
   op.require_device("coords", coords);
   const auto build = [&] {
     const std::size_t axes = window.size() / 2;
@@ -23,18 +23,19 @@ inline std::shared_ptr<const held_map> map_held_by(const operation& op, const at
     const at::Tensor neighbors = submanifold_neighbors(op, coords, window.slice(0, axes), window.slice(axes), facts);
     // The coordinates hold these facts, which therefore must not hold them.
     const at::Tensor places = std::exchange(facts.out_places, {});
-    static_cast<void>(facts.plan.get([&] { return build_plan(op, neighbors, places); }));
+    if (planned) static_cast<void>(facts.plan.get([&] { return build_plan(op, neighbors, places); }));
     return std::make_shared<const held_map>(
-        held_map{coords.is_cuda() ? at::Tensor() : neighbors, neighbors.size(1), std::move(facts)});
+        held_map{planned && coords.is_cuda() ? at::Tensor() : neighbors, neighbors.size(1), std::move(facts)});
   };
   const auto* held = facts_of<held_facts>(coords, true);
-  return held != nullptr && held->keeps_maps(coords.device()) ? held->map(window, build) : build();
+  return held != nullptr && held->keeps_maps(coords.device()) ? held->map(window, planned, build) : build();
 }
 
 /// How an operator is told its map.
 struct map_argument {
   const at::Tensor& neighbors;  ///< with a `window`, held coordinates
   at::IntArrayRef window;
+  bool depthwise = false;  ///< such a layer reads the map itself, and no plan
   at::Tensor plan = {};
   bool is_private = false;  ///< no user's code has had it: see facts.hpp
 };
@@ -45,14 +46,16 @@ class planned_map {
  public:
   planned_map(const operation& op, const map_argument& given)
       : op_(op),
-        held_(given.window.empty() ? nullptr : map_held_by(op, given.neighbors, given.window)),
+        held_(given.window.empty() ? nullptr : map_held_by(op, given.neighbors, given.window, !given.depthwise)),
         neighbors_(held_ ? held_->neighbors : given.neighbors),
         rows_(given.neighbors.size(0)),
         taps_(held_ ? held_->taps : neighbors_.size(1)),
         map_(op.indices("neighbors", neighbors_, {rows_, taps_})),
         facts_(held_ ? &held_->facts : facts_of<map_facts>(neighbors_, given.is_private)),
-        keeps_(held_ || (facts_ != nullptr && facts_->keeps_tensors(neighbors_.device()))) {
+        keeps_(held_ || (facts_ != nullptr && facts_->keeps_tensors(neighbors_.device()))),
+        depthwise_(given.depthwise) {
     op.data<const std::int32_t>("plan", given.plan, kernels::plan_bound(rows_, taps_));
+    if (depthwise_) return;
     const auto* planned = given.plan.defined() ? facts_of<plan_facts>(given.plan, given.is_private) : nullptr;
     if (planned != nullptr && planned->map.holds(given.neighbors)) {
       plan_ = take_up(given.plan, rows_);
@@ -78,7 +81,7 @@ class planned_map {
     args.repeated_inputs = !known || (!keeps_ && facts_->first_rows.defined());
     if (args.repeated_inputs) return;
     args.symmetric = facts_->symmetric;
-    if (keeps_ && !args.symmetric) {
+    if (keeps_ && !args.symmetric && !depthwise_) {
       const auto build = [&] {
         return build_plan(op_, transposed_map(op_, neighbors_, args.in_rows), facts_->in_places);
       };
@@ -93,10 +96,10 @@ class planned_map {
   }
 
   /// The layers of a submanifold map share their weight gradients' schedule.
-  template <class Args>
-  void run_backward(const Args& args) const {
-    if (!shared_plan_.defined() || args.d_weight == nullptr) return op_.run(args);
-    facts_->schedule.run(op_, args, shared_plan_);
+  template <class Args, class Call>
+  void run_backward(const Args& args, const Call& call) const {
+    if (!shared_plan_.defined() || args.d_weight == nullptr) return call(args);
+    facts_->schedule.run(args, shared_plan_, call);
   }
 
  private:
@@ -125,7 +128,7 @@ class planned_map {
   std::int64_t rows_, taps_;
   const std::int32_t* map_;
   const map_facts* facts_;
-  bool keeps_;
+  bool keeps_, depthwise_;
   at::Tensor shared_plan_;
   std::optional<kernels::sparse_conv_plan> plan_;
   kernels::sparse_conv_plan transposed_plan_;

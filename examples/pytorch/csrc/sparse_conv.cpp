@@ -5,7 +5,7 @@
 
 #include <kernels/sparse_conv.hpp>
 
-#include "autograd.hpp"
+#include "conv_gradients.hpp"
 #include "coords.hpp"
 #include "layer.hpp"
 #include "planned_map.hpp"
@@ -15,20 +15,20 @@ namespace kernels_torch {
 /// See map_argument for `private_map` and `window`.
 static at::Tensor sparse_conv(const at::Tensor& feats, const at::Tensor& weight, const optional_tensor& bias,
                               const at::Tensor& neighbors, const optional_tensor& plan, bool symmetric,
-                              std::optional<bool> tf32, bool private_map, at::IntArrayRef window) {
+                              std::optional<bool> tf32, bool private_map, at::IntArrayRef window, std::int64_t groups) {
   const operation op("sparse_conv", feats);
-  const layer conv(op, feats, weight, tf32);
+  const layer conv(op, feats, weight, tf32, groups);
   op.require_dims("neighbors", neighbors, 2);
   op.require((!symmetric && window.empty()) || feats.size(0) == neighbors.size(0),
              "feats must have a row for each of the map's ", neighbors.size(0), ", but has ", feats.size(0));
-  const planned_map planned(op, {neighbors, window, or_absent(plan), private_map});
+  const planned_map planned(op, {neighbors, window, conv.is_depthwise(), or_absent(plan), private_map});
   const at::Tensor offsets = rounded(or_absent(bias), feats.scalar_type());
   at::Tensor output = empty_as(feats, {planned.rows(), conv.out_channels()});
   op.with_type("feats", feats, [&]<class T>() {
     auto args = conv.forward<T>(op, planned.taps(), offsets, output);
     args.neighbors = planned.map();
     args.plan = planned.plan();
-    op.run(args);
+    conv.run(op, args);
   });
   return output;
 }
@@ -37,11 +37,11 @@ static at::Tensor sparse_conv(const at::Tensor& feats, const at::Tensor& weight,
 static tensors sparse_conv_backward(const at::Tensor& d_output, const at::Tensor& feats, const at::Tensor& weight,
                                     const at::Tensor& neighbors, const optional_tensor& plan, bool /*symmetric*/,
                                     std::array<bool, 3> wanted, std::optional<bool> tf32, bool float_gradients,
-                                    bool private_map, at::IntArrayRef window) {
+                                    bool private_map, at::IntArrayRef window, std::int64_t groups) {
   const operation op("sparse_conv_backward", feats);
-  const layer conv(op, feats, weight, tf32);
+  const layer conv(op, feats, weight, tf32, groups);
   op.require_dims("neighbors", neighbors, 2);
-  planned_map planned(op, {neighbors, window, or_absent(plan), private_map});
+  planned_map planned(op, {neighbors, window, conv.is_depthwise(), or_absent(plan), private_map});
   const at::Tensor d_feats = empty_if(wanted[0], feats, feats.sizes());
   at::Tensor d_weight;
   at::Tensor d_bias;
@@ -59,7 +59,7 @@ static tensors sparse_conv_backward(const at::Tensor& d_output, const at::Tensor
     args.d_weight = op.packed<W>("d_weight", d_weight, weight.sizes());
     args.d_bias = op.packed<W>("d_bias", d_bias, {conv.out_channels()});
     if (wanted[0]) planned.route_input_gradient(args);
-    planned.run_backward(args);
+    planned.run_backward(args, [&](const auto& whole) { conv.run(op, whole); });
   };
   op.with_type("feats", feats, [&]<class T>() {
     if (float_gradients) return pass.template operator()<T, kernels::compute_t<T>>();
@@ -72,26 +72,17 @@ static tensors sparse_conv_backward(const at::Tensor& d_output, const at::Tensor
 static at::Tensor sparse_conv_with_gradient(const at::Tensor& feats, const at::Tensor& weight,
                                             const optional_tensor& bias, const at::Tensor& neighbors,
                                             const optional_tensor& plan, bool symmetric, std::optional<bool> tf32,
-                                            bool private_map, at::IntArrayRef window) {
-  static const auto forward = find_operator<decltype(sparse_conv)>("sparse_conv");
-  static const auto backward = find_operator<decltype(sparse_conv_backward)>("sparse_conv_backward");
-  const auto gradients = [](const backward_inputs& in) {
-    static constexpr std::array<std::optional<bool>, 3> tf32_choices = {false, true, std::nullopt};
-    const std::optional<bool> given_tf32 = tf32_choices.at(in.constants[0].guard_int(__FILE__, __LINE__));
-    return backward.call(in.d_results[0], in.saved[0], in.saved[1], in.saved[2], if_present(in.saved[3]), false,
-                         in.wanted_from<3>(), given_tf32, in.flag(1), in.flag(2),
-                         C10_AS_INTARRAYREF_SLOW(c10::SymIntArrayRef(in.constants).slice(3)));
-  };
+                                            bool private_map, at::IntArrayRef window, std::int64_t groups) {
+  static const auto forward = find_operator<conv_signature>("sparse_conv");
+  const auto gradients = [](const backward_inputs& in) { return conv_gradients(in, in.d_results[0], 0); };
   const std::array inputs = {feats, weight, or_absent(bias)};
   at::Tensor taps;
   at::Tensor output = untracked("sparse_conv", inputs, [&] {
     taps = rounded(weight, feats.scalar_type());
-    return forward.call(feats, taps, bias, neighbors, plan, symmetric, tf32, private_map, window);
+    return forward.call(feats, taps, bias, neighbors, plan, symmetric, tf32, private_map, window, groups);
   });
-  const bool float_gradients = feats.element_size() == 2 && weight.element_size() > 2;
-  std::vector<c10::SymInt> constants = {tf32 ? int{*tf32} : 2, float_gradients, private_map};
-  constants.insert(constants.end(), window.begin(), window.end());
-  lead_to("sparse_conv", inputs, gradients, {feats, taps, neighbors, or_absent(plan)}, std::move(constants), {output});
+  lead_to("sparse_conv", inputs, gradients, {feats, taps, neighbors, or_absent(plan)},
+          with_conv_constants({}, feats, weight, tf32, private_map, window, groups), {output});
   return output;
 }
 
@@ -132,11 +123,12 @@ static at::Tensor sparse_conv_in_parts(const at::Tensor& feats, const at::Tensor
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   define(library, "sparse_conv",
          "(Tensor feats, Tensor weight, Tensor? bias, Tensor neighbors, Tensor? plan, bool symmetric, bool? tf32=None, "
-         "bool private_map=False, int[] window=[]) -> Tensor",
+         "bool private_map=False, int[] window=[], int groups=1) -> Tensor",
          sparse_conv);
   define(library, "sparse_conv_backward",
          "(Tensor d_output, Tensor feats, Tensor weight, Tensor neighbors, Tensor? plan, bool symmetric, "
-         "bool[3] wanted, bool? tf32=None, bool float_gradients=False, bool private_map=False, int[] window=[]) -> "
+         "bool[3] wanted, bool? tf32=None, bool float_gradients=False, bool private_map=False, int[] window=[], int "
+         "groups=1) -> "
          "Tensor[]",
          sparse_conv_backward);
   define(library, "sparse_conv_in_parts",

@@ -1,5 +1,7 @@
 """PyTorch operators over the kernels headers. CUDA tensors run the kernels, and CPU tensors the reference."""
 
+from . import nn
+from ._fuse import fuse
 from ._library import built_architectures
 from .adam import adam_upd, adam_upd_with_perlr, masked_adam_upd
 from .dense import dense_to_sparse, sparse_to_dense
@@ -36,11 +38,13 @@ __all__ = [
     "dyt",
     "export_network",
     "freeze",
+    "fuse",
     "inverse_map",
     "load_network",
     "lookup_coordinates",
     "map_onto",
     "masked_adam_upd",
+    "nn",
     "recurrent_state",
     "sparse_avg_pool",
     "sparse_conv",

@@ -76,15 +76,16 @@ def sparse_conv(
     symmetric: bool = False,
     *,
     allow_tf32: bool | None = None,
+    groups: int = 1,
 ) -> Tensor:
     """`out[i] = bias + sum over t of weight[:, t] @ feats[neighbors[i, t]]`, over any map.
 
     An entry outside the rows of `feats` adds nothing. The result has the type of `feats`. `symmetric` only checks
     that the map has as many rows as `feats`: submanifold maps get the cheaper gradient by themselves. Unless
-    `allow_tf32` is given, `torch.backends.cuda.matmul` decides.
+    `allow_tf32` is given, `torch.backends.cuda.matmul` decides. `weight` is [out, taps, in / groups].
     """
     feats, dtype = _input_and_result_type(feats, weight, bias)
-    out: Tensor = _sparse_conv(feats, weight, bias, neighbors, plan, symmetric, allow_tf32)
+    out: Tensor = _sparse_conv(feats, weight, bias, neighbors, plan, symmetric, allow_tf32, False, (), groups)
     return cast(out, dtype)
 
 
@@ -103,15 +104,17 @@ def sparse_conv_fused(
     activation: str = "none",
     leaky_slope: float = 0.01,
     allow_tf32: bool | None = None,
+    groups: int = 1,
 ) -> Tensor:
     """`activation((sparse_conv(...) - mean) / sqrt(variance + eps) * scale + shift + residual)`, rounded once.
 
-    `activation` is "none", "relu", "leaky_relu", "silu" or "gelu". Where a gradient is needed, the steps after the
-    convolution run as PyTorch's own operators. Without `neighbors` it is a linear layer, whose `weight` has one tap.
+    `activation` is "none", "relu", "leaky_relu", "silu" or "gelu". Where a gradient is needed, SiLU and GELU take a
+    second kernel; where the norm's tensors need one, every step after the convolution is PyTorch's own operator.
+    Without `neighbors` it is a linear layer, whose `weight` has one tap.
     """
     feats, dtype = _input_and_result_type(feats, weight, bias, residual)
     epilogue = (mean, variance, scale, shift, eps, residual, activation, leaky_slope)
-    out: Tensor = ops.sparse_conv_fused(feats, weight, bias, neighbors, *epilogue, allow_tf32)
+    out: Tensor = ops.sparse_conv_fused(feats, weight, bias, neighbors, *epilogue, allow_tf32, (), groups)
     return cast(out, dtype)
 
 
@@ -191,12 +194,18 @@ def _backward_fake(
     float_gradients: bool = False,
     private_map: bool = False,
     window: Sequence[int] = (),
+    groups: int = 1,
 ) -> list[Tensor]:
     like = feats.new_empty((), dtype=torch.promote_types(feats.dtype, torch.float32)) if float_gradients else feats
     d_feats = empty_gradients(feats, [feats.shape], wanted[:1])
     return d_feats + empty_gradients(like, (weight.shape, weight.shape[:1]), wanted[1:])
 
 
+def _epilogue_backward_fake(d_output: Tensor, *others: object) -> list[Tensor]:
+    return empty_gradients(d_output, [d_output.shape] * 2, (True, bool(others[-1])))
+
+
+register_fake("kernels_torch::sparse_conv_epilogue_backward", _epilogue_backward_fake)
 register_fake("kernels_torch::sparse_conv", _forward_fake)
 register_fake("kernels_torch::sparse_conv_fused", _forward_fake)
 register_fake("kernels_torch::sparse_conv_in_parts", _forward_fake)

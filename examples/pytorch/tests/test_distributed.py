@@ -17,6 +17,15 @@ import kernels_torch.spconv as sp
 RANKS = 2
 
 
+class Skip(sp.SparseModule):
+    def __init__(self):
+        super().__init__()
+        self.norm = torch.nn.BatchNorm1d(5, momentum=None)
+
+    def forward(self, x):
+        return x.replace_feature((self.norm(x.features * 2) + x.features).relu())
+
+
 def train(model, ranks, device):
     """Each rank has scenes of its own size; one process takes the mean over all of them."""
     optimizer = kt.AdamW(model.parameters(), lr=0.01)
@@ -62,6 +71,29 @@ def sharded(kind, how):
     return [param.full_tensor() if how == "fsdp2" else param for param in model.parameters()]
 
 
+def normalised(model, feats, slopes):
+    """Two steps. Returns the last one's result, and the gradients and statistics."""
+    for _ in range(2):
+        model.zero_grad()
+        x = feats.clone().requires_grad_()
+        out = model(sp.SparseConvTensor(x, torch.zeros(len(x), 2, dtype=torch.int32), [1], 1)).features
+        out.backward(slopes)
+    return [out, x.grad], [param.grad for param in model.parameters()], list(model.buffers())
+
+
+def check_sync_batch_norm(rank, device, split):
+    torch.manual_seed(0)
+    feats, slopes = torch.randn(2, 30, 5, dtype=torch.float64).to(device)
+    whole = sp.SparseSequential(torch.nn.BatchNorm1d(5), torch.nn.SiLU(), Skip()).to(device, torch.float64)
+    synced = kt.fuse(kt.nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(whole)))
+    own = slice(split, None) if rank else slice(split)
+    rows, gradients, buffers = normalised(synced, feats[own] + 1000, slopes[own])
+    for gradient in gradients:
+        distributed.all_reduce(gradient)
+    all_rows, *expected = normalised(whole, feats + 1000, slopes)
+    torch.testing.assert_close([rows, gradients, buffers], [[each[own] for each in all_rows], *expected])
+
+
 def run_rank(rank, device, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     distributed.init_process_group("gloo", f"file://{folder}/store", timedelta(seconds=60), RANKS, rank)
@@ -71,10 +103,12 @@ def run_rank(rank, device, folder):
     torch.testing.assert_close(actual, spconv_gradients(small_unet(sp, device), range(RANKS), device))
     for how in ("fsdp2", "zero") if device.type == "cpu" else ():
         torch.testing.assert_close(sharded(kt.AdamW, how), sharded(torch.optim.AdamW, how))
+    for split in (0, 1, 11):
+        check_sync_batch_norm(rank, device, split)
     distributed.destroy_process_group()
 
 
-def test_two_ranks_under_ddp_fsdp2_and_zero(device, tmp_path):
+def test_two_ranks_under_ddp_fsdp2_zero_and_sync_batch_norm(device, tmp_path):
     torch.multiprocessing.spawn(run_rank, (device, tmp_path), RANKS)
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(RANKS))
     torch.testing.assert_close(first, second, rtol=0, atol=0)

@@ -23,6 +23,7 @@ def test_the_snippet_for_deployment_runs():
 def test_the_snippets_of_the_extension_run():
     scope = run_snippets("pytorch.md")
     assert scope["decoded"].shape == scope["token"].shape
+    assert scope["normalised"].min() == 0
     for name in ("weight", "x", "alpha", "gamma", "beta", "taps"):
         assert torch.isfinite(scope[name].grad).all()
         assert scope[name].grad.any()

@@ -75,6 +75,14 @@ class Custom(nn.Module):
         self.linear = nn.Linear(4, 4)
         self.gain = nn.Parameter(torch.randn(4))
         self.inner = nn.Sequential(nn.Dropout(), nn.LayerNorm(4))
+        nn.init.normal_(self.inner[1].bias)
+        self.own = kt.nn.RMSNorm(4)
+        self.grouped = sp.SparseSequential(
+            sp.SubMConv3d(4, 4, 3, groups=4),
+            nn.ReLU(),
+            sp.SubMConv3d(4, 8, 1, groups=2),
+            sp.SparseConv3d(8, 8, 2, 2, groups=8),
+        )
 
     def forward(self, x):
         return self.function(self, self.conv(x))
@@ -152,6 +160,13 @@ EXPRESSIBLE = {
     "clamp": lambda m, x: x.features.clamp(min=0),
     "arithmetic": lambda m, x: torch.add(2 - x.features / 3, -m.norm(x.features) * m.gain, alpha=0.5) - x.features,
     "linear": lambda m, x: m.linear(m.inner[0](x.features)) @ m.linear.weight,
+    "norms": lambda m, x: [
+        functional.silu(m.inner(x.features)),
+        functional.layer_norm(x.features, [4]),
+        functional.rms_norm(x.features, [4], m.gain, 0.5),
+        m.own(x.features, "gelu"),
+    ],
+    "groups": lambda m, x: m.grouped(x),
     "shared module": lambda m, x: m.conv(m.conv(x)) + x,
     "add_input": lambda m, x: m.conv(x, x),
     "cat": lambda m, x: torch.cat([x.features, torch.cat([m.norm(x.features), x.features], -1)], 1),
@@ -207,7 +222,7 @@ INEXPRESSIBLE = {
     "aten::clone .* order in memory": lambda m, x: (
         x.dense().contiguous(memory_format=torch.channels_last_3d).movedim(1, -1)
     ),
-    "aten::native_layer_norm in the module 'inner.1'": lambda m, x: m.inner(x.features).relu(),
+    "aten::native_layer_norm .* channels alone": lambda m, x: functional.layer_norm(x.features, x.features.shape),
     "aten::tanh in the module 'model'": lambda m, x: m.conv(x.replace_feature(x.features.tanh())),
     "aten::mul .* only one of its operands": lambda m, x: x.features * x.features,
     "aten::slice .* whole tensors": lambda m, x: x.features[:, :2].relu(),
@@ -326,7 +341,7 @@ def test_a_bad_file_is_named(tmp_path):
         r"'stem.bias' must be \[4\], not \[5\]": ({"stem.bias": torch.ones(5)}, {}),
         "'stem.bias' has a value that is not finite": ({"stem.bias": torch.full((4,), torch.nan)}, {}),
         "layers cannot be read as JSON": ({}, {"layers": "[" * 100_000}),
-        "layer 1: the field 'groups' is unknown": ({}, {"layers": json.dumps([layers[0], layers[1] | {"groups": 2}])}),
+        "layer 1: the field 'heads' is unknown": ({}, {"layers": json.dumps([layers[0], layers[1] | {"heads": 2}])}),
         "the field 'grid' must be a string": ({}, {"layers": '[{"grid": null}]'}),
         "returns has an unknown form": ({}, {"returns": '{"tensor": 9}'}),
     }

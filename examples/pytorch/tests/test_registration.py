@@ -15,7 +15,7 @@ OPERATORS = sorted(
 def samples(name, device):
     def new(*shape, dtype=torch.float32):
         return leaf(*shape, device=device, dtype=dtype).requires_grad_(
-            not name.endswith(("backward", "update", "parts"))
+            not name.endswith(("backward", "update", "parts", "sums"))
         )
 
     def moments():
@@ -39,7 +39,23 @@ def samples(name, device):
     epilogue = (new(4), torch.rand(4, device=device), new(4), new(4), 0.1, new(200, 4), "silu", 0.0, None)
     chosen = torch.zeros(len(strided), 8, device=device, dtype=torch.int32)
     grid = ([0, 1, 2], [-1.0] * 3, [0.5] * 3, [4] * 3)
+    affine = (new(8), new(8), new(3, 8))
+    running = (torch.rand(8, device=device), torch.rand(8, device=device))
+    saved = (torch.rand(2, 8, device=device), False, "silu", 0.0)
     return {
+        "batch_norm": [
+            (x, *affine, *running, torch.tensor(3, device=device), None, 0.1, "relu", 0.0),
+            (x, None, None, new(3, 8), None, None, None, 0.1, 0.1, "none", 0.0),
+        ],
+        "fixed_batch_norm": [(x, *affine, *running, 0.1, "leaky_relu", -0.2)],
+        "batch_norm_sums": [(x,)],
+        "batch_norm_backward": [(x, x, *affine, *saved, [True] * 4), (x, x, *affine, *saved, [0, 1, 0, 0], True)],
+        "layer_norm": [
+            (x, new(8), new(8), 1, False, 0.1, "silu", 0.0),
+            (half, new(8, 2), None, 2, True, 0.1, "none", 0.0),
+        ],
+        "layer_norm_backward": [(half, half, new(2), None, 1, False, 0.1, "gelu", 0.0, [True] * 3)],
+        "sparse_conv_epilogue_backward": [(x, x, new(8), "relu", 0.0, wants) for wants in (False, True)],
         "adam_upd": [(*torch.rand(5, 9, device=device).unbind(), 2, 0.9, 0.99, 0.1, 1e-8, True)],
         "adam_step": [(*(moments() for _ in range(5)), indices(2), None, 0.1, 0.9, 0.99, 1e-8, 0.1, True, False)],
         "adamw": [
@@ -70,6 +86,24 @@ def samples(name, device):
         "sparse_conv_fused": [
             (new(200, 8), new(4, taps, 8), None, neighbors, *epilogue)
             for taps, neighbors in [(27, cache.neighbors), (1, None)]
+        ]
+        + [
+            (
+                new(200, 8),
+                new(8, 27, 1),
+                new(8),
+                cache.neighbors,
+                *running,
+                None,
+                None,
+                0.1,
+                new(200, 8),
+                "relu",
+                0.0,
+                None,
+                [],
+                8,
+            )
         ],
         "sparse_conv_in_parts": [(new(200, 8), new(4, 27, 8), None, coords, [3] * 3, [1] * 3, None)],
         "sparse_conv_plan": [(cache.neighbors,)],

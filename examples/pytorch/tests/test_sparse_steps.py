@@ -3,7 +3,7 @@
 import pytest
 import torch
 from dense_layers import gather, random_cells, scatter
-from support import FLOATS, GRID, assert_near, assert_parity, gathered, leaf, voxels
+from support import FLOATS, GRID, assert_near, assert_parity, gathered, leaf, operators_of, voxels
 from torch.nn import functional
 
 import kernels_torch as kt
@@ -138,3 +138,31 @@ def test_no_rows(device):
     assert kt.voxelize(feats, (0, 0, 0), (1, 1, 1), GRID).coords.shape == (0, 4)
     assert kt.subdivide_voxels(coords, coords.new_zeros(0, 8).bool())[0].shape == (0, 4)
     assert kt.lookup_coordinates(coords, voxels(2, device)).tolist() == [-1, -1]
+
+
+@pytest.mark.parametrize(
+    ("activation", "slope"),
+    [(name, 0.2) for name in ("none", "relu", "leaky_relu", "silu", "gelu")] + [("leaky_relu", -0.5)],
+)
+@pytest.mark.parametrize("frozen_norm", [False, True])
+def test_the_epilogue_stays_fused_in_training(device, activation, slope, frozen_norm):
+    neighbors = kt.submanifold_map(voxels(60, device))
+    inputs = [leaf(*shape, device=device) for shape in [(60, 3), (5, 27, 3), (5,), (60, 5)]]
+    names = ("mean", "variance", "scale", "shift") if frozen_norm else ()
+    norm = {name: torch.rand(5, dtype=torch.float64) + 0.5 for name in names}
+
+    def ours(feats, weight, bias, residual):
+        options = {name: value.to(device) for name, value in norm.items()} | {"leaky_slope": slope}
+        return kt.sparse_conv_fused(feats, weight, bias, neighbors, residual=residual, activation=activation, **options)
+
+    def theirs(feats, weight, bias, residual):
+        x = gathered(feats, weight, neighbors.cpu()) + bias
+        x = (functional.batch_norm(x, *norm.values()) if frozen_norm else x) + residual
+        return (
+            functional.leaky_relu(x, slope)
+            if activation == "leaky_relu"
+            else getattr(functional, activation, torch.clone)(x)
+        )
+
+    assert_parity(ours, theirs, inputs)
+    assert operators_of(lambda: ours(*inputs)) == {"sparse_conv_fused": 1}

@@ -48,6 +48,42 @@ def test_a_repeated_row_gets_its_first_rows_result_and_exact_gradients(device):
     assert torch.autograd.gradcheck(run, torch.randn_like(feats, requires_grad=True))
 
 
+def grouped_layers(groups, channels):
+    """A layer of every kind, and for each an ungrouped one whose weights are zero between the groups."""
+    pairs = []
+    for kind, kernel, options in [
+        (sp.SubMConv3d, 3, {}),
+        (sp.SparseConv3d, 3, {"stride": 2, "indice_key": "down"}),
+        (sp.SubMConv3d, 1, {}),
+        (sp.SparseInverseConv3d, 3, {"indice_key": "down"}),
+        (sp.SparseConvTranspose3d, 2, {"stride": 2}),
+    ]:
+        grouped, full = (kind(channels, channels, kernel, groups=count, **options).double() for count in (groups, 1))
+        pairs.append((grouped, full))
+        assert grouped.weight.shape == (channels, kernel, kernel, kernel, channels // groups)
+    return pairs
+
+
+@pytest.mark.parametrize("groups", [2, 6])
+@pytest.mark.parametrize("repeats", [False, True])
+def test_groups_are_the_full_layer_with_zeros(device, groups, repeats):
+    pairs = grouped_layers(groups, 6)
+    grouped, full = (sp.SparseSequential(*layers).to(device) for layers in zip(*pairs, strict=True))
+    inside = torch.eye(groups, device=device).repeat_interleave(6 // groups, 0).repeat_interleave(6 // groups, 1)
+    parameters = {}
+    for name, value in grouped.named_parameters():
+        if name.endswith("weight"):
+            value = value.repeat(1, 1, 1, 1, groups) * inside[:, None, None, None]
+        parameters[name] = value.transpose(0, 4) if name == "2.weight" else value  # one tap is stored as [in, out]
+    x = small_scene(sp, device, rows=80)
+    feats = torch.randn(80, 6, device=device, dtype=torch.float64, requires_grad=True)
+    x = sp.SparseConvTensor(feats, x.indices // 2 if repeats else x.indices, x.spatial_shape, BATCHES)
+    found, expected = grouped(x).features, torch.func.functional_call(full, parameters, x).features
+    slopes, inputs = torch.randn_like(found), [feats, *grouped.parameters()]
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(out, inputs, slopes) for out in (found, expected)))
+
+
 def test_a_submanifold_pool_reads_its_neighbours(device):
     feats, indices = torch.tensor([[1.0], [5.0], [3.0]]), torch.tensor([[0, 0], [0, 3], [0, 1]])
     x = sp.SparseConvTensor(feats.to(device), indices.to(device), [4], 1)
@@ -187,7 +223,7 @@ def test_what_cannot_be_built_says_why():
         (lambda: sp.SparseMaxPool4d(2), "SparseMaxPool4d: 4 dimensions are not supported"),
         (lambda: sp.SubMConv3d(4, 4, 2), "must be odd"),
         (lambda: sp.SparseConv3d(4, 4, (3, 3)), "kernel_size must be 3 sizes"),
-        (lambda: sp.SparseConv3d(4, 4, 3, groups=2), "groups must be 1"),
+        (lambda: sp.SparseConv3d(4, 6, 3, groups=4), "groups must divide 4 and 6"),
         (lambda: sp.SparseConvTensor(torch.ones(2, 4), torch.ones(2, 3), [4, 4, 4], 1), r"indices must be \[rows, 4\]"),
     ]:
         with pytest.raises((ValueError, NotImplementedError), match=message):

@@ -117,6 +117,9 @@ struct sparse_conv_forward_args {
   const std::int32_t* out_count = nullptr;
   /// The usual value of `out_count`, by which the GPU shares out the work; 0 for `out_rows`. Any count is still right.
   integer expected_rows = 0;
+  /// Optional, packed [out_rows, out_channels]: receives the activation's argument, for the gradient of SiLU or GELU.
+  /// The activation is then applied to those rounded values, by a second kernel.
+  T* pre_activation = nullptr;
 };
 
 /// For fold_batch_norm.

@@ -1,4 +1,4 @@
-// The arguments of the convolution's gradients. The call is in sparse_conv.hpp.
+// The arguments of the convolution's gradients. The calls are in sparse_conv.hpp.
 #pragma once
 
 #include <kernels/detail/hide_macros.hpp>
@@ -94,6 +94,28 @@ struct sparse_conv_backward_args {
   const std::int32_t *first_rows = nullptr, *repeats = nullptr, *repeat_count = nullptr;
 
   weight_grad_schedule* schedule = nullptr;  ///< optional, on the host, for d_weight; needs `plan`
+};
+
+/// Whether an activation's gradient needs its argument. For the others, the sign of the output is enough.
+constexpr bool needs_pre_activation(activation kind, double leaky_slope) {
+  return kind == activation::silu || kind == activation::gelu || (kind == activation::leaky_relu && leaky_slope < 0);
+}
+
+/// For sparse_conv_epilogue_backward. Fields without a comment are those of the forward pass.
+template <class T>
+struct sparse_conv_epilogue_backward_args {
+  detail::named_fields named_ = detail::named_fields();
+  integer rows = {}, channels = {};   ///< of the output
+  const T* d_output = nullptr;        ///< [rows, channels]
+  const T* output = nullptr;          ///< needed if there is an activation, but no `pre_activation`
+  const T* pre_activation = nullptr;  ///< optional, unless needs_pre_activation
+  const compute_t<T>* scale = nullptr;
+  kernels::activation activation = kernels::activation::none;
+  double leaky_slope = 0.01;
+  T* d_sum = nullptr;       ///< [rows, channels]: the `d_output` of sparse_conv_backward
+  T* d_residual = nullptr;  ///< optional [rows, channels]; without a scale, it is the same as d_sum
+  integer d_output_stride = 0, output_stride = 0, d_sum_stride = 0, d_residual_stride = 0;
+  const std::int32_t* row_count = nullptr;
 };
 
 }  // namespace kernels

@@ -47,6 +47,7 @@ struct network_convolution {
   const std::int32_t* in_count = nullptr;
   T* weight = nullptr;            ///< call.weight, which may be changed between passes
   compute_t<T>* shift = nullptr;  ///< call.shift, likewise. Without a BatchNorm it is the bias
+  std::int64_t groups = 1;        ///< above 1, `call` is the `layer` of a grouped_conv_forward
 };
 
 /// The calls of a forward pass, and where their data is in the caller's storage. It owns host memory, and on the GPU a

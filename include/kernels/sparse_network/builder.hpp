@@ -45,6 +45,9 @@ class network_builder {
   /// From the tensors NAME.weight, NAME.bias, NAME.running_mean and NAME.running_var.
   network_tensor batch_norm(network_tensor x, const std::string& name, double eps = 1e-5);
 
+  /// LayerNorm or RMSNorm. An activation after it runs in its kernel.
+  network_tensor layer_norm(network_tensor x, const norm_layer& layer);
+
   /// x * NAME.weight + NAME.bias, channel by channel.
   network_tensor affine(network_tensor x, const std::string& name);
 

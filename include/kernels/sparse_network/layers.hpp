@@ -15,6 +15,7 @@
 #include <kernels/neighbor_map/voxel_args.hpp>
 #include <kernels/sparse_conv/dense_args.hpp>
 #include <kernels/sparse_conv/pool_args.hpp>
+#include <kernels/sparse_norm/args.hpp>
 
 namespace kernels {
 
@@ -63,6 +64,16 @@ struct conv_layer {
   kernels::activation activation = kernels::activation::none;
   double leaky_slope = 0.01;
   integer capacity = {};  ///< the most voxels that the window makes; see network_builder::conv
+  integer groups = 1;     ///< as in grouped_conv_forward; each output's weights then have in_channels / groups inputs
+};
+
+/// Normalises each row, and then multiplies by NAME.weight and adds NAME.bias.
+struct norm_layer {
+  detail::named_fields named_ = detail::named_fields();
+  std::string name = {};  ///< empty if it has no tensors
+  layer_norm_kind kind = layer_norm_kind::layer;
+  double eps = 1e-5;
+  std::optional<bool> bias = {};  ///< unset, there is one if the weights have one
 };
 
 /// The fields are those of conv_layer.

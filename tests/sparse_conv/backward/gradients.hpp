@@ -49,6 +49,7 @@ struct backward_problem {
   std::optional<int> in_count = {}, out_count = {};
   sparse_conv_path weight_path = sparse_conv_path::automatic;
   bool room_for_copies = true;
+  int groups = 0;  ///< unless it is 0, the call is the grouped one
 };
 
 /// Scaled so that the gradients are at most about 1.
@@ -78,6 +79,7 @@ class loaded_backward {
 
   explicit loaded_backward(const backward_problem<T, W>& host)
       : padding_(host.padding),
+        groups_(host.groups),
         room_for_copies_(host.room_for_copies),
         used_rows_(host.in_count.value_or(host.map.in_rows)) {
     const row_pairs& map = host.map;
@@ -86,7 +88,8 @@ class loaded_backward {
       return earlier.empty() ? on.template output<E>(size, host.misalign) : upload(earlier);
     };
     d_input_ = target(padded(host.d_input, host.in_channels, padding_), map.in_rows * (host.in_channels + padding_));
-    d_weight_ = target(host.d_weight, std::int64_t{host.out_channels} * map.taps * host.in_channels);
+    d_weight_ =
+        target(host.d_weight, std::int64_t{host.out_channels} * map.taps * host.in_channels / std::max(groups_, 1));
     d_bias_ = target(host.d_bias, host.out_channels);
     const std::int32_t* in_count = on.count(host.in_count);
     args = sparse_conv_backward_args<T, W>{.in_rows = map.in_rows,
@@ -124,7 +127,11 @@ class loaded_backward {
   }
 
   gradients run() {
-    on.finish(kernels::run(executor_for(on, args, room_for_copies_), args));
+    if (groups_ != 0) {
+      on.run(grouped_conv_backward_args<T, W>{.layer = args, .groups = groups_});
+    } else {
+      on.finish(kernels::run(executor_for(on, args, room_for_copies_), args));
+    }
     if (is_gpu<Executor> && args.force_weight_path != sparse_conv_path::automatic && args.d_weight != nullptr) {
       REQUIRE(weight_path == args.force_weight_path);
     }
@@ -153,7 +160,7 @@ class loaded_backward {
     args.transposed_plan = build(transposed_plan_, args.in_rows, args.in_count, transposed);
   }
 
-  int padding_;
+  int padding_, groups_;
   bool room_for_copies_;
   std::int64_t used_rows_;
   sparse_conv_plan plan_, transposed_plan_;

@@ -45,7 +45,7 @@ TEST_CASE("the reference refuses first rows that are not the map's", "[sparse_co
 TEMPLATE_TEST_CASE("shared repeats have the reference's gradients", "[sparse_conv]", float16, float) {
   require_gpu();
   random_source random(6);
-  for (int trial = 0; trial < 30; ++trial) {
+  for (int trial = 0; trial < 45; ++trial) {
     const int rows = random.one_of({1, 50, 700, 2000});
     const coordinates coords = random_voxels(random, rows, random.one_of({5, 12, 400}));
     const conv_window window = random_window(random);
@@ -54,6 +54,11 @@ TEMPLATE_TEST_CASE("shared repeats have the reference's gradients", "[sparse_con
                                      : shared_map_onto<cpu_reference>(random_voxels(random, 300, 8), coords, window);
     const row_pairs pairs = {symmetric ? rows : 300, symmetric ? 27 : taps_of(window), map.neighbors, symmetric};
     auto host = random_backward<TestType>(random, pairs, random.one_of({3, 16, 136}), random.one_of({5, 32, 64}));
+    if (trial >= 30) {
+      host = random_backward<TestType>(random, pairs, host.in_channels, host.in_channels);
+      host.groups = host.in_channels;
+      host.weight.resize(host.groups * pairs.taps);
+    }
     // Each merged gradient is rounded once more, so the sums are kept near 1.
     host.weight = random.normal<TestType>(std::ssize(host.weight), 1 / std::sqrt(pairs.taps * host.out_channels));
     host.padding = random.one_of({0, 3});

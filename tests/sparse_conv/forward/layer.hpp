@@ -28,6 +28,7 @@ struct layer {
   planning plan = planning::sorted;
   sparse_conv_kernel force = {};
   bool room_for_copies = true;
+  int groups = 0;  ///< unless it is 0, the call is the grouped one
 
   [[nodiscard]] std::int64_t out_rows() const { return std::ssize(neighbors) / taps; }
 };
@@ -56,7 +57,8 @@ class loaded_layer {
   sparse_conv_kernel launched;
   sparse_conv_forward_args<T> args;
 
-  explicit loaded_layer(const layer<T>& host) : padding_(host.padding), room_for_copies_(host.room_for_copies) {
+  explicit loaded_layer(const layer<T>& host)
+      : padding_(host.padding), groups_(host.groups), room_for_copies_(host.room_for_copies) {
     const std::int64_t rows = host.out_rows();
     const auto upload = [&](const auto& values) { return on.input(values, host.misalign); };
     output_ = on.template output<T>(rows * (host.out_channels + padding_), host.misalign);
@@ -97,14 +99,18 @@ class loaded_layer {
   [[nodiscard]] std::vector<T> output() const { return unpadded(output_.read(), args.out_channels, padding_); }
 
   std::vector<T> run() {
-    on.finish(kernels::run(executor_for(on, args, room_for_copies_), args));
+    if (groups_ != 0) {
+      on.run(grouped_conv_forward_args<T>{.layer = args, .groups = groups_});
+    } else {
+      on.finish(kernels::run(executor_for(on, args, room_for_copies_), args));
+    }
     if (is_gpu<Executor> && args.force.path != sparse_conv_path::automatic) REQUIRE(launched.path == args.force.path);
     if (is_gpu<Executor> && args.force.split_k != 0) REQUIRE(launched.split_k == args.force.split_k);
     return output();
   }
 
  private:
-  int padding_;
+  int padding_, groups_;
   bool room_for_copies_;
   sparse_conv_plan plan_;
   array<Executor, T> output_;

@@ -84,7 +84,9 @@ class Graph:
         return name
 
     def multiply(self, op: str, x: Rows, weight: Tensor, bias: Tensor | None, **window: Any) -> Rows:
-        """`weight` is [out, ..., in]."""
+        """`weight` is [out, ..., in / groups]."""
+        if weight.shape[-1] != x.channels:
+            window["groups"] = x.channels // weight.shape[-1]
         name, channels = self.keep(weight=weight, bias=bias), weight.shape[0]
         made = self.add(op, x, name=name, out_channels=channels, bias=bias is not None, **window)
         return replace(made, channels=channels)

@@ -14,8 +14,9 @@ from ._operators import require
 def translate_layer(graph: Graph, layer: WindowLayer, x: Rows, out: SparseConvTensor, paired: Level | None) -> Rows:
     """`paired` is the voxels that the layer's indice_key was left for, if that was in use."""
     if isinstance(layer, SparseConvolution) and layer.conv1x1:
-        weight = layer.weight.reshape(layer.in_channels, layer.out_channels).T
-        return graph.multiply("linear", x, weight, layer.bias)
+        if layer.groups != 1:
+            return graph.multiply("linear", x, layer.weight.flatten(1), layer.bias)
+        return graph.multiply("linear", x, layer.weight.reshape(layer.in_channels, layer.out_channels).T, layer.bias)
     require(paired in (None, x.level), "its indice_key was made for other voxels")
     if isinstance(layer, SparseConvolution) and layer.inverse:
         assert x.level.parent is not None

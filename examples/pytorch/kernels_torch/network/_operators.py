@@ -77,6 +77,27 @@ def _batch_norm(graph: Graph, x: object, *arguments: Any) -> Rows:
     return graph.add("batch_norm", rows_of(x), name=name, eps=eps)
 
 
+def _then(graph: Graph, x: Rows, activation: str, slope: float) -> Rows:
+    options = {"slope": slope} if activation == "leaky_relu" else {}
+    return x if activation == "none" else graph.add("activation", x, function=activation, **options)
+
+
+def _own_batch_norm(graph: Graph, x: object, *arguments: Any) -> Rows:
+    weight, bias, residual, mean, variance, eps, activation, slope = arguments
+    rows = _batch_norm(graph, x, weight, bias, mean, variance, False, 0, eps)
+    return _then(graph, rows if residual is None else _add(graph, rows, residual), activation, slope)
+
+
+def _layer_norm(graph: Graph, x: object, *arguments: Any) -> Rows:
+    weight, bias, dims, rms, eps, activation, slope = arguments
+    rows = rows_of(x)
+    require(dims == 1, "it must be over the channels alone")
+    weight = torch.ones(rows.channels) if weight is None else _constant(weight)
+    name = graph.keep(weight=weight, bias=None if bias is None else _constant(bias))
+    made = graph.add("rms_norm" if rms else "layer_norm", rows, name=name, eps=eps, bias=bias is not None)
+    return _then(graph, made, activation, slope)
+
+
 def _addmm(graph: Graph, bias: object, x: object, matrix: object, beta: float = 1, alpha: float = 1) -> Rows:
     require(beta == alpha == 1, "its alpha and beta must be 1")
     weight = _constant(matrix).T
@@ -130,10 +151,16 @@ TRANSLATIONS: dict[str, Callable[..., Meaning]] = {
     "aten::clamp_min": _clamp,
     "aten::native_batch_norm": _batch_norm,
     "aten::cudnn_batch_norm": _batch_norm,
+    "aten::native_layer_norm": lambda graph, x, shape, weight, bias, eps: _layer_norm(
+        graph, x, weight, bias, len(shape), False, eps, "none", 0
+    ),
     "aten::mm": lambda graph, x, matrix: _addmm(graph, None, x, matrix),
     "aten::addmm": _addmm,
     "aten::cat": _cat,
     "aten::clone": _copy,
     "aten::_to_copy": _copy,
+    "kernels_torch::batch_norm": lambda graph, x, *_: _batch_norm(graph, x, None, None, None, None, True, 0, 0),
+    "kernels_torch::fixed_batch_norm": _own_batch_norm,
+    "kernels_torch::layer_norm": _layer_norm,
     "kernels_torch::sparse_to_dense": _dense,
 }

@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ..nn._operators import rms_norm
 from ..spconv import SparseConvTensor
 from ..spconv._window import WindowLayer
 from ..spconv.conv import SparseConvolution
@@ -222,7 +223,10 @@ class Watcher(TorchDispatchMode):
 
 
 class _Escapes(TorchFunctionMode):
-    """Refuses what is not dispatched: the ways to a tensor's values, and a slice that cuts nothing from the example."""
+    """Refuses what is not dispatched: the ways to a tensor's values, and a slice that cuts nothing from the example.
+
+    It also runs our RMSNorm for PyTorch's, which is dispatched in pieces.
+    """
 
     def __init__(self, watcher: Watcher) -> None:
         super().__init__()
@@ -236,4 +240,6 @@ class _Escapes(TorchFunctionMode):
             raise ExportError(watcher.refusal(name, "it takes values out of PyTorch"))
         if name == "__getitem__" and not watcher.paused and watcher.follows(args[0]) and _cuts_more_rows(*args):
             watcher.mark(args[0], Unknown(watcher.refusal("a slice", "it would cut a larger input")))
+        if func in (torch.rms_norm, nn.functional.rms_norm) and args and watcher.follows(args[0]):
+            func = rms_norm
         return func(*args, **(kwargs or {}))

@@ -5,12 +5,10 @@ from typing import Any
 from torch import nn
 from torch.nn.modules import module as hooks
 
-from ._wrappers import SparseBatchNorm, SparseReLU, SparseSyncBatchNorm
+from ._wrappers import ACTIVATIONS, OWN_BATCH_NORMS
 from .conv import SparseConvolution
 
-# Exact types, since a subclass may do anything.
-_NORMS = (nn.BatchNorm1d, nn.SyncBatchNorm, SparseBatchNorm, SparseSyncBatchNorm)
-_ACTIVATIONS = {nn.ReLU: "relu", SparseReLU: "relu", nn.LeakyReLU: "leaky_relu", nn.SiLU: "silu", nn.GELU: "gelu"}
+_NORMS = {*OWN_BATCH_NORMS, *OWN_BATCH_NORMS.values()}
 
 
 def _is_watched(module: nn.Module) -> bool:
@@ -34,8 +32,8 @@ def folded_epilogue(modules: list[Any], start: int) -> tuple[int, tuple[Any, ...
             return 0, None
         folded, statistics = 1, (mean, norm.running_var, norm.weight, norm.bias, norm.eps)
     activation, slope = "none", 0.0
-    if later and type(later[0]) in _ACTIVATIONS and not _is_watched(later[0]):
+    if later and type(later[0]) in ACTIVATIONS and not _is_watched(later[0]):
         options = vars(later[0])
         if options.get("approximate", "none") == "none":
-            folded, activation, slope = folded + 1, _ACTIVATIONS[type(later[0])], options.get("negative_slope", 0.0)
+            folded, activation, slope = folded + 1, ACTIVATIONS[type(later[0])], options.get("negative_slope", 0.0)
     return folded, (*statistics, None, activation, slope) if folded else None

@@ -14,10 +14,11 @@ from .core import ConvAlgo, SparseConvTensor
 
 _sparse_conv = ops.sparse_conv.default
 _sparse_conv_fused = ops.sparse_conv_fused.default
+_NO_EPILOGUE = (None, None, None, None, 0.0, None, "none", 0.0)
 
 
 class SparseConvolution(WindowLayer):
-    """The base of every convolution. `weight` is [out_channels, *kernel_size, in_channels].
+    """The base of every convolution. `weight` is [out_channels, *kernel_size, in_channels / groups].
 
     `algo`, `fp32_accum` and `large_kernel_fast_algo` have no effect: sums are always in float or wider.
     """
@@ -65,12 +66,14 @@ class SparseConvolution(WindowLayer):
         self.in_channels, self.out_channels = in_channels, out_channels
         self.groups, self.fp32_accum = groups, fp32_accum
         self.conv1x1 = prod(self.kernel_size) == 1 and (subm or prod(self.stride) == 1)
-        if groups != 1:
-            raise NotImplementedError(f"{type(self).__name__}: groups must be 1, but is {groups}")
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise ValueError(
+                f"{type(self).__name__}: groups must divide {in_channels} and {out_channels} channels, but is {groups}"
+            )
         if self.conv1x1 and not subm and any(self.padding):
             raise ValueError(f"{type(self).__name__}: one tap with stride 1 takes no padding, but has {self.padding}")
         self.weight = nn.Parameter(
-            torch.empty(out_channels, *self.kernel_size, in_channels, device=device, dtype=dtype)
+            torch.empty(out_channels, *self.kernel_size, in_channels // groups, device=device, dtype=dtype)
         )
         self.bias: nn.Parameter | None
         self.register_parameter(
@@ -79,13 +82,14 @@ class SparseConvolution(WindowLayer):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        bound = max(self.in_channels * prod(self.kernel_size), 1) ** -0.5
+        bound = max(self.in_channels // self.groups * prod(self.kernel_size), 1) ** -0.5
         nn.init.uniform_(self.weight, -bound, bound)
         if self.bias is not None:
             nn.init.uniform_(self.bias, -bound, bound)
 
     def extra_repr(self) -> str:
-        return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}, bias={self.bias is not None}"
+        groups = f", groups={self.groups}" if self.groups != 1 else ""
+        return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}{groups}, bias={self.bias is not None}"
 
     def is_inverseable(self) -> bool:
         return self.indice_key is not None and not self.subm
@@ -112,16 +116,27 @@ class SparseConvolution(WindowLayer):
             window = (*self.kernel_size, *self.dilation) if self.subm else ()
             if epilogue is None:
                 out._features = _sparse_conv(
-                    features, self.weight, self.bias, neighbors, None, False, tf32, True, window
+                    features, self.weight, self.bias, neighbors, None, False, tf32, True, window, self.groups
                 )
             else:
-                out._features = _sparse_conv_fused(features, self.weight, self.bias, neighbors, *epilogue, tf32, window)
+                out._features = _sparse_conv_fused(
+                    features, self.weight, self.bias, neighbors, *epilogue, tf32, window, self.groups
+                )
         except (ValueError, TypeError) as error:
             raise self._named(error) from None
         return out
 
     def _multiply(self, features: Tensor, epilogue: tuple[Any, ...] | None) -> Tensor:
-        """spconv reads the memory of such a weight as [in, out], without transposing it. Checkpoints depend on that."""
+        """spconv reads the memory of such a weight as [in, out], without transposing it. Checkpoints depend on that.
+
+        It has no groups, so their weights are in the usual order.
+        """
+        if self.groups != 1:
+            weight = self.weight.reshape(self.out_channels, 1, -1)
+            grouped: Tensor = _sparse_conv_fused(
+                features, weight, self.bias, None, *(epilogue or _NO_EPILOGUE), None, (), self.groups
+            )
+            return grouped
         if epilogue is not None:
             weight = self.weight.reshape(self.in_channels, 1, self.out_channels).transpose(0, 2)
             fused: Tensor = _sparse_conv_fused(features, weight, self.bias, None, *epilogue, None)

@@ -44,7 +44,8 @@ def assign_name_for_sparse_modules(module: nn.Module) -> None:
 
 
 class SparseSequential(SparseModule):
-    """Runs its modules in order. A plain one gets the features, and is skipped if there are no rows.
+    """Runs its modules in order. A plain one gets the features, and is skipped if there are no rows, unless
+    it is a SyncBatchNorm, for which the other ranks would wait.
 
     In `eval()` without gradients, a convolution also does the work of a BatchNorm and an activation that follow it,
     unless one of them has a hook.
@@ -83,7 +84,8 @@ class SparseSequential(SparseModule):
             elif is_spconv_module(module) or not isinstance(input, SparseConvTensor):
                 folded, epilogue = folded_epilogue(modules, position) if folds else (0, None)
                 input = module._convolve(input, epilogue) if folded else module(input)
-            elif compiling or input.indices.shape[0] != 0:  # a compiled graph cannot branch on the rows
+            # A compiled graph cannot branch on the rows.
+            elif compiling or input.indices.shape[0] != 0 or isinstance(module, nn.SyncBatchNorm):
                 input = input.replace_feature(module(input._features))
         return input
 

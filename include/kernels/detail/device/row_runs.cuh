@@ -11,6 +11,25 @@
 namespace kernels::detail {
 
 template <class T>
+using run_of = pack<T, vector_elements<T>>;
+
+/// A run's values. It has the one row that `activate` expects.
+template <class T>
+using run_values = compute_t<T>[1][vector_elements<T>];
+
+template <class T>
+KERNELS_DEVICE void unpack(const run_of<T>& run, run_values<T>& values) {
+#pragma unroll
+  for (int i = 0; i < vector_elements<T>; ++i) values[0][i] = to_compute(run.get(i));
+}
+
+/// N values of an array that has one per channel, from a multiple of N; zeros past its end.
+template <int N, class T>
+KERNELS_DEVICE pack<T, N> load_channels(const T* values, int channel, int channels) {
+  return load_run<N>(values + channel, channels - channel, channel + N <= channels && is_aligned(values, vector_bytes));
+}
+
+template <class T>
 struct run_matrix {
   using value = std::remove_const_t<T>;
   static constexpr int run = vector_elements<value>;

@@ -5,6 +5,7 @@
 #include <kernels/sparse_conv/args.hpp>
 #include <kernels/sparse_conv/backward_args.hpp>
 #include <kernels/sparse_conv/dense_args.hpp>
+#include <kernels/sparse_conv/grouped_args.hpp>
 #include <kernels/sparse_conv/pool_args.hpp>
 
 namespace kernels::detail {
@@ -22,6 +23,21 @@ static status call_for(by_arguments, const executor auto& on, const sparse_conv_
 template <class... T>
 static status call_for(by_arguments, const executor auto& on, const sparse_conv_backward_args<T...>& args) {
   return sparse_conv_backward(on, args);
+}
+
+template <class... T>
+static status call_for(by_arguments, const executor auto& on, const sparse_conv_epilogue_backward_args<T...>& args) {
+  return sparse_conv_epilogue_backward(on, args);
+}
+
+template <class... T>
+static status call_for(by_arguments, const executor auto& on, const grouped_conv_forward_args<T...>& args) {
+  return grouped_conv_forward(on, args);
+}
+
+template <class... T>
+static status call_for(by_arguments, const executor auto& on, const grouped_conv_backward_args<T...>& args) {
+  return grouped_conv_backward(on, args);
 }
 
 template <class... T>

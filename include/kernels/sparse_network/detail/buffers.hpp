@@ -28,11 +28,13 @@ struct feature_slice {
   bool operator==(const feature_slice&) const = default;
 };
 
-/// The channels of the input's buffer. Tensor cores gather aligned 16-bit rows much faster, so if only convolutions
-/// read the input, its copy is padded with zeros, and so are their weights.
+/// The channels of the input's buffer. Tensor cores gather aligned 16-bit rows much faster, so if only ungrouped
+/// convolutions read the input, its copy is padded with zeros, and so are their weights.
 inline std::int64_t stored_input_channels(const graph& net, const fused_graph& fused, int element_bytes) {
   const auto convolves_input = [&](const std::optional<operation>& launch) {
-    return launch && launch->head != none && net.nodes[launch->head].multiplies() && launch->inputs[0] == 0;
+    if (!launch || launch->head == none) return false;
+    const node& head = net.nodes[launch->head];
+    return head.multiplies() && head.groups == 1 && launch->inputs[0] == 0;
   };
   const std::int64_t channels = net.nodes[0].channels;
   const bool pads =

@@ -35,6 +35,11 @@ inline void check_taps(checker& check, const char* name, size3 kernel) {
                 "must have at most 32768 taps");
 }
 
+inline void check_eps(checker& check, double eps) {
+  check.finite("eps", eps);
+  check.require(eps >= 0, "eps", "must not be negative");
+}
+
 /// `value` x `to` / `from`, as a capacity.
 inline std::int64_t scaled(std::int64_t value, std::int64_t to, std::int64_t from) {
   return std::clamp<std::int64_t>(ceil_div(value * to, std::max<std::int64_t>(from, 1)), 1, max_sparse_rows);
@@ -148,7 +153,13 @@ network_tensor network_builder::multiply(const char* call, detail::sparse_networ
              [&](detail::checker& check, node& made) {
                check.require(!layer.name.empty(), "name", "is required");
                check.size("out_channels", layer.out_channels, 1, max_network_channels);
+               check.size("groups", layer.groups, 1);
+               if (check.ok()) {
+                 check.require(made.channels % layer.groups == 0 && layer.out_channels % layer.groups == 0, "groups",
+                               "must divide the channels of the input and of the output");
+               }
                made.channels = layer.out_channels;
+               made.groups = layer.groups;
                find(check, made);
              });
   if (!layer.batch_norm.empty()) x = batch_norm(x, layer.batch_norm, layer.eps);
@@ -202,9 +213,20 @@ inline network_tensor network_builder::batch_norm(network_tensor x, const std::s
   return append("batch_norm", {.kind = layer_kind::batch_norm, .name = name, .number = eps}, {x},
                 [&](detail::checker& check, node&) {
                   check.require(!name.empty(), "name", "is required");
-                  check.finite("eps", eps);
-                  check.require(eps >= 0, "eps", "must not be negative");
+                  check_eps(check, eps);
                 });
+}
+
+inline network_tensor network_builder::layer_norm(network_tensor x, const norm_layer& layer) {
+  using namespace detail::sparse_network;
+  return append(
+      "layer_norm",
+      {.kind = layer_kind::layer_norm, .name = layer.name, .bias = layer.bias, .number = layer.eps, .norm = layer.kind},
+      {x}, [&](detail::checker& check, node&) {
+        check.enumerator("kind", layer.kind, layer_norm_kind::rms);
+        check.require(!layer.name.empty() || layer.bias != true, "bias", "needs a name");
+        check_eps(check, layer.eps);
+      });
 }
 
 inline network_tensor network_builder::affine(network_tensor x, const std::string& name) {

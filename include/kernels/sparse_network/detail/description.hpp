@@ -163,16 +163,18 @@ Layer with_window(Layer layer, field_reader& fields) {
 }
 
 inline void describe(network_builder& builder, field_reader& fields) {
-  static constexpr std::array<std::string_view, 13> ops = {
-      "input",  "conv", "inverse_conv", "linear", "max_pool", "average_pool", "batch_norm",
-      "affine", "add",  "activation",   "concat", "dense",    "output"};
+  static constexpr std::array<std::string_view, 15> ops = {
+      "input", "conv",       "inverse_conv", "linear", "max_pool", "average_pool", "batch_norm", "affine",
+      "add",   "activation", "concat",       "dense",  "output",   "layer_norm",   "rms_norm"};
   static constexpr std::array<std::string_view, 5> functions = {"none", "relu", "leaky_relu", "silu", "gelu"};
   const int chosen = fields.choice("op", ops);
   if (!fields.ok()) return;
   const std::string_view op = ops[chosen];
   const auto multiplying = [&] {
-    return conv_layer{
-        .name = fields.word("name"), .out_channels = fields.number("out_channels"), .bias = fields.flag("bias")};
+    return conv_layer{.name = fields.word("name"),
+                      .out_channels = fields.number("out_channels"),
+                      .bias = fields.flag("bias"),
+                      .groups = fields.has("groups") ? fields.number("groups") : integer(1)};
   };
   if (op == "input") return describe_input(builder, fields);
   if (op == "concat") return void(builder.concat(fields.inputs(1, 64)));
@@ -191,6 +193,12 @@ inline void describe(network_builder& builder, field_reader& fields) {
   if (op == "batch_norm") {
     const std::string name = fields.word("name");
     builder.batch_norm(x, name, fields.real("eps"));
+  }
+  if (op == "layer_norm" || op == "rms_norm") {
+    builder.layer_norm(x, {.name = fields.word("name"),
+                           .kind = op == "rms_norm" ? layer_norm_kind::rms : layer_norm_kind::layer,
+                           .eps = fields.real("eps"),
+                           .bias = fields.flag("bias")});
   }
   if (op == "affine") builder.affine(x, fields.word("name"));
   if (op == "activation") {

@@ -35,12 +35,13 @@ struct fused_graph {
 
  private:
   /// Whether a later layer can join the operation that computes `value`. Nothing can follow an activation, and only
-  /// an activation can follow a residual.
+  /// an activation can follow a residual or a LayerNorm.
   [[nodiscard]] bool is_open(const graph& net, int value, layer_kind next) const {
     const std::optional<operation>& before = operations[value];
     if (readers[value] != 1 || !before || before->activate != none) return false;
     if (before->residual != none && next != layer_kind::activate) return false;
-    return before->head == none || net.nodes[before->head].multiplies();
+    if (before->head == none || net.nodes[before->head].multiplies()) return true;
+    return net.nodes[before->head].kind == layer_kind::layer_norm && next == layer_kind::activate;
   }
 
   operation continuing(const graph& net, int value, layer_kind next) {

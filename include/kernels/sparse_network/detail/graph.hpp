@@ -54,7 +54,21 @@ struct voxel_map {
   int repeats_from = none;  ///< of an inverse map onto level 0: a submanifold map there, which finds repeated rows
 };
 
-enum class layer_kind { input, conv, linear, pool, batch_norm, affine, add, activate, concat, dense, custom, output };
+enum class layer_kind {
+  input,
+  conv,
+  linear,
+  pool,
+  batch_norm,
+  layer_norm,
+  affine,
+  add,
+  activate,
+  concat,
+  dense,
+  custom,
+  output
+};
 
 struct node {
   layer_kind kind;
@@ -63,11 +77,13 @@ struct node {
   std::int64_t channels = 0;
   int level = 0, map = none;
   std::optional<bool> bias = {};
-  double number = 0;  ///< a BatchNorm's eps, or an activation's slope
+  double number = 0;  ///< a norm's eps, or an activation's slope
   activation function = activation::none;
   pooling pool = pooling::max;
   dense_layout layout = dense_layout::channels_first;
   std::function<status(const custom_call&)> run = {};
+  std::int64_t groups = 1;
+  layer_norm_kind norm = layer_norm_kind::layer;
 
   [[nodiscard]] bool multiplies() const { return kind == layer_kind::conv || kind == layer_kind::linear; }
 };

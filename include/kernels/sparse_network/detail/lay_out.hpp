@@ -93,6 +93,11 @@ class program_layout {
       call.residual = rows_of(launch.residual).features;
       call.residual_stride = rows_of(launch.residual).stride;
     }
+    set_activation(call, launch);
+  }
+
+  template <class Call>
+  void set_activation(Call& call, const operation& launch) const {
     if (launch.activate != none) {
       call.activation = net_.nodes[launch.activate].function;
       call.leaky_slope = net_.nodes[launch.activate].number;
@@ -112,6 +117,7 @@ class program_layout {
     switch (net_.nodes[launch.head].kind) {
       case layer_kind::input: return add_input();
       case layer_kind::pool: return add_pooling(result);
+      case layer_kind::layer_norm: return add_layer_norm(launch, result, source);
       case layer_kind::concat: return add_copies(result);
       case layer_kind::dense: return add_dense(result);
       case layer_kind::custom: return add_custom(result);
@@ -160,7 +166,10 @@ class program_layout {
 
   void add_convolution(const operation& launch, int result, int source) {
     const node& layer = net_.nodes[launch.head];
-    const placed_map& map = maps_.plan_at(layer.map, layer.name);
+    const bool is_depthwise =
+        layer.groups > 1 && layer.groups == layer.channels && layer.groups == net_.nodes[layer.inputs[0]].channels;
+    const bool needs_plan = !is_depthwise || net_.maps[layer.map].kind == map_kind::identity;
+    const placed_map& map = needs_plan ? maps_.plan_at(layer.map, layer.name) : maps_.map_at(layer.map, layer.name);
     const network_rows<T> in = rows_of(layer.inputs[0]), out = rows_of(result);
     T* weight = parameter<T>(made_.places[source].weight);
     sparse_conv_forward_args<T> call = {.in_rows = in.capacity,
@@ -172,15 +181,37 @@ class program_layout {
                                         .weight = weight,
                                         .neighbors = map.neighbors,
                                         .output = out.features,
-                                        .plan = map.plan,
+                                        .plan = needs_plan ? map.plan : nullptr,
                                         .allow_tf32 = allow_tf32_,
                                         .input_stride = in.stride,
                                         .output_stride = out.stride,
                                         .out_count = out.count,
                                         .expected_rows = usual_rows(out.capacity)};
     set_epilogue(call, launch, source);
-    made_.convolutions.push_back({layer.name, call, in.count, weight, const_cast<compute_t<T>*>(call.shift)});
-    add(layer.name, result, call, map.plan_step);
+    made_.convolutions.push_back(
+        {layer.name, call, in.count, weight, const_cast<compute_t<T>*>(call.shift), layer.groups});
+    if (layer.groups == 1) return add(layer.name, result, call, map.plan_step);
+    add(layer.name, result, grouped_conv_forward_args<T>{.layer = call, .groups = layer.groups},
+        needs_plan ? map.plan_step : map.step);
+  }
+
+  void add_layer_norm(const operation& launch, int result, int source) {
+    const node& layer = net_.nodes[launch.head];
+    const network_rows<T> in = rows_of(layer.inputs[0]), out = rows_of(result);
+    layer_norm_forward_args<T, compute_t<T>> call = {
+        .rows = in.capacity,
+        .channels = in.channels,
+        .input = in.features,
+        .gamma = parameter<compute_t<T>>(made_.places[source].scale, !layer.name.empty()),
+        .beta = parameter<compute_t<T>>(made_.places[source].shift, !layer.name.empty()),
+        .output = out.features,
+        .kind = layer.norm,
+        .eps = layer.number,
+        .input_stride = in.stride,
+        .output_stride = out.stride,
+        .row_count = in.count};
+    set_activation(call, launch);
+    add(layer.name.empty() ? "layer_norm" : layer.name, result, call);
   }
 
   void add_pooling(int result) {

@@ -14,6 +14,7 @@
 #include <kernels/sparse_network/args.hpp>
 #include <kernels/sparse_network/detail/glue/args.hpp>
 #include <kernels/sparse_network/detail/weights.hpp>
+#include <kernels/sparse_norm.hpp>
 
 namespace kernels::detail::sparse_network {
 
@@ -32,7 +33,8 @@ struct lane {
 template <class T>
 struct step {
   std::variant<admit_args<T>, voxelize_args<T>, neighbor_map_args, strided_map_args, transpose_map_args,
-               sparse_conv_plan_args, sparse_conv_forward_args<T>, sparse_pool_forward_args<T>, epilogue_args<T>,
+               sparse_conv_plan_args, sparse_conv_forward_args<T>, grouped_conv_forward_args<T>,
+               layer_norm_forward_args<T, compute_t<T>>, sparse_pool_forward_args<T>, epilogue_args<T>,
                sparse_to_dense_args<T>, overflow_args, custom_step>
       call;
   int lane = 0;

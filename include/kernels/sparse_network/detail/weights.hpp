@@ -23,18 +23,20 @@ namespace kernels::detail::sparse_network {
 struct affine_source {
   std::string name;
   std::optional<double> eps;  ///< of a BatchNorm
+  std::optional<bool> bias = true;
 
   bool operator==(const affine_source&) const = default;
 };
 
 /// The tensors of one operation. A bias and any number of BatchNorms fold into one scale and one shift.
 struct weight_source {
-  std::string name = {};  ///< empty if nothing is multiplied
-  std::int64_t in_channels = 0, out_channels = 0, taps = 1;
+  std::string name = {};         ///< empty if nothing is multiplied
+  std::int64_t in_channels = 0;  ///< of a group
+  std::int64_t out_channels = 0, taps = 1, groups = 1;
   std::int64_t padding = 0;               ///< zeros after each tap's inputs
   std::vector<std::int64_t> kernel = {};  ///< empty for a linear layer
   bool upwards = false;                   ///< transposed or inverse
-  bool pointwise = false;                 ///< one tap, and no stride
+  bool pointwise = false;                 ///< one tap, one group, and no stride
   std::optional<bool> bias = false;
   std::vector<affine_source> affines = {};
 
@@ -47,10 +49,12 @@ struct weight_source {
     }
     if (launch.head == none) return;
     const node& head = net.nodes[launch.head];
+    if (head.kind == layer_kind::layer_norm && !head.name.empty()) affines.push_back({head.name, {}, head.bias});
     if (!head.multiplies()) return;
     name = head.name;
     bias = head.bias;
-    in_channels = net.nodes[head.inputs[0]].channels;
+    groups = head.groups;
+    in_channels = net.nodes[head.inputs[0]].channels / groups;
     if (head.inputs[0] == 0) padding = input_padding;
     if (head.kind == layer_kind::linear) return;
     const voxel_map& map = net.maps[head.map];
@@ -58,7 +62,7 @@ struct weight_source {
     for (int axis = 0; axis < net.axes; ++axis) kernel.push_back(map.kernel.*size_axes[axis]);
     taps = neighbor_map::tap_count(map.kernel);
     upwards = map.kind == map_kind::inverse || window.transposed;
-    pointwise = taps == 1 && same(window.stride, {1, 1, 1});
+    pointwise = taps == 1 && groups == 1 && same(window.stride, {1, 1, 1});
   }
 
   bool operator==(const weight_source&) const = default;
@@ -69,16 +73,16 @@ struct weight_source {
 
   [[nodiscard]] std::vector<std::int64_t> shape_in(weight_layout layout) const {
     std::vector<std::int64_t> shape = {out_channels, in_channels};
-    if (layout == weight_layout::pytorch && upwards) std::swap(shape[0], shape[1]);
+    if (layout == weight_layout::pytorch && upwards) shape = {in_channels * groups, out_channels / groups};
     shape.insert(layout == weight_layout::pytorch ? shape.end() : shape.begin() + 1, kernel.begin(), kernel.end());
     return shape;
   }
 
-  /// The elements from one output, one tap and one input to the next.
+  /// The elements from one output of a group, one tap and one input to the next. Groups lie one after another.
   [[nodiscard]] std::array<std::int64_t, 3> steps_in(weight_layout layout) const {
     if (layout == weight_layout::spconv && pointwise) return {1, 0, out_channels};
     if (layout != weight_layout::pytorch) return {taps * in_channels, in_channels, 1};
-    if (upwards) return {taps, 1, out_channels * taps};
+    if (upwards) return {taps, 1, out_channels / groups * taps};
     return {in_channels * taps, 1, taps};
   }
 
@@ -86,12 +90,16 @@ struct weight_source {
   template <class Use>
   void for_each_tensor(weight_layout layout, Use use) const {
     const std::vector<std::int64_t> per_channel = {out_channels};
+    const auto use_bias = [&](const std::string& owner, std::optional<bool> exists) {
+      use(owner + ".bias", exists == false ? std::vector<std::int64_t>() : per_channel, exists == true);
+    };
     if (!name.empty()) {
       use(name + ".weight", shape_in(layout), true);
-      use(name + ".bias", bias == false ? std::vector<std::int64_t>() : per_channel, bias == true);
+      use_bias(name, bias);
     }
     for (const affine_source& affine : affines) {
-      for (const char* field : {".weight", ".bias"}) use(affine.name + field, per_channel, true);
+      use(affine.name + ".weight", per_channel, true);
+      use_bias(affine.name, affine.bias);
       if (!affine.eps) continue;
       for (const char* field : {".running_mean", ".running_var"}) use(affine.name + field, per_channel, true);
     }
@@ -149,10 +157,14 @@ class weight_reader {
   status read_weights(const weight_source& source, T* target) const {
     const named_tensor& tensor = *by_name_.at(source.name + ".weight");
     const std::array<std::int64_t, 3> steps = source.steps_in(layout_);
+    const std::int64_t group_outs = source.out_channels / source.groups;
+    const std::int64_t group_weights = group_outs * source.taps * source.in_channels;
     const bool finite = with_element_type(tensor.type, [&]<class From>() {
       bool all = true;
       for (std::int64_t row = 0; row < source.out_channels * source.taps; ++row, target += source.padding) {
-        const std::int64_t first = row / source.taps * steps[0] + row % source.taps * steps[1];
+        const std::int64_t output = row / source.taps;
+        const std::int64_t first =
+            output / group_outs * group_weights + output % group_outs * steps[0] + row % source.taps * steps[1];
         for (std::int64_t c = 0; c < source.in_channels; ++c, ++target) {
           const auto value = element_at<From>(tensor, first + c * steps[2]);
           if constexpr (std::is_same_v<From, format_t<T>>) {
@@ -194,7 +206,7 @@ class weight_reader {
           offset -= value_of(*means, c);
         }
         factor *= gain;
-        offset = offset * gain + value_of(*offsets, c);
+        offset = offset * gain + (offsets != nullptr ? value_of(*offsets, c) : 0);
         if (!is_usable()) return bad_tensor(affine.name + ".*", "gives a scale or a shift that is not finite");
       }
       if (scale != nullptr) scale[c] = static_cast<Compute>(factor);

@@ -23,6 +23,21 @@ wanted_gradients wanted_by(const sparse_conv_backward_args<T, W>& args) {
   return {args.d_input != nullptr, args.d_weight != nullptr, args.d_bias != nullptr};
 }
 
+/// Those that a workspace is sized for: all, if none is given.
+template <class T, class W>
+wanted_gradients sized_gradients(const sparse_conv_backward_args<T, W>& args) {
+  const wanted_gradients given = wanted_by(args);
+  return given.input || given.weight || given.bias ? given : wanted_gradients{true, true, true};
+}
+
+template <class T, class W>
+static void launch_bias_grad(launcher& launch, const sparse_conv_backward_args<T, W>& args, carver memory) {
+  const column_sum_layout<format_t<T>> layout(memory, args.out_rows, static_cast<int>(args.out_channels),
+                                              launch.device());
+  launch_column_sums(launch, layout, as_format(args.d_output), {args.out_rows, args.out_count},
+                     row_stride(args.d_output_stride, args.out_channels), as_format(args.d_bias), args.accumulate);
+}
+
 /// The kernels of both gradients.
 struct backward_choice {
   wanted_gradients wanted;
@@ -69,8 +84,7 @@ static std::size_t workspace_bytes(const gpu& executor, const sparse_conv_backwa
   using namespace detail;
   using namespace detail::sparse_conv;
   if (!validate_shape(args).ok()) return 0;
-  wanted_gradients wanted = wanted_by(args);
-  if (!wanted.input && !wanted.weight && !wanted.bias) wanted = wanted_gradients{true, true, true};
+  const wanted_gradients wanted = sized_gradients(args);
   const device_traits device = make_launcher(executor).device();
   return sized_workspace(args.input_stride > args.in_channels || args.d_output_stride > args.out_channels,
                          [&](premises given) {
@@ -109,14 +123,10 @@ static status sparse_conv_backward(const gpu& executor, const sparse_conv_backwa
   if (workspace.needs_plan) {
     plan = obtain_plan<0>(launch, workspace.plan, {out_rows, static_cast<int>(args.taps), args.neighbors});
   }
-  carver shared(workspace.shared);
+  const carver shared(workspace.shared);
   if (wanted.input) launch_input_grad(launch, args, chosen.input, plan, shared);
   if (wanted.weight) launch_weight_grad(launch, args, chosen.weight, plan, shared);
-  if (wanted.bias) {
-    const column_sum_layout<format_t<T>> layout(shared, args.out_rows, static_cast<int>(args.out_channels), device);
-    launch_column_sums(launch, layout, as_format(args.d_output), out_rows,
-                       row_stride(args.d_output_stride, args.out_channels), as_format(args.d_bias), args.accumulate);
-  }
+  if (wanted.bias) launch_bias_grad(launch, args, shared);
   if (launch.ok()) {
     report_kernel(args.launched, wanted.input ? chosen.input.config : conv_config{});
     if (args.launched_weight_path != nullptr)

@@ -9,23 +9,23 @@
 #include <kernels/sparse_conv/detail/reference_map.hpp>
 
 namespace kernels {
+namespace detail::sparse_conv {
 
-template <element T, gradient_of<T> W>
-status sparse_conv_backward(cpu_reference, const sparse_conv_backward_args<T, W>& args) {
-  using namespace detail;
-  using namespace detail::sparse_conv;
-  auto check = validate(args, built_storage::owner::host);
-  if (!check.ok()) return check.result();
+/// Writes nothing if the map breaks a rule.
+template <class T, class W>
+void reference_backward(checker& check, const sparse_conv_backward_args<T, W>& args, std::int64_t groups) {
   const reference_map map(args);
   if (args.d_input != nullptr && !args.repeated_inputs) {
     map.check_transposable(check, args.symmetric, args.first_rows);
     if (args.first_rows != nullptr) map.check_repeats(check, args);
   }
-  if (!check.ok()) return check.result();
+  if (!check.ok()) return;
 
   const std::int64_t ins = args.in_channels;
   const std::int64_t outs = args.out_channels;
-  const extent weights = {outs, map.taps * ins};
+  const std::int64_t group_ins = ins / groups;
+  const auto first_input = [&](std::int64_t o) { return o / (outs / groups) * group_ins; };
+  const extent weights = {outs, map.taps * group_ins};
   const auto d_output = packed_doubles(args.d_output, {map.out_rows, outs, args.d_output_stride});
   if (args.d_input != nullptr) {
     const auto weight = packed_doubles(args.weight, weights);
@@ -33,7 +33,8 @@ status sparse_conv_backward(cpu_reference, const sparse_conv_backward_args<T, W>
     map.for_each_pair([&](std::int64_t i, std::int64_t t, std::int64_t j) {
       for (std::int64_t o = 0; o < outs; ++o) {
         const double slope = d_output[i * outs + o];
-        for (std::int64_t c = 0; c < ins; ++c) sums[j * ins + c] += weight[(o * map.taps + t) * ins + c] * slope;
+        double* own = sums.data() + j * ins + first_input(o);
+        for (std::int64_t c = 0; c < group_ins; ++c) own[c] += weight[(o * map.taps + t) * group_ins + c] * slope;
       }
     });
     store_doubles(sums, args.d_input, {map.in_rows, ins, args.d_input_stride}, args.accumulate_input);
@@ -44,7 +45,8 @@ status sparse_conv_backward(cpu_reference, const sparse_conv_backward_args<T, W>
     map.for_each_pair([&](std::int64_t i, std::int64_t t, std::int64_t j) {
       for (std::int64_t o = 0; o < outs; ++o) {
         const double slope = d_output[i * outs + o];
-        for (std::int64_t c = 0; c < ins; ++c) sums[(o * map.taps + t) * ins + c] += input[j * ins + c] * slope;
+        const double* own = input.data() + j * ins + first_input(o);
+        for (std::int64_t c = 0; c < group_ins; ++c) sums[(o * map.taps + t) * group_ins + c] += own[c] * slope;
       }
     });
     store_doubles(sums, args.d_weight, weights, args.accumulate);
@@ -56,7 +58,15 @@ status sparse_conv_backward(cpu_reference, const sparse_conv_backward_args<T, W>
   }
   if (args.launched != nullptr) *args.launched = sparse_conv_kernel{};
   if (args.launched_weight_path != nullptr) *args.launched_weight_path = sparse_conv_path::automatic;
-  return {};
+}
+
+}  // namespace detail::sparse_conv
+
+template <element T, gradient_of<T> W>
+status sparse_conv_backward(cpu_reference, const sparse_conv_backward_args<T, W>& args) {
+  auto check = detail::sparse_conv::validate(args, detail::built_storage::owner::host);
+  if (check.ok()) detail::sparse_conv::reference_backward(check, args, 1);
+  return check.result();
 }
 
 }  // namespace kernels

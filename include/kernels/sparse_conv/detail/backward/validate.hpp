@@ -9,8 +9,8 @@
 namespace kernels::detail::sparse_conv {
 
 template <class T, class W>
-checker validate_shape(const sparse_conv_backward_args<T, W>& args) {
-  checker check("sparse_conv_backward");
+checker validate_shape(const sparse_conv_backward_args<T, W>& args, const char* call = "sparse_conv_backward") {
+  checker check(call);
   check_layer_shape(check, args);
   if (check.ok())
     check.require(args.taps * args.out_channels <= max_products, "taps", "x out_channels must be at most 2^30");
@@ -27,9 +27,9 @@ checker validate_shape(const sparse_conv_backward_args<T, W>& args) {
 }
 
 template <class T, class W>
-checker validate(const sparse_conv_backward_args<T, W>& args, built_storage::owner reader) {
-  checker check = validate_shape(args);
-  if (!check.ok()) return check;
+void check_arrays(checker& check, const sparse_conv_backward_args<T, W>& args, built_storage::owner reader,
+                  std::int64_t groups = 1) {
+  if (!check.ok()) return;
   check.require(!args.symmetric || args.in_count == args.out_count, "symmetric", "needs in_count to be out_count");
   check.require(!args.symmetric || args.transposed_plan == nullptr, "transposed_plan", "must be null if symmetric");
   check.require(!args.repeated_inputs || (!args.symmetric && args.transposed_plan == nullptr), "repeated_inputs",
@@ -44,7 +44,7 @@ checker validate(const sparse_conv_backward_args<T, W>& args, built_storage::own
   check_plan(check, "plan", args.plan, {args.out_rows, args.out_count}, args.taps, reader);
   check_plan(check, "transposed_plan", args.transposed_plan, {args.in_rows, args.in_count}, args.taps, reader);
   neighbor_map::check_counts(check, args);
-  const extent weights = {args.out_channels, args.taps * args.in_channels};
+  const extent weights = {args.out_channels, args.taps * args.in_channels / groups};
   if (args.d_weight != nullptr) check.reads("input", args.input, {args.in_rows, args.in_channels, args.input_stride});
   if (args.d_input != nullptr) check.reads("weight", args.weight, weights);
   check.reads("d_output", args.d_output, {args.out_rows, args.out_channels, args.d_output_stride});
@@ -58,6 +58,12 @@ checker validate(const sparse_conv_backward_args<T, W>& args, built_storage::own
                   weight_grad_schedule::bytes(args.out_rows, args.taps, args.in_channels));
   }
   check.writes_optional("d_bias", args.d_bias, {.cols = args.out_channels});
+}
+
+template <class T, class W>
+checker validate(const sparse_conv_backward_args<T, W>& args, built_storage::owner reader) {
+  checker check = validate_shape(args);
+  check_arrays(check, args, reader);
   return check;
 }
 

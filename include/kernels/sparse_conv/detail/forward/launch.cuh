@@ -7,6 +7,7 @@
 
 #include <kernels/detail/host/carver.hpp>
 #include <kernels/detail/host/launcher.cuh>
+#include <kernels/sparse_conv/detail/epilogue/launch.cuh>
 #include <kernels/sparse_conv/detail/forward/dispatch.cuh>
 #include <kernels/sparse_conv/detail/forward/split_weights.cuh>
 #include <kernels/sparse_conv/detail/forward/tuning.hpp>
@@ -118,7 +119,7 @@ template <element T, class Epilogue>
 static status sparse_conv_forward(const gpu& executor, const sparse_conv_forward_args<T>& args, Epilogue epilogue) {
   using namespace detail;
   using namespace detail::sparse_conv;
-  auto check = validate(args, built_storage::owner::device);
+  auto check = validate<Epilogue>(args, built_storage::owner::device);
   if (!check.ok()) return check.result();
   auto launch = make_launcher(executor);
   if (!launch.ok()) return launch.result(check.call());
@@ -136,7 +137,8 @@ static status sparse_conv_forward(const gpu& executor, const sparse_conv_forward
     const map_view map = {{args.out_rows, args.out_count}, static_cast<int>(args.taps), args.neighbors};
     const plan_layout plan = obtain_plan<0>(launch, workspace.plan, map);
     launch_convolution(launch, chosen.config, chosen.shape, prepare_problem(launch, chosen, plan, workspace.scratch),
-                       make_output(args, workspace.scratch.partial_sums, epilogue));
+                       make_output(up_to_pre_activation(args), workspace.scratch.partial_sums, epilogue));
+    launch_activation(launch, args);
   }
   if (launch.ok()) report_kernel(args.launched, chosen.config);
   return launch.result(check.call());

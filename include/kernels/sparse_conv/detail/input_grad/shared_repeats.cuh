@@ -109,26 +109,35 @@ static __global__ void merge_slopes(repeat_list list, run_matrix<const T> d_outp
   });
 }
 
+template <class T, class W>
+repeat_list repeats_of(const sparse_conv_backward_args<T, W>& args) {
+  return {{args.out_rows, args.out_count},
+          {args.out_rows, args.repeat_count},
+          args.first_rows,
+          args.repeats,
+          args.symmetric};
+}
+
+template <class T>
+static void merge_repeats(launcher& launch, const repeat_list& list, run_matrix<const T> d_output,
+                          run_matrix<T> copies) {
+  const launch_shape shape = launch.looping_over(list.rows.capacity * copies.runs_per_row());
+  launch(copy_slopes<T>, shape, list, d_output, copies);
+  launch(merge_slopes<T>, shape, list, d_output, copies);
+}
+
 /// Fills the copies, and returns the plan that reads them. `plan` becomes the one that reads d_output itself.
 template <class T, class W>
 static plan_layout route_repeats(launcher& launch, const sparse_conv_backward_args<T, W>& args,
                                  const repeat_routes<format_t<T>>& routes, plan_layout& plan) {
-  const repeat_list list = {{args.out_rows, args.out_count},
-                            {args.out_rows, args.repeat_count},
-                            args.first_rows,
-                            args.repeats,
-                            args.symmetric};
+  const repeat_list list = repeats_of(args);
   plan_layout copied = plan;
   copied.schedule = routes.copied_schedule;
   if (args.symmetric) copied.input_rows = routes.copied_inputs;
   launch(route_tiles<0>, {plan.tiles, tile_rows}, list, plan, routes.direct_schedule, copied);
   plan.schedule = routes.direct_schedule;
-
-  const run_matrix d_output(as_format(args.d_output), args.d_output_stride, args.out_channels);
-  const run_matrix copies(routes.copies, 0, routes.pitch);
-  const launch_shape shape = launch.looping_over(args.out_rows * copies.runs_per_row());
-  launch(copy_slopes<format_t<T>>, shape, list, d_output, copies);
-  launch(merge_slopes<format_t<T>>, shape, list, d_output, copies);
+  merge_repeats<format_t<T>>(launch, list, {as_format(args.d_output), args.d_output_stride, args.out_channels},
+                             {routes.copies, 0, routes.pitch});
   return copied;
 }
 

@@ -3,44 +3,14 @@
 
 #include <cstdint>
 
-#include <kernels/detail/counted_rows.hpp>
 #include <kernels/detail/device/row_runs.cuh>
+#include <kernels/sparse_conv/detail/row_map.cuh>
 #include <kernels/sparse_conv/pool_args.hpp>
 
 namespace kernels::detail::sparse_conv {
 
-/// A map from each of `rows` to some of `sources`.
-struct pool_map {
-  counted_rows rows, sources;
-  int taps;
-  const std::int32_t* entries;
-
-  /// Calls use(tap, source, load(source)) in order of tap, with several loads in flight.
-  template <class Load, class Use>
-  KERNELS_DEVICE void gather(std::int64_t row, Load load, Use use) const {
-    constexpr int batch = 4;
-    const auto limit = static_cast<std::uint32_t>(sources.used());
-    for (int first = 0; first < taps; first += batch) {
-      std::uint32_t found[batch];
-      decltype(load(0U)) values[batch] = {};
-#pragma unroll
-      for (int i = 0; i < batch; ++i) {
-        found[i] = first + i < taps ? static_cast<std::uint32_t>(entries[row * taps + first + i]) : limit;
-      }
-#pragma unroll
-      for (int i = 0; i < batch; ++i) {
-        if (found[i] < limit) values[i] = load(found[i]);
-      }
-#pragma unroll
-      for (int i = 0; i < batch; ++i) {
-        if (found[i] < limit) use(first + i, found[i], values[i]);
-      }
-    }
-  }
-};
-
 template <class T, pooling Kind>
-static __global__ void pool_forward(pool_map map, run_matrix<const T> input, run_matrix<T> output,
+static __global__ void pool_forward(row_map map, run_matrix<const T> input, run_matrix<T> output,
                                     std::int32_t* chosen_taps) {
   constexpr int n = vector_elements<T>;
   await_previous_kernel();
@@ -75,7 +45,7 @@ static __global__ void pool_forward(pool_map map, run_matrix<const T> input, run
 }
 
 template <int Lazy>
-static __global__ void count_neighbors(pool_map map, std::int32_t* counts) {
+static __global__ void count_neighbors(row_map map, std::int32_t* counts) {
   await_previous_kernel();
   for (std::int64_t row = grid_thread_index(); row < map.rows.used(); row += grid_thread_count()) {
     int count = 0;
@@ -86,7 +56,7 @@ static __global__ void count_neighbors(pool_map map, std::int32_t* counts) {
 
 /// `saved` is the chosen taps of max pooling, or the neighbour counts of average pooling.
 template <class T, pooling Kind>
-static __global__ void pool_backward(pool_map transposed, run_matrix<const T> d_output, run_matrix<T> d_input,
+static __global__ void pool_backward(row_map transposed, run_matrix<const T> d_output, run_matrix<T> d_input,
                                      const std::int32_t* saved) {
   constexpr int n = vector_elements<T>;
   await_previous_kernel();

@@ -12,11 +12,6 @@
 namespace kernels {
 namespace detail::sparse_conv {
 
-template <class Args>
-pool_map forward_map(const Args& args) {
-  return {{args.out_rows, args.out_count}, {args.in_rows, args.in_count}, static_cast<int>(args.taps), args.neighbors};
-}
-
 struct pool_workspace {
   std::int32_t* counts;
 
@@ -59,8 +54,8 @@ static status sparse_pool_backward(const gpu& executor, const sparse_pool_backwa
   using format = format_t<T>;
   const run_matrix d_output(as_format(args.d_output), args.d_output_stride, args.channels);
   const run_matrix d_input(as_format(args.d_input), args.d_input_stride, args.channels);
-  const pool_map map = forward_map(args);
-  const pool_map transposed = {map.sources, map.rows, map.taps, args.transposed};
+  const row_map map = forward_map(args);
+  const row_map transposed = {map.sources, map.rows, map.taps, args.transposed};
   auto launch = make_launcher(executor);
   const launch_shape shape = launch.looping_over(args.in_rows * d_input.runs_per_row());
   if (args.kind == pooling::max) {

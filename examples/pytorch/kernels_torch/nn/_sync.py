@@ -1,0 +1,39 @@
+"""BatchNorm over the rows of every rank. Each pass gathers the ranks' sums, and the kernels combine them in order."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+from torch.autograd.function import once_differentiable
+
+from .._library import ops
+
+
+def _gathered(sums: Tensor, group: Any) -> Tensor:
+    everyones = sums.new_empty(distributed.get_world_size(group), len(sums))
+    distributed.all_gather_into_tensor(everyones.view(-1), sums, group)
+    return everyones
+
+
+class AcrossRanks(torch.autograd.Function):
+    """After `group`, it takes the arguments of the operator batch_norm."""
+
+    @staticmethod
+    def forward(ctx: Any, group: Any, x: Tensor, *arguments: Any) -> Any:
+        y, saved = ops.batch_norm(x, *arguments, _gathered(ops.batch_norm_sums(x), group))
+        weight, bias, residual, *_, activation, leaky_slope = arguments
+        ctx.save_for_backward(x, weight, bias, None if activation == "none" else residual, saved)
+        ctx.group, ctx.options = group, (False, activation, leaky_slope)
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        _, of_x, of_weight, of_bias, of_residual, *others = ctx.needs_input_grad
+        layer = (dy, *ctx.saved_tensors, *ctx.options)
+        *parameters, sums = ops.batch_norm_backward(*layer, [False, of_weight, of_bias, False], True)
+        rows = ops.batch_norm_backward(*layer, [of_x, False, False, of_residual], False, _gathered(sums, ctx.group))
+        found = iter([*rows[:of_x], *parameters, *rows[of_x:]])
+        return tuple(
+            next(found) if wanted else None for wanted in (False, of_x, of_weight, of_bias, of_residual, *others)
+        )

@@ -1,0 +1,158 @@
+// The depthwise convolution, which also gives its input gradient. A warp lists the taps that each of its rows has, and
+// a team of its threads visits only those. So the rows need not have the same taps, and keep their order, in which
+// neighbours share the L1 cache.
+#pragma once
+
+#include <cstdint>
+
+#include <kernels/detail/device/activation.cuh>
+#include <kernels/sparse_conv/detail/depthwise/gathered_runs.cuh>
+#include <kernels/sparse_conv/detail/depthwise/tuning.hpp>
+#include <kernels/sparse_conv/detail/input_grad/shared_repeats.cuh>
+#include <kernels/sparse_conv/detail/row_map.cuh>
+
+namespace kernels::detail::sparse_conv {
+
+template <class T>
+struct depthwise_epilogue {
+  const T* bias = nullptr;
+  const compute_t<T>*scale = nullptr, *shift = nullptr;
+  run_matrix<const T> residual;
+  activation kind = activation::none;
+  compute_t<T> leaky_slope = 0;
+  run_matrix<T> output;
+
+  KERNELS_DEVICE void finish(std::int64_t row, int channel, run_values<T>& sums) const {
+    constexpr int n = vector_elements<T>;
+    const auto add = [&](const auto& run) {
+      update_each(sums, [&](compute_t<T> sum, int, int i) { return sum + to_compute(run.get(i)); });
+    };
+    if (bias != nullptr) add(load_channels<n>(bias, channel, output.channels));
+    if (scale != nullptr) {
+      const auto factors = load_channels<n>(scale, channel, output.channels);
+      update_each(sums, [&](compute_t<T> sum, int, int i) { return sum * factors.get(i); });
+    }
+    if (shift != nullptr) add(load_channels<n>(shift, channel, output.channels));
+    if (residual.data != nullptr) add(residual.load(row, channel));
+    activate<is_16_bit<T>>(kind, leaky_slope, sums);
+    output.store(row, channel, round_pack<T>(sums[0]));
+  }
+};
+
+template <class T>
+struct depthwise_problem {
+  row_map map;  ///< without entries, each row reads itself
+  run_matrix<const T> input;
+  const T* weights = nullptr;  ///< [taps, pitch]
+  int pitch = 0, across = 0, slices = 0;
+  /// For the input gradient, as in shared_repeats.cuh. If any are listed, the rows are gathered from `merged`, whose
+  /// rows are `pitch` long, and the centre of a symmetric map from the input.
+  repeat_list repeats = {};
+  const T* merged = nullptr;
+};
+
+/// Lists the (source, tap) of up to 32 taps, from `first` on, for each row of a warp; taps that a row lacks follow,
+/// with no source. Returns the longest list.
+KERNELS_DEVICE int list_taps(const row_map& map, std::uint32_t sources, std::uint32_t top_row, int rows,
+                             int listed_rows, int first, bool skips, uint2* lists) {
+  constexpr int batch = 4;
+  const int tap = first + lane_index();
+  const std::int32_t* entries = map.entries + std::int64_t{top_row} * map.taps + tap;
+  const int readable = tap < map.taps && !skips ? rows : 0;
+  int longest = 0;
+  __syncwarp();
+#pragma unroll 1
+  for (int start = 0; start < listed_rows;
+       start += batch, entries += batch * map.taps, lists += batch * tap_list_pitch) {
+    std::uint32_t found[batch];
+#pragma unroll
+    for (int i = 0; i < batch; ++i) found[i] = start + i < readable ? entries[i * map.taps] : sources;
+#pragma unroll
+    for (int i = 0; i < batch; ++i) {
+      const unsigned present = __ballot_sync(all_lanes, found[i] < sources);
+      const int before = __popc(present & ((1U << lane_index()) - 1));
+      lists[i * tap_list_pitch + (found[i] < sources ? before : warp_size - 1 - lane_index() + before)] =
+          uint2{found[i], static_cast<unsigned>(min(tap, map.taps - 1))};
+      longest = max(longest, __popc(present));
+    }
+  }
+  __syncwarp();
+  return longest;
+}
+
+template <class T, bool Whole>
+struct tap_adder {
+  run_column<T, Whole> rows;
+  const run_of<T>* weights;  ///< this thread's run of the first tap
+  std::uint32_t weight_pitch, sources;
+
+  KERNELS_DEVICE run_of<T> weights_of(std::uint32_t tap) const {
+    return *reinterpret_cast<const run_of<T>*>(reinterpret_cast<const char*>(weights) +
+                                               std::uint64_t{tap} * weight_pitch);
+  }
+
+  template <int Batch>
+  KERNELS_DEVICE void add(const uint2* list, compute_t<T> (&sums)[vector_elements<T>]) const {
+    const auto entries = load_aligned<2 * Batch>(reinterpret_cast<const std::uint32_t*>(list));
+    run_of<T> runs[Batch];
+#pragma unroll
+    for (int i = 0; i < Batch; ++i) runs[i] = rows.load(entries.word[2 * i], entries.word[2 * i] < sources);
+#pragma unroll
+    for (int i = 0; i < Batch; ++i) add_products<T>(runs[i], weights_of(entries.word[2 * i + 1]), sums);
+  }
+
+  KERNELS_DEVICE void add_list(const uint2* list, int length, compute_t<T> (&sums)[vector_elements<T>]) const {
+    constexpr int batch = Whole ? 4 : 2;
+#pragma unroll 1
+    for (; length > batch - 2; length -= batch, list += batch) add<batch>(list, sums);
+    if (batch > 2 && length > 0) add<2>(list, sums);
+  }
+};
+
+template <class T, bool Whole>
+static __global__ void __launch_bounds__(depthwise_threads, depthwise_resident)
+    depthwise_conv(depthwise_problem<T> problem, depthwise_epilogue<T> epilogue) {
+  extern __shared__ uint4 tap_lists[];
+  const row_map& map = problem.map;
+  const run_matrix<const T>& input = problem.input;
+  const int warp_rows = warp_size / problem.across;
+  const int team = lane_index() / problem.across;
+  const int channel =
+      (block_index() / problem.slices * problem.across + lane_index() % problem.across) * vector_elements<T>;
+  const int read_channel = channel < input.channels ? channel : 0;
+  uint2* lists = reinterpret_cast<uint2*>(tap_lists) + warp_index() * warp_rows * tap_list_pitch;
+  await_previous_kernel();
+
+  const auto all_rows = static_cast<std::uint32_t>(map.rows.used());
+  const int down = depthwise_threads / problem.across;
+  const std::uint64_t steps = ceil_div(all_rows, down);
+  const auto first_row = [&](int slice) { return static_cast<std::uint32_t>(steps * slice / problem.slices) * down; };
+  const int slice = block_index() % problem.slices;
+  const std::uint32_t end = min(first_row(slice + 1), all_rows);
+  const bool repeats = problem.repeats.listed.used() > 0;
+  const bool centre_apart = map.entries == nullptr || (repeats && problem.repeats.symmetric);
+  const tap_adder<T, Whole> adder = {
+      {repeats ? problem.merged : input.data, repeats ? problem.pitch : input.stride, read_channel, input.channels},
+      reinterpret_cast<const run_of<T>*>(problem.weights + read_channel),
+      static_cast<std::uint32_t>(problem.pitch * sizeof(T)),
+      static_cast<std::uint32_t>(map.sources.used())};
+
+  for (std::uint32_t top = first_row(slice) + warp_index() * warp_rows; top < end; top += down) {
+    const std::uint32_t row = top + team;
+    run_values<T> sums = {};
+    for (int first = 0; first < map.taps && map.entries != nullptr; first += warp_size) {
+      const int length = list_taps(map, adder.sources, top, static_cast<int>(end - top), warp_rows, first,
+                                   centre_apart && first + lane_index() == map.taps / 2, lists);
+      adder.add_list(lists + team * tap_list_pitch, length, sums[0]);
+    }
+    if (row >= end || channel >= input.channels) continue;
+    if (centre_apart) {
+      if (repeats && neighbor_map::is_repeat(problem.repeats.first_rows, row))
+        update_each(sums, [](compute_t<T>, int, int) { return compute_t<T>{0}; });
+      if (row < adder.sources) add_products<T>(input.load(row, channel), adder.weights_of(map.taps / 2), sums[0]);
+    }
+    epilogue.finish(row, channel, sums);
+  }
+}
+
+}  // namespace kernels::detail::sparse_conv
