@@ -32,7 +32,8 @@ def fuse(model: Model) -> Model:
     alone. Where the module that calls one then adds a residual or applies an activation, the norm's kernel does both.
     """
     for module in model.modules():
-        module.__class__ = _OWN_NORMS.get(type(module), type(module))
+        if type(module) in _OWN_NORMS:
+            module.__class__ = _OWN_NORMS[type(module)]
     for module in model.modules():
         if not any(isinstance(child, Norm) for child in _callable_children(module)):
             continue

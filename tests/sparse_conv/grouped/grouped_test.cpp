@@ -45,7 +45,7 @@ template <class T, class W>
 void check_random_groups(random_source& random, bool depthwise) {
   const row_pairs map = random_pairs(random, random.one_of({1, 40, 300, 900}));
   const auto width = [&] { return depthwise ? 1 : random.one_of({1, 2, 8}); };
-  const int groups = depthwise ? random.one_of({2, 7, 8, 16, 20, 64, 96, 136}) : random.one_of({1, 2, 3, 8});
+  const int groups = depthwise ? random.one_of({2, 7, 8, 16, 20, 32, 40, 64, 96, 136}) : random.one_of({1, 2, 3, 8});
   const int group_ins = width();
   grouped_layer<T, W> host(random, map, groups, group_ins, width());
   if (random.chance(0.6)) add_epilogue(random, host.forward, static_cast<activation>(random.between(0, 4)));
@@ -130,6 +130,12 @@ TEST_CASE("a depthwise layer runs its own kernels, over many steps", "[sparse_co
   loaded_backward<compiled_gpu, float16> backward(host.backward);
   for (const char* kernel : {"depthwise_conv", "depthwise_weight_grad"})
     backward.on.check_launches(grouped_conv_backward_args<float16>{.layer = backward.args, .groups = 64}, kernel);
+}
+
+TEMPLATE_TEST_CASE("depthwise layers take more taps than a warp has lanes", "[sparse_conv][grouped]", bfloat16, float) {
+  require_gpu();
+  random_source random(7);
+  require_gpu_matches(grouped_layer<TestType>(random, submanifold_pairs(shell(8), 5), 72, 1, 1));
 }
 
 TEST_CASE("a depthwise d_input takes a map that names an input twice", "[sparse_conv][grouped]") {

@@ -47,6 +47,18 @@ struct run_matrix {
 
   [[nodiscard]] KERNELS_HOST_DEVICE int runs_per_row() const { return ceil_div(channels, run); }
 
+  /// Whether every run is a whole, aligned vector, and a row's offset takes one multiplication. True if it is absent.
+  [[nodiscard]] bool has_whole_runs() const {
+    return data == nullptr || (aligned && channels % run == 0 && stride <= UINT32_MAX / std::int64_t{sizeof(T)});
+  }
+
+  /// For such a matrix.
+  KERNELS_DEVICE T* whole_run(std::uint32_t row, int channel) const {
+    const std::uint64_t offset = std::uint64_t{row} * static_cast<std::uint32_t>(stride * sizeof(T));
+    return reinterpret_cast<T*>(
+        reinterpret_cast<std::conditional_t<std::is_const_v<T>, const char, char>*>(data + channel) + offset);
+  }
+
   /// Calls use(row, first channel) for this thread's share of the first `rows` rows.
   template <class Use>
   KERNELS_DEVICE void for_each_run(std::int64_t rows, Use use) const {
@@ -59,8 +71,12 @@ struct run_matrix {
     return load_run<run>(data + row * stride + channel, channels - channel, aligned && channel + run <= channels);
   }
 
+  /// `Whole` says that has_whole_runs.
+  template <bool Whole = false>
   KERNELS_DEVICE void store(std::int64_t row, int channel, const pack<value, run>& values) const {
-    if (aligned && channel + run <= channels) {
+    if constexpr (Whole) {
+      store_aligned<run>(whole_run(static_cast<std::uint32_t>(row), channel), values);
+    } else if (aligned && channel + run <= channels) {
       store_aligned<run>(data + row * stride + channel, values);
     } else {
       store_elements<run>(data + row * stride + channel, values, channels - channel);

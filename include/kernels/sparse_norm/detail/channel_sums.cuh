@@ -88,10 +88,19 @@ KERNELS_DEVICE channel_totals add_parts(part_list<const double> list, Term term)
   __shared__ double of_warps[norm_threads / warp_size][finished_channels][3];
   const bool exists = finished_channel() < list.channels;
   channel_totals own;
-#pragma unroll 8
-  for (int part = thread_index() / finished_channels; part < list.parts; part += norm_threads / finished_channels) {
-    const double* pair = list.pair(part, finished_channel());
-    own.add(term(channel_totals{list.rows(part), exists ? pair[0] : 0, exists ? pair[1] : 0}));
+  constexpr int batch = 5, teams = norm_threads / finished_channels;
+#pragma unroll 1
+  for (int first = thread_index() / finished_channels; first < list.parts; first += batch * teams) {
+    channel_totals parts[batch];
+#pragma unroll
+    for (int i = 0; i < batch; ++i) {
+      const int part = first + i * teams;
+      const double* pair = list.pair(part, finished_channel());
+      const bool reads = part < list.parts && exists;
+      parts[i] = channel_totals{part < list.parts ? list.rows(part) : 0, reads ? pair[0] : 0, reads ? pair[1] : 0};
+    }
+#pragma unroll
+    for (const channel_totals& part : parts) own.add(term(part));
   }
   const auto add_lanes = [&] {
 #pragma unroll
@@ -136,7 +145,7 @@ static __global__ void __launch_bounds__(norm_threads)
     if (target.exists()) target.set(channel, to.accumulate ? sum + target.get(channel) : sum);
   };
   if (to.mean_d_beta != nullptr) {
-    const double share = 1 / max(totals.rows, 1.0);
+    const double share = __drcp_rn(max(totals.rows, 1.0));
     to.mean_d_beta[channel] = static_cast<compute_t<T>>(totals.first * share);
     to.mean_d_gamma[channel] = static_cast<compute_t<T>>(totals.second * share);
   }

@@ -31,77 +31,85 @@ struct place {
 /// A second pass goes up, and so starts with the rows that the first left in the L2 cache.
 enum class direction { down, up };
 
-template <class T, int Sources>
+/// `Whole` says that every matrix has_whole_runs, which leaves the loop with no branch.
+template <class T, int Sources, bool Whole>
 class row_walk {
  public:
-  /// Starts fetching. A source without data reads as zeros.
+  /// Starts fetching. A source without data reads as zeros, and so does a row that is not present.
   KERNELS_DEVICE row_walk(const tiling& tiles, const place<T>& own, counted_rows counted,
                           const run_matrix<const T> (&sources)[Sources], direction way, ring_memory& ring)
       : sources_(sources),
         slots_(reinterpret_cast<run_of<T>*>(ring) + thread_index()),
-        channel_(own.channel),
-        whole_(own.count >= n),
-        jump_(static_cast<unsigned>(tiles.slices * tiles.down)) {
-    const auto rows = static_cast<unsigned>(counted.used());
-    const auto top = static_cast<unsigned>(own.slice * tiles.down);
-    steps_ = rows > top ? static_cast<int>(ceil_div(rows - top, jump_)) : 0;
-    block_rows_ = steps_ == 0 ? 0 : (steps_ - 1) * tiles.down + min(rows - top - (steps_ - 1) * jump_, tiles.down);
-    end_ = own.count > 0 ? rows : 0;
-    first_ = top + own.line + (way == direction::up ? (steps_ - 1) * jump_ : 0);
-    if (way == direction::up) jump_ = -jump_;
-#pragma unroll 1
-    for (int step = 0; step < depth; ++step) fetch(step, step);
+        own_(own),
+        goes_up_(way == direction::up),
+        rows_(static_cast<unsigned>(counted.used())),
+        down_(tiles.down),
+        jump_(tiles.slices * tiles.down) {
+#pragma unroll(Whole ? depth : 1)
+    for (int step = 0; step < depth; ++step) fetch(own.slice * down_ + step * jump_, step);
   }
 
-  /// Of the whole block.
-  [[nodiscard]] KERNELS_DEVICE int block_rows() const { return block_rows_; }
-
-  /// Calls use(row, is_present, the run of each source) at each step. A block's threads all take the same steps.
+  /// Calls use(row, is_present, the run of each source) at each step, which all of a block's threads take together.
+  /// Returns the block's number of rows.
   template <class Use>
-  KERNELS_DEVICE void for_each(Use use) const {
+  KERNELS_DEVICE int for_each(Use use) const {
+    int block_rows = 0;
+    int slot = 0;
 #pragma unroll 1
-    for (int step = 0, slot = 0; step < steps_; ++step, slot = slot + 1 == depth ? 0 : slot + 1) {
-      if constexpr (KERNELS_ARCH >= 800) ptx::wait_copies<depth - 1>();
-      const unsigned row = row_at(step);
-      run_of<T> runs[Sources] = {};
+    for (unsigned top = own_.slice * down_; top < rows_; top += jump_) {
+      if constexpr (copies_ahead) ptx::wait_copies<depth - 1>();
+      run_of<T> runs[Sources];
 #pragma unroll
-      for (int i = 0; i < Sources; ++i) {
-        if (row < end_ && sources_[i].data != nullptr) runs[i] = slots_[(slot * Sources + i) * norm_threads];
-      }
-      use(row, row < end_, runs);
-      fetch(step + depth, slot);
+      for (int i = 0; i < Sources; ++i) runs[i] = slots_[(slot * Sources + i) * norm_threads];
+      use(row_at(top), is_present(top), runs);
+      fetch(top + depth * jump_, slot);
+      slot = slot + 1 == depth ? 0 : slot + 1;
+      block_rows += static_cast<int>(min(rows_ - top, down_));
     }
+    if constexpr (copies_ahead) ptx::wait_copies<0>();
+    return block_rows;
   }
 
  private:
-  static constexpr int n = vector_elements<T>, depth = ring_slots / Sources;
+  static constexpr int depth = ring_slots / Sources;
+  static constexpr bool copies_ahead = Whole && KERNELS_ARCH >= 800;
 
-  [[nodiscard]] KERNELS_DEVICE unsigned row_at(int step) const { return first_ + step * jump_; }
+  [[nodiscard]] KERNELS_DEVICE bool is_present(unsigned top) const { return own_.count > 0 && top + own_.line < rows_; }
+  [[nodiscard]] KERNELS_DEVICE unsigned row_at(unsigned top) const {
+    return goes_up_ ? rows_ - 1 - own_.line - top : top + own_.line;
+  }
 
-  KERNELS_DEVICE void fetch(int step, int slot) const {
-    const unsigned row = row_at(step);
+  KERNELS_DEVICE void fetch(unsigned top, int slot) const {
+    run_of<T>* targets = slots_ + slot * Sources * norm_threads;
+    run_of<T> runs[Sources] = {};
 #pragma unroll
     for (int i = 0; i < Sources; ++i) {
-      const run_matrix<const T>& source = sources_[i];
-      if (step >= steps_ || row >= end_ || source.data == nullptr) continue;
-      run_of<T>* target = slots_ + (slot * Sources + i) * norm_threads;
-      if (KERNELS_ARCH >= 800 && source.aligned && whole_) {
-        if constexpr (KERNELS_ARCH >= 800) {
-          ptx::copy_or_zero(ptx::shared_address(target), source.data + row * source.stride + channel_, true);
-        }
-      } else {
-        *target = source.load(row, channel_);
+      const bool reads = is_present(top) && sources_[i].data != nullptr;
+      if constexpr (copies_ahead) {
+        ptx::copy_or_zero(ptx::shared_address(targets + i * norm_threads),
+                          sources_[i].whole_run(row_at(top), own_.channel), reads);
+      } else if (reads) {
+        runs[i] = sources_[i].load(row_at(top), own_.channel);
       }
     }
-    if constexpr (KERNELS_ARCH >= 800) ptx::commit_copies();
+    if constexpr (copies_ahead) {
+      ptx::commit_copies();
+    } else {
+#pragma unroll
+      for (int i = 0; i < Sources; ++i) targets[i * norm_threads] = runs[i];
+    }
   }
 
   const run_matrix<const T> (&sources_)[Sources];
   run_of<T>* slots_;
-  int channel_;
-  bool whole_;
-  unsigned jump_, first_, end_;  // unsigned, so that steps past the last may wrap round
-  int steps_, block_rows_;
+  place<T> own_;
+  bool goes_up_;
+  unsigned rows_, down_, jump_;  // unsigned, since the steps that are fetched ahead may pass 2^31
 };
+
+template <class... Matrix>
+bool have_whole_runs(const Matrix&... matrices) {
+  return (matrices.has_whole_runs() && ...);
+}
 
 }  // namespace kernels::detail::sparse_norm

@@ -12,7 +12,11 @@
 namespace kernels::detail::sparse_norm {
 
 inline constexpr int norm_threads = 256;
-inline constexpr int resident_blocks = 3;  // the kernels' launch bound
+
+/// The blocks that a multiprocessor holds. BatchNorm does so little with a row that one keeps the memory busy if it
+/// fetches ahead, and fewer blocks have fewer sums to add up.
+inline constexpr int layer_resident = 3;
+KERNELS_HOST_DEVICE constexpr int batch_resident(bool fetches_ahead) { return fetches_ahead ? 1 : 3; }
 
 /// The runs of 16 bytes that a thread can have on their way from memory, of all its matrices together.
 inline constexpr int ring_slots = 9;
@@ -22,19 +26,19 @@ struct norm_tuning {
   int least_steps;  ///< fewer rows for a thread would not repay loading its channels' values and adding up its sums
 };
 
-inline constexpr std::array norm_table = {norm_tuning{.from_capability = 0, .least_steps = 4}};
+inline constexpr std::array norm_table = {norm_tuning{.from_capability = 0, .least_steps = 3}};
 
 /// A thread keeps to one run of 16 bytes of the columns. A block covers `across` runs of `down` rows at a step, and the
 /// blocks of a column tile, its `slices`, take those steps in turn.
 struct tiling {
   int channels, across, down, column_tiles, slices;
 
-  tiling(std::int64_t rows, int columns, int runs, int threads_across, const device_traits& device)
+  tiling(std::int64_t rows, int columns, int runs, int threads_across, int resident, const device_traits& device)
       : channels(columns),
         across(threads_across),
         down(norm_threads / across),
         column_tiles(std::max(ceil_div(runs, across), 1)) {
-    const int wave = device.wave({norm_threads, resident_blocks, norm_threads * ring_slots * vector_bytes});
+    const int wave = device.wave({norm_threads, resident, norm_threads * ring_slots * vector_bytes});
     const std::int64_t worthwhile = ceil_div(rows, down * row_for(norm_table, device).least_steps);
     slices = static_cast<int>(std::clamp<std::int64_t>(worthwhile, 1, std::max(wave / column_tiles, 1)));
   }
@@ -44,10 +48,15 @@ struct tiling {
 
 /// Tiles of equal width, of at most a channel per thread.
 template <class T>
-tiling batch_tiling(std::int64_t rows, std::int64_t channels, const device_traits& device) {
+tiling batch_tiling(std::int64_t rows, std::int64_t channels, bool whole_runs, const device_traits& device) {
   const int runs = std::max(ceil_div(static_cast<int>(channels), vector_elements<T>), 1);
   const int tiles = ceil_div(runs, norm_threads / vector_elements<T>);
-  return {rows, static_cast<int>(channels), runs, ceil_div(runs, tiles), device};
+  return {rows,
+          static_cast<int>(channels),
+          runs,
+          ceil_div(runs, tiles),
+          batch_resident(whole_runs && device.instructions >= instruction_set::sm80),
+          device};
 }
 
 /// A row's threads add up their values by shuffles, so they are a power of two. A row that is wider than a block has
@@ -56,7 +65,7 @@ template <class T>
 tiling layer_tiling(std::int64_t rows, std::int64_t channels, const device_traits& device) {
   const int runs = ceil_div(static_cast<int>(channels), vector_elements<T>);
   const auto across = static_cast<int>(std::bit_ceil(static_cast<unsigned>(runs)));
-  return {rows, static_cast<int>(channels), runs, std::min(across, norm_threads), device};
+  return {rows, static_cast<int>(channels), runs, std::min(across, norm_threads), layer_resident, device};
 }
 
 }  // namespace kernels::detail::sparse_norm

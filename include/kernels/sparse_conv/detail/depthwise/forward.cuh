@@ -39,11 +39,32 @@ struct depthwise_epilogue {
   }
 };
 
+/// The kernel reads the weights already widened, [taps, pitch]. Every 8 runs have their vectors interleaved, so that a
+/// team's load is one cache line.
+template <class T>
+KERNELS_HOST_DEVICE int weight_place(int channel) {
+  constexpr int n = vector_elements<T>, wide = vector_elements<compute_t<T>>;
+  return channel / (8 * n) * 8 * n + channel % n / wide * 8 * wide + channel / n % 8 * wide + channel % wide;
+}
+
+/// From [channels, taps], with the taps reversed if `mirror`.
+template <class T>
+static __global__ void widen_weights(const T* weight, int channels, int taps, bool mirror, int pitch,
+                                     compute_t<T>* widened) {
+  const auto channel = static_cast<int>(grid_thread_index() % pitch);
+  const std::int64_t tap = grid_thread_index() / pitch;
+  launch_next_kernel();
+  await_previous_kernel();
+  if (tap >= taps) return;
+  widened[tap * pitch + weight_place<T>(channel)] =
+      channel < channels ? to_compute(weight[channel * taps + (mirror ? taps - 1 - tap : tap)]) : 0;
+}
+
 template <class T>
 struct depthwise_problem {
   row_map map;  ///< without entries, each row reads itself
   run_matrix<const T> input;
-  const T* weights = nullptr;  ///< [taps, pitch]
+  const compute_t<T>* weights = nullptr;
   int pitch = 0, across = 0, slices = 0;
   /// For the input gradient, as in shared_repeats.cuh. If any are listed, the rows are gathered from `merged`, whose
   /// rows are `pitch` long, and the centre of a symmetric map from the input.
@@ -83,12 +104,19 @@ KERNELS_DEVICE int list_taps(const row_map& map, std::uint32_t sources, std::uin
 template <class T, bool Whole>
 struct tap_adder {
   run_column<T, Whole> rows;
-  const run_of<T>* weights;  ///< this thread's run of the first tap
+  const compute_t<T>* weights;  ///< this thread's run of the first tap
   std::uint32_t weight_pitch, sources;
 
-  KERNELS_DEVICE run_of<T> weights_of(std::uint32_t tap) const {
-    return *reinterpret_cast<const run_of<T>*>(reinterpret_cast<const char*>(weights) +
-                                               std::uint64_t{tap} * weight_pitch);
+  KERNELS_DEVICE void add_tap(const run_of<T>& run, std::uint32_t tap, compute_t<T> (&sums)[vector_elements<T>]) const {
+    constexpr int wide = vector_elements<compute_t<T>>;
+    const auto* own = reinterpret_cast<const compute_t<T>*>(reinterpret_cast<const char*>(weights) +
+                                                            std::uint64_t{tap} * weight_pitch);
+#pragma unroll
+    for (int first = 0; first < vector_elements<T>; first += wide) {
+      const auto factors = load_aligned<wide>(own + 8 * first);
+#pragma unroll
+      for (int i = 0; i < wide; ++i) sums[first + i] += to_compute(run.get(first + i)) * factors.get(i);
+    }
   }
 
   template <int Batch>
@@ -98,7 +126,7 @@ struct tap_adder {
 #pragma unroll
     for (int i = 0; i < Batch; ++i) runs[i] = rows.load(entries.word[2 * i], entries.word[2 * i] < sources);
 #pragma unroll
-    for (int i = 0; i < Batch; ++i) add_products<T>(runs[i], weights_of(entries.word[2 * i + 1]), sums);
+    for (int i = 0; i < Batch; ++i) add_tap(runs[i], entries.word[2 * i + 1], sums);
   }
 
   KERNELS_DEVICE void add_list(const uint2* list, int length, compute_t<T> (&sums)[vector_elements<T>]) const {
@@ -133,8 +161,8 @@ static __global__ void __launch_bounds__(depthwise_threads, depthwise_resident)
   const bool centre_apart = map.entries == nullptr || (repeats && problem.repeats.symmetric);
   const tap_adder<T, Whole> adder = {
       {repeats ? problem.merged : input.data, repeats ? problem.pitch : input.stride, read_channel, input.channels},
-      reinterpret_cast<const run_of<T>*>(problem.weights + read_channel),
-      static_cast<std::uint32_t>(problem.pitch * sizeof(T)),
+      problem.weights + weight_place<T>(read_channel),
+      static_cast<std::uint32_t>(problem.pitch * sizeof(compute_t<T>)),
       static_cast<std::uint32_t>(map.sources.used())};
 
   for (std::uint32_t top = first_row(slice) + warp_index() * warp_rows; top < end; top += down) {
@@ -149,7 +177,7 @@ static __global__ void __launch_bounds__(depthwise_threads, depthwise_resident)
     if (centre_apart) {
       if (repeats && neighbor_map::is_repeat(problem.repeats.first_rows, row))
         update_each(sums, [](compute_t<T>, int, int) { return compute_t<T>{0}; });
-      if (row < adder.sources) add_products<T>(input.load(row, channel), adder.weights_of(map.taps / 2), sums[0]);
+      if (row < adder.sources) adder.add_tap(input.load(row, channel), map.taps / 2, sums[0]);
     }
     epilogue.finish(row, channel, sums);
   }

@@ -7,14 +7,7 @@
 
 namespace kernels::detail::sparse_conv {
 
-/// Whether every run of a matrix is a whole, aligned vector, and a row's offset takes one multiplication.
-template <class T>
-bool has_whole_runs(const run_matrix<const T>& matrix) {
-  return matrix.aligned && matrix.channels % vector_elements<T> == 0 &&
-         matrix.stride <= UINT32_MAX / std::int64_t{sizeof(T)};
-}
-
-/// One run of every row of a matrix.
+/// One run of every row of a matrix. `Whole` says that it has_whole_runs.
 template <class T, bool Whole>
 class run_column {
  public:

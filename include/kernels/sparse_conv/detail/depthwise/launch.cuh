@@ -7,20 +7,19 @@
 #include <kernels/neighbor_map/detail/strided/transpose.cuh>
 #include <kernels/sparse_conv/detail/depthwise/forward.cuh>
 #include <kernels/sparse_conv/detail/depthwise/weight_grad.cuh>
-#include <kernels/sparse_conv/detail/input_grad/transpose_weights.cuh>
 
 namespace kernels::detail::sparse_conv {
 
-/// A copy with the channels side by side: [taps, pitch].
+/// Room for widen_weights.
 template <class T>
 struct depthwise_weights {
   int pitch;
-  format_t<T>* data;
+  compute_t<T>* data;
 
   template <class Args>
   depthwise_weights(carver& memory, const Args& args)
-      : pitch(round_up(static_cast<int>(args.out_channels), vector_elements<T>)),
-        data(memory.take<format_t<T>>(args.taps * pitch)) {}
+      : pitch(round_up(static_cast<int>(args.out_channels), 8 * vector_elements<T>)),
+        data(memory.take<compute_t<T>>(args.taps * pitch)) {}
 };
 
 template <class T>
@@ -47,10 +46,10 @@ static void launch_depthwise(launcher& launch, depthwise_problem<format_t<T>> pr
   problem.pitch = copy.pitch;
   problem.across = columns.across;
   problem.slices = depthwise_slices(problem.map.rows.capacity, columns, launch.device());
-  launch_weight_transpose(launch, as_format(weight), copy.data, problem.input.channels, problem.map.taps, 1, copy.pitch,
-                          mirror);
+  launch(widen_weights<format>, thread_per_item(std::int64_t{problem.map.taps} * copy.pitch), as_format(weight),
+         problem.input.channels, problem.map.taps, mirror, copy.pitch, copy.data);
   const int list_bytes = depthwise_threads / columns.across * tap_list_pitch * static_cast<int>(sizeof(uint2));
-  launch(has_whole_runs(problem.input) ? depthwise_conv<format, true> : depthwise_conv<format, false>,
+  launch(problem.input.has_whole_runs() ? depthwise_conv<format, true> : depthwise_conv<format, false>,
          {std::int64_t{problem.slices} * columns.tiles, depthwise_threads, list_bytes}, problem, epilogue);
 }
 
@@ -100,7 +99,7 @@ static void launch_depthwise_weight_grad(launcher& launch, const sparse_conv_bac
   const depthwise_sums<format> work(memory, args, launch.device());
   const run_matrix input(as_format(args.input), args.input_stride, args.in_channels);
   const run_matrix d_output(as_format(args.d_output), args.d_output_stride, args.out_channels);
-  const bool whole = has_whole_runs(input) && has_whole_runs(d_output);
+  const bool whole = input.has_whole_runs() && d_output.has_whole_runs();
   const std::int64_t blocks = ceil_div(std::int64_t{args.taps}, block_taps) * work.slices * work.columns.tiles;
   launch(whole ? depthwise_weight_grad<format, true> : depthwise_weight_grad<format, false>,
          {blocks, summing_warps * warp_size}, forward_map(args), input, d_output, work);

@@ -50,7 +50,7 @@ template <class T, bool Whole>
 static __global__ void __launch_bounds__(summing_warps* warp_size, summing_resident)
     depthwise_weight_grad(row_map map, run_matrix<const T> input, run_matrix<const T> d_output,
                           depthwise_sums<T> work) {
-  constexpr int n = vector_elements<T>, threads = summing_warps * warp_size, batch = Whole ? 4 : 1;
+  constexpr int n = vector_elements<T>, threads = summing_warps * warp_size, batch = Whole ? 2 : 1;
   __shared__ staged_map staged;
   __shared__ uint2 pairs[summing_warps][summed_rows];
   const int across = work.columns.across;

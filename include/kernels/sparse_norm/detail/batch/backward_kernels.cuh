@@ -21,6 +21,7 @@ struct backward_problem {
   }
 
   /// Takes d_output back through the activation, which gives d_residual.
+  template <bool Whole>
   KERNELS_DEVICE void find_slopes(const channel_map<T>& map, const run_of<T> (&runs)[3], unsigned row, int channel,
                                   run_values<T>& slopes) const {
     unpack(runs[2], slopes);
@@ -29,41 +30,41 @@ struct backward_problem {
       map.apply(runs[0], runs[1], activated);
       pass_back<is_16_bit<T>>(norm.kind, norm.leaky_slope, activated, slopes);
     }
-    if (d_residual.data != nullptr) d_residual.store(row, channel, round_pack<T>(slopes[0]));
+    if (d_residual.data != nullptr) d_residual.template store<Whole>(row, channel, round_pack<T>(slopes[0]));
   }
 };
 
-template <class T>
-static __global__ void __launch_bounds__(norm_threads, resident_blocks)
+template <class T, bool Whole>
+static __global__ void __launch_bounds__(norm_threads, batch_resident(Whole))
     take_gradient_sums(backward_problem<T> problem, part_list<double> parts) {
   constexpr int n = vector_elements<T>;
   __shared__ ring_memory ring;
   const place<T> own(problem.norm.tiles);
   await_previous_kernel();
 
-  const row_walk<T, 3> walk(problem.norm.tiles, own, problem.norm.rows, problem.sources, direction::down, ring);
+  const row_walk<T, 3, Whole> walk(problem.norm.tiles, own, problem.norm.rows, problem.sources, direction::down, ring);
   channel_map<T> map;
   compute_t<T> inverse_deviation[n];
   problem.load(own, map, inverse_deviation);
   compute_t<T> sums[2][n] = {};
-  walk.for_each([&](unsigned row, bool present, const run_of<T>(&runs)[3]) {
+  const int block_rows = walk.for_each([&](unsigned row, bool present, const run_of<T>(&runs)[3]) {
     if (!present) return;
     run_values<T> slopes = {};
-    problem.find_slopes(map, runs, row, own.channel, slopes);
+    problem.template find_slopes<Whole>(map, runs, row, own.channel, slopes);
 #pragma unroll
     for (int i = 0; i < n; ++i) {
       sums[0][i] += slopes[0][i];
       sums[1][i] += slopes[0][i] * map.centred(runs[0], i);
     }
   });
-  write_part(problem.norm.tiles, own, walk.block_rows(), sums, ring, parts, [&](int channel, double (&pair)[2]) {
-    if (walk.block_rows() > 0) pair[1] *= problem.inverse_deviation.get(own.tile_channel + channel);
+  write_part(problem.norm.tiles, own, block_rows, sums, ring, parts, [&](int channel, double (&pair)[2]) {
+    if (block_rows > 0) pair[1] *= problem.inverse_deviation.get(own.tile_channel + channel);
   });
 }
 
 /// Without the means, the statistics are constants. `follows_finish` says that finish_gradients runs just before.
-template <class T>
-static __global__ void __launch_bounds__(norm_threads, resident_blocks)
+template <class T, bool Whole>
+static __global__ void __launch_bounds__(norm_threads, batch_resident(Whole))
     find_input_gradient(backward_problem<T> problem, channel_values<T> mean_d_beta, channel_values<T> mean_d_gamma,
                         bool follows_finish, run_matrix<T> d_input) {
   constexpr int n = vector_elements<T>;
@@ -71,7 +72,7 @@ static __global__ void __launch_bounds__(norm_threads, resident_blocks)
   const place<T> own(problem.norm.tiles);
   // finish_gradients has waited for the work before it, and writes only what is read after the second wait.
   if (!follows_finish) await_previous_kernel();
-  const row_walk<T, 3> walk(problem.norm.tiles, own, problem.norm.rows, problem.sources, direction::up, ring);
+  const row_walk<T, 3, Whole> walk(problem.norm.tiles, own, problem.norm.rows, problem.sources, direction::up, ring);
   channel_map<T> map;
   compute_t<T> inverse_deviation[n];
   problem.load(own, map, inverse_deviation);
@@ -86,14 +87,14 @@ static __global__ void __launch_bounds__(norm_threads, resident_blocks)
   walk.for_each([&](unsigned row, bool present, const run_of<T>(&runs)[3]) {
     if (!present) return;
     run_values<T> slopes = {};
-    problem.find_slopes(map, runs, row, own.channel, slopes);
+    problem.template find_slopes<Whole>(map, runs, row, own.channel, slopes);
     if (mean_d_beta.exists()) {
       update_each(slopes, [&](compute_t<T> slope, int, int i) {
         return slope - through_mean[i] - map.centred(runs[0], i) * through_variance[i];
       });
     }
     update_each(slopes, [&](compute_t<T> slope, int, int i) { return slope * map.scale[i]; });
-    if (d_input.data != nullptr) d_input.store(row, own.channel, round_pack<T>(slopes[0]));
+    if (d_input.data != nullptr) d_input.template store<Whole>(row, own.channel, round_pack<T>(slopes[0]));
   });
 }
 

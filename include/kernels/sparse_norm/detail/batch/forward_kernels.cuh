@@ -8,23 +8,23 @@
 namespace kernels::detail::sparse_norm {
 
 /// A sum of squares cancels if the mean is far from zero. So a thread measures from its first row, and the block from
-/// its first thread's mean.
-template <class T>
-static __global__ void __launch_bounds__(norm_threads, resident_blocks)
+/// the mean of its first few threads, which one outlier moves little.
+template <class T, bool Whole>
+static __global__ void __launch_bounds__(norm_threads, batch_resident(Whole))
     take_moments(tiling tiles, counted_rows rows, run_matrix<const T> input, part_list<double> parts) {
   using value = compute_t<T>;
-  constexpr int n = vector_elements<T>;
+  constexpr int n = vector_elements<T>, origin_lines = 4;
   __shared__ ring_memory ring;
-  __shared__ value block_origins[norm_threads];
+  __shared__ __align__(16) value line_means[origin_lines][norm_threads];
   const place<T> own(tiles);
   const run_matrix<const T> sources[] = {input};
   await_previous_kernel();
 
-  const row_walk<T, 1> walk(tiles, own, rows, sources, direction::down, ring);
+  const row_walk<T, 1, Whole> walk(tiles, own, rows, sources, direction::down, ring);
   value origins[n] = {};
   value sums[2][n] = {};
   int seen = 0;
-  walk.for_each([&](unsigned, bool present, const run_of<T>(&runs)[1]) {
+  const int block_rows = walk.for_each([&](unsigned, bool present, const run_of<T>(&runs)[1]) {
     if (!present) return;
 #pragma unroll
     for (int i = 0; i < n; ++i) {
@@ -38,23 +38,30 @@ static __global__ void __launch_bounds__(norm_threads, resident_blocks)
 
   const auto count = static_cast<value>(seen);
   const value share = rounded::divide(value{1}, max(count, value{1}));
-  value* shared_origins = block_origins + own.channel - own.tile_channel;
+  const int column = own.channel - own.tile_channel;
+  if (own.line < origin_lines) {
+    value means[n];
 #pragma unroll
-  for (int i = 0; i < n; ++i) {
-    if (own.line == 0) shared_origins[i] = origins[i] + sums[0][i] * share;
+    for (int i = 0; i < n; ++i) means[i] = origins[i] + sums[0][i] * share;
+    store_aligned<n>(line_means[own.line] + column, round_pack<value>(means));
   }
   __syncthreads();
+  const bool averages = min(block_rows, tiles.down) >= origin_lines;
+  const auto block_origin = [&](int channel) {
+    const auto of = [&](int line) { return line_means[averages ? line : 0][channel]; };
+    return rounded::multiply((of(0) + of(1)) + (of(2) + of(3)), value{0.25});
+  };
 #pragma unroll
   for (int i = 0; i < n; ++i) {
     const value mean = sums[0][i] * share;
-    const value offset = origins[i] - shared_origins[i] + mean;
+    const value offset = origins[i] - block_origin(column + i) + mean;
     sums[1][i] += count * offset * offset - sums[0][i] * mean;
     sums[0][i] = count * offset;
   }
-  const double block_share = 1.0 / max(walk.block_rows(), 1);
-  write_part(tiles, own, walk.block_rows(), sums, ring, parts, [&](int channel, double (&pair)[2]) {
+  const double block_share = __drcp_rn(max(block_rows, 1));
+  write_part(tiles, own, block_rows, sums, ring, parts, [&](int channel, double (&pair)[2]) {
     pair[1] -= pair[0] * pair[0] * block_share;
-    pair[0] = block_origins[channel] + pair[0] * block_share;
+    pair[0] = block_origin(channel) + pair[0] * block_share;
   });
 }
 
@@ -90,7 +97,7 @@ static __global__ void __launch_bounds__(norm_threads)
   if (grid_thread_index() == 0 && to.own_sums.values != nullptr) to.own_sums.rows(0) = totals.rows;
   if (thread_index() >= finished_channels || !exists) return;
 
-  const double per_row = 1 / max(totals.rows, 1.0);
+  const double per_row = __drcp_rn(max(totals.rows, 1.0));
   const double mean = origin + totals.first * per_row;
   const double squares = relu(totals.second - totals.first * totals.first * per_row);
   if (to.own_sums.values != nullptr) {
@@ -105,7 +112,7 @@ static __global__ void __launch_bounds__(norm_threads)
   const double share = to.earlier_batches != nullptr ? 1 / static_cast<double>(*to.earlier_batches + 1) : to.momentum;
   to.running_mean.set(channel, (1 - share) * old_mean + share * mean);
   if (totals.rows > 1)
-    to.running_variance.set(channel, (1 - share) * old_variance + share * squares / (totals.rows - 1));
+    to.running_variance.set(channel, (1 - share) * old_variance + share * squares * __drcp_rn(totals.rows - 1));
 }
 
 /// Both passes compute the activation's argument here, so that they agree on its sign.
@@ -144,8 +151,8 @@ struct applied_statistics {
   std::int64_t* batches;  ///< optional
 };
 
-template <class T>
-static __global__ void __launch_bounds__(norm_threads, resident_blocks)
+template <class T, bool Whole>
+static __global__ void __launch_bounds__(norm_threads, batch_resident(Whole))
     apply_batch_norm(norm_problem<T> problem, applied_statistics<T> statistics, run_matrix<const T> input,
                      run_matrix<const T> residual, run_matrix<T> output) {
   constexpr int n = vector_elements<T>;
@@ -154,7 +161,7 @@ static __global__ void __launch_bounds__(norm_threads, resident_blocks)
   const run_matrix<const T> sources[] = {input, residual};
   // finish_moments has waited for the work before it, and writes no rows. So they can be fetched while it runs.
   if (statistics.are_running) await_previous_kernel();
-  const row_walk<T, 2> walk(problem.tiles, own, problem.rows, sources, direction::up, ring);
+  const row_walk<T, 2, Whole> walk(problem.tiles, own, problem.rows, sources, direction::up, ring);
   channel_map<T> map;
   map.load_parameters(problem, own);
   await_previous_kernel();
@@ -177,7 +184,7 @@ static __global__ void __launch_bounds__(norm_threads, resident_blocks)
     run_values<T> values = {};
     map.apply(runs[0], runs[1], values);
     activate<is_16_bit<T>>(problem.kind, problem.leaky_slope, values);
-    output.store(row, own.channel, round_pack<T>(values[0]));
+    output.template store<Whole>(row, own.channel, round_pack<T>(values[0]));
   });
   if (statistics.batches != nullptr && grid_thread_index() == 0) ++*statistics.batches;
 }

@@ -29,10 +29,12 @@ struct batch_workspace {
   }
 };
 
+/// For rows that are not whole runs, which have the most blocks.
 template <class T, class Args>
 static std::size_t batch_workspace_bytes(const gpu& executor, const Args& args) {
   if (!has_valid_sizes(args)) return 0;
-  return carved_bytes<batch_workspace<T>>(batch_tiling<T>(args.rows, args.channels, make_launcher(executor).device()));
+  return carved_bytes<batch_workspace<T>>(
+      batch_tiling<T>(args.rows, args.channels, false, make_launcher(executor).device()));
 }
 
 }  // namespace detail::sparse_norm
@@ -60,9 +62,12 @@ static status batch_norm_forward(const gpu& executor, const batch_norm_forward_a
   auto launch = make_launcher(executor);
   if (!launch.ok()) return launch.result(check.call());
 
-  const norm_problem<format> problem(args, batch_tiling<T>(args.rows, args.channels, launch.device()));
-  const launch_shape shape = {problem.tiles.blocks(), norm_threads};
   const run_matrix input(as_format(args.input), args.input_stride, args.channels);
+  const run_matrix residual(as_format(args.residual), args.residual_stride, args.channels);
+  const run_matrix output(as_format(args.output), args.output_stride, args.channels);
+  const bool whole = have_whole_runs(input, residual, output);
+  const norm_problem<format> problem(args, batch_tiling<T>(args.rows, args.channels, whole, launch.device()));
+  const launch_shape shape = {problem.tiles.blocks(), norm_threads};
   const values running_mean(args.running_mean);
   const values running_variance(args.running_variance);
   applied_statistics<format> statistics = {running_mean, running_variance, true, static_cast<compute_t<T>>(args.eps),
@@ -81,15 +86,15 @@ static status batch_norm_forward(const gpu& executor, const batch_norm_forward_a
         .momentum = args.momentum,
         .earlier_batches = args.cumulative ? args.batches : nullptr};
     if (args.all_sums == nullptr)
-      launch(take_moments<format>, shape, problem.tiles, problem.rows, input, workspace.parts);
+      launch(whole ? take_moments<format, true> : take_moments<format, false>, shape, problem.tiles, problem.rows,
+             input, workspace.parts);
     launch(finish_moments<format>, finishing_shape(args.channels), workspace.parts_for(args), targets);
     if (only_sums) return launch.result(check.call());
     statistics = applied_statistics<format>{values(targets.mean), values(targets.inverse_deviation), false, 0, nullptr,
                                             args.batches};
   }
-  launch(apply_batch_norm<format>, shape, problem, statistics, input,
-         run_matrix(as_format(args.residual), args.residual_stride, args.channels),
-         run_matrix(as_format(args.output), args.output_stride, args.channels));
+  launch(whole ? apply_batch_norm<format, true> : apply_batch_norm<format, false>, shape, problem, statistics, input,
+         residual, output);
   return launch.result(check.call());
 }
 
@@ -105,22 +110,22 @@ static status batch_norm_backward(const gpu& executor, const batch_norm_backward
   auto launch = make_launcher(executor);
   if (!launch.ok()) return launch.result(check.call());
 
-  const tiling tiles = batch_tiling<T>(args.rows, args.channels, launch.device());
-  const launch_shape shape = {tiles.blocks(), norm_threads};
   const auto matrix = [&](auto* data, std::int64_t stride) {
     return run_matrix(as_format(data), stride, args.channels);
   };
-  const auto no_source = matrix(static_cast<const T*>(nullptr), 0);
   const bool only_sums = args.own_sums != nullptr;
   const bool of_batch = args.statistics == norm_statistics::batch;
+  const auto no_source = matrix(static_cast<const T*>(nullptr), 0);
+  const auto input = matrix(args.input, args.input_stride);
+  const auto residual = args.activation == activation::none ? no_source : matrix(args.residual, args.residual_stride);
+  const auto d_output = matrix(args.d_output, args.d_output_stride);
+  const auto d_input = matrix(args.d_input, args.d_input_stride);
+  const auto d_residual = matrix(only_sums ? nullptr : args.d_residual, args.d_residual_stride);
+  const bool whole = have_whole_runs(input, residual, d_output, d_input, d_residual);
+  const tiling tiles = batch_tiling<T>(args.rows, args.channels, whole, launch.device());
+  const launch_shape shape = {tiles.blocks(), norm_threads};
   backward_problem<format> problem = {
-      {args, tiles},
-      values(args.saved),
-      values(args.saved + args.channels),
-      {matrix(args.input, args.input_stride),
-       args.activation == activation::none ? no_source : matrix(args.residual, args.residual_stride),
-       matrix(args.d_output, args.d_output_stride)},
-      matrix(only_sums ? nullptr : args.d_residual, args.d_residual_stride)};
+      {args, tiles}, values(args.saved), values(args.saved + args.channels), {input, residual, d_output}, d_residual};
   carver memory(executor.workspace.data);
   const batch_workspace<T> workspace(memory, tiles);
   const bool needs_means = of_batch && args.d_input != nullptr && !only_sums;
@@ -132,7 +137,7 @@ static status batch_norm_backward(const gpu& executor, const batch_norm_backward
     const bool passes_slopes = problem.d_residual.data != nullptr && args.activation <= activation::relu;
     backward_problem<format> first = problem;
     if (!passes_slopes) first.d_residual.data = nullptr;
-    launch(take_gradient_sums<format>, shape, first, workspace.parts);
+    launch(whole ? take_gradient_sums<format, true> : take_gradient_sums<format, false>, shape, first, workspace.parts);
     if (passes_slopes) {
       problem.norm.kind = activation::none;
       problem.sources[1] = no_source;
@@ -150,8 +155,8 @@ static status batch_norm_backward(const gpu& executor, const batch_norm_backward
   if (finishes) launch(finish_gradients<format>, finishing_shape(args.channels), workspace.parts_for(args), targets);
   if (!only_sums && (args.d_input != nullptr || problem.d_residual.data != nullptr)) {
     if (!needs_means && problem.norm.kind == activation::none) problem.sources[0] = no_source;
-    launch(find_input_gradient<format>, shape, problem, values(targets.mean_d_beta), values(targets.mean_d_gamma),
-           finishes, matrix(args.d_input, args.d_input_stride));
+    launch(whole ? find_input_gradient<format, true> : find_input_gradient<format, false>, shape, problem,
+           values(targets.mean_d_beta), values(targets.mean_d_gamma), finishes, d_input);
   }
   return launch.result(check.call());
 }

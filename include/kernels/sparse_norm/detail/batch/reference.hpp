@@ -44,8 +44,12 @@ inline reference_sums reference_moments(const reference_norm& norm) {
   reference_sums sums(norm.channels);
   const auto rows = sums.values[0] = static_cast<double>(norm.rows);
   const auto mean = [&](std::int64_t i) -> double& { return sums.values[1 + 2 * (i % norm.channels)]; };
-  for (std::int64_t i = 0; i < std::ssize(norm.input); ++i) mean(i) += norm.input[i];
-  for (std::int64_t c = 0; c < norm.channels; ++c) mean(c) /= std::max(rows, 1.0);
+  // A second pass finds what the first one's long sum rounded away.
+  for (int pass = 0; pass < 2; ++pass) {
+    std::vector<double> offsets(norm.gamma.size());
+    for (std::int64_t i = 0; i < std::ssize(norm.input); ++i) offsets[i % norm.channels] += norm.input[i] - mean(i);
+    for (std::int64_t c = 0; c < norm.channels; ++c) mean(c) += offsets[c] / std::max(rows, 1.0);
+  }
   for (std::int64_t i = 0; i < std::ssize(norm.input); ++i) {
     sums.values[2 + 2 * (i % norm.channels)] += std::pow(norm.input[i] - mean(i), 2);
   }

@@ -6,16 +6,28 @@
 
 namespace kernels::detail::sparse_norm {
 
+/// Adds the value of the lane at `distance`, if that is in the same row. The float form has no branch.
+KERNELS_DEVICE void add_lane(float& value, int distance, int across) {
+  asm volatile(
+      "{ .reg .pred p; .reg .f32 other; setp.lt.s32 p, %1, %2; shfl.sync.bfly.b32 other, %0, %1, 31, -1;"
+      "  @p add.f32 %0, %0, other; }"
+      : "+f"(value)
+      : "r"(distance), "r"(across));
+}
+
+KERNELS_DEVICE void add_lane(double& value, int distance, int across) {
+  if (distance < across) value += __shfl_xor_sync(all_lanes, value, distance);
+}
+
 /// Adds up values over the `across` threads of a row. All threads of the block must call it.
 template <class Value, int N>
 KERNELS_DEVICE void add_across(int across, Value (&values)[N]) {
 #pragma unroll
   for (int distance = 1; distance < warp_size; distance *= 2) {
-    if (distance >= across) return;
 #pragma unroll
-    for (Value& value : values) value += __shfl_xor_sync(all_lanes, value, distance);
+    for (Value& value : values) add_lane(value, distance, across);
   }
-  if (across == warp_size) return;
+  if (across <= warp_size) return;
   __shared__ Value of_warps[N][norm_threads / warp_size];
   __syncthreads();
 #pragma unroll
@@ -48,12 +60,12 @@ struct layer_problem {
   value eps, per_channel;
   row_facts<value>* wide_rows;  ///< [rows], if a row has several tiles
 
-  /// `for_each_run(use)` calls use(run, channels left) for this thread's share of the row.
+  /// `for_each_run(use)` calls use(run, whether element i exists) for this thread's share of the row.
   template <class ForEachRun>
   KERNELS_DEVICE row_facts<value> measure(ForEachRun for_each_run) const {
     value mean[1] = {};
     if (centres) {
-      for_each_run([&](const run_of<T>& run, int) {
+      for_each_run([&](const run_of<T>& run, auto) {
 #pragma unroll
         for (int i = 0; i < n; ++i) mean[0] += to_compute(run.get(i));
       });
@@ -61,20 +73,22 @@ struct layer_problem {
       mean[0] *= per_channel;
     }
     value squares[1] = {};
-    for_each_run([&](const run_of<T>& run, int count) {
+    for_each_run([&](const run_of<T>& run, auto exists) {
 #pragma unroll
       for (int i = 0; i < n; ++i) {
         const value offset = to_compute(run.get(i)) - mean[0];
-        if (i < count) squares[0] += offset * offset;
+        if (exists(i)) squares[0] += offset * offset;
       }
     });
     add_across(norm.tiles.across, squares);
     return {mean[0], rsqrt(squares[0] * per_channel + eps), {}};
   }
 
+  /// Wide rows never take the `Whole` kernels.
+  template <bool Whole>
   KERNELS_DEVICE row_facts<value> facts_of(unsigned row, bool present, const run_of<T>& run, int count) const {
-    if (wide_rows != nullptr) return present ? wide_rows[row] : row_facts<value>{};
-    return measure([&](auto use) { use(run, count); });
+    if (!Whole && wide_rows != nullptr) return present ? wide_rows[row] : row_facts<value>{};
+    return measure([&](auto use) { use(run, [&](int i) { return (Whole ? 0 : i) < count; }); });
   }
 
   KERNELS_DEVICE void finish_means(value (&through)[2]) const {
@@ -135,8 +149,9 @@ static __global__ void __launch_bounds__(norm_threads)
   };
   await_previous_kernel();
   for (std::int64_t row = block_index(); row < problem.norm.rows.used(); row += block_count()) {
-    auto facts =
-        problem.measure([&](auto use) { for_each_place([&] { use(input.load(row, own.channel), own.count); }); });
+    auto facts = problem.measure([&](auto use) {
+      for_each_place([&] { use(input.load(row, own.channel), [&](int i) { return i < own.count; }); });
+    });
     if (d_output.data != nullptr) {
       for_each_place([&] {
         run_values<T> normalised;
@@ -151,8 +166,8 @@ static __global__ void __launch_bounds__(norm_threads)
   }
 }
 
-template <class T>
-static __global__ void __launch_bounds__(norm_threads, resident_blocks)
+template <class T, bool Whole>
+static __global__ void __launch_bounds__(norm_threads, layer_resident)
     apply_layer_norm(layer_problem<T> problem, run_matrix<const T> input, run_matrix<T> output) {
   __shared__ ring_memory ring;
   const norm_problem<T>& norm = problem.norm;
@@ -160,20 +175,20 @@ static __global__ void __launch_bounds__(norm_threads, resident_blocks)
   const run_matrix<const T> sources[] = {input};
   await_previous_kernel();
 
-  const row_walk<T, 1> walk(norm.tiles, own, norm.rows, sources, direction::up, ring);
+  const row_walk<T, 1, Whole> walk(norm.tiles, own, norm.rows, sources, direction::up, ring);
   const affine_run<T> affine(norm, own);
   walk.for_each([&](unsigned row, bool present, const run_of<T>(&runs)[1]) {
     run_values<T> normalised;
     run_values<T> values;
-    affine.apply(problem.facts_of(row, present, runs[0], own.count), runs[0], normalised, values);
+    affine.apply(problem.template facts_of<Whole>(row, present, runs[0], own.count), runs[0], normalised, values);
     activate<is_16_bit<T>>(norm.kind, norm.leaky_slope, values);
-    if (present) output.store(row, own.channel, round_pack<T>(values[0]));
+    if (present) output.template store<Whole>(row, own.channel, round_pack<T>(values[0]));
   });
 }
 
 /// d_input and `parts` are optional.
-template <class T>
-static __global__ void __launch_bounds__(norm_threads, resident_blocks)
+template <class T, bool Whole>
+static __global__ void __launch_bounds__(norm_threads, layer_resident)
     find_layer_gradients(layer_problem<T> problem, run_matrix<const T> input, run_matrix<const T> d_output,
                          run_matrix<T> d_input, part_list<double> parts) {
   constexpr int n = vector_elements<T>;
@@ -183,16 +198,16 @@ static __global__ void __launch_bounds__(norm_threads, resident_blocks)
   const run_matrix<const T> sources[] = {input, d_output};
   await_previous_kernel();
 
-  const row_walk<T, 2> walk(norm.tiles, own, norm.rows, sources, direction::up, ring);
+  const row_walk<T, 2, Whole> walk(norm.tiles, own, norm.rows, sources, direction::up, ring);
   const affine_run<T> affine(norm, own);
   compute_t<T> sums[2][n] = {};
-  walk.for_each([&](unsigned row, bool present, const run_of<T>(&runs)[2]) {
-    const auto facts = problem.facts_of(row, present, runs[0], own.count);
+  const int block_rows = walk.for_each([&](unsigned row, bool present, const run_of<T>(&runs)[2]) {
+    const auto facts = problem.template facts_of<Whole>(row, present, runs[0], own.count);
     run_values<T> normalised;
     run_values<T> slopes = {};
     compute_t<T> through[2] = {};
     affine.find_slopes(norm, facts, runs[0], runs[1], normalised, slopes, through);
-    if (problem.wide_rows == nullptr) {
+    if (Whole || problem.wide_rows == nullptr) {
       problem.finish_means(through);
     } else {
       through[0] = facts.through[0];
@@ -204,9 +219,9 @@ static __global__ void __launch_bounds__(norm_threads, resident_blocks)
       sums[1][i] += slope * normalised[0][i];
       return (slope * affine.gamma[i] - through[0] - normalised[0][i] * through[1]) * facts.inverse_deviation;
     });
-    if (d_input.data != nullptr) d_input.store(row, own.channel, round_pack<T>(slopes[0]));
+    if (d_input.data != nullptr) d_input.template store<Whole>(row, own.channel, round_pack<T>(slopes[0]));
   });
-  if (parts.values != nullptr) write_part(norm.tiles, own, walk.block_rows(), sums, ring, parts, [](int, double*) {});
+  if (parts.values != nullptr) write_part(norm.tiles, own, block_rows, sums, ring, parts, [](int, double*) {});
 }
 
 }  // namespace kernels::detail::sparse_norm

@@ -74,8 +74,10 @@ static status layer_norm_forward(const gpu& executor, const layer_norm_forward_a
   const layer_workspace<format> workspace(memory, args, launch.device());
   const run_matrix input(as_format(args.input), args.input_stride, args.channels);
   const auto problem = prepare_layer<format>(launch, args, workspace, input, {nullptr, 0, 0});
-  launch(apply_layer_norm<format>, {workspace.tiles.blocks(), norm_threads}, problem, input,
-         run_matrix(as_format(args.output), args.output_stride, args.channels));
+  const run_matrix output(as_format(args.output), args.output_stride, args.channels);
+  const bool whole = workspace.tiles.column_tiles == 1 && have_whole_runs(input, output);
+  launch(whole ? apply_layer_norm<format, true> : apply_layer_norm<format, false>,
+         {workspace.tiles.blocks(), norm_threads}, problem, input, output);
   return launch.result(check.call());
 }
 
@@ -96,8 +98,10 @@ static status layer_norm_backward(const gpu& executor, const layer_norm_backward
   const run_matrix d_output(as_format(args.d_output), args.d_output_stride, args.channels);
   const bool takes_sums = args.d_gamma != nullptr || args.d_beta != nullptr;
   const auto problem = prepare_layer<format>(launch, args, workspace, input, d_output);
-  launch(find_layer_gradients<format>, {workspace.tiles.blocks(), norm_threads}, problem, input, d_output,
-         run_matrix(as_format(args.d_input), args.d_input_stride, args.channels),
+  const run_matrix d_input(as_format(args.d_input), args.d_input_stride, args.channels);
+  const bool whole = workspace.tiles.column_tiles == 1 && have_whole_runs(input, d_output, d_input);
+  launch(whole ? find_layer_gradients<format, true> : find_layer_gradients<format, false>,
+         {workspace.tiles.blocks(), norm_threads}, problem, input, d_output, d_input,
          takes_sums ? workspace.parts : part_list<double>{});
   if (takes_sums) {
     launch(finish_gradients<format>, finishing_shape(args.channels), to_read(workspace.parts),
