@@ -30,6 +30,10 @@ TEST_CASE("a builder keeps its first error, which names the layer and the cause"
   refuses_conv("residual must be on the same voxels", {.name = "c", .out_channels = 4, .residual = coarse});
   refuses_conv("residual must have as many channels", {.name = "c", .out_channels = 5, .residual = x});
   refuses_conv("cc': out_channels is required", {.name = std::string(500, 'c')});
+  refuses_conv("conv 'c': groups must divide", {.name = "c", .out_channels = 6, .groups = 3});
+  refuses_conv("conv 'c': groups must be at least 1", {.name = "c", .out_channels = 4, .groups = 0});
+  refuses("layer_norm 2: eps must not be negative", [&](network_builder& b) { return b.layer_norm(x, {.eps = -1}); });
+  refuses("layer_norm 2: bias needs a name", [&](network_builder& b) { return b.layer_norm(x, {.bias = true}); });
   refuses("must be on voxels that a window made",
           [&](network_builder& b) { return b.inverse_conv(x, {.name = "c", .out_channels = 1}); });
   refuses("concat 2: inputs must be on the same voxels", [&](network_builder& b) { return b.concat({x, coarse}); });
