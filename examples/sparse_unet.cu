@@ -64,14 +64,15 @@ kernels::network_builder describe_unet(const kernels::input_layer& voxels, const
 template <class Machine>
 class trainer {
   norm_step norms_[up];
+  kernels::network_builder layers_;
 
  public:
   example::built_network<Machine, bfloat16> model;
   bfloat16* gradients[head + 1] = {};  ///< of each layer's output
 
   explicit trainer(const kernels::input_layer& voxels)
-      : model(describe_unet(voxels, norms_),
-              {.tensors = example::random_weights(describe_unet(voxels, norms_)).tensors()}) {
+      : layers_(describe_unet(voxels, norms_)),
+        model(layers_, {.tensors = example::random_weights(layers_).tensors()}) {
     const auto convolutions = model.network.convolutions();
     for (const layer i : {encode, down, mix, head})
       gradients[i] = zeros<bfloat16>(convolutions[i].call.out_rows * convolutions[i].call.out_channels);

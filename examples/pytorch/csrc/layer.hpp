@@ -39,7 +39,7 @@ struct layer {
                groups);
   }
 
-  [[nodiscard]] bool is_depthwise() const { return groups > 1 && groups == feats.size(1) && groups == out_channels(); }
+  [[nodiscard]] bool is_depthwise() const { return kernels::is_depthwise(groups, feats.size(1), out_channels()); }
 
   template <class T>
   void run(const operation& op, const kernels::sparse_conv_forward_args<T>& args) const {

@@ -3,9 +3,16 @@
 
 #include <kernels/detail/hide_macros.hpp>
 
+#include <cstdint>
+
 #include <kernels/sparse_conv/backward_args.hpp>
 
 namespace kernels {
+
+/// Whether a layer has one filter per channel. Its kernels then read the map itself, and need no plan.
+constexpr bool is_depthwise(std::int64_t groups, std::int64_t in_channels, std::int64_t out_channels) {
+  return groups > 1 && groups == in_channels && groups == out_channels;
+}
 
 /// For grouped_conv_forward.
 template <class T>

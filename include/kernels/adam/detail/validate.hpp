@@ -17,20 +17,15 @@ inline constexpr std::int64_t max_adam_count = std::int64_t{1} << 40;
 template <class State>
 inline constexpr bool holds_moments = !std::is_same_v<format_t<State>, float16>;
 
-inline void check_not_negative(checker& check, const char* name, double value) {
-  check.finite(name, value);
-  check.require(value >= 0, name, "must not be negative");
-}
-
 inline void check_options(checker& check, const adam_options& options) {
-  check_not_negative(check, "options.lr", options.lr);
+  check.not_negative("options.lr", options.lr);
   for (const auto& [name, beta] :
        {std::pair{"options.beta1", options.beta1}, std::pair{"options.beta2", options.beta2}}) {
     check.require(beta >= 0 && beta < 1, name, "must be in [0, 1)");
     check.finite(name, beta);
   }
-  check_not_negative(check, "options.eps", options.eps);
-  check_not_negative(check, "options.weight_decay", options.weight_decay);
+  check.not_negative("options.eps", options.eps);
+  check.not_negative("options.weight_decay", options.weight_decay);
   check.enumerator("options.form", options.form, adam_form::uncorrected);
   check.enumerator("options.decay", options.decay, adam_decay::l2);
   check.finite("options.grad_scale", options.grad_scale);
@@ -132,7 +127,7 @@ checker validate_shape(const adam_grad_norm_args<T, Grad, State>& args) {
 template <class T, class Grad, class State>
 checker validate(const adam_grad_norm_args<T, Grad, State>& args, buffer workspace = {}, std::size_t needed = 0) {
   checker check = validate_shape(args);
-  check_not_negative(check, "max_norm", args.max_norm);
+  check.not_negative("max_norm", args.max_norm);
   check.finite("grad_scale", args.grad_scale);
   check.reads_optional("scale", args.scale, {});
   check.reads_optional("other_squares", args.other_squares, {});

@@ -112,6 +112,11 @@ class checker {
 
   void finite(const char* name, double value) { require(is_finite(value), name, "must be finite"); }
 
+  void not_negative(const char* name, double value) {
+    finite(name, value);
+    require(value >= 0, name, "must not be negative");
+  }
+
   void stride(const char* name, std::int64_t value, std::int64_t cols) {
     require(value == 0 || value >= cols, name, "must be 0 (packed) or at least the length of a row");
   }

@@ -35,11 +35,6 @@ inline void check_taps(checker& check, const char* name, size3 kernel) {
                 "must have at most 32768 taps");
 }
 
-inline void check_eps(checker& check, double eps) {
-  check.finite("eps", eps);
-  check.require(eps >= 0, "eps", "must not be negative");
-}
-
 /// `value` x `to` / `from`, as a capacity.
 inline std::int64_t scaled(std::int64_t value, std::int64_t to, std::int64_t from) {
   return std::clamp<std::int64_t>(ceil_div(value * to, std::max<std::int64_t>(from, 1)), 1, max_sparse_rows);
@@ -213,7 +208,7 @@ inline network_tensor network_builder::batch_norm(network_tensor x, const std::s
   return append("batch_norm", {.kind = layer_kind::batch_norm, .name = name, .number = eps}, {x},
                 [&](detail::checker& check, node&) {
                   check.require(!name.empty(), "name", "is required");
-                  check_eps(check, eps);
+                  check.not_negative("eps", eps);
                 });
 }
 
@@ -225,7 +220,7 @@ inline network_tensor network_builder::layer_norm(network_tensor x, const norm_l
       {x}, [&](detail::checker& check, node&) {
         check.enumerator("kind", layer.kind, layer_norm_kind::rms);
         check.require(!layer.name.empty() || layer.bias != true, "bias", "needs a name");
-        check_eps(check, layer.eps);
+        check.not_negative("eps", layer.eps);
       });
 }
 

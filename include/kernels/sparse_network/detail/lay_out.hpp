@@ -166,9 +166,8 @@ class program_layout {
 
   void add_convolution(const operation& launch, int result, int source) {
     const node& layer = net_.nodes[launch.head];
-    const bool is_depthwise =
-        layer.groups > 1 && layer.groups == layer.channels && layer.groups == net_.nodes[layer.inputs[0]].channels;
-    const bool needs_plan = !is_depthwise || net_.maps[layer.map].kind == map_kind::identity;
+    const bool needs_plan = !is_depthwise(layer.groups, net_.nodes[layer.inputs[0]].channels, layer.channels) ||
+                            net_.maps[layer.map].kind == map_kind::identity;
     const placed_map& map = needs_plan ? maps_.plan_at(layer.map, layer.name) : maps_.map_at(layer.map, layer.name);
     const network_rows<T> in = rows_of(layer.inputs[0]), out = rows_of(result);
     T* weight = parameter<T>(made_.places[source].weight);

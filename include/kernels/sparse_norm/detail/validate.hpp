@@ -22,10 +22,7 @@ checker validate_norm(const char* call, const Args& args) {
   check.size("channels", args.channels, 0, max_channels);
   check.enumerator("activation", args.activation, activation::gelu);
   check.finite("leaky_slope", args.leaky_slope);
-  if constexpr (requires { args.eps; }) {
-    check.finite("eps", args.eps);
-    check.require(args.eps >= 0, "eps", "must not be negative");
-  }
+  if constexpr (requires { args.eps; }) check.not_negative("eps", args.eps);
   check.stride("input_stride", args.input_stride, args.channels);
   check.reads_optional("row_count", args.row_count, {});
   check.reads("input", args.input, {args.rows, args.channels, args.input_stride});

@@ -10,8 +10,7 @@ template <class T>
 checker validate(const fold_batch_norm_args<T>& args) {
   checker check("fold_batch_norm");
   check.size("channels", args.channels, 0, neighbor_map::max_channels);
-  check.finite("eps", args.eps);
-  check.require(args.eps >= 0, "eps", "must not be negative");
+  check.not_negative("eps", args.eps);
   const extent row = {.cols = args.channels};
   check.reads("mean", args.mean, row);
   check.reads("variance", args.variance, row);

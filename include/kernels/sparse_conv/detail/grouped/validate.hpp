@@ -9,7 +9,7 @@ namespace kernels::detail::sparse_conv {
 
 template <class Args>
 bool is_depthwise(const Args& args) {
-  return args.groups > 1 && args.groups == args.layer.in_channels && args.groups == args.layer.out_channels;
+  return kernels::is_depthwise(args.groups, args.layer.in_channels, args.layer.out_channels);
 }
 
 template <class Args>
