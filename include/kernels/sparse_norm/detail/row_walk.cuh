@@ -44,9 +44,11 @@ class row_walk {
         goes_up_(way == direction::up),
         rows_(static_cast<unsigned>(counted.used())),
         down_(tiles.down),
-        jump_(tiles.slices * tiles.down) {
+        jump_(tiles.stretch > 0 ? down_ : tiles.slices * down_),
+        first_(own.slice * max(tiles.stretch, 1) * down_),
+        end_(tiles.stretch > 0 ? min(first_ + tiles.stretch * down_, rows_) : rows_) {
 #pragma unroll(Whole ? depth : 1)
-    for (int step = 0; step < depth; ++step) fetch(own.slice * down_ + step * jump_, step);
+    for (int step = 0; step < depth; ++step) fetch(first_ + step * jump_, step);
   }
 
   /// Calls use(row, is_present, the run of each source) at each step, which all of a block's threads take together.
@@ -56,7 +58,7 @@ class row_walk {
     int block_rows = 0;
     int slot = 0;
 #pragma unroll 1
-    for (unsigned top = own_.slice * down_; top < rows_; top += jump_) {
+    for (unsigned top = first_; top < end_; top += jump_) {
       if constexpr (copies_ahead) ptx::wait_copies<depth - 1>();
       run_of<T> runs[Sources];
 #pragma unroll
@@ -74,7 +76,7 @@ class row_walk {
   static constexpr int depth = ring_slots / Sources;
   static constexpr bool copies_ahead = Whole && KERNELS_ARCH >= 800;
 
-  [[nodiscard]] KERNELS_DEVICE bool is_present(unsigned top) const { return own_.count > 0 && top + own_.line < rows_; }
+  [[nodiscard]] KERNELS_DEVICE bool is_present(unsigned top) const { return own_.count > 0 && top + own_.line < end_; }
   [[nodiscard]] KERNELS_DEVICE unsigned row_at(unsigned top) const {
     return goes_up_ ? rows_ - 1 - own_.line - top : top + own_.line;
   }
@@ -104,7 +106,7 @@ class row_walk {
   run_of<T>* slots_;
   place<T> own_;
   bool goes_up_;
-  unsigned rows_, down_, jump_;  // unsigned, since the steps that are fetched ahead may pass 2^31
+  unsigned rows_, down_, jump_, first_, end_;  // unsigned, since the steps that are fetched ahead may pass 2^31
 };
 
 template <class... Matrix>

@@ -24,14 +24,16 @@ inline constexpr int ring_slots = 9;
 struct norm_tuning {
   int from_capability;
   int least_steps;  ///< fewer rows for a thread would not repay loading its channels' values and adding up its sums
+  int layer_stretch = 8;
 };
 
 inline constexpr std::array norm_table = {norm_tuning{.from_capability = 0, .least_steps = 3}};
 
 /// A thread keeps to one run of 16 bytes of the columns. A block covers `across` runs of `down` rows at a step, and the
-/// blocks of a column tile, its `slices`, take those steps in turn.
+/// blocks of a column tile, its `slices`, take those steps in turn, or each a `stretch` of them.
 struct tiling {
   int channels, across, down, column_tiles, slices;
+  int stretch = 0;
 
   tiling(std::int64_t rows, int columns, int runs, int threads_across, int resident, const device_traits& device)
       : channels(columns),
@@ -41,6 +43,16 @@ struct tiling {
     const int wave = device.wave({norm_threads, resident, norm_threads * ring_slots * vector_bytes});
     const std::int64_t worthwhile = ceil_div(rows, down * row_for(norm_table, device).least_steps);
     slices = static_cast<int>(std::clamp<std::int64_t>(worthwhile, 1, std::max(wave / column_tiles, 1)));
+  }
+
+  /// For a pass that leaves no sums. Short blocks start in the order of their rows, so the device's reads and writes
+  /// stay close together, which the memory serves faster. Blocks that last would drift apart.
+  [[nodiscard]] tiling in_stretches(std::int64_t rows, int steps) const {
+    tiling cut = *this;
+    if (steps == 0 || ceil_div(rows, down * steps) <= slices) return cut;
+    cut.stretch = steps;
+    cut.slices = static_cast<int>(ceil_div(rows, down * steps));
+    return cut;
   }
 
   [[nodiscard]] std::int64_t blocks() const { return std::int64_t{slices} * column_tiles; }

@@ -22,7 +22,11 @@ struct layer_workspace {
   layer_workspace(carver& memory, const Args& args, const device_traits& device)
       : tiles(layer_tiling<T>(args.rows, args.channels, device)) {
     if (tiles.column_tiles > 1) wide_rows = memory.take<row_facts<compute_t<T>>>(args.rows);
-    if constexpr (requires { args.d_gamma; }) parts = carve_parts(memory, tiles);
+    if constexpr (requires { args.d_gamma; }) {
+      parts = carve_parts(memory, tiles);
+    } else {
+      tiles = tiles.in_stretches(args.rows, row_for(norm_table, device).layer_stretch);
+    }
   }
 };
 
