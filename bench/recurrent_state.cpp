@@ -1,5 +1,7 @@
 // recurrent_state_*/TYPE/SEQUENCESxTOKENS and causal_conv_*/...: q, k and v of 2048, 2048 and 4096, history 3.
+// SEQUENCESxTOKENSxCHANNELS has one part, and /wN another width.
 // cpu/... are the cpu executor's, on that many threads, beside a memcpy of the same bytes.
+#include <array>
 #include <atomic>
 #include <cstring>
 #include <sstream>
@@ -7,36 +9,44 @@
 
 #include <support/measure.hpp>
 
+#include "gated_delta.hpp"
+
 namespace kernels::support {
 namespace {
 
-constexpr std::int64_t history = 3;
-constexpr std::int64_t channels = 8192;
+using detail::recurrent_state::channel_count;
 
 template <class Executor, class T>
 struct token_arrays {
   array<Executor, T> all;
   T *q, *k, *v;
 
-  explicit token_arrays(std::int64_t tokens)
-      : all(random_array<Executor, T>(tokens * channels)), q(all), k(q + tokens * 2048), v(k + tokens * 2048) {}
+  explicit token_arrays(const recurrent_state_shape& shape)
+      : all(random_array<Executor, T>(shape.sequences * shape.tokens * channel_count(shape))),
+        q(all),
+        k(q + shape.sequences * shape.tokens * shape.q_dim),
+        v(k + shape.sequences * shape.tokens * shape.k_dim) {}
 };
 
 std::string name_of(const std::string& call, const char* type, const recurrent_state_shape& shape,
                     const std::string& variant = "") {
   std::ostringstream text;
-  text << call << '/' << type << '/' << shape.sequences << 'x' << shape.tokens << variant;
+  text << call << '/' << type << '/' << shape.sequences << 'x' << shape.tokens;
+  if (shape.k_dim == 0) text << 'x' << shape.q_dim;
+  if (shape.history != 3) text << "/w" << shape.history + 1;
+  text << variant;
   return text.str();
 }
 
-recurrent_state_shape shape_of(int sequences, int tokens) { return {sequences, tokens, history, 2048, 2048, 4096}; }
+recurrent_state_shape shape_of(int sequences, int tokens) { return {sequences, tokens, 3, 2048, 2048, 4096}; }
 
 template <class T, class Executor>
 measurement measure_update(const Executor& executor, const recurrent_state_shape& shape, bool forward) {
-  const token_arrays<Executor, T> x(shape.sequences * shape.tokens);
-  const auto state = random_array<Executor, T>(shape.sequences * channels * history);
+  const token_arrays<Executor, T> x(shape);
+  const auto state = random_array<Executor, T>(shape.sequences * channel_count(shape) * shape.history);
   const array<Executor, T> other_state(state.size());
-  const auto windows = random_array<Executor, T>(shape.sequences * channels * (history + shape.tokens));
+  const auto windows =
+      random_array<Executor, T>(shape.sequences * channel_count(shape) * (shape.history + shape.tokens));
   const double seconds = seconds_per_call(is_gpu<Executor>, [&] {
     throw_on_failure(forward ? kernels::run(executor, recurrent_state_forward_args<T>{.shape = shape,
                                                                                       .state_in = state,
@@ -93,21 +103,37 @@ void add_cpu_updates(int threads) {
   }
 }
 
-enum class pass { forward, forward_ragged, forward_channels_first, backward };
+/// By default, tokens have their channels last, and a state is [history, channels].
+enum class form { usual, ragged, channels_first, newest_last, tokens_last, documents };
+constexpr std::array form_names = {"", "/ragged", "/channels_first", "/newest_last", "/tokens_last", "/documents"};
 
 /// What both passes of the convolution read.
 template <class Executor>
 struct conv_layer {
   using values = array<Executor, bfloat16>;
   recurrent_state_shape shape;
-  conv_state_format format;
-  token_arrays<Executor, bfloat16> x{shape.sequences * shape.tokens};
-  values weight = random_array<Executor, bfloat16>(channels * (history + 1), 0.5);
-  values bias = random_array<Executor, bfloat16>(channels);
-  values state = random_array<Executor, bfloat16>(shape.sequences * channels * history);
+  form kind;
+  token_arrays<Executor, bfloat16> x{shape};
+  values weight = random_array<Executor, bfloat16>(channel_count(shape) * (shape.history + 1), 0.5);
+  values bias = random_array<Executor, bfloat16>(channel_count(shape));
+  /// The package causal-conv1d takes no state with tokens last, or with documents, and so neither do these.
+  std::int64_t length = kind >= form::tokens_last ? 0 : shape.history + (kind == form::newest_last ? 1 : 0);
+  values state = length > 0 ? random_array<Executor, bfloat16>(shape.sequences* channel_count(shape) * length)
+                            : values();
+  array<Executor, std::int32_t> documents{every(kind == form::documents ? shape.sequences * shape.tokens : 0, 1, 300)};
+
+  /// i * step / divisor, for each i below `count`.
+  static std::vector<std::int32_t> every(std::int64_t count, std::int64_t step, std::int64_t divisor = 1) {
+    std::vector<std::int32_t> numbers(count);
+    for (std::int64_t i = 0; i < count; ++i) numbers[i] = static_cast<std::int32_t>(i * step / divisor);
+    return numbers;
+  }
 
   template <class Args>
   [[nodiscard]] Args inputs() const {
+    conv_state_format format;
+    if (kind < form::channels_first) format.layout = conv_state_layout::history_first;
+    if (kind == form::newest_last) format = conv_state_format{.length = length, .order = conv_state_order::newest_last};
     return {.shape = shape,
             .q = x.q,
             .k = x.k,
@@ -116,7 +142,9 @@ struct conv_layer {
             .bias = bias,
             .silu = true,
             .state_in = state,
-            .state = format};
+            .state = format,
+            .document_ids = documents,
+            .layout = kind == form::tokens_last ? token_layout::tokens_last : token_layout::channels_last};
   }
 
   /// The call moves `passes` arrays of tokens, and the state twice.
@@ -127,14 +155,13 @@ struct conv_layer {
 };
 
 template <class Executor>
-measurement measure_conv_forward(const conv_layer<Executor>& layer, bool ragged) {
+measurement measure_conv_forward(const conv_layer<Executor>& layer) {
   const recurrent_state_shape& shape = layer.shape;
-  const token_arrays<Executor, bfloat16> out(shape.sequences * shape.tokens);
-  std::vector<std::int32_t> starts(ragged ? shape.sequences + 1 : 0);
-  for (std::size_t s = 1; s < starts.size(); ++s) starts[s] = starts[s - 1] + static_cast<std::int32_t>(shape.tokens);
-  const array<Executor, std::int32_t> offsets(starts);
+  const bool ragged = layer.kind == form::ragged;
+  const token_arrays<Executor, bfloat16> out(shape);
+  const array<Executor, std::int32_t> offsets(layer.every(ragged ? shape.sequences + 1 : 0, shape.tokens));
   auto args = layer.template inputs<causal_conv_forward_args<bfloat16>>();
-  if (ragged) args.shape.tokens = starts.back();
+  if (ragged) args.shape.tokens = shape.sequences * shape.tokens;
   args.out_q = out.q;
   args.out_k = out.k;
   args.out_v = out.v;
@@ -145,8 +172,8 @@ measurement measure_conv_forward(const conv_layer<Executor>& layer, bool ragged)
 
 template <class Executor>
 measurement measure_conv_backward(const conv_layer<Executor>& layer) {
-  const token_arrays<Executor, bfloat16> d_out(layer.shape.sequences * layer.shape.tokens);
-  const token_arrays<Executor, bfloat16> dx(layer.shape.sequences * layer.shape.tokens);
+  const token_arrays<Executor, bfloat16> d_out(layer.shape);
+  const token_arrays<Executor, bfloat16> dx(layer.shape);
   const array<Executor, bfloat16> d_weight(layer.weight.size());
   const array<Executor, bfloat16> d_bias(layer.bias.size());
   const array<Executor, bfloat16> d_state(layer.state.size());
@@ -164,18 +191,15 @@ measurement measure_conv_backward(const conv_layer<Executor>& layer) {
 }
 
 template <class Executor = compiled_gpu>
-void add_conv(int sequences, int tokens, pass kind = pass::forward) {
-  const bool backward = kind == pass::backward;
-  const bool ragged = kind == pass::forward_ragged;
-  const bool channels_first = kind == pass::forward_channels_first;
-  const recurrent_state_shape shape = shape_of(sequences, tokens);
-  const conv_state_format format = {.layout = channels_first ? conv_state_layout::channels_first
-                                                             : conv_state_layout::history_first};
-  const char* variant = ragged ? "/ragged" : channels_first ? "/channels_first" : "";
-  add<Executor>(name_of(backward ? "causal_conv_backward" : "causal_conv_forward", "bf16", shape, variant), [=] {
-    const conv_layer<Executor> layer = {shape, format};
-    return backward ? measure_conv_backward(layer) : measure_conv_forward(layer, ragged);
-  });
+void add_conv(const recurrent_state_shape& shape, form kind = form::usual) {
+  add<Executor>(name_of("causal_conv_forward", "bf16", shape, form_names.at(static_cast<std::size_t>(kind))),
+                [=] { return measure_conv_forward(conv_layer<Executor>{shape, kind}); });
+}
+
+void add_both_passes(const recurrent_state_shape& shape, form kind = form::usual) {
+  add_conv(shape, kind);
+  add<compiled_gpu>(name_of("causal_conv_backward", "bf16", shape, form_names.at(static_cast<std::size_t>(kind))),
+                    [=] { return measure_conv_backward(conv_layer<compiled_gpu>{shape, kind}); });
 }
 
 }  // namespace
@@ -184,15 +208,23 @@ void register_benchmarks() {
   add_updates<float>("f32", shape_of(4, 2048));
   add_updates<bfloat16>("bf16", shape_of(4, 2048));
   add_updates<bfloat16>("bf16", shape_of(256, 1));
-  for (const auto& [sequences, tokens] : {std::pair{4, 2048}, {1, 512}, {1, 1}, {64, 1}, {256, 1}, {64, 4}})
-    add_conv(sequences, tokens);
-  add_conv(256, 1, pass::forward_channels_first);
-  add_conv(256, 1, pass::forward_ragged);
-  add_conv(32, 256, pass::forward_ragged);
-  add_conv(4, 2048, pass::backward);
+  add_updates<bfloat16>("bf16", {1024, 16, 3, 4096});
+  add_updates<bfloat16>("bf16", {256, 100, 3, 4096});
+  for (const form kind : {form::usual, form::tokens_last, form::documents}) add_both_passes(shape_of(4, 2048), kind);
+  add_both_passes(shape_of(4, 2051), form::tokens_last);
+  for (const int width : {1, 2, 3, 7, 8, 16, 64}) add_both_passes({4, 2048, width - 1, 4096});
+  for (const recurrent_state_shape shape :
+       {recurrent_state_shape{4, 2048, 3, 4098}, {4, 2048, 6, 4097}, {64, 32768, 3, 16}, {512, 16, 3, 4096}})
+    add_both_passes(shape);
+  for (const auto& [sequences, tokens] : {std::pair{1, 512}, {1, 1}, {64, 1}, {256, 1}, {64, 4}})
+    add_conv(shape_of(sequences, tokens));
+  for (const form kind : {form::ragged, form::channels_first, form::newest_last}) add_conv(shape_of(256, 1), kind);
+  for (const int width : {3, 7}) add_conv({256, 1, width - 1, 8192});
+  add_conv(shape_of(32, 256), form::ragged);
+  add_gated_delta_steps();
   for (const int threads : {1, 2, 16}) add_cpu_updates(threads);
   add_updates<float, cpu_reference>("f32", shape_of(1, 64));
-  add_conv<cpu_reference>(1, 16);
+  add_conv<cpu_reference>(shape_of(1, 16));
 }
 
 }  // namespace kernels::support

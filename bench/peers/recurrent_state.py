@@ -1,4 +1,4 @@
-"""The state update over q, k and v, and the causal convolution of one tensor with a bias and SiLU."""
+"""The state update over q, k and v, the causal convolution of one tensor with a bias and SiLU, and the delta step."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -105,6 +105,40 @@ def _decode_contenders(sequences: int) -> Contenders:
     return {OURS: ours, "torch.compile": compiled, "fla-core": fla}
 
 
+def _delta_contenders(sequences: int) -> Contenders:
+    """16 key and 32 value heads of 128. flash-linear-attention takes three calls, and returns a new float state."""
+    x, weight, _ = _layer(sequences, 1)
+    shapes = [(sequences, 1, 32, 128), (sequences, 1, 32), (sequences, 1, 32), (128,), (sequences, HISTORY, CHANNELS)]
+    z, a, b, norm_weight, initial_conv = (normal(*shape, dtype=torch.bfloat16) for shape in shapes)
+    a_log, dt_bias, initial = (normal(*s, dtype=torch.float32) for s in [(32,), (32,), (sequences, 32, 128, 128)])
+
+    def heads(tokens: Tensor) -> list[Tensor]:
+        return [part.unflatten(2, (-1, 128)) for part in torch.split(tokens, list(DIMS), 2)]
+
+    def ours() -> Work:
+        state, conv_state, (q, k, v) = initial.clone(), initial_conv.clone().mT, heads(x)
+        step = partial(kernels_torch.gated_delta_step, q, k, v, a, b, a_log, dt_bias, state)
+        return lambda: [step(conv_weight=weight, conv_state=conv_state, z=z, norm_weight=norm_weight)]
+
+    def fla() -> Work:
+        from fla.modules.causal_conv1d import causal_conv1d_update
+        from fla.modules.norm.fused_norm_gate import rms_norm_gated
+        from fla.ops.gated_delta_rule import fused_recurrent_gated_delta_rule
+
+        cache = functional.pad(initial_conv.mT, (1, 0)).contiguous()
+        inside = dict.fromkeys(["use_qk_l2norm_in_kernel", "use_gate_in_kernel", "use_beta_sigmoid_in_kernel"], True)
+        rule = partial(fused_recurrent_gated_delta_rule, g=a, beta=b, A_log=a_log, dt_bias=dt_bias, **inside)
+
+        def step() -> list[Tensor]:
+            convolved = causal_conv1d_update(x, cache, None, weight, None, "silu")[0]
+            out, _ = rule(*heads(convolved), initial_state=initial, output_final_state=True, state_v_first=True)
+            return [rms_norm_gated(out, z, norm_weight, None)]
+
+        return step
+
+    return {OURS: ours, "fla-core": fla}
+
+
 def cases() -> Iterator[Case]:
     for direction in ("forward", "backward"):
         for type_name, sequences, tokens in (("f32", 4, 2048), ("bf16", 4, 2048), ("bf16", 256, 1)):
@@ -116,3 +150,5 @@ def cases() -> Iterator[Case]:
             yield Case(f"causal_conv_{direction}/bf16/{sequences}x{tokens}", contenders)
     for sequences in (1, 64, 256):
         yield Case(f"causal_conv_update/bf16/{sequences}x1", partial(_decode_contenders, sequences))
+    for sequences in (1, 16, 64, 256):
+        yield Case(f"gated_delta_step/bf16/{sequences}x1", partial(_delta_contenders, sequences))

@@ -210,6 +210,11 @@ static status causal_conv_backward(const compiled_gpu& executor, const causal_co
   return detail::call_compiled(executor, args);
 }
 
+template <element T, element State = compute_t<T>>
+static status gated_delta_step(const compiled_gpu& executor, const gated_delta_args<T, State>& args) {
+  return detail::call_compiled(executor, args);
+}
+
 }  // namespace kernels
 
 #include <kernels/detail/restore_macros.hpp>

@@ -23,15 +23,21 @@ static status causal_conv_forward(const gpu& executor, const causal_conv_forward
 template <element T, element State = T>
 static status causal_conv_backward(const gpu& executor, const causal_conv_backward_args<T, State>& args);
 
+/// Its definition gives State the default of compute_t<T>: nvcc would repeat it there.
+template <element T, element State>
+static status gated_delta_step(const gpu& executor, const gated_delta_args<T, State>& args);
+
 /// For the current device. The only pointer that it looks at is `offsets`. It stops growing with the tokens, and only
-/// d_weight and d_bias use it.
+/// the gradients of the weights and the bias use it.
 template <class T, class State>
 static std::size_t workspace_bytes(const gpu& executor, const causal_conv_backward_args<T, State>& args);
 
 }  // namespace kernels
 
 // The bodies.
-#include <kernels/recurrent_state/detail/causal_conv/launch.cuh>
+#include <kernels/recurrent_state/detail/causal_conv/launch_backward.cuh>
+#include <kernels/recurrent_state/detail/causal_conv/launch_forward.cuh>
+#include <kernels/recurrent_state/detail/gated_delta/launch.cuh>
 #include <kernels/recurrent_state/detail/window/launch.cuh>
 
 #include <kernels/detail/restore_macros.hpp>

@@ -1,5 +1,5 @@
-// The state of the short causal convolution in Gated DeltaNet and Mamba layers. This header needs no CUDA Toolkit;
-// recurrent_state.cuh adds the `gpu` executor.
+// The short causal convolution of Gated DeltaNet and Mamba layers, its state, and the gated delta rule. This header
+// needs no CUDA Toolkit; recurrent_state.cuh adds the `gpu` executor.
 //
 // The channels are q's, then k's, then v's. A channel's window is its `history` entries of state, followed by the
 // sequence's tokens. Outputs must not overlap inputs, except where a field says so.
@@ -13,6 +13,7 @@
 #include <kernels/core.hpp>
 #include <kernels/recurrent_state/args.hpp>
 #include <kernels/recurrent_state/conv_args.hpp>
+#include <kernels/recurrent_state/gated_delta_args.hpp>
 #include <kernels/run.hpp>
 
 namespace kernels {
@@ -46,6 +47,19 @@ status causal_conv_forward(cpu_reference, const causal_conv_forward_args<T, Stat
 template <element T, element State = T>
 status causal_conv_backward(cpu_reference, const causal_conv_backward_args<T, State>& args);
 
+/// A Gated DeltaNet layer between its projections, for inference, in one launch. Both states are updated in place.
+/// For each token and value head h, which uses key head h / (value_heads / key_heads), with S as [values, keys]:
+///   q, k, v = silu(causal convolution)                                     if there is one
+///   q = q / sqrt(sum q^2 + 1e-6) / sqrt(key_size);   k = k / sqrt(sum k^2 + 1e-6)
+///   S = S * exp(-exp(a_log[h]) * softplus(a + dt_bias))                    by head, or by key channel
+///   S = S + sigmoid(b) * (v - S k) k^T;   o = S q
+///   out = norm.weight * o / sqrt(mean o^2 + eps) * gate(z)                 if there is a norm, and else o
+///
+/// Nothing is rounded to T on the way. With a State of compute_t<T>, the bits depend neither on how a sequence is cut
+/// into calls nor on the other sequences. The tokens of a sequence are taken in turn, so it is slow for a long prefill.
+template <element T, element State = compute_t<T>>
+status gated_delta_step(cpu_reference, const gated_delta_args<T, State>& args);
+
 // Only causal_conv_backward needs workspace, and only on the GPU. compiled.hpp answers for compiled_gpu.
 template <class Executor, class T>
   requires(!std::same_as<Executor, compiled_gpu>)
@@ -62,6 +76,11 @@ template <class Executor, class T, class State>
 std::size_t workspace_bytes(const Executor&, const causal_conv_forward_args<T, State>&) {
   return 0;
 }
+template <class Executor, class T, class State>
+  requires(!std::same_as<Executor, compiled_gpu>)
+std::size_t workspace_bytes(const Executor&, const gated_delta_args<T, State>&) {
+  return 0;
+}
 template <class T, class State>
 std::size_t workspace_bytes(cpu_reference, const causal_conv_backward_args<T, State>&) {
   return 0;
@@ -72,6 +91,7 @@ std::size_t workspace_bytes(cpu_reference, const causal_conv_backward_args<T, St
 // The bodies.
 #include <kernels/recurrent_state/detail/calls.hpp>
 #include <kernels/recurrent_state/detail/causal_conv/reference.hpp>
+#include <kernels/recurrent_state/detail/gated_delta/reference.hpp>
 #include <kernels/recurrent_state/detail/window/cpu.hpp>
 #include <kernels/recurrent_state/detail/window/reference.hpp>
 

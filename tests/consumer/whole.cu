@@ -139,6 +139,18 @@ class workload {
                                                  .d_out_q = input<bf16>(size()),
                                                  .d_q = output<bf16>(size()),
                                                  .d_weight = output<bf16>(4 * channels_)});
+    // The state is updated in place, so each run starts it from zeros.
+    add(kernels::gated_delta_args<bf16>{
+        .shape = {.sequences = 1, .tokens = 2, .key_heads = 1, .value_heads = 1, .key_size = 8, .value_size = 8},
+        .q = q,
+        .k = input<bf16>(16),
+        .v = input<bf16>(16),
+        .a = input<bf16>(2),
+        .b = input<bf16>(2),
+        .a_log = input<bf16>(1),
+        .state = output<float>(64),
+        .out = output<bf16>(16),
+        .has_initial_state = machine_.upload(std::vector<std::uint8_t>{0})});
   }
 
   void add_sparse() {

@@ -3,10 +3,12 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 #include <vector>
 
 #include <kernels/recurrent_state.hpp>
 
+#include "sequences.hpp"
 #include "token_parts.hpp"
 
 namespace kernels_torch {
@@ -16,32 +18,29 @@ struct conv_layer {
   operation op;
   at::TensorList parts;
   part_shapes all;
-  at::Tensor weight, bias, offsets;
+  at::Tensor weight, bias, document_ids;
+  sequence_batch batch;
   bool silu;
-  std::int64_t sequences = 0, history = 0;
+  std::int64_t history = 0;
 
   conv_layer(const char* name, at::TensorList tokens, const at::Tensor& weights, const optional_tensor& biases,
-             const optional_tensor& starts, bool with_silu)
+             const optional_tensor& offsets, bool with_silu, const optional_tensor& has_initial_state,
+             const optional_tensor& documents, bool tokens_last)
       : op(name, first_of(tokens)),
         parts(tokens),
         all(op, tokens),
         weight(weights),
         bias(or_absent(biases)),
-        offsets(or_absent(starts)),
+        document_ids(or_absent(documents)),
+        batch(op, "parts", all.sequences, offsets, has_initial_state),
         silu(with_silu) {
     op.require_dims("weight", weight, 2);
     op.require(weight.size(1) > 0, "weight must have a width of at least 1");
     history = weight.size(1) - 1;
-    sequences = all.sequences;
-    if (!offsets.defined()) return;
-    op.require(offsets.dim() == 1 && offsets.numel() > 0, "offsets must have shape [sequences + 1]");
-    op.require(all.sequences == 1, "parts must have shape [1, all tokens, dim] where offsets is given");
-    sequences = offsets.numel() - 1;
-    // The kernels need offsets that never fall, which the host cannot check. This makes them so.
-    offsets = std::get<0>(op.as_indices("offsets", offsets, {sequences + 1}).cummax(0));
+    all.tokens_last = tokens_last;
   }
 
-  [[nodiscard]] std::array<std::int64_t, 3> state_sizes() const { return {sequences, all.channels(), history}; }
+  [[nodiscard]] std::array<std::int64_t, 3> state_sizes() const { return {batch.count, all.channels(), history}; }
 
   /// In the type of the given state, or else of the tokens.
   [[nodiscard]] at::Tensor new_state(const optional_tensor& given) const {
@@ -51,17 +50,20 @@ struct conv_layer {
   template <template <class, class> class Args, class T, class State>
   [[nodiscard]] Args<T, State> describe() const {
     const auto in = all.of<const T>("parts", parts);
-    Args<T, State> args = {.shape = all.shape(history),
-                           .q = in.q,
-                           .k = in.k,
-                           .v = in.v,
-                           .weight = op.packed<const T>("weight", weight, {all.channels(), history + 1}),
-                           .bias = op.packed<const T>("bias", bias, {all.channels()}),
-                           .silu = silu,
-                           .strides = in.strides,
-                           .offsets = op.indices("offsets", offsets, {sequences + 1}),
-                           .zero_other_tokens = true};
-    args.shape.sequences = sequences;
+    Args<T, State> args = {
+        .shape = all.shape(history),
+        .q = in.q,
+        .k = in.k,
+        .v = in.v,
+        .silu = silu,
+        .strides = in.strides,
+        .document_ids = op.indices("document_ids", document_ids, {all.sequences, all.tokens}),
+        .layout = all.tokens_last ? kernels::token_layout::tokens_last : kernels::token_layout::channels_last,
+        .sequence_strides = in.sequence_strides};
+    std::tie(args.weight, args.float_weight) =
+        elements_or_floats<const T>(op, "weight", weight, {all.channels(), history + 1});
+    std::tie(args.bias, args.float_bias) = elements_or_floats<const T>(op, "bias", bias, {all.channels()});
+    batch.describe(op, args);
     return args;
   }
 
@@ -74,24 +76,28 @@ struct conv_layer {
     args.out_k = out.k;
     args.out_v = out.v;
     args.out_strides = out.strides;
+    args.out_sequence_strides = out.sequence_strides;
     return args;
   }
 };
 
-/// The outputs, then the new state.
+/// The outputs, then the new state if that is wanted.
 static tensors causal_conv(at::TensorList parts, const at::Tensor& weight, const optional_tensor& bias,
-                           const optional_tensor& state, const optional_tensor& offsets, bool silu) {
-  const conv_layer layer("causal_conv", parts, weight, bias, offsets, silu);
+                           const optional_tensor& state, const optional_tensor& offsets, bool silu,
+                           const optional_tensor& has_initial_state, const optional_tensor& document_ids,
+                           bool tokens_last, bool final_state) {
+  const conv_layer layer("causal_conv", parts, weight, bias, offsets, silu, has_initial_state, document_ids,
+                         tokens_last);
   const operation& op = layer.op;
-  const at::Tensor state_out = layer.new_state(state);
+  const at::Tensor state_out = final_state ? layer.new_state(state) : at::Tensor();
   tensors results = layer.all.allocate(parts[0]);
-  op.with_types("parts[0]", parts[0], state_out, [&]<class T, class State>() {
+  op.with_types("parts[0]", parts[0], state.value_or(parts[0]), [&]<class T, class State>() {
     auto args = layer.describe_forward<T, State>(results);
-    args.state_in = op.packed<const State>("state", or_absent(state), state_out.sizes());
-    args.state_out = op.packed<State>("state", state_out, state_out.sizes());
+    args.state_in = op.packed<const State>("state", or_absent(state), layer.state_sizes());
+    args.state_out = op.packed<State>("state", state_out, layer.state_sizes());
     op.run(args);
   });
-  results.push_back(state_out);
+  if (final_state) results.push_back(state_out);
   return results;
 }
 
@@ -99,26 +105,34 @@ static tensors causal_conv(at::TensorList parts, const at::Tensor& weight, const
 /// list.
 static void causal_conv_update(at::TensorList parts, const at::Tensor& weight, const optional_tensor& bias,
                                const at::Tensor& state, const optional_tensor& offsets, const optional_tensor& slots,
-                               bool silu, at::TensorList outputs) {
-  const conv_layer layer("causal_conv_update", parts, weight, bias, offsets, silu);
+                               bool silu, at::TensorList outputs, const optional_tensor& write_slots,
+                               const optional_tensor& has_initial_state, const optional_tensor& draft_tokens,
+                               const optional_tensor& accepted_tokens, const optional_tensor& positions,
+                               bool newest_last, bool tokens_last) {
+  using order = kernels::conv_state_order;
+  const conv_layer layer("causal_conv_update", parts, weight, bias, offsets, silu, has_initial_state, {}, tokens_last);
   const operation& op = layer.op;
   op.require_dims("state", state, 3);
+  const auto per_sequence = [&](const char* name, const optional_tensor& tensor) {
+    return op.indices(name, or_absent(tensor), {layer.batch.count});
+  };
   const auto update = [&]<class T, class State>() {
     auto args = layer.describe_forward<T, State>(outputs);
-    auto sizes = layer.state_sizes();
-    if (slots.has_value()) sizes[0] = state.size(0);
-    op.data<State>("state", state, sizes);
-    args.state.slots = sizes[0];
-    args.slots = op.indices("slots", or_absent(slots), {layer.sequences});
-    const bool history_first = state.stride(1) == 1 && state.stride(2) > 1;
-    if (history_first) args.state.layout = kernels::conv_state_layout::history_first;
-    const at::Tensor stored = history_first ? state.transpose(1, 2) : state;
-    const auto pool = op.rows<State>("state", stored, stored.sizes(), 1);
-    args.state_in = args.state_out = pool.data;
-    args.state.pitch = pool.stride;
+    const std::int64_t slot_count = slots.has_value() || write_slots.has_value() ? state.size(0) : layer.batch.count;
+    const state_pool<State> pool(op, "state", state,
+                                 {slot_count, layer.all.channels(), std::max(state.size(2), layer.history)});
+    args.state_in = args.state_out = pool.rows.data;
+    args.state = pool.conv_format(state, positions.has_value() ? order::circular
+                                         : newest_last         ? order::newest_last
+                                                               : order::history_then_drafts);
+    args.slots = per_sequence("slots", slots);
+    args.write_slots = per_sequence("write_slots", write_slots);
+    args.draft_tokens = per_sequence("draft_tokens", draft_tokens);
+    args.accepted_tokens = per_sequence("accepted_tokens", accepted_tokens);
+    args.positions = per_sequence("positions", positions);
     op.run(args);
   };
-  // Beside float weights, tokens are widened to float. A 16-bit pool is too large for that, and stays as it is.
+  // A 16-bit pool beside float tokens is too large to widen, and stays as it is.
   if (parts[0].scalar_type() == at::kFloat && state.element_size() == 2) {
     op.with_types("state", state, parts[0], [&]<class State, class T>() { update.operator()<T, State>(); });
   } else {
@@ -131,13 +145,16 @@ static std::vector<at::Tensor> causal_conv_backward(at::TensorList d_outputs, co
                                                     at::TensorList parts, const at::Tensor& weight,
                                                     const optional_tensor& bias, const optional_tensor& state,
                                                     const optional_tensor& offsets, bool silu,
-                                                    std::array<bool, 4> wanted) {
-  const conv_layer layer("causal_conv_backward", parts, weight, bias, offsets, silu);
+                                                    std::array<bool, 4> wanted,
+                                                    const optional_tensor& has_initial_state,
+                                                    const optional_tensor& document_ids, bool tokens_last) {
+  const conv_layer layer("causal_conv_backward", parts, weight, bias, offsets, silu, has_initial_state, document_ids,
+                         tokens_last);
   const operation& op = layer.op;
   const auto state_sizes = layer.state_sizes();
   std::vector<at::Tensor> gradients = wanted[0] ? layer.all.allocate(parts[0]) : std::vector<at::Tensor>(parts.size());
-  const at::Tensor d_weight = empty_if(wanted[1], parts[0], weight.sizes());
-  const at::Tensor d_bias = empty_if(wanted[2], parts[0], {layer.all.channels()});
+  const at::Tensor d_weight = empty_if(wanted[1], weight, weight.sizes());
+  const at::Tensor d_bias = empty_if(wanted[2], bias.value_or(weight), {layer.all.channels()});
   const at::Tensor d_state = wanted[3] ? layer.new_state(state) : at::Tensor();
   op.with_types("parts[0]", parts[0], state.value_or(parts[0]), [&]<class T, class State>() {
     auto args = layer.describe<kernels::causal_conv_backward_args, T, State>();
@@ -147,11 +164,12 @@ static std::vector<at::Tensor> causal_conv_backward(at::TensorList d_outputs, co
     args.d_out_k = in.k;
     args.d_out_v = in.v;
     args.d_out_strides = in.strides;
+    args.d_out_sequence_strides = in.sequence_strides;
     args.d_q = out.q;
     args.d_k = out.k;
     args.d_v = out.v;
-    args.d_weight = op.packed<T>("d_weight", d_weight, weight.sizes());
-    args.d_bias = op.packed<T>("d_bias", d_bias, {layer.all.channels()});
+    std::tie(args.d_weight, args.d_float_weight) = elements_or_floats<T>(op, "d_weight", d_weight, weight.sizes());
+    std::tie(args.d_bias, args.d_float_bias) = elements_or_floats<T>(op, "d_bias", d_bias, {layer.all.channels()});
     args.state_in = op.packed<const State>("state", or_absent(state), state_sizes);
     args.d_state_out = op.packed<const State>("d_state_out", or_absent(d_state_out), state_sizes);
     args.d_state_in = op.packed<State>("d_state", d_state, state_sizes);
@@ -161,10 +179,10 @@ static std::vector<at::Tensor> causal_conv_backward(at::TensorList d_outputs, co
   return present(gradients);
 }
 
-/// The parts are saved, then the weight, the bias, the state and the offsets.
+/// The parts are saved, then the weight, the bias, the state, the offsets, has_initial_state and the documents.
 static tensors conv_gradients(const backward_inputs& in) {
   static const auto backward = find_operator<decltype(causal_conv_backward)>("causal_conv_backward");
-  const std::size_t count = in.saved.size() - 4;
+  const std::size_t count = in.saved.size() - 6;
   tensors d_outputs(count);
   std::vector<bool> of_parts(count);
   for (std::size_t i = 0; i < count; ++i) {
@@ -174,32 +192,43 @@ static tensors conv_gradients(const backward_inputs& in) {
   const bool any_part = std::ranges::any_of(of_parts, std::identity());
   const auto [of_weight, of_bias, of_state] = in.wanted_from<3>(count);
   if (!any_part) of_parts.clear();
+  const auto saved = [&](std::size_t i) { return if_present(in.saved[count + i]); };
   return only_wanted(
-      backward.call(d_outputs, if_present(in.d_results[count]), at::TensorList(in.saved).slice(0, count),
-                    in.saved[count], if_present(in.saved[count + 1]), if_present(in.saved[count + 2]),
-                    if_present(in.saved[count + 3]), in.flag(0), {any_part, of_weight, of_bias, of_state}),
+      backward.call(d_outputs, count < in.d_results.size() ? if_present(in.d_results[count]) : std::nullopt,
+                    at::TensorList(in.saved).slice(0, count), in.saved[count], saved(1), saved(2), saved(3), in.flag(0),
+                    {any_part, of_weight, of_bias, of_state}, saved(4), saved(5), in.flag(1)),
       of_parts);
 }
 
 static tensors causal_conv_with_gradient(at::TensorList parts, const at::Tensor& weight, const optional_tensor& bias,
-                                         const optional_tensor& state, const optional_tensor& offsets, bool silu) {
+                                         const optional_tensor& state, const optional_tensor& offsets, bool silu,
+                                         const optional_tensor& has_initial_state, const optional_tensor& document_ids,
+                                         bool tokens_last, bool final_state) {
   static const auto forward = find_operator<decltype(causal_conv)>("causal_conv");
-  const tensors saved = followed_by(parts, {weight, or_absent(bias), or_absent(state), or_absent(offsets)});
-  return differentiate("causal_conv", at::TensorList(saved).slice(0, saved.size() - 1), conv_gradients, saved,
-                       {silu ? 1 : 0}, [&] { return forward.call(parts, weight, bias, state, offsets, silu); });
+  const tensors saved = followed_by(parts, {weight, or_absent(bias), or_absent(state), or_absent(offsets),
+                                            or_absent(has_initial_state), or_absent(document_ids)});
+  return differentiate("causal_conv", at::TensorList(saved).slice(0, parts.size() + 3), conv_gradients, saved,
+                       {silu ? 1 : 0, tokens_last ? 1 : 0}, [&] {
+                         return forward.call(parts, weight, bias, state, offsets, silu, has_initial_state, document_ids,
+                                             tokens_last, final_state);
+                       });
 }
 
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   define(library, "causal_conv",
-         "(Tensor[] parts, Tensor weight, Tensor? bias, Tensor? state, Tensor? offsets, bool silu) -> Tensor[]",
+         "(Tensor[] parts, Tensor weight, Tensor? bias, Tensor? state, Tensor? offsets, bool silu, "
+         "Tensor? has_initial_state=None, Tensor? document_ids=None, bool tokens_last=False, bool final_state=True) -> "
+         "Tensor[]",
          causal_conv);
   define(library, "causal_conv_update",
          "(Tensor[] parts, Tensor weight, Tensor? bias, Tensor(a!) state, Tensor? offsets, Tensor? slots, bool silu, "
-         "Tensor(b!)[] outputs) -> ()",
+         "Tensor(b!)[] outputs, Tensor? write_slots=None, Tensor? has_initial_state=None, Tensor? draft_tokens=None, "
+         "Tensor? accepted_tokens=None, Tensor? positions=None, bool newest_last=False, bool tokens_last=False) -> ()",
          causal_conv_update);
   define(library, "causal_conv_backward",
          "(Tensor[] d_outputs, Tensor? d_state_out, Tensor[] parts, Tensor weight, Tensor? bias, Tensor? state, "
-         "Tensor? offsets, bool silu, bool[4] wanted) -> Tensor[]",
+         "Tensor? offsets, bool silu, bool[4] wanted, Tensor? has_initial_state=None, Tensor? document_ids=None, "
+         "bool tokens_last=False) -> Tensor[]",
          causal_conv_backward);
   library.impl("causal_conv", c10::DispatchKey::Autograd, causal_conv_with_gradient);
   in_place(library, "causal_conv_update");

@@ -1,6 +1,8 @@
-// q, k and v as a list of one to three tensors, each [sequences, tokens, dim].
+// q, k and v as a list of one to three tensors, each [sequences, tokens, dim], whichever of the last two is adjacent in
+// memory.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -13,7 +15,7 @@ namespace kernels_torch {
 template <class T>
 struct part_pointers {
   T *q, *k, *v;
-  kernels::qkv_strides strides;
+  kernels::qkv_strides strides, sequence_strides = {};
 };
 
 class part_shapes {
@@ -43,23 +45,54 @@ class part_shapes {
   [[nodiscard]] std::vector<at::Tensor> allocate(const at::Tensor& like) const {
     std::vector<at::Tensor> parts;
     parts.reserve(dims_.size());
-    for (const std::int64_t size : dims_) parts.push_back(empty_as(like, {sequences, tokens, size}));
+    for (const std::int64_t size : dims_) parts.push_back(allocate(like, size));
     return parts;
   }
 
   template <class T>
   part_pointers<T> of(const char* name, at::TensorList parts) const {
     op_.require(parts.size() == dims_.size(), name, " must hold ", dims_.size(), " tensors");
-    std::array<strided_rows<T>, 3> rows;
-    for (std::size_t i = 0; i < parts.size(); ++i) {
-      rows[i] = op_.rows<T>({name, static_cast<std::int64_t>(i)}, parts[i], {sequences, tokens, dims_[i]}, 2);
-    }
-    return {rows[0].data, rows[1].data, rows[2].data, {rows[0].stride, rows[1].stride, rows[2].stride}};
+    std::array<part<T>, 3> all;
+    for (std::size_t i = 0; i < parts.size(); ++i)
+      all[i] = part_of<T>({name, static_cast<std::int64_t>(i)}, parts[i], dims_[i]);
+    return {all[0].data,
+            all[1].data,
+            all[2].data,
+            {all[0].stride, all[1].stride, all[2].stride},
+            {all[0].sequence_stride, all[1].sequence_stride, all[2].sequence_stride}};
   }
 
   std::int64_t sequences = 0, tokens = 0;
+  bool tokens_last = false;
 
  private:
+  template <class T>
+  struct part {
+    T* data = nullptr;
+    std::int64_t stride = 0, sequence_stride = 0;
+  };
+
+  [[nodiscard]] at::Tensor allocate(const at::Tensor& like, std::int64_t size) const {
+    return tokens_last ? empty_as(like, {sequences, size, tokens}).transpose(1, 2)
+                       : empty_as(like, {sequences, tokens, size});
+  }
+
+  template <class T>
+  part<T> part_of(label name, const at::Tensor& tensor, std::int64_t size) const {
+    if (!tokens_last) {
+      const auto rows = op_.rows<T>(name, tensor, {sequences, tokens, size}, 2);
+      return {rows.data, rows.stride};
+    }
+    T* data = op_.data<T>(name, tensor, {sequences, tokens, size});
+    if (!tensor.defined() || tensor.transpose(1, 2).is_contiguous()) return {data};
+    const std::int64_t line = size > 1 ? tensor.stride(2) : tokens;
+    const std::int64_t sequence = sequences > 1 ? tensor.stride(0) : size * line;
+    const bool nested = sequence >= (size - 1) * line + tokens || line >= (sequences - 1) * sequence + tokens;
+    if ((tokens == 1 || tensor.stride(1) == 1) && std::min(line, sequence) >= tokens && nested)
+      return {data, line, sequence};
+    return {op_.through<T>(allocate(tensor, size), name, tensor)};
+  }
+
   [[nodiscard]] std::int64_t dim(std::size_t i) const { return i < dims_.size() ? dims_[i] : 0; }
 
   const operation& op_;

@@ -6,6 +6,7 @@ from ._library import built_architectures
 from .adam import adam_upd, adam_upd_with_perlr, masked_adam_upd
 from .dense import dense_to_sparse, sparse_to_dense
 from .dyt import dyt
+from .gated_delta import gated_delta_step
 from .maps import inverse_map, lookup_coordinates, map_onto, strided_map, submanifold_map
 from .network import ExportError, FrozenNetwork, PointGrid, export_network, freeze, load_network
 from .optimizer import AdamW
@@ -39,6 +40,7 @@ __all__ = [
     "export_network",
     "freeze",
     "fuse",
+    "gated_delta_step",
     "inverse_map",
     "load_network",
     "lookup_coordinates",

@@ -5,13 +5,14 @@ read in place. The channels are theirs in turn, and a state is [sequences, chann
 """
 
 from collections.abc import Sequence
+from itertools import compress
 
 import torch
 from torch import Tensor
 from torch.library import register_fake
 
-from ._library import empty_gradients, ops, register_in_place
-from ._types import autocast, cast, is_autocast, widest
+from ._library import ops, register_in_place
+from ._types import autocast, cast, copy_back, float_or, is_autocast, widest
 
 _causal_conv = ops.causal_conv.default
 _causal_conv_update = ops.causal_conv_update.default
@@ -33,20 +34,36 @@ def causal_conv(
     *,
     silu: bool = False,
     offsets: Tensor | None = None,
+    has_initial_state: Tensor | None = None,
 ) -> tuple[list[Tensor], Tensor]:
     """The depthwise convolution of each part, and the new state. `weight` is [channels, history + 1].
 
-    Without a `state` it starts from zeros. With `offsets`, which is [sequences + 1], the batch is ragged and each part
-    is [1, all tokens, dim]. An offset counts as at least the one before it, and tokens of no sequence give zeros.
+    Without a `state`, or where `has_initial_state` is false, a sequence starts from zeros. With `offsets`, which is
+    [sequences + 1], the batch is ragged and each part is [1, all tokens, dim]. An offset counts as at least the one
+    before it, and tokens of no sequence give zeros.
     """
     parts = _listed(parts)
     if is_autocast(parts[0]):
         parts, weight, bias, state = list(map(autocast, parts)), autocast(weight), autocast(bias), autocast(state)
+    *outputs, new_state = convolve(parts, weight, bias, state, offsets, silu, has_initial_state)
+    return outputs, new_state
+
+
+def convolve(
+    parts: list[Tensor],
+    weight: Tensor,
+    bias: Tensor | None,
+    state: Tensor | None,
+    offsets: Tensor | None,
+    silu: bool,
+    *options: object,
+) -> list[Tensor]:
+    """The operator `causal_conv` for any mix of types. `options` are its remaining arguments."""
     dtype = _conv_type(parts, weight, bias, state)
     start = state if state is None or state.dtype.itemsize > dtype.itemsize else cast(state, dtype)
     tokens = [cast(part, dtype) for part in parts]
-    *outputs, new_state = _causal_conv(tokens, cast(weight, dtype), cast(bias, dtype), start, offsets, silu)
-    return _in_types_of(parts, outputs), cast(new_state, (parts[0] if state is None else state).dtype)
+    results = _causal_conv(tokens, float_or(weight, dtype), float_or(bias, dtype), start, offsets, silu, *options)
+    return _in_types_of([*parts, parts[0] if state is None else state], results)
 
 
 def causal_conv_update(
@@ -58,32 +75,54 @@ def causal_conv_update(
     silu: bool = False,
     offsets: Tensor | None = None,
     slots: Tensor | None = None,
+    write_slots: Tensor | None = None,
+    has_initial_state: Tensor | None = None,
+    draft_tokens: Tensor | None = None,
+    accepted_tokens: Tensor | None = None,
 ) -> list[Tensor]:
     """`causal_conv` for serving: it updates `state` in place, and has no gradient.
 
-    With `slots`, which is [sequences], `state` is a pool, and a slot outside it marks padding. No two sequences may
-    have one slot. Decoding is fastest if `state` is the transpose of a contiguous [slots, history, channels].
+    With `slots`, `state` is a pool, and a slot outside it marks padding. `write_slots` sends the new states elsewhere.
+    No sequence may write a slot that another uses. A state that is longer than the history has that first, and then
+    room for `draft_tokens`, of which the next call keeps `accepted_tokens`. All these are [sequences].
+    Decoding is fastest if `state` is the transpose of a contiguous [slots, length, channels].
     """
     parts = _listed(parts)
     if is_autocast(parts[0]):
         parts, weight, bias = list(map(autocast, parts)), autocast(weight), autocast(bias)
+    options = (write_slots, has_initial_state, draft_tokens, accepted_tokens, None, False)
+    return update(parts, weight, bias, state, offsets, slots, silu, *options, tokens_last=False)
+
+
+def update(
+    parts: list[Tensor],
+    weight: Tensor,
+    bias: Tensor | None,
+    state: Tensor,
+    offsets: Tensor | None,
+    slots: Tensor | None,
+    silu: bool,
+    *options: object,
+    tokens_last: bool,
+) -> list[Tensor]:
+    """The operator `causal_conv_update` for any mix of types. `options` are its arguments after the outputs."""
     dtype = _conv_type(parts, weight, bias, state)
     pool = cast(state, dtype) if dtype == torch.float64 else state
     tokens = [cast(part, dtype) for part in parts]
-    outputs = _like(tokens)
-    _causal_conv_update(tokens, cast(weight, dtype), cast(bias, dtype), pool, offsets, slots, silu, outputs)
-    if pool is not state:
-        state.detach().copy_(pool.detach())
+    outputs = _like(tokens, tokens_last)
+    weight, bias = float_or(weight, dtype), float_or(bias, dtype)
+    _causal_conv_update(tokens, weight, bias, pool, offsets, slots, silu, outputs, *options, tokens_last)
+    copy_back(state, pool)
     return _in_types_of(parts, outputs)
 
 
-def _conv_type(parts: Sequence[Tensor], weight: Tensor, bias: Tensor | None, state: Tensor | None) -> torch.dtype:
-    """The type in which nothing is rounded. The kernels take a float32 state beside any narrower one."""
-    return widest(*parts, weight, bias, None if state is None or state.dtype == torch.float32 else state)
+def _conv_type(parts: Sequence[Tensor], *others: Tensor | None) -> torch.dtype:
+    """The type in which nothing is rounded. The kernels take float32 parameters and states beside narrower tokens."""
+    return widest(*parts, *[other for other in others if other is not None and other.dtype != torch.float32])
 
 
 def _in_types_of(parts: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Tensor]:
-    return [cast(output, part.dtype) for part, output in zip(parts, outputs, strict=True)]
+    return [cast(output, part.dtype) for part, output in zip(parts, outputs, strict=False)]
 
 
 def _listed(parts: Sequence[Tensor]) -> list[Tensor]:
@@ -94,8 +133,8 @@ def _listed(parts: Sequence[Tensor]) -> list[Tensor]:
     return listed
 
 
-def _like(parts: Sequence[Tensor]) -> list[Tensor]:
-    return [part.new_empty(part.shape) for part in parts]
+def _like(parts: Sequence[Tensor], tokens_last: bool = False) -> list[Tensor]:
+    return [part.new_empty(part.mT.shape).mT if tokens_last else part.new_empty(part.shape) for part in parts]
 
 
 def _window_fake(parts: Sequence[Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
@@ -114,9 +153,18 @@ def _new_state(parts: Sequence[Tensor], weight: Tensor, state: Tensor | None, of
 
 
 def _conv_fake(
-    parts: Sequence[Tensor], weight: Tensor, bias: object, state: Tensor | None, offsets: Tensor | None, silu: bool
+    parts: Sequence[Tensor],
+    weight: Tensor,
+    bias: object,
+    state: Tensor | None,
+    offsets: Tensor | None,
+    silu: bool,
+    has_initial_state: object = None,
+    document_ids: object = None,
+    tokens_last: bool = False,
+    final_state: bool = True,
 ) -> list[Tensor]:
-    return [*_like(parts), _new_state(parts, weight, state, offsets)]
+    return _like(parts, tokens_last) + ([_new_state(parts, weight, state, offsets)] if final_state else [])
 
 
 def _conv_backward_fake(
@@ -124,15 +172,18 @@ def _conv_backward_fake(
     d_state_out: object,
     parts: Sequence[Tensor],
     weight: Tensor,
-    bias: object,
+    bias: Tensor | None,
     state: Tensor | None,
     offsets: Tensor | None,
     silu: bool,
     wanted: Sequence[bool],
+    has_initial_state: object = None,
+    document_ids: object = None,
+    tokens_last: bool = False,
 ) -> list[Tensor]:
-    d_parts = _like(parts) if wanted[0] else []
-    d_state = [_new_state(parts, weight, state, offsets)] if wanted[3] else []
-    return d_parts + empty_gradients(weight, (weight.shape, weight.shape[:1]), wanted[1:3]) + d_state
+    d_bias = (weight if bias is None else bias).new_empty(weight.shape[:1])
+    others = [*_like([weight]), d_bias, _new_state(parts, weight, state, offsets)]
+    return (_like(parts, tokens_last) if wanted[0] else []) + list(compress(others, wanted[1:]))
 
 
 register_fake("kernels_torch::recurrent_state", _window_fake)

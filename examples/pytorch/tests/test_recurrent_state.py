@@ -137,3 +137,30 @@ def test_the_update_follows_autocast(device, stored):
         expected, state = kt.causal_conv([x], weight, bias, pool)
         actual = kt.causal_conv_update([x], weight, bias, pool)
     torch.testing.assert_close((actual, pool), (expected, state.to(stored)), rtol=0, atol=0)
+
+
+def test_speculative_decoding_keeps_the_accepted_drafts(device):
+    def column(*values):
+        return torch.tensor(values, device=device)
+
+    weight, pool = column(1000.0, 100, 10, 1)[None], torch.full((3, 1, 5), torch.nan, device=device)
+
+    def step(tokens, **fields):
+        fields = {name: column(value) for name, value in fields.items()}
+        return kt.causal_conv_update([column(*tokens)[None, :, None].float()], weight, None, pool, **fields)[
+            0
+        ].flatten()
+
+    assert step([1, 2, 3], slots=2, has_initial_state=False).tolist() == [1, 12, 123]
+    assert step([4, 5, 6], slots=2, draft_tokens=2).tolist() == [1234, 2345, 3456]
+    assert step([9], slots=2, write_slots=0, accepted_tokens=1).tolist() == [3459]
+    assert (pool[2, 0].tolist(), pool[0, 0, :3].tolist()) == ([2, 3, 4, 5, 6], [4, 5, 9])
+
+
+def test_a_sequence_without_an_initial_state_neither_reads_it_nor_trains_it(device):
+    flags = torch.tensor([1, 0])
+    assert_parity(
+        lambda x, weight, state: flat_conv([x], weight, None, state, has_initial_state=flags.to(device)),
+        lambda x, weight, state: depthwise([x], weight, None, state * flags[:, None, None], False),
+        [leaf(*shape, device=device, dtype=torch.float32) for shape in [(2, 2, 8), (8, 4), (2, 8, 3)]],
+    )

@@ -15,7 +15,7 @@ OPERATORS = sorted(
 def samples(name, device):
     def new(*shape, dtype=torch.float32):
         return leaf(*shape, device=device, dtype=dtype).requires_grad_(
-            not name.endswith(("backward", "update", "parts", "sums"))
+            not name.endswith(("backward", "update", "step", "parts", "sums"))
         )
 
     def moments():
@@ -33,6 +33,19 @@ def samples(name, device):
     parts = [new(2, 5, 4), new(2, 5, 8)]
     layer = (parts, new(12, 4), new(12), new(2, 12, 3), None)
     d_results = ([new(2, 5, 4), new(2, 5, 8)], new(2, 12, 3))
+    heads = (new(2, 1, 1, 4), new(2, 1, 1, 4), new(2, 1, 2, 4))
+    delta_rest = (
+        new(2, 2, 4, 4),
+        new(16, 4),
+        None,
+        new(2, 16, 3),
+        None,
+        None,
+        1e-6,
+        False,
+        *[None] * 3,
+        new(2, 1, 2, 4),
+    )
     x, half = new(3, 8), new(3, 8, 2, dtype=torch.bfloat16)
     coords, window = voxels(200, device), ([3] * 3, [2] * 3, [1] * 3, [1] * 3)
     strided = kt.strided_map(coords, 2, GRID, *window)[1]
@@ -113,9 +126,17 @@ def samples(name, device):
         ],
         "recurrent_state": [(parts, new(2, 12, 3))],
         "recurrent_state_backward": [(new(2, 12, 8), new(2, 12, 3), [4, 8])],
-        "causal_conv": [(*layer, True), ([new(1, 9, 4)], new(4, 2), None, None, indices([0, 4, 9]), False)],
+        "causal_conv": [
+            (*layer, True),
+            ([new(1, 9, 4)], new(4, 2), None, None, indices([0, 4, 9]), False),
+            ([half], new(2, 3), None, None, None, True, None, indices([[0] * 8] * 3), True, False),
+        ],
         "causal_conv_update": [(*layer, indices([1, 0]), True, d_results[0])],
-        "causal_conv_backward": [(*d_results, *layer, True, wanted) for wanted in ([True] * 4, [0, 1, 0, 1])],
+        "causal_conv_backward": [
+            *[(*d_results, *layer, True, wanted) for wanted in ([True] * 4, [0, 1, 0, 1])],
+            ([half], None, [half], new(2, 3), half[0, 0], None, None, True, [1, 1, 1, 0], None, None, True),
+        ],
+        "gated_delta_step": [(*heads, new(2, 1, 2), new(2, 1, 2), new(2), None, *delta_rest)],
     }[name]
 
 

@@ -15,13 +15,27 @@ enum class conv_state_layout {
   history_first,   ///< [length, channels]
 };
 
+/// Where the history is in a state that is longer than it.
+enum class conv_state_order {
+  history_then_drafts,  ///< at the start; the rest is room for draft tokens
+  newest_last,          ///< at the end: the state is the last `length` tokens
+  circular,             ///< before the entry that `positions` names, which the next token overwrites
+};
+
 /// How states are stored: `slots` of them, each with `length` values per channel.
 struct conv_state_format {
   detail::named_fields named_ = detail::named_fields();
   conv_state_layout layout = conv_state_layout::channels_first;
   integer slots = {};   ///< by default, the sequences; required with slot indices
-  integer length = {};  ///< by default, the history; more leaves room for draft tokens
+  integer length = {};  ///< by default, the history
   integer pitch = 0;    ///< elements from one slot to the next; 0 is packed
+  conv_state_order order = conv_state_order::history_then_drafts;
+};
+
+/// How a call's tokens, outputs and their gradients are all stored.
+enum class token_layout {
+  channels_last,  ///< [all tokens, dim]; `strides` lead from one token to the next
+  tokens_last,    ///< [sequences, dim, tokens]; `strides` lead from one channel to the next
 };
 
 /// For causal_conv_forward.
@@ -29,11 +43,11 @@ template <class T, class State = T>
 struct causal_conv_forward_args {
   detail::named_fields named_ = detail::named_fields();
   recurrent_state_shape shape = {};                  ///< with `offsets`, tokens is the total
-  const T *q = nullptr, *k = nullptr, *v = nullptr;  ///< [all tokens, dim]
+  const T *q = nullptr, *k = nullptr, *v = nullptr;  ///< see token_layout
   const T* weight = nullptr;                         ///< [channels, history + 1]
   const T* bias = nullptr;                           ///< optional [channels]
   bool silu = false;
-  T *out_q = nullptr, *out_k = nullptr, *out_v = nullptr;  ///< [all tokens, dim]
+  T *out_q = nullptr, *out_k = nullptr, *out_v = nullptr;
   qkv_strides strides = {}, out_strides = {};
   /// Optional [sequences + 1], ascending: sequence s has the tokens from offsets[s] to offsets[s + 1]. The outputs of
   /// other tokens are not written, unless `zero_other_tokens` is set.
@@ -54,9 +68,19 @@ struct causal_conv_forward_args {
   /// Optional [sequences]: how many of the drafts in the state that is read were accepted.
   const std::int32_t* accepted_tokens = nullptr;
   bool zero_other_tokens = false;  ///< writes 0 to the outputs of tokens before the first offset, and from the last on
+
+  const float *float_weight = nullptr, *float_bias = nullptr;  ///< each in place of its namesake, whatever T is
+  /// [sequences], for a circular state: the tokens that each sequence had before this call, or that modulo the length.
+  const std::int32_t* positions = nullptr;
+  /// Optional [all tokens], for documents packed into one sequence, and only without states: a token's sum leaves out
+  /// the tokens with another id. A negative id marks padding, whose output is 0.
+  const std::int32_t* document_ids = nullptr;
+  token_layout layout = token_layout::channels_last;
+  /// With tokens_last: the elements from one sequence to the next; 0 is dim times the stride.
+  qkv_strides sequence_strides = {}, out_sequence_strides = {};
 };
 
-/// For causal_conv_backward.
+/// For causal_conv_backward. Its fields mean what those of the forward pass do.
 template <class T, class State = T>
 struct causal_conv_backward_args {
   detail::named_fields named_ = detail::named_fields();
@@ -73,10 +97,15 @@ struct causal_conv_backward_args {
   const State* state_in = nullptr;     ///< optional: zeros
   const State* d_state_out = nullptr;  ///< optional: zero
   State* d_state_in = nullptr;
-  conv_state_format state = {};
+  conv_state_format state = {};                     ///< its order must be the default
   const std::uint8_t* has_initial_state = nullptr;  ///< where 0, d_state_in is 0
-  bool zero_other_tokens =
-      false;  ///< writes 0 to the gradients of tokens before the first offset, and from the last on
+  bool zero_other_tokens = false;                   ///< for the tokens' gradients
+
+  const float *float_weight = nullptr, *float_bias = nullptr;
+  float *d_float_weight = nullptr, *d_float_bias = nullptr;
+  const std::int32_t* document_ids = nullptr;
+  token_layout layout = token_layout::channels_last;
+  qkv_strides sequence_strides = {}, d_out_sequence_strides = {}, d_sequence_strides = {};
 };
 
 }  // namespace kernels

@@ -23,6 +23,10 @@ struct conv {
   std::vector<std::uint8_t> has_state = {};
   int padding = 0, misalign = 0;
   bool zero_other_tokens = false;
+  std::vector<float> float_weight = {}, float_bias = {};
+  std::vector<std::int32_t> positions = {}, documents = {};
+  token_layout layout = token_layout::channels_last;
+  bool channels_outermost = false;  ///< with tokens last, as [channels, sequences, tokens]
 
   static conv random(random_source& source, const recurrent_state_shape& shape, std::int64_t tokens,
                      std::int64_t state_size) {
@@ -38,25 +42,53 @@ struct conv {
   }
 };
 
+/// Stores tokens in the host's layout, with its padding after each row or line.
 template <class Executor, class T>
 struct token_matrix {
   array<Executor, T> all;
-  std::int64_t channels;
+  std::int64_t channels, sequences, tokens, line;
   int padding;
+  bool tokens_last, channels_outermost;
   T *q = nullptr, *k = nullptr, *v = nullptr;
-  qkv_strides strides = {channels + padding, channels + padding, channels + padding};
+  qkv_strides strides = {}, sequence_strides = {};
 
   template <class Host>
   token_matrix(harness<Executor>& on, const Host& host, const std::vector<T>& values)
-      : channels(detail::recurrent_state::channel_count(host.shape)), padding(host.padding) {
-    all = on.input(padded(values, channels, padding), host.misalign);
+      : channels(detail::recurrent_state::channel_count(host.shape)),
+        sequences(host.offsets.empty() ? std::int64_t{host.shape.sequences} : 1),
+        tokens(host.shape.tokens),
+        line(host.layout == token_layout::tokens_last ? tokens : channels),
+        padding(host.padding),
+        tokens_last(host.layout == token_layout::tokens_last),
+        channels_outermost(host.channels_outermost) {
+    std::vector<T> stored(values.size());
+    for (std::size_t i = 0; i < values.size(); ++i) stored[place_of(static_cast<std::int64_t>(i))] = values[i];
+    all = on.input(padded(stored, line, padding), host.misalign);
     if (values.empty()) return;
+    const std::int64_t pitch = line + padding;
+    const std::int64_t stride = tokens_last && channels_outermost ? sequences * pitch : pitch;
+    const std::int64_t sequence_stride = !tokens_last ? 0 : channels_outermost ? pitch : channels * pitch;
+    strides = {stride, stride, stride};
+    sequence_strides = {sequence_stride, sequence_stride, sequence_stride};
     q = all;
-    k = q + host.shape.q_dim;
-    v = k + host.shape.k_dim;
+    k = q + host.shape.q_dim * (tokens_last ? stride : 1);
+    v = k + host.shape.k_dim * (tokens_last ? stride : 1);
   }
 
-  [[nodiscard]] std::vector<double> read() const { return doubles(unpadded(all.read(), channels, padding)); }
+  /// Where element i of [all tokens, channels] is stored, but for the padding.
+  [[nodiscard]] std::int64_t place_of(std::int64_t i) const {
+    if (!tokens_last) return i;
+    const std::int64_t s = i / channels / tokens, c = i % channels;
+    return (channels_outermost ? c * sequences + s : s * channels + c) * tokens + i / channels % tokens;
+  }
+
+  [[nodiscard]] std::vector<double> read() const {
+    const std::vector<T> stored = unpadded(all.read(), line, padding);
+    std::vector<double> values(stored.size());
+    for (std::size_t i = 0; i < values.size(); ++i)
+      values[i] = to_compute(stored[place_of(static_cast<std::int64_t>(i))]);
+    return values;
+  }
 };
 
 /// Returns the outputs, and leaves the new states in `host`.
@@ -87,7 +119,14 @@ std::vector<double> forward(conv<T, State>& host) {
                                             .has_initial_state = on.input(host.has_state),
                                             .draft_tokens = on.input(host.drafts),
                                             .accepted_tokens = on.input(host.accepted),
-                                            .zero_other_tokens = host.zero_other_tokens});
+                                            .zero_other_tokens = host.zero_other_tokens,
+                                            .float_weight = on.input(host.float_weight),
+                                            .float_bias = on.input(host.float_bias),
+                                            .positions = on.input(host.positions),
+                                            .document_ids = on.input(host.documents),
+                                            .layout = host.layout,
+                                            .sequence_strides = x.sequence_strides,
+                                            .out_sequence_strides = out.sequence_strides});
   host.state = state.read();
   return out.read();
 }
@@ -100,7 +139,9 @@ std::array<std::vector<double>, 4> backward(const conv<T, State>& host) {
   const token_matrix d_out(on, host, host.d_out);
   const token_matrix dx(on, host, poison<T>(host.x.size()));
   const auto d_weight = on.template output<T>(std::ssize(host.weight));
-  const auto d_bias = on.template output<T>(x.channels);
+  const auto d_bias = on.template output<T>(host.float_bias.empty() ? x.channels : 0);
+  const auto d_float_weight = on.template output<float>(std::ssize(host.float_weight));
+  const auto d_float_bias = on.template output<float>(std::ssize(host.float_bias));
   const auto d_state = on.template output<State>(std::ssize(host.state));
   on.run(causal_conv_backward_args<T, State>{.shape = host.shape,
                                              .q = x.q,
@@ -126,8 +167,18 @@ std::array<std::vector<double>, 4> backward(const conv<T, State>& host) {
                                              .d_state_in = d_state,
                                              .state = host.format,
                                              .has_initial_state = on.input(host.has_state),
-                                             .zero_other_tokens = host.zero_other_tokens});
-  return {dx.read(), doubles(d_weight.read()), doubles(d_bias.read()), doubles(d_state.read())};
+                                             .zero_other_tokens = host.zero_other_tokens,
+                                             .float_weight = on.input(host.float_weight),
+                                             .float_bias = on.input(host.float_bias),
+                                             .d_float_weight = d_float_weight,
+                                             .d_float_bias = d_float_bias,
+                                             .document_ids = on.input(host.documents),
+                                             .layout = host.layout,
+                                             .sequence_strides = x.sequence_strides,
+                                             .d_out_sequence_strides = x.sequence_strides,
+                                             .d_sequence_strides = x.sequence_strides});
+  return {dx.read(), host.float_weight.empty() ? doubles(d_weight.read()) : doubles(d_float_weight.read()),
+          host.float_bias.empty() ? doubles(d_bias.read()) : doubles(d_float_bias.read()), doubles(d_state.read())};
 }
 
 }  // namespace kernels::support

@@ -71,6 +71,55 @@ TEMPLATE_TEST_CASE("decoding continues from any accepted count", "[recurrent_sta
   }
 }
 
+TEMPLATE_TEST_CASE("a longer state has its newest entry last, or before its position", "[recurrent_state]",
+                   cpu_reference, compiled_gpu) {
+  auto host = four_channels<float>(1, {5}, {1000, 100, 10, 1}, {1, 2, 3, 4});
+  host.format.length = 4;
+  host.format.order = conv_state_order::newest_last;
+  const values shifted = forward<TestType>(host);
+  CHECK(shifted == values(4, 2345));
+  CHECK(host.state == fourfold<float>({2, 3, 4, 5}));
+
+  host = four_channels<float>(1, {6, 7}, {1000, 100, 10, 1}, {2, 3, 4, 5, 1});
+  host.format.length = 5;
+  host.format.order = conv_state_order::circular;
+  host.positions = {9};
+  CHECK(forward<TestType>(host) == fourfold<double>({3456, 4567}));
+  CHECK(host.state == fourfold<float>({7, 3, 4, 5, 6}));
+}
+
+TEMPLATE_TEST_CASE("documents and padding do not reach each other, even with a NaN", "[recurrent_state]", cpu_reference,
+                   compiled_gpu) {
+  require_executor<TestType>();
+  for (const token_layout layout : {token_layout::channels_last, token_layout::tokens_last}) {
+    auto host = four_channels<float>(1, {1, 2, NAN, 3, 4, 5}, {1000, 100, 10, 1}, {});
+    host.bias = fourfold<float>({0.5});
+    host.d_out = fourfold<float>({1, 1, NAN, 1, 1, 1});
+    host.documents = {0, 0, -1, 1, 1, 1};
+    host.layout = layout;
+    CHECK(forward<TestType>(host) == fourfold<double>({1.5, 12.5, 0, 3.5, 34.5, 345.5}));
+    const auto [dx, d_weight, d_bias, d_state] = backward<TestType>(host);
+    CHECK(dx == fourfold<double>({11, 1, 0, 111, 11, 1}));
+    CHECK(values(d_weight.begin(), d_weight.begin() + 4) == values{0, 3, 8, 15});
+    CHECK(d_bias == values(4, 5));
+  }
+}
+
+TEMPLATE_TEST_CASE("a narrow filter does not see the token before it", "[recurrent_state]", cpu_reference,
+                   compiled_gpu) {
+  conv<float> host = {.shape = {1, 12, 1, 1}, .x = std::vector<float>(12, 1), .weight = {10, 1}};
+  host.x[5] = INFINITY;
+  const values out = forward<TestType>(host);
+  CHECK(out == values{1, 11, 11, 11, 11, INFINITY, INFINITY, 11, 11, 11, 11, 11});
+}
+
+TEMPLATE_TEST_CASE("float weights are not rounded to the tokens' type", "[recurrent_state]", cpu_reference,
+                   compiled_gpu) {
+  conv<bfloat16> host = {.shape = {1, 2, 1, 1}, .x = elements<bfloat16>({1, 1}), .float_weight = {1 + 0x1p-12F, -1}};
+  const values out = forward<TestType>(host);
+  CHECK(out == values{-1, 0x1p-12});
+}
+
 // From conv1d, silu and autograd in PyTorch 2.10, in float64, on the window of one channel; the loss takes in its last
 // three.
 TEMPLATE_TEST_CASE("values and gradients are those of PyTorch's conv1d", "[recurrent_state]", cpu_reference,
@@ -112,6 +161,17 @@ TEMPLATE_TEST_CASE("the convolution names a bad argument and writes nothing", "[
   refuses(ahead, "state.length", [&](auto& args) { args.draft_tokens = indices; });
   refuses(ahead, "state.pitch", [](auto& args) { args.state.pitch = 11; });
   refuses(ahead, "state_out", [](auto& args) { args.state_in = args.state_out + 4; });
+  refuses(ahead, "float_weight", [](auto& args) { args.float_weight = args.weight; });
+  refuses(ahead, "positions", [&](auto& args) { args.positions = indices; });
+  refuses(ahead, "positions", [](auto& args) { args.state.order = conv_state_order::circular; });
+  refuses(ahead, "state.order", [&](auto& args) {
+    args.state = conv_state_format{.length = 3, .order = conv_state_order::newest_last};
+    args.draft_tokens = indices;
+  });
+  refuses(ahead, "document_ids", [&](auto& args) { args.document_ids = indices; });
+  refuses(ahead, "sequence_strides", [](auto& args) { args.sequence_strides.q = 4; });
+  refuses(ahead, "out_sequence_strides",
+          [](auto& args) { args.layout = token_layout::tokens_last, args.out_sequence_strides.q = 3; });
   refuses(back, "d_out_q", [](auto& args) { args.d_out_q = nullptr; });
   refuses(back, "d_bias", [](auto& args) { args.d_bias = args.d_q; });
   if constexpr (is_gpu<TestType>) on.refuses(compiled_gpu{stream()}, back, "workspace", errc::workspace_too_small);

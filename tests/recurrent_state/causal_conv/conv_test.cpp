@@ -3,27 +3,46 @@
 #include <numeric>
 #include <string>
 #include <tuple>
+#include <utility>
 
 #include <recurrent_state/causal_conv/conv.hpp>
 
 namespace kernels::support {
 namespace {
 
+/// Turns some of the options that the layer has no say in: the layout, float parameters, and documents or no state.
+template <class T, class State>
+void vary_storage(random_source& random, conv<T, State>& host) {
+  if (random.chance(0.3)) host.layout = token_layout::tokens_last;
+  host.channels_outermost = random.chance(0.3);
+  if (random.chance(0.25)) host.float_weight = random.normal<float>(std::ssize(std::exchange(host.weight, {})), 0.5);
+  if (random.chance(0.25)) host.float_bias = random.normal<float>(std::ssize(std::exchange(host.bias, {})));
+  if (random.chance(0.6)) return;
+  host.state.clear();
+  host.d_state.clear();
+  if (random.chance(0.6)) return;
+  host.documents.resize(host.x.size() / detail::recurrent_state::channel_count(host.shape));
+  int document = 0;
+  for (std::int32_t& id : host.documents) id = document = random.chance(0.3) ? random.between(-1, 2) : document;
+}
+
 /// Uniform or ragged, with any layout of states. With `serving`, a pool with slots, padding and drafts too.
 template <class T, class State>
 conv<T, State> random_conv(random_source& random, bool serving) {
-  const int granule = random.one_of({1, 4, 4, 4});
-  const auto dim = [&](int least) { return granule * random.between(least, random.one_of({8, 250}) / granule); };
-  const auto length = [&] { return random.one_of({1, 1, random.between(0, 5), random.between(0, 70)}); };
-  recurrent_state_shape shape = {
-      random.between(1, 9), length(), random.one_of({0, 1, 2, 3, 3, 3, 6}), dim(1), dim(0), dim(0)};
-  std::vector<std::int32_t> offsets(random.chance(0.5) ? shape.sequences + 1 : 0);
+  const int granule = random.one_of({1, 2, 4, 4, 4});
+  const int history = random.one_of({3, 3, 3, random.between(0, 2), random.between(4, 7), random.between(0, 20)});
+  const int most_channels = random.one_of({8, 8, 250});
+  const auto dim = [&](int least) { return granule * random.between(least, most_channels / granule); };
+  const auto length = [&] { return random.one_of({1, 1, random.between(0, 9), random.between(0, 70), 32}); };
+  recurrent_state_shape shape = {random.between(1, 9), length(), history, dim(1), dim(0), dim(0)};
+  std::vector<std::int32_t> offsets(random.chance(0.4) ? shape.sequences + 1 : 0);
   for (std::size_t s = 1; s < offsets.size(); ++s) shape.tokens = offsets[s] = offsets[s - 1] + length();
   conv_state_format format = {.layout = static_cast<conv_state_layout>(random.between(0, 1)),
                               .slots = shape.sequences * (serving ? 2 : 1),
-                              .length = shape.history + (serving ? random.one_of({0, 0, 3}) : 0)};
+                              .length = shape.history + (serving ? random.one_of({0, 0, 1, 1, 3}) : 0),
+                              .order = static_cast<conv_state_order>(serving ? random.one_of({0, 0, 1, 1, 2}) : 0)};
   format.pitch =
-      format.length * detail::recurrent_state::channel_count(shape) + (serving ? random.one_of({0, 4, 1}) : 0);
+      format.length * detail::recurrent_state::channel_count(shape) + (serving ? random.one_of({0, 0, 4, 1}) : 0);
 
   auto host = conv<T, State>::random(
       random, shape, shape.tokens * (offsets.empty() ? std::int64_t{shape.sequences} : 1), format.slots * format.pitch);
@@ -34,19 +53,23 @@ conv<T, State> random_conv(random_source& random, bool serving) {
   host.misalign = random.one_of({0, 0, 0, 0, 1});
   if (random.chance(0.2)) host.bias.clear();
   if (random.chance(0.2)) host.d_state.clear();
+  vary_storage(random, host);
   const auto per_sequence = [&](auto& array, bool present, auto value_of) {
     for (int s = 0; present && s < shape.sequences; ++s) array.push_back(value_of(s));
   };
   const auto slot = [&](int valid) {
     return random.chance(0.8) ? valid : random.one_of({-1, static_cast<int>(format.slots), INT32_MIN});
   };
+  const bool has_drafts = serving && format.order == conv_state_order::history_then_drafts;
   per_sequence(host.has_state, random.chance(0.5), [&](int) { return random.chance(0.6); });
   per_sequence(host.slots, serving && random.chance(0.7),
                [&](int s) { return slot(static_cast<int>(shape.sequences) - 1 - s); });
   per_sequence(host.write_slots, serving && random.chance(0.4),
                [&](int s) { return slot(static_cast<int>(shape.sequences) + s); });
-  per_sequence(host.drafts, serving && random.chance(0.3), [&](int) { return random.between(-1, 4); });
-  per_sequence(host.accepted, serving && random.chance(0.3), [&](int) { return random.between(-1, 4); });
+  per_sequence(host.drafts, has_drafts && random.chance(0.4), [&](int) { return random.between(-1, 4); });
+  per_sequence(host.accepted, has_drafts && random.chance(0.4), [&](int) { return random.between(-1, 4); });
+  per_sequence(host.positions, format.order == conv_state_order::circular,
+               [&](int) { return random.one_of({random.between(-9, 40), INT32_MAX}); });
   return host;
 }
 
@@ -74,9 +97,9 @@ void require_backward_matches(const conv<T, State>& host) {
 }
 
 template <class T, class State = T>
-void check_random_convolutions() {
+void check_random_convolutions(int trials) {
   random_source random(sizeof(T) + sizeof(State));
-  for (int trial = 0; trial < 60; ++trial) {
+  for (int trial = 0; trial < trials; ++trial) {
     CAPTURE(trial, sizeof(T), sizeof(State));
     require_forward_matches(random_conv<T, State>(random, true));
     if (trial % 2 == 0) require_backward_matches(random_conv<T, State>(random, false));
@@ -87,10 +110,54 @@ void check_random_convolutions() {
 
 TEST_CASE("random convolutions match the reference, and their gradients repeat", "[recurrent_state]") {
   require_gpu();
-  check_random_convolutions<float>();
-  check_random_convolutions<double>();
-  check_random_convolutions<float16, float>();
-  check_random_convolutions<bfloat16>();
+  check_random_convolutions<float>(200);
+  check_random_convolutions<double>(40);
+  check_random_convolutions<float16, float>(60);
+  check_random_convolutions<bfloat16>(200);
+}
+
+TEST_CASE("every width decodes as the reference does, in either order and layout", "[recurrent_state]") {
+  require_gpu();
+  random_source random(5);
+  for (int form = 0; form < 9 * 4; ++form) {
+    const int history = form / 4, spare = form % 2;
+    auto host = conv<bfloat16>::random(random, {5, 1, history, 8, 4}, 5, 5 * 12 * (history + spare));
+    host.format = conv_state_format{.layout = static_cast<conv_state_layout>(form / 2 % 2),
+                                    .length = history + spare,
+                                    .order = conv_state_order::newest_last};
+    CAPTURE(form);
+    require_forward_matches(host);
+  }
+}
+
+TEST_CASE("a large ragged batch of mostly single tokens matches the reference", "[recurrent_state][long]") {
+  require_gpu();
+  random_source random(6);
+  std::vector<std::int32_t> offsets = {0};
+  for (int s = 0; s < 600; ++s)
+    offsets.push_back(offsets.back() + (s % 200 == 7 ? 21 : s % 50 == 3 ? 2 : s % 5 == 0 ? 0 : 1));
+  auto host = conv<bfloat16>::random(random, {600, offsets.back(), 3, 4096}, offsets.back(), 600 * 3 * 4096);
+  host.offsets = offsets;
+  for (int s = 0; s < 600; ++s) host.slots.push_back(s % 11 == 0 ? -1 : 599 - s);
+  host.format.slots = 600;
+  require_forward_matches(host);
+}
+
+TEST_CASE("filters wider than a tile, and long lines of tokens, match the reference", "[recurrent_state][long]") {
+  require_gpu();
+  random_source random(7);
+  for (const auto& [tokens, history] : {std::pair{3000, 1500}, {100, 2500}, {5000, 70}, {4099, 3}, {4096, 6}}) {
+    auto host = conv<float>::random(random, {2, tokens, history, 3}, 2 * tokens, 6 * history);
+    host.weight = random.normal<float>(std::ssize(host.weight), 1 / std::sqrt(history + 1.0));
+    CAPTURE(tokens, history);
+    require_forward_matches(host);
+    require_backward_matches(host);
+    host.layout = token_layout::tokens_last;
+    require_forward_matches(host);
+    host.state.clear();
+    host.d_state.clear();
+    require_backward_matches(host);
+  }
 }
 
 TEST_CASE("many sequences and long ones match the reference", "[recurrent_state][long]") {
@@ -118,7 +185,8 @@ TEMPLATE_TEST_CASE("one prefill, chunks and single tokens give the same bits", "
       std::vector<double> joined;
       for (auto next = whole.x.begin(); next != whole.x.end(); next += chunk * 64) {
         host.x.assign(next, next + chunk * 64);
-        host.misalign = static_cast<int>(joined.size() / 64 % 3 / 2);  // some calls take the general kernel
+        host.misalign = static_cast<int>(joined.size() / 64 % 3 / 2);  // some calls take single channels
+        host.layout = static_cast<token_layout>(joined.size() / 64 % 5 / 4);
         for (const double value : forward<TestType>(host)) joined.push_back(value);
       }
       CHECK((joined == expected && same_bits(host.state, at_once.state)));
@@ -186,7 +254,7 @@ TEST_CASE("token offsets past 2^31 give the packed run's results", "[recurrent_s
   CHECK(same_bits(again.read(), windows.read()));
 }
 
-TEST_CASE("aligned widths of 2 to 4, and plain decoding, take their own kernels", "[recurrent_state]") {
+TEST_CASE("each width, alignment and layout takes its own kernel", "[recurrent_state]") {
   harness<compiled_gpu> on;
   const auto fresh = [&](std::int64_t size) { return on.output<float>(size + 1).data(); };
   const auto layer = [&](int sequences, int tokens, int history, int channels) {
@@ -198,35 +266,52 @@ TEST_CASE("aligned widths of 2 to 4, and plain decoding, take their own kernels"
                                            .state_in = state,
                                            .state_out = state};
   };
-  for (const auto& [history, channels, width] :
-       {std::tuple{1, 8, "2,"}, {2, 8, "3,"}, {3, 8, "4,"}, {0, 8, "0,"}, {4, 8, "0,"}, {3, 6, "0,"}}) {
-    const auto prefill = layer(2, 9, history, channels);
-    on.check_launches(prefill, std::string("causal_forward_kernel<") + width);
-    on.check_launches(layer(2, 1, history, channels),
-                      std::string(width[0] == '0' ? "causal_forward_kernel<" : "causal_decode_kernel<") + width);
+  constexpr auto last = token_layout::tokens_last, usual = token_layout::channels_last;
+  for (const auto& [history, channels, layout, ahead, back] :
+       {std::tuple{3, 512, usual, "causal_forward_kernel<4, 4, false", "causal_backward_kernel<4, 4, false"},
+        {0, 512, usual, "causal_forward_kernel<4, 4, false", "causal_backward_kernel<4, 4, false"},
+        {3, 8, usual, "causal_forward_kernel<4, 4, true", "causal_backward_kernel<4, 4, true"},
+        {3, 6, usual, "causal_forward_kernel<4, 2,", "causal_backward_kernel<4, 2,"},
+        {3, 7, usual, "causal_forward_kernel<4, 1,", "causal_backward_kernel<4, 1,"},
+        {4, 8, usual, "causal_forward_kernel<8, 4,", "causal_backward_kernel<8, 2,"},
+        {7, 7, usual, "causal_forward_kernel<8, 1,", "causal_backward_kernel<8, 1,"},
+        {3, 7, last, "tokens_last_forward_kernel<4,", "tokens_last_backward_kernel<4,"},
+        {7, 7, last, "tokens_last_forward_kernel<8,", "tokens_last_backward_kernel<8,"},
+        {8, 8, usual, "any_width_forward_kernel<", "any_width_backward_kernel<"}}) {
+    auto prefill = layer(2, 9, history, channels);
+    prefill.layout = layout;
+    on.check_launches(prefill, ahead);
     on.check_launches(causal_conv_backward_args<float>{.shape = prefill.shape,
                                                        .q = prefill.q,
                                                        .weight = prefill.weight,
                                                        .d_out_q = prefill.q,
-                                                       .d_q = prefill.out_q},
-                      std::string("causal_backward_kernel<") + width);
+                                                       .d_q = prefill.out_q,
+                                                       .layout = layout},
+                      back);
   }
+  for (int history = 1; history < 8; ++history)
+    on.check_launches(layer(2, 1, history, 8), "causal_decode_kernel<" + std::to_string(history));
 
-  // The decode kernel's arguments are the width, the sequences per thread, and whether states are history-first.
+  // The decode kernel's arguments are the state's entries, the sequences per thread, and whether states are
+  // history-first.
   const auto check_decode = [&](const char* expected, auto change) {
     auto args = layer(2, 1, 3, 8);
     change(args);
     on.check_launches(args, expected);
   };
   const auto indices = on.input(std::vector<std::int32_t>{0, 1, 1});
-  check_decode("causal_decode_kernel<4, 1, false,", [](auto&) {});
-  check_decode("causal_decode_kernel<4, 1, true,",
+  check_decode("causal_decode_kernel<3, 1, false,", [](auto&) {});
+  check_decode("causal_decode_kernel<3, 1, true,",
                [](auto& args) { args.state.layout = conv_state_layout::history_first; });
-  check_decode("causal_decode_kernel<4, 1, false,", [&](auto& args) { args.state.slots = 2, args.slots = indices; });
-  check_decode("causal_decode_kernel<4, 4, false,", [&](auto& args) { args = layer(8192, 1, 3, 8); });
-  check_decode("causal_forward_kernel<4,", [&](auto& args) { args.offsets = indices; });
+  check_decode("causal_decode_kernel<3, 1, false,", [&](auto& args) { args.state.slots = 2, args.slots = indices; });
+  check_decode("causal_decode_kernel<3, 4, false,", [&](auto& args) { args = layer(8192, 1, 3, 512); });
+  check_decode("causal_decode_kernel<3, 4, false, true,", [&](auto& args) { args.offsets = indices; });
+  check_decode("causal_decode_kernel<4, 1, false,",
+               [](auto& args) { args.state.length = 4, args.state.order = conv_state_order::newest_last; });
+  check_decode("causal_forward_kernel<4,",
+               [&](auto& args) { args.offsets = indices, args.shape.sequences = 1, args.shape.tokens = 2; });
   check_decode("causal_forward_kernel<4,", [](auto& args) { args.state.length = 4; });
-  check_decode("causal_forward_kernel<0,", [](auto& args) { ++args.q; });
+  check_decode("causal_forward_kernel<4, 1,", [](auto& args) { ++args.q; });
 }
 
 }  // namespace kernels::support

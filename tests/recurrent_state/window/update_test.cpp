@@ -68,8 +68,8 @@ void check_random_updates() {
     const auto dim = [&] {
       return granule * random.between(0, random.one_of({0, 20, trial % 10 == 0 ? 600 : 100}) / granule);
     };
-    auto host = update<T>::random(random, {random.between(0, 3), random.between(0, random.one_of({4, 20, 600})),
-                                           random.one_of({0, 1, 3, 3, 9}), dim(), dim(), dim()});
+    auto host = update<T>::random(random, {random.between(0, 3), random.between(0, random.one_of({4, 20, 140, 600})),
+                                           random.one_of({0, 1, 3, 3, 9, 130}), dim(), dim(), dim()});
     if (random.chance(0.2)) host.d_state.clear();
     host.padding = granule * random.between(0, 1);
     host.misalign = random.one_of({0, 0, 1});
@@ -131,9 +131,11 @@ TEST_CASE("one aligned token takes the kernel for decoding", "[recurrent_state]"
   check({5, 1, 3, 8, 4, 4}, "one_token_kernel<float, true, 3>");
   for (const recurrent_state_shape shape :
        {recurrent_state_shape{5, 2, 3, 8}, {5, 1, 4, 8}, {5, 1, 0, 8}, {5, 1, 3, 6}}) {
-    check(shape, "window_kernel<");
+    check(shape, "short_kernel<");
   }
-  check({5, 1, 3, 8}, "window_kernel<", 1);
+  check({5, 1, 3, 8}, "short_kernel<", 1);
+  check({1, 77, 3, 1}, "short_kernel<");
+  check({1, 78, 3, 1}, "window_kernel<");
 }
 
 TEMPLATE_TEST_CASE("many sequences, in place, have the bits of out of place", "[recurrent_state][long]", cpu_reference,

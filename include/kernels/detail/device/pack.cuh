@@ -50,17 +50,28 @@ KERNELS_DEVICE void store_aligned(T* target, const pack<T, N>& values) {
   *reinterpret_cast<pack<T, N>*>(target) = values;
 }
 
-/// For data that is written once: it is the first to leave the cache.
-template <int N, class T>
-KERNELS_DEVICE void store_streaming(T* target, const pack<T, N>& values) {
-  if constexpr (sizeof(values) % vector_bytes == 0) {
+/// store_aligned for global memory. The compiler often splits that one into words, and never this one. `Streaming` is
+/// for data that is written once: it is the first to leave the cache.
+template <int N, bool Streaming = false, class T>
+KERNELS_DEVICE void store_global(T* target, const pack<T, N>& values) {
+  constexpr int words = sizeof(values) / 4;
+  if constexpr (words % 4 == 0) {
 #pragma unroll
-    for (int i = 0; i < static_cast<int>(sizeof(values)) / vector_bytes; ++i) {
+    for (int i = 0; i < words / 4; ++i) {
       const std::uint32_t* word = values.word + 4 * i;
-      asm volatile("st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};"
-                   :
-                   : "l"(target + i * vector_elements<T>), "r"(word[0]), "r"(word[1]), "r"(word[2]), "r"(word[3]));
+      if constexpr (Streaming) {
+        asm volatile("st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};"
+                     :
+                     : "l"(target + i * vector_elements<T>), "r"(word[0]), "r"(word[1]), "r"(word[2]), "r"(word[3]));
+      } else {
+        asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
+                     :
+                     : "l"(target + i * vector_elements<T>), "r"(word[0]), "r"(word[1]), "r"(word[2]), "r"(word[3])
+                     : "memory");
+      }
     }
+  } else if constexpr (words == 2) {
+    asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(target), "r"(values.word[0]), "r"(values.word[1]) : "memory");
   } else {
     store_aligned<N>(target, values);
   }
@@ -95,6 +106,13 @@ KERNELS_DEVICE void store_elements(T* target, const pack<T, N>& values, int coun
 template <int N>
 inline constexpr unsigned all_of = (1U << N) - 1;
 
+/// The mask of a run's elements from `begin` to `end`, which may lie outside it.
+template <int N>
+KERNELS_DEVICE unsigned mask_between(int begin, int end) {
+  const auto below = [](int limit) { return (1U << min(max(limit, 0), N)) - 1; };
+  return below(end) & ~below(begin);
+}
+
 /// The elements whose bits are set in `mask`, and zeros; or all of them as one vector, if `whole`.
 template <int N, class T>
 KERNELS_DEVICE pack<T, N> load_masked(const T* source, unsigned mask, bool whole) {
@@ -110,7 +128,7 @@ KERNELS_DEVICE pack<T, N> load_masked(const T* source, unsigned mask, bool whole
 template <int N, class T>
 KERNELS_DEVICE void store_masked(T* target, const pack<T, N>& values, unsigned mask, bool whole) {
   if (whole) {
-    store_aligned<N>(target, values);
+    store_global<N>(target, values);
     return;
   }
 #pragma unroll

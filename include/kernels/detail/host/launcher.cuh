@@ -35,6 +35,7 @@ struct launch_shape {
   std::int64_t blocks = 1;
   int threads = 256;
   int shared_bytes = 0;
+  int cluster_blocks = 1;  ///< more needs sm_90
 };
 
 /// Enough blocks for a thread per item.
@@ -119,16 +120,19 @@ class KERNELS_PER_LIBRARY launcher {
     if (shape.shared_bytes > default_shared_bytes) {
       record(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, device_.shared_bytes));
     }
-    cudaLaunchAttribute overlap{};
-    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    overlap.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchAttribute attributes[2] = {};
+    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[0].val.programmaticStreamSerializationAllowed = 1;
+    attributes[1].id = cudaLaunchAttributeClusterDimension;
+    attributes[1].val.clusterDim.x = static_cast<unsigned>(shape.cluster_blocks);
+    attributes[1].val.clusterDim.y = attributes[1].val.clusterDim.z = 1;
     cudaLaunchConfig_t config{};
     config.gridDim = dim3(static_cast<unsigned>(shape.blocks));
     config.blockDim = dim3(static_cast<unsigned>(shape.threads));
     config.dynamicSmemBytes = static_cast<std::size_t>(shape.shared_bytes);
     config.stream = stream_;
-    config.attrs = &overlap;
-    config.numAttrs = device_.instructions >= instruction_set::sm90 ? 1 : 0;
+    config.attrs = attributes;
+    config.numAttrs = device_.instructions < instruction_set::sm90 ? 0 : shape.cluster_blocks > 1 ? 2 : 1;
     if (ok()) record(cudaLaunchKernelExC(&config, kernel, const_cast<void**>(arguments)));
   }
 

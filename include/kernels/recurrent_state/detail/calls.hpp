@@ -3,6 +3,7 @@
 
 #include <kernels/recurrent_state/args.hpp>
 #include <kernels/recurrent_state/conv_args.hpp>
+#include <kernels/recurrent_state/gated_delta_args.hpp>
 #include <kernels/run.hpp>
 
 namespace kernels::detail {
@@ -25,6 +26,11 @@ static status call_for(by_arguments, const executor auto& on, const causal_conv_
 template <class... T>
 static status call_for(by_arguments, const executor auto& on, const causal_conv_backward_args<T...>& args) {
   return causal_conv_backward(on, args);
+}
+
+template <class... T>
+static status call_for(by_arguments, const executor auto& on, const gated_delta_args<T...>& args) {
+  return gated_delta_step(on, args);
 }
 
 }  // namespace kernels::detail

@@ -27,12 +27,25 @@ struct token_parts {
     T* data;
     std::int64_t stride;
     int first, dim;  ///< channels
+    std::int64_t channel_stride = 1;
+    std::int64_t sequence_gap = 0;  ///< what a step from one sequence to the next adds to the tokens' stride
   };
   part of[3];
 
+  [[nodiscard]] KERNELS_HOST_DEVICE const part& part_of(int c) const {
+    return of[c < of[1].first ? 0 : c < of[2].first ? 1 : 2];
+  }
+
+  /// Over all the tokens, which must be stored channels last.
   [[nodiscard]] KERNELS_HOST_DEVICE channel_view<T> channel(int c) const {
-    const part& in = of[c < of[1].first ? 0 : c < of[2].first ? 1 : 2];
+    const part& in = part_of(c);
     return {in.data + (c - in.first), in.stride};
+  }
+
+  /// From the first token of sequence s, which is `first_token` of all, in either layout.
+  [[nodiscard]] KERNELS_HOST_DEVICE channel_view<T> channel(int c, std::int64_t s, std::int64_t first_token) const {
+    const part& in = part_of(c);
+    return {in.data + (c - in.first) * in.channel_stride + s * in.sequence_gap + first_token * in.stride, in.stride};
   }
 
   /// Whether every part moves in aligned runs of this many channels.

@@ -4,40 +4,37 @@
 #include <cstdint>
 
 #include <kernels/recurrent_state/detail/causal_conv/state_pool.hpp>
-#include <kernels/recurrent_state/detail/validate.hpp>
+#include <kernels/recurrent_state/detail/causal_conv/token_arrays.hpp>
 
 namespace kernels::detail::recurrent_state {
 
-template <class Args>
-std::int64_t total_tokens(const Args& args) {
-  return args.offsets != nullptr ? std::int64_t{args.shape.tokens} : args.shape.sequences * args.shape.tokens;
-}
-
 /// What both passes read. Returns the extent of a pool of states.
-template <class T, class State, template <class, class> class Args>
-extent check_conv_inputs(checker& check, const Args<T, State>& args, bool indexed) {
+template <class Args>
+extent check_conv_inputs(checker& check, const Args& args, bool indexed, bool has_states) {
   const recurrent_state_shape& shape = args.shape;
-  check.enumerator("state.layout", args.state.layout, conv_state_layout::history_first);
+  check.enumerator("layout", args.layout, token_layout::tokens_last);
   if (indexed || args.state.slots != integer::unset) check.size("state.slots", args.state.slots, 0, INT32_MAX);
-  if (args.state.length != integer::unset) check.size("state.length", args.state.length, shape.history, 1 << 21);
+  const extent states =
+      check_state_format(check, args.state, shape, {"state.layout", "state.order", "state.length", "state.pitch"});
   if (!check.ok()) return {};
-  const state_pool pool(args.state, shape);
-  const extent states = {pool.slots, pool.length * channel_count(shape), args.state.pitch};
-  check.stride("state.pitch", states.stride, states.cols);
-  check_parts<const T>(check, shape, total_tokens(args), {"q", "k", "v"}, {args.q, args.k, args.v}, "strides",
-                       args.strides);
-  check.reads("weight", args.weight, {total_tokens(args) > 0 ? channel_count(shape) : 0, shape.history + 1});
-  check.reads_optional("bias", args.bias, {.cols = channel_count(shape)});
+  inputs_in(args).check_with(check, args);
+  const extent filters = {total_tokens(args) > 0 ? channel_count(shape) : 0, shape.history + 1};
+  check_one_of(check, {"weight", "float_weight"}, args.weight, args.float_weight, filters, true);
+  check_one_of(check, {"bias", "float_bias"}, args.bias, args.float_bias, {.cols = channel_count(shape)});
   check.reads_optional("offsets", args.offsets, {.cols = shape.sequences + 1});
   check.reads_optional("state_in", args.state_in, states);
   check.reads_optional("has_initial_state", args.has_initial_state, {.cols = shape.sequences});
+  check.require(args.document_ids == nullptr || !has_states, "document_ids",
+                "must be null with states, which do not record their document");
+  check.reads_optional("document_ids", args.document_ids, {.cols = total_tokens(args)});
   return states;
 }
 
 template <class T, class State>
 checker validate(const causal_conv_forward_args<T, State>& args) {
   checker check = check_recurrent_shape("causal_conv_forward", args.shape);
-  const extent states = check_conv_inputs(check, args, args.slots != nullptr || args.write_slots != nullptr);
+  const extent states = check_conv_inputs(check, args, args.slots != nullptr || args.write_slots != nullptr,
+                                          args.state_in != nullptr || args.state_out != nullptr);
   if (!check.ok()) return check;
   const extent sequences = {.cols = args.shape.sequences};
   check.require(args.slots != nullptr || states.rows >= sequences.cols, "state.slots", "must cover the sequences");
@@ -45,11 +42,17 @@ checker validate(const causal_conv_forward_args<T, State>& args) {
   check.reads_optional("write_slots", args.write_slots, sequences);
   check.reads_optional("draft_tokens", args.draft_tokens, sequences);
   check.reads_optional("accepted_tokens", args.accepted_tokens, sequences);
-  check.require(
-      args.state.length != integer::unset || (args.draft_tokens == nullptr && args.accepted_tokens == nullptr),
-      "state.length", "is required with draft tokens");
-  check_parts<T>(check, args.shape, total_tokens(args), {"out_q", "out_k", "out_v"},
-                 {args.out_q, args.out_k, args.out_v}, "out_strides", args.out_strides);
+  if (args.draft_tokens != nullptr || args.accepted_tokens != nullptr) {
+    check.require(args.state.length != integer::unset, "state.length", "is required with draft tokens");
+    check.require(args.state.order == conv_state_order::history_then_drafts, "state.order",
+                  "must be history_then_drafts with draft tokens");
+  }
+  if (args.state.order == conv_state_order::circular) {
+    check.reads("positions", args.positions, sequences);
+  } else {
+    check.require(args.positions == nullptr, "positions", "must be null unless state.order is circular");
+  }
+  outputs_in(args).check_with(check, args);
   check.writes_optional("state_out", args.state_out, states, {"state_in"});
   return check;
 }
@@ -63,18 +66,18 @@ template <class T, class State>
 checker validate(const causal_conv_backward_args<T, State>& args) {
   const recurrent_state_shape& shape = args.shape;
   checker check = check_recurrent_shape("causal_conv_backward", shape);
-  const extent states = check_conv_inputs(check, args, false);
+  const extent states = check_conv_inputs(
+      check, args, false, args.state_in != nullptr || args.d_state_out != nullptr || args.d_state_in != nullptr);
   if (!check.ok()) return check;
   check.require(states.rows >= shape.sequences, "state.slots", "must cover the sequences");
-  check_parts<const T>(check, shape, total_tokens(args), {"d_out_q", "d_out_k", "d_out_v"},
-                       {args.d_out_q, args.d_out_k, args.d_out_v}, "d_out_strides", args.d_out_strides);
+  check.require(args.state.order == conv_state_order::history_then_drafts, "state.order",
+                "must be history_then_drafts: the other orders have no gradient", errc::unsupported);
+  output_gradients_in(args).check_with(check, args);
   check.reads_optional("d_state_out", args.d_state_out, states);
-  if (wants_input_gradient(args)) {
-    check_parts<T>(check, shape, total_tokens(args), {"d_q", "d_k", "d_v"}, {args.d_q, args.d_k, args.d_v}, "d_strides",
-                   args.d_strides);
-  }
-  check.writes_optional("d_weight", args.d_weight, {channel_count(shape), shape.history + 1});
-  check.writes_optional("d_bias", args.d_bias, {.cols = channel_count(shape)});
+  if (wants_input_gradient(args)) input_gradients_in(args).check_with(check, args);
+  check_one_of(check, {"d_weight", "d_float_weight"}, args.d_weight, args.d_float_weight,
+               {channel_count(shape), shape.history + 1});
+  check_one_of(check, {"d_bias", "d_float_bias"}, args.d_bias, args.d_float_bias, {.cols = channel_count(shape)});
   check.writes_optional("d_state_in", args.d_state_in, states);
   return check;
 }

@@ -25,7 +25,7 @@ KERNELS_DEVICE void store_by_warp(T* target, const pack<T, Count>& run, int lane
 #pragma unroll
   for (int pass = 0; pass < Count / size; ++pass) {
     const int first = (pass * warp_size + lane_index()) * size;
-    if (first < lanes * Count) store_aligned<size>(target + first, load_aligned<size>(source + first));
+    if (first < lanes * Count) store_global<size>(target + first, load_aligned<size>(source + first));
   }
 }
 
@@ -72,7 +72,7 @@ static __global__ void __launch_bounds__(one_token_threads)
   if constexpr (Forward) {
     store_by_warp(problem.windows + warp_row * width, windows, lanes);
   } else {
-    if (active) store_streaming<size>(token, tokens);
+    if (active) store_global<size, true>(token, tokens);
   }
 }
 

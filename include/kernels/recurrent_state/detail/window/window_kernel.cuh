@@ -49,11 +49,6 @@ struct window_tile {
     return shared[channel][position ^ (channel / size * size)];
   }
 
-  KERNELS_DEVICE static unsigned mask_between(int begin, int end) {
-    const auto below = [](int limit) { return (1U << min(max(limit, 0), size)) - 1; };
-    return below(end) & ~below(begin);
-  }
-
   /// Calls use(pass, address, mask, whole, token, first channel) for this thread's vectors of the tokens.
   template <class Use>
   KERNELS_DEVICE void each_token_vector(Use use) const {
@@ -62,7 +57,7 @@ struct window_tile {
     for (int pass = 0; pass < passes; ++pass) {
       const int token = pass * warp_size + thread_index() / 8 - overhang;
       const unsigned mask =
-          token >= first_token() && token < tile.tokens ? mask_between(0, tile.channels - channel) : 0;
+          token >= first_token() && token < tile.tokens ? mask_between<size>(0, tile.channels - channel) : 0;
       if (mask != 0)
         use(pass, tokens + token * token_stride + channel, mask, aligned && mask == all_of<size>, token, channel);
     }
@@ -76,7 +71,7 @@ struct window_tile {
       const int channel = pass * 8 + warp_index();
       const int token = lane_index() * size - lead(channel);
       const unsigned mask = channel < tile.channels && (!Forward || lane_index() * size < span)
-                                ? mask_between(first_token() - token, tile.tokens - token)
+                                ? mask_between<size>(first_token() - token, tile.tokens - token)
                                 : 0;
       if (mask != 0) use(pass, windows + channel * window_stride + token, mask, &cell(channel, lane_index() * size));
     }
@@ -98,7 +93,7 @@ struct window_tile {
       __syncthreads();
       each_window_vector([&](int, T* at, unsigned mask, const T* place) {
         if (mask == all_of<size>) {
-          store_streaming<size>(at, load_aligned<size>(place));
+          store_global<size, true>(at, load_aligned<size>(place));
         } else {
           store_masked<size>(at, load_aligned<size>(place), mask, false);
         }

@@ -156,7 +156,7 @@ struct adjacent_share {
   KERNELS_DEVICE void store(T* row, int count, const pack<T, N> (&values)[1]) const {
     if (count <= 0) return;
     if (whole) {
-      store_streaming<N>(row, values[0]);
+      store_global<N, true>(row, values[0]);
     } else {
       store_elements<N>(row, values[0], count);
     }

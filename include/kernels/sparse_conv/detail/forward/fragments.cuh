@@ -122,7 +122,7 @@ struct fragment_share {
       if (!stores_vectors) return store_skewed(row, count, values);
 #pragma unroll
       for (int s = 0; s < Slices; ++s) {
-        if (vector_column(s) < count) store_streaming<8>(row + vector_column(s), values[s]);
+        if (vector_column(s) < count) store_global<8, true>(row + vector_column(s), values[s]);
       }
     } else {
       T* own = row + fragment_column(0);

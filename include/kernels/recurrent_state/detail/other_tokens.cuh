@@ -17,7 +17,7 @@ static __global__ void zero_tokens_kernel(const __grid_constant__ token_parts<T>
   const int covered = min(max(offsets[sequences], begin), tokens) - begin;
   for (std::int64_t other = block_index(); other < tokens - covered; other += block_count()) {
     for (int c = thread_index(); c < channels; c += static_cast<int>(blockDim.x)) {
-      parts.channel(c)[other < begin ? other : other + covered] = T{};
+      parts.channel(c, 0, 0)[other < begin ? other : other + covered] = T{};
     }
   }
 }
@@ -27,7 +27,7 @@ static void launch_zero_tokens(launcher& launch, const Args& args, const token_p
   if (!args.zero_other_tokens || args.offsets == nullptr) return;
   launch(zero_tokens_kernel<T>, launch.looping_over(args.shape.tokens * warp_size), parts, args.offsets,
          static_cast<int>(args.shape.sequences), static_cast<int>(args.shape.tokens),
-         static_cast<int>(channel_count(args.shape)));
+         parts.of[2].first + parts.of[2].dim);
 }
 
 }  // namespace kernels::detail::recurrent_state
