@@ -1,5 +1,5 @@
 // dyt_forward/TYPE/SHAPE[/VARIANT] and dyt_backward/...: with gamma and beta, and all four gradients, all of TYPE.
-// The bytes are x and y, or x, dy and dx.
+// The bytes are x and y, or x, dy and dx; with a residual, also that and the sum, or dsum.
 #include <sstream>
 
 #include <support/measure.hpp>
@@ -11,6 +11,7 @@ struct workload {
   std::int64_t rows, cols, inner = 1;
   dyt_function function = dyt_function::tanh;
   int misalign = 0;
+  bool residual = false;
 
   [[nodiscard]] std::string name() const {
     std::ostringstream text;
@@ -18,6 +19,7 @@ struct workload {
     if (inner > 1) text << 'x' << inner;
     if (function == dyt_function::erf) text << "/erf";
     if (misalign != 0) text << "/misaligned";
+    if (residual) text << "/residual";
     return text.str();
   }
 };
@@ -27,7 +29,8 @@ measurement measure(const workload& work, bool backward) {
   const std::int64_t count = work.rows * work.cols * work.inner;
   const auto x = random_array<Executor, T>(count + work.misalign);
   const auto dy = random_array<Executor, T>(backward ? count : 0);
-  const array<Executor, T> result(count);
+  const auto residual = random_array<Executor, T>(work.residual ? count : 0);
+  const array<Executor, T> result(count), sum(residual.size());
   const array<Executor, T> alpha(std::vector{round_to<T>(0.5)});
   const auto gamma = random_array<Executor, T>(work.cols);
   const auto beta = random_array<Executor, T>(work.cols);
@@ -43,7 +46,8 @@ measurement measure(const workload& work, bool backward) {
                                                                       .dgamma = sums,
                                                                       .dbeta = sums.data() + work.cols,
                                                                       .inner = work.inner,
-                                                                      .function = work.function})
+                                                                      .function = work.function,
+                                                                      .dsum = residual})
                              : prepare<Executor>(dyt_forward_args<T>{.rows = work.rows,
                                                                      .cols = work.cols,
                                                                      .x = x.data() + work.misalign,
@@ -52,9 +56,14 @@ measurement measure(const workload& work, bool backward) {
                                                                      .beta = beta,
                                                                      .y = result,
                                                                      .inner = work.inner,
-                                                                     .function = work.function});
+                                                                     .function = work.function,
+                                                                     .residual = residual,
+                                                                     .sum = sum});
   return {.seconds = seconds_per_call(is_gpu<Executor>, pass),
-          .bytes = (backward ? 3.0 : 2.0) * sizeof(T) * static_cast<double>(count)};
+          .bytes = (work.residual ? 4.0
+                    : backward    ? 3.0
+                                  : 2.0) *
+                   sizeof(T) * static_cast<double>(count)};
 }
 
 template <class T, class Executor = compiled_gpu>
@@ -77,6 +86,13 @@ void register_benchmarks() {
                                                     {128, 96, 3136},
                                                     {1024, 768, 49},
                                                     {2, 96, 262'144},
+                                                    {1, 64, 1'046'529},
+                                                    {64, 3, 261'121},
+                                                    {1, 3, 16'769'025},
+                                                    {4, 16'384, 729},
+                                                    {2, 400'000, 49},
+                                                    {8, 4'000'001},
+                                                    {25'216, 768, 1, dyt_function::tanh, 0, true},
                                                     {16'384, 4096, 1, dyt_function::erf},
                                                     {16'384, 4096, 1, dyt_function::tanh, 1}}) {
     add_passes<bfloat16>("bf16", work);

@@ -113,7 +113,7 @@ def _delta_contenders(sequences: int) -> Contenders:
     a_log, dt_bias, initial = (normal(*s, dtype=torch.float32) for s in [(32,), (32,), (sequences, 32, 128, 128)])
 
     def heads(tokens: Tensor) -> list[Tensor]:
-        return [part.unflatten(2, (-1, 128)) for part in torch.split(tokens, list(DIMS), 2)]
+        return [torch.unflatten(part, 2, (-1, 128)) for part in torch.split(tokens, list(DIMS), 2)]
 
     def ours() -> Work:
         state, conv_state, (q, k, v) = initial.clone(), initial_conv.clone().mT, heads(x)

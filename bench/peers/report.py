@@ -24,7 +24,8 @@ def _cell(row: Row, library: str) -> str:
 
 def _family(row: Row) -> str:
     first_word = row.name.replace("/", "_").split("_")[0]
-    return {"map": "sparse", "causal": "recurrent", "batch": "norm", "layer": "norm"}.get(first_word, first_word)
+    families = {"map": "sparse", "causal": "recurrent", "gated": "recurrent", "batch": "norm", "layer": "norm"}
+    return families.get(first_word, first_word)
 
 
 def table(rows: Sequence[Row]) -> str:

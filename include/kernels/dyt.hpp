@@ -16,7 +16,8 @@
 
 namespace kernels {
 
-/// y[r, c, i] = gamma[c] * f(alpha * x[r, c, i] + shift) + beta[c], where f is tanh or erf.
+/// y[r, c, i] = gamma[c] * f(alpha * x[r, c, i] + shift) + beta[c], where f is tanh or erf. With a residual, it has the
+/// bits of an addition followed by this call.
 template <element T, detail::dyt::dyt_parameter<T> W = T>
 status dyt_forward(cpu_reference, const dyt_forward_args<T, W>& args);
 

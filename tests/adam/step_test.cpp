@@ -84,14 +84,15 @@ void check_dense_steps() {
     if (host.param.empty()) continue;
     on.check_launches(loaded_tensor(on, host).args, "dense_adam_kernel<");
     host.hide_rows(random, 0);
-    on.check_launches(loaded_tensor(on, host).args, "sparse_adam_kernel<");
+    on.check_launches(loaded_tensor(on, host).args,
+                      host.settings.row_width <= 256 ? "rows_adam_kernel<" : "sparse_adam_kernel<");
     REQUIRE(dense.has_bits_of(stepped<compiled_gpu>(host)));
   }
 }
 
 }  // namespace
 
-TEST_CASE("the dense kernel gives the bits of the sparse one", "[adam]") {
+TEST_CASE("the dense kernel gives the bits of those that skip rows", "[adam]") {
   require_gpu();
   check_dense_steps<float>();
   check_dense_steps<double>();
@@ -106,6 +107,7 @@ TEST_CASE("random steps with every feature match the reference", "[adam]") {
   check_random_steps<float16>();
   check_random_steps<bfloat16>();
   check_random_steps<bfloat16, bfloat16, bfloat16>();
+  check_random_steps<bfloat16, float, bfloat16>();
   check_random_steps<float, float16, bfloat16>();
 }
 

@@ -51,7 +51,7 @@ void use(const __half* features, const std::int32_t* count);
 
 namespace dyt {
 extern int d;
-extern __nv_bfloat16 *x, *dy, *alpha, *gamma, *beta, *y, *dx, *dalpha, *dgamma, *dbeta;
+extern __nv_bfloat16 *x, *dy, *alpha, *gamma, *beta, *y, *dx, *dalpha, *dgamma, *dbeta, *residual, *h, *dh;
 extern kernels::dyt_backward_args<float> args;
 extern float a, x_i, dy_i, gamma_c, beta_c;
 }  // namespace dyt
@@ -88,6 +88,6 @@ extern __half* means;
 
 namespace recurrent_state {
 extern int sequences, tokens, pool;
-extern float *state, *q, *k, *v, *conv_x;
+extern float *state, *q, *k, *v, *conv_x, *a, *b, *z, *a_log, *dt_bias, *conv_weight, *norm_weight, *delta_state, *out;
 extern kernels::recurrent_state_forward_args<float> args;
 }  // namespace recurrent_state

@@ -21,6 +21,7 @@ struct dyt_layer {
   std::array<int, 5> misalign = {};  ///< of x, dy, y and dx, gamma and beta, their gradients
   bool in_place = false;
   dyt_accumulate accumulate = {};  ///< onto ones
+  std::vector<T> residual = {};    ///< also serves as dsum
 
   static dyt_layer random(random_source& source, int rows, int cols, int inner = 1,
                           dyt_function function = dyt_function::tanh) {
@@ -38,7 +39,7 @@ struct dyt_layer {
 };
 
 struct dyt_results {
-  std::vector<double> y, dx, dalpha, dgamma, dbeta, dshift;
+  std::vector<double> y, dx, dalpha, dgamma, dbeta, dshift, sum = {};
   bool operator==(const dyt_results&) const = default;
 };
 
@@ -64,6 +65,8 @@ dyt_results results_of(const dyt_layer<T, W>& host) {
   const auto y = host.in_place ? x : matrix(poison<T>(host.x.size()), host.misalign[2]);
   const auto dx =
       host.in_place ? dy : matrix(start(round_to<T>(1.0), host.x.size(), host.accumulate.dx), host.misalign[2]);
+  const auto residual = matrix(host.residual, host.misalign[1]);
+  const auto sum = host.in_place ? residual : matrix(poison<T>(host.residual.size()), host.misalign[2]);
   const auto alpha = on.input(host.alpha);
   const auto shift = on.input(host.shift);
   const auto gamma = on.input(host.gamma, host.misalign[3]);
@@ -88,7 +91,9 @@ dyt_results results_of(const dyt_layer<T, W>& host) {
                                  .function = host.function,
                                  .shift = shift,
                                  .dshift = dshift,
-                                 .accumulate = host.accumulate});
+                                 .accumulate = host.accumulate,
+                                 .dsum = host.accumulate.dx ? nullptr : residual.data(),
+                                 .dsum_stride = stride});
   on.run(dyt_forward_args<T, W>{.rows = rows,
                                 .cols = host.cols,
                                 .x = x,
@@ -100,9 +105,14 @@ dyt_results results_of(const dyt_layer<T, W>& host) {
                                 .y_stride = stride,
                                 .inner = host.inner,
                                 .function = host.function,
-                                .shift = shift});
+                                .shift = shift,
+                                .residual = residual,
+                                .sum = sum,
+                                .residual_stride = stride,
+                                .sum_stride = stride});
   return {
-      read(y), read(dx), doubles(dalpha.read()), doubles(dgamma.read()), doubles(dbeta.read()), doubles(dshift.read())};
+      read(y),  read(dx), doubles(dalpha.read()), doubles(dgamma.read()), doubles(dbeta.read()), doubles(dshift.read()),
+      read(sum)};
 }
 
 }  // namespace kernels::support

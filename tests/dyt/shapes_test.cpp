@@ -17,6 +17,7 @@ void require_matches_reference(const dyt_layer<T, W>& host) {
   const auto sum_error = [&](int sums) { return term_error * std::sqrt(static_cast<double>(host.x.size()) / sums); };
   require_close(actual.y, expected.y, epsilon<T>, sizeof(T) == 2 ? 4 * 0x1p-11 : term_error);
   require_close(actual.dx, expected.dx, epsilon<T> + term_error, term_error);
+  REQUIRE((actual.sum == expected.sum));
   require_close(actual.dgamma, expected.dgamma, epsilon<W> + term_error, sum_error(host.cols));
   require_close(actual.dbeta, expected.dbeta, epsilon<W> + term_error, sum_error(host.cols));
   require_close(actual.dalpha, expected.dalpha, epsilon<W> + term_error, sum_error(1));
@@ -27,9 +28,9 @@ template <class T, class W = T>
 void check_random_layers(bool large = false) {
   random_source random(sizeof(T) + sizeof(W));
   for (int trial = 0; trial < (large ? 12 : 60); ++trial) {
-    const int inner = random.one_of({1, 1, 1, 1, 3, 49, 64, 196, 1024});
+    const int inner = random.one_of({1, 1, 1, 1, 3, 49, 64, 196, 1024, 1499});
     const int cols = random.one_of(
-        {1, 8, random.between(1, 40), 8 * random.between(1, 1 + 200 / inner), random.between(1, 3000 / inner)});
+        {1, 8, random.between(1, 40), 8 * random.between(1, 1 + 200 / inner), random.between(1, 9000 / inner)});
     const int least_rows = large ? 2'200'000 / static_cast<int>(sizeof(T)) / (cols * inner) : 0;
     const int rows = least_rows + random.between(1, random.one_of({9, 40, 1 + 200'000 / (cols * inner)}));
     if (large) REQUIRE_FALSE(detail::dyt::is_small_forward({rows, cols, inner, 16 / sizeof(T)}, h100));
@@ -37,6 +38,7 @@ void check_random_layers(bool large = false) {
         dyt_layer<T, W>::random(random, rows, cols, inner, random.one_of({dyt_function::tanh, dyt_function::erf}));
     if (random.chance(0.2)) host.gamma.clear();
     if (random.chance(0.2)) host.beta.clear();
+    if (random.chance(0.4)) host.residual = random.normal<T>(std::ssize(host.x));
     host.padding = random.one_of({0, 0, 0, 8, 8 - cols * inner % 8, 3});
     host.misalign.at(random.between(0, 4)) = random.one_of({0, 0, 1});
     host.in_place = random.chance(0.3);
@@ -72,8 +74,14 @@ TEST_CASE("random layers too large for the small forward kernel match the refere
 TEST_CASE("very wide and very long layers match the reference", "[dyt][long]") {
   require_gpu();
   random_source random(1);
-  for (const auto& [rows, cols, inner] :
-       {std::tuple{1, 65'536, 1}, {70, 65'536, 1}, {3'000'001, 1, 1}, {4001, 1023, 1}, {3, 24, 40'000}}) {
+  for (const auto& [rows, cols, inner] : {std::tuple{1, 65'536, 1},
+                                          {70, 65'536, 1},
+                                          {3'000'001, 1, 1},
+                                          {4001, 1023, 1},
+                                          {3, 24, 40'000},
+                                          {2, 3, 700'001},
+                                          {3, 9001, 3},
+                                          {8, 70'001, 1}}) {
     CAPTURE(rows, cols, inner);
     require_matches_reference(dyt_layer<float16, float>::random(random, rows, cols, inner));
   }
@@ -90,7 +98,30 @@ TEMPLATE_TEST_CASE("alignment and repetition change no bit", "[dyt]", cpu_refere
     }
   };
   check(dyt_layer<float16, float>::random(random, 131, 1023));
+  check(dyt_layer<float16, float>::random(random, 3, 5, 2049));
   check(dyt_layer<float>::random(random, 77, 1024, 1, dyt_function::erf));
+}
+
+TEMPLATE_TEST_CASE("a residual gives the bits of an addition and then the layer", "[dyt]", cpu_reference,
+                   compiled_gpu) {
+  random_source random(4);
+  for (const auto& [rows, cols, inner] : {std::tuple{5, 40, 1}, {300, 768, 1}, {2, 3, 1025}}) {
+    auto fused = dyt_layer<bfloat16>::random(random, rows, cols, inner);
+    auto apart = fused;
+    fused.residual = random.normal<bfloat16>(std::ssize(fused.x));
+    for (std::size_t i = 0; i < apart.x.size(); ++i)
+      apart.x[i] = round_to<bfloat16>(to_compute(apart.x[i]) + to_compute(fused.residual[i]));
+    const dyt_results found = results_of<TestType>(fused);
+    CHECK((found.sum == doubles(apart.x) && found.y == results_of<TestType>(apart).y));
+    // Where dy is zero, dx is dsum.
+    fused.dy.assign(fused.dy.size(), {});
+    CHECK((results_of<TestType>(fused).dx == doubles(fused.residual)));
+  }
+}
+
+TEST_CASE("large planes need little workspace", "[dyt]") {
+  for (const auto& [rows, cols, inner] : {std::tuple{64, 3, 261'121}, {1, 3, 16'769'025}, {1, 64, 1'046'529}})
+    CHECK(detail::dyt::most_sum_counts(rows, cols, inner, 8, h100).of_channels < 20'000);
 }
 
 TEMPLATE_TEST_CASE("each gradient can be had alone", "[dyt]", cpu_reference, compiled_gpu) {
@@ -178,6 +209,9 @@ TEMPLATE_TEST_CASE("dyt names a bad argument and writes nothing", "[dyt]", cpu_r
   refuses(forward, "y", [](auto& args) { args.y = nullptr; });
   refuses(forward, "y", [](auto& args) { args.x = args.y + 1; });
   refuses(forward, "y", [](auto& args) { args.beta = args.y; });
+  refuses(forward, "residual", [&](auto& args) { args.sum = fresh(); });
+  refuses(forward, "sum", [](auto& args) { args.residual = args.x, args.sum = args.y; });
+  refuses(backward, "dsum", [](auto& args) { args.dsum = args.dy, args.accumulate.dx = true; });
   refuses(backward, "dy", [](auto& args) { args.dy = nullptr; });
   refuses(backward, "dx", [](auto& args) { args.dy = args.dx + 3; });
   refuses(backward, "dbeta", [](auto& args) { args.dbeta = args.dgamma + 2; });
@@ -195,13 +229,20 @@ TEST_CASE("few rows take the small kernels, and aligned rows move as vectors", "
     on.check_launches(dyt_backward_args<float>{.rows = rows, .cols = cols, .x = x, .dy = x, .alpha = alpha, .dx = x},
                       backward);
   };
-  constexpr const char* in_vectors = "dyt_backward_kernel<float, float, (dyt_function)0, true>";
-  check(1, 4096, 0, "true, 1>", "dyt_small_backward_kernel<");
-  check(32, 768, 1, "false, 1>", "dyt_small_backward_kernel<");
-  check(33, 768, 0, "true, 1>", in_vectors);
-  check(1, 16'388, 0, "true, 1>", in_vectors);
-  check(8192, 1023, 0, "true, 4>", in_vectors);
-  check(8192, 1024, 1, "false, 4>", "dyt_backward_kernel<float, float, (dyt_function)0, false>");
+  constexpr const char* in_vectors = "dyt_backward_kernel<float, float, (dyt_function)0, true,";
+  check(1, 4096, 0, "true, 1,", "dyt_small_backward_kernel<");
+  check(32, 768, 1, "false, 1,", "dyt_small_backward_kernel<");
+  check(33, 768, 0, "true, 1,", in_vectors);
+  check(1, 16'388, 0, "true, 1,", in_vectors);
+  check(8192, 1023, 0, "true, 4,", in_vectors);
+  check(8192, 1024, 1, "false, 4,", "dyt_backward_kernel<float, float, (dyt_function)0, false,");
+  const auto x = on.output<float>(3 * 1025);
+  const auto alpha = on.output<float>(1);
+  on.check_launches(dyt_forward_args<float>{.rows = 1, .cols = 3, .x = x, .alpha = alpha, .y = x, .inner = 1025},
+                    "dyt_planes_forward_kernel<");
+  on.check_launches(
+      dyt_backward_args<float>{.rows = 1, .cols = 3, .x = x, .dy = x, .alpha = alpha, .dx = x, .inner = 1025},
+      "dyt_planes_backward_kernel<");
 }
 
 }  // namespace kernels::support

@@ -1,5 +1,4 @@
 // The Adam operators.
-#include <ATen/ops/empty_like.h>
 #include <ATen/ops/view_as_real.h>
 
 #include <algorithm>
@@ -11,61 +10,9 @@
 
 #include <kernels/adam.hpp>
 
-#include "autograd.hpp"
+#include "adam_tensors.hpp"
 
 namespace kernels_torch {
-
-static const at::Tensor absent;
-
-/// A parameter and what goes with it. `largest` and `rates` may be absent.
-struct adam_tensors {
-  const at::Tensor &param, &grad, &exp_avg, &exp_avg_sq, &largest = absent, &rates = absent;
-  std::int64_t index = -1;  ///< in a list
-
-  void refuse_half_moments() const {
-    for (const auto& [name, moment] :
-         {std::pair{"exp_avg", &exp_avg}, {"exp_avg_sq", &exp_avg_sq}, {"max_exp_avg_sq", &largest}}) {
-      TORCH_CHECK_TYPE(!moment->defined() || moment->scalar_type() != at::kHalf, "Adam: ", label(name, index),
-                       " must be Float, since it underflows in Half");
-    }
-  }
-
-  /// Calls body.operator()<T, Grad, State>(), with the kernel's types that are nearest to the tensors' own.
-  template <class Body>
-  void with_types(const operation& op, const Body& body) const {
-    op.with_types({"param", index}, param, grad, [&]<class T, class Grad>() {
-      if constexpr (std::is_same_v<T, kernels::bfloat16>) {
-        if (exp_avg.scalar_type() == at::kBFloat16) return body.template operator()<T, T, T>();
-      }
-      body.template operator()<T, Grad, kernels::compute_t<T>>();
-    });
-  }
-
-  /// The update is elementwise, so any dense layout will do, such as channels-last. A tensor that lacks the parameter's
-  /// layout, or the kernel's type, goes through a copy.
-  template <class T, class Grad, class State>
-  kernels::adam_args<T, Grad, State> describe(const operation& op, bool writes_grad = false) const {
-    const at::Tensor dense = param.is_non_overlapping_and_dense() ? at::Tensor() : at::empty_like(param);
-    const at::Tensor& layout = dense.defined() ? dense : param;
-    const auto pointer = [&]<class E>(const char* name, const at::Tensor& tensor) -> E* {
-      if (!tensor.defined()) return nullptr;
-      constexpr at::ScalarType dtype = dtype_of<std::remove_const_t<E>>();
-      const bool fits = tensor.scalar_type() == dtype &&
-                        (tensor.strides() == layout.strides() || (tensor.is_contiguous() && layout.is_contiguous()));
-      return fits ? op.data<E>({name, index}, tensor, layout.sizes())
-                  : op.through<E>(at::empty_like(layout, dtype), {name, index}, tensor);
-    };
-    return {.count = param.numel(),
-            .param = pointer.template operator()<T>("param", param),
-            .grad = writes_grad ? pointer.template operator()<Grad>("grad", grad)
-                                : pointer.template operator()<const Grad>("grad", grad),
-            .exp_avg = pointer.template operator()<State>("exp_avg", exp_avg),
-            .exp_avg_sq = pointer.template operator()<State>("exp_avg_sq", exp_avg_sq),
-            .lr_scale = pointer.template operator()<const kernels::compute_t<T>>("perlr", rates),
-            .max_exp_avg_sq = pointer.template operator()<State>("max_exp_avg_sq", largest),
-            .scale_grad_in_place = writes_grad};
-  }
-};
 
 /// A complex tensor is stepped as pairs of real numbers, through a view that is kept in `views`.
 static std::vector<adam_tensors> zipped(const operation& op, at::TensorList param, at::TensorList grad,
@@ -168,16 +115,29 @@ static kernels::status step_in_parts(const operation& op, std::span<const kernel
 }
 
 /// One step of torch.optim.AdamW, for parameters of any devices and types, each with its own float count. The gradients
-/// are divided by `loss_scale`, in place, and nothing changes if `found_inf` is not 0.
-static void adamw(at::TensorList param, at::TensorList grad, at::TensorList exp_avg, at::TensorList exp_avg_sq,
-                  at::TensorList max_exp_avg_sq, at::TensorList step, const optional_tensor& lr_tensor,
-                  const optional_tensor& loss_scale, const optional_tensor& found_inf, double lr, double beta1,
-                  double beta2, double eps, double weight_decay, bool decoupled, bool maximize) {
+/// are divided by `loss_scale`, in place, and nothing changes if `found_inf` is not 0. `clip_scale`, from adam_clip,
+/// replaces that factor. `master` is empty, or has a tensor for each 16-bit parameter. `rounding_keys` is empty, or has
+/// each parameter's tensor_id and first_index.
+static void adamw_mixed(at::TensorList param, at::TensorList grad, at::TensorList exp_avg, at::TensorList exp_avg_sq,
+                        at::TensorList max_exp_avg_sq, at::TensorList master, at::TensorList step,
+                        const optional_tensor& lr_tensor, const optional_tensor& loss_scale,
+                        const optional_tensor& found_inf, const optional_tensor& clip_scale, double lr, double beta1,
+                        double beta2, double eps, double weight_decay, bool decoupled, bool maximize, std::int64_t seed,
+                        at::IntArrayRef rounding_keys) {
   if (param.empty()) return;
   const operation whole("AdamW", param[0]);
   whole.require(step.size() == param.size(), "step must be as long as param");
   std::deque<at::Tensor> views;
-  const auto all = zipped(whole, param, grad, exp_avg, exp_avg_sq, max_exp_avg_sq, views);
+  auto all = zipped(whole, param, grad, exp_avg, exp_avg_sq, max_exp_avg_sq, views);
+  whole.require(rounding_keys.empty() || rounding_keys.size() == 2 * param.size(),
+                "rounding_keys must be empty, or twice as long as param");
+  if (!master.empty()) {
+    const auto is_narrow = [](const at::Tensor& tensor) { return tensor.element_size() == 2; };
+    whole.require(std::ranges::count_if(param, is_narrow) == std::ssize(master),
+                  "master must have a tensor for each 16-bit param");
+    for (std::size_t i = 0, next = 0; i < param.size(); ++i)
+      all[i].master = is_narrow(param[i]) ? &master[next++] : &absent;
+  }
   const auto options = adamw_options(lr, beta1, beta2, eps, weight_decay, decoupled, !max_exp_avg_sq.empty(), maximize);
   std::map<std::tuple<int, at::ScalarType, at::ScalarType, at::ScalarType>, std::vector<const adam_tensors*>> kinds;
   for (const adam_tensors& own : all) {
@@ -191,7 +151,9 @@ static void adamw(at::TensorList param, at::TensorList grad, at::TensorList exp_
       return value ? value->to(members[0]->param.device(), dtype).reshape({}) : at::Tensor();
     };
     const at::Tensor rate = scalar(lr_tensor, at::kFloat), skip = scalar(found_inf, at::kInt);
-    const at::Tensor factor = loss_scale ? scalar(loss_scale, at::kFloat).reciprocal() : at::Tensor();
+    const at::Tensor factor = clip_scale   ? scalar(clip_scale, at::kFloat)
+                              : loss_scale ? scalar(loss_scale, at::kFloat).reciprocal()
+                                           : at::Tensor();
     const kernels::adam_scalars scalars = {.lr = op.data<const float>("lr", rate, {}),
                                            .grad_scale = op.data<const float>("loss_scale", factor, {}),
                                            .skip = op.data<const std::int32_t>("found_inf", skip, {})};
@@ -199,16 +161,68 @@ static void adamw(at::TensorList param, at::TensorList grad, at::TensorList exp_
       std::vector<kernels::adam_args<T, Grad, State>> list;
       list.reserve(members.size());
       for (const adam_tensors* own : members) {
-        auto& args = list.emplace_back(own->describe<T, Grad, State>(op, factor.defined()));
+        auto& args = list.emplace_back(own->describe<T, Grad, State>(op, loss_scale.has_value()));
         const at::Tensor& count = step[own->index];
         args.options = options;
         args.scalars = scalars;
+        if (std::is_same_v<T, kernels::bfloat16> && !rounding_keys.empty()) {
+          args.rounding = kernels::adam_rounding{.stochastic = true,
+                                                 .seed = static_cast<std::uint64_t>(seed),
+                                                 .tensor_id = rounding_keys[2 * own->index],
+                                                 .first_index = rounding_keys[2 * own->index + 1]};
+        }
         args.step_count =
             op.data<float>({"step", own->index}, count, count.numel() == 1 ? count.sizes() : at::IntArrayRef());
       }
       op.finish(step_in_parts<T, Grad, State>(op, list));
     });
   }
+}
+
+static void adamw(at::TensorList param, at::TensorList grad, at::TensorList exp_avg, at::TensorList exp_avg_sq,
+                  at::TensorList max_exp_avg_sq, at::TensorList step, const optional_tensor& lr_tensor,
+                  const optional_tensor& loss_scale, const optional_tensor& found_inf, double lr, double beta1,
+                  double beta2, double eps, double weight_decay, bool decoupled, bool maximize) {
+  adamw_mixed(param, grad, exp_avg, exp_avg_sq, max_exp_avg_sq, {}, step, lr_tensor, loss_scale, found_inf, {}, lr,
+              beta1, beta2, eps, weight_decay, decoupled, maximize, 0, {});
+}
+
+/// Steps the visible rows. With `row_steps` it advances their counts, and corrects the bias by them.
+static void selective_adam(const at::Tensor& param, const at::Tensor& grad, const at::Tensor& exp_avg,
+                           const at::Tensor& exp_avg_sq, const optional_tensor& row_steps, const at::Tensor& visible,
+                           double lr, double beta1, double beta2, double eps) {
+  const operation op("SelectiveAdam", param);
+  op.require(param.dim() > 0, "param must have rows");
+  const std::int64_t rows = param.size(0);
+  const adam_tensors own = {
+      .param = param, .grad = grad, .exp_avg = exp_avg, .exp_avg_sq = exp_avg_sq, .by_rows = true};
+  own.refuse_half_moments();
+  own.with_types(op, [&]<class T, class Grad, class State>() {
+    auto args = own.describe<T, Grad, State>(op);
+    auto* const counts = op.packed<std::int32_t>("row_steps", or_absent(row_steps), {rows});
+    args.step = 1;
+    args.options =
+        kernels::adam_options{.lr = lr,
+                              .beta1 = beta1,
+                              .beta2 = beta2,
+                              .eps = eps,
+                              .form = row_steps ? kernels::adam_form::standard : kernels::adam_form::uncorrected};
+    args.visible = reinterpret_cast<const std::uint8_t*>(op.packed<const bool>("visibility", visible, {rows}));
+    if (param.numel() == 0) return;
+    args.row_width = param.numel() / rows;
+    args.row_steps = counts;
+    if (counts != nullptr) {
+      // A step of no elements checks the options, so that a refused one does not count.
+      auto nothing = args;
+      nothing.count = 0;
+      if (const auto outcome = op.attempt(nothing); !outcome.ok()) op.finish(outcome);
+      if (const auto outcome =
+              op.attempt(kernels::adam_advance_args{.rows = rows, .steps = counts, .visible = args.visible});
+          !outcome.ok())
+        op.finish(outcome);
+    }
+    op.run(args);
+  });
 }
 
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
@@ -227,10 +241,22 @@ TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
          "Tensor(e!)[] max_exp_avg_sq, Tensor(f!)[] step, Tensor? lr_tensor, Tensor? loss_scale, Tensor? found_inf, "
          "float lr, float beta1, float beta2, float eps, float weight_decay, bool decoupled, bool maximize) -> ()",
          adamw);
+  define(library, "adamw_mixed",
+         "(Tensor(a!)[] param, Tensor(b!)[] grad, Tensor(c!)[] exp_avg, Tensor(d!)[] exp_avg_sq, "
+         "Tensor(e!)[] max_exp_avg_sq, Tensor(f!)[] master, Tensor(g!)[] step, Tensor? lr_tensor, Tensor? loss_scale, "
+         "Tensor? found_inf, Tensor? clip_scale, float lr, float beta1, float beta2, float eps, float weight_decay, "
+         "bool decoupled, bool maximize, int seed, int[] rounding_keys) -> ()",
+         adamw_mixed);
+  define(library, "selective_adam",
+         "(Tensor(a!) param, Tensor grad, Tensor(b!) exp_avg, Tensor(c!) exp_avg_sq, Tensor(d!)? row_steps, "
+         "Tensor visible, float lr, float beta1, float beta2, float eps) -> ()",
+         selective_adam);
+  in_place(library, "selective_adam");
   in_place(library, "adam_upd");
   in_place(library, "adam_step");
-  // AdamW calls this one under no_grad, and with too many tensors to look through.
-  library.impl("adamw", torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
+  // These are called under no_grad, and with too many tensors to look through.
+  for (const char* name : {"adamw", "adamw_mixed"})
+    library.impl(name, torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
 }
 
 }  // namespace kernels_torch

@@ -13,6 +13,7 @@
 #include <array>
 #include <memory>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -147,12 +148,22 @@ auto untracked(const char* name, at::TensorList inputs, const Forward& forward) 
   return forward();
 }
 
+/// PyTorch 2.11 holds a node by a shared pointer, and later releases by an intrusive one.
+template <class Pointer, class Node>
+Pointer own_node(std::unique_ptr<Node> node) {
+  if constexpr (std::is_same_v<Pointer, std::shared_ptr<torch::autograd::Node>>) {
+    return {node.release(), [](auto* released) { deleteNode(released); }};
+  } else {
+    return Pointer(std::move(node));
+  }
+}
+
 /// If one of `inputs` needs a gradient, makes `results` lead to `backward`.
 inline void lead_to(const char* name, at::TensorList inputs, backward_function backward, at::TensorList saved,
                     std::vector<c10::SymInt> constants, const tensors& results) {
   if (!torch::autograd::compute_requires_grad(inputs)) return;
-  const std::shared_ptr<backward_node> node(new backward_node(name, backward, saved, std::move(constants)),
-                                            torch::autograd::deleteNode);
+  const auto node = own_node<decltype(torch::autograd::Edge::function)>(
+      std::make_unique<backward_node>(name, backward, saved, std::move(constants)));
   node->set_next_edges(torch::autograd::collect_next_edges(inputs));
   torch::autograd::set_history(results, node);
 }

@@ -1,11 +1,11 @@
 """PyTorch operators over the kernels headers. CUDA tensors run the kernels, and CPU tensors the reference."""
 
-from . import nn
+from . import nn, optim
 from ._fuse import fuse
 from ._library import built_architectures
 from .adam import adam_upd, adam_upd_with_perlr, masked_adam_upd
 from .dense import dense_to_sparse, sparse_to_dense
-from .dyt import dyt
+from .dyt import dyt, dyt_residual
 from .gated_delta import gated_delta_step
 from .maps import inverse_map, lookup_coordinates, map_onto, strided_map, submanifold_map
 from .network import ExportError, FrozenNetwork, PointGrid, export_network, freeze, load_network
@@ -37,6 +37,7 @@ __all__ = [
     "causal_conv_update",
     "dense_to_sparse",
     "dyt",
+    "dyt_residual",
     "export_network",
     "freeze",
     "fuse",
@@ -47,6 +48,7 @@ __all__ = [
     "map_onto",
     "masked_adam_upd",
     "nn",
+    "optim",
     "recurrent_state",
     "sparse_avg_pool",
     "sparse_conv",

@@ -18,6 +18,7 @@ CALLS = {
     kt.masked_adam_upd: (dict.fromkeys(MOMENTS, (3, 4)), ADAM),
     kt.adam_upd_with_perlr: (dict.fromkeys([*MOMENTS, "perlr"], (3, 4)), ADAM),
     kt.dyt: ({"x": (3, 4), "alpha": (1,), "gamma": (4,), "beta": (4,)}, {}),
+    kt.dyt_residual: ({"x": (3, 4), "residual": (3, 4), "alpha": (1,), "shift": (1,)}, {"function": "erf"}),
     kt.recurrent_state: ({"parts": (2, 5, 4), "state": (2, 4, 3)}, {}),
     kt.causal_conv: (CONV, {}),
     kt.causal_conv_update: (CONV | {"slots": (2,)}, {}),
@@ -119,7 +120,14 @@ def test_forward_mode_is_refused(device, call):
                 )
 
 
-DIFFERENTIABLE = [kt.dyt, kt.recurrent_state, kt.causal_conv, kt.sparse_conv, kt.sparse_submanifold_conv3d]
+DIFFERENTIABLE = [
+    kt.dyt,
+    kt.dyt_residual,
+    kt.recurrent_state,
+    kt.causal_conv,
+    kt.sparse_conv,
+    kt.sparse_submanifold_conv3d,
+]
 
 
 @pytest.mark.parametrize("call", DIFFERENTIABLE)

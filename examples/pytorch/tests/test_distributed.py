@@ -9,6 +9,7 @@ from torch import distributed
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_module, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 
 import kernels_torch as kt
@@ -71,6 +72,43 @@ def sharded(kind, how):
     return [param.full_tensor() if how == "fsdp2" else param for param in model.parameters()]
 
 
+def check_sharded_options(mesh, options):
+    """With gradients that are given, the shards must have the bits of one process."""
+    torch.manual_seed(0)
+    whole = torch.nn.Sequential(torch.nn.Linear(5, 7), torch.nn.Linear(7, 1)).bfloat16()
+    model = fully_shard(copy.deepcopy(whole), mesh=mesh)
+    one, many = (kt.AdamW(each.parameters(), eps=0.1, max_grad_norm=0.5, **options) for each in (whole, model))
+    for step in range(6):
+        for param, shard in zip(whole.parameters(), model.parameters(), strict=True):
+            param.grad = torch.randn_like(param)
+            shard.grad = distribute_tensor(param.grad, mesh, shard.placements)
+        if step == 3:
+            saved, many = copy.deepcopy(many.state_dict()), kt.AdamW(model.parameters())
+            many.load_state_dict(saved)
+        one.step()
+        many.step()
+    actual = [many.grad_norm, *(param.full_tensor() for param in model.parameters())]
+    torch.testing.assert_close(actual, [one.grad_norm, *whole.parameters()], rtol=0, atol=0)
+
+
+def check_dyt_on_dtensors(mesh, placement, distributes_parameters):
+    torch.manual_seed(0)
+    whole, (x, residual, slopes) = kt.nn.DyT(7, function="erf"), torch.randn(3, 5, 7)
+    layer = distribute_module(copy.deepcopy(whole), mesh) if distributes_parameters else copy.deepcopy(whole)
+    if placement.is_partial():
+        shards = DTensor.from_local(x / RANKS, mesh, [placement])
+    else:
+        shards = distribute_tensor(x, mesh, [placement])
+    shards, x = shards.detach().requires_grad_(), x.requires_grad_()
+    h, y = layer(shards, distribute_tensor(residual, mesh, [Shard(0)]))
+    actual, expected = (h + layer(y)).full_tensor(), x + residual + whole(whole(x + residual))
+    found = torch.autograd.grad(actual, [shards, *layer.parameters()], slopes)
+    gradients = [each.full_tensor() if isinstance(each, DTensor) else each for each in found]
+    torch.testing.assert_close(
+        [actual, *gradients], [expected, *torch.autograd.grad(expected, [x, *whole.parameters()], slopes)]
+    )
+
+
 def normalised(model, feats, slopes):
     """Two steps. Returns the last one's result, and the gradients and statistics."""
     for _ in range(2):
@@ -103,6 +141,13 @@ def run_rank(rank, device, folder):
     torch.testing.assert_close(actual, spconv_gradients(small_unet(sp, device), range(RANKS), device))
     for how in ("fsdp2", "zero") if device.type == "cpu" else ():
         torch.testing.assert_close(sharded(kt.AdamW, how), sharded(torch.optim.AdamW, how))
+    if device.type == "cpu":
+        mesh = init_device_mesh("cpu", (RANKS,))
+        for options in ({"master_weights": True}, {"stochastic_rounding": True}):
+            check_sharded_options(mesh, options)
+        for placement in (Shard(0), Shard(1), Replicate(), Partial()):
+            check_dyt_on_dtensors(mesh, placement, True)
+            check_dyt_on_dtensors(mesh, placement, False)
     for split in (0, 1, 11):
         check_sync_batch_norm(rank, device, split)
     distributed.destroy_process_group()

@@ -74,6 +74,41 @@ def samples(name, device):
         "adamw": [
             (*(moments() for _ in range(5)), counts(3, 7), None, *counts(2, 0), 0.1, 0.9, 0.99, 1e-8, 0.1, True, False)
         ],
+        "adamw_mixed": [
+            (
+                *[[each.bfloat16() for each in moments()] for _ in range(4)],
+                [],
+                [],
+                counts(3, 7),
+                None,
+                None,
+                None,
+                *counts(0.5),
+                0.1,
+                0.9,
+                0.99,
+                1e-8,
+                0.1,
+                True,
+                False,
+                3,
+                [0, 0, 1, 0],
+            )
+        ],
+        "adam_grad_squares": [(moments(),)],
+        "adam_clip": [(counts(9)[0].double(), *counts(2, 0), 1.0)],
+        "selective_adam": [
+            (
+                *torch.rand(4, 2, 3, device=device).unbind(),
+                indices([0, 5]),
+                indices([1, 0]).bool(),
+                0.1,
+                0.9,
+                0.99,
+                1e-8,
+            )
+        ],
+        "dyt_residual": [(x, new(3, 8), new(1), new(8), None, -1, new(1), True)],
         "dyt": [
             (x, new(1), new(8), new(8), -1),
             (half, new(), None, None, 1),

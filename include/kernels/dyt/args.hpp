@@ -24,12 +24,16 @@ struct dyt_forward_args {
   const W* alpha = nullptr;  ///< [1]
   const W* gamma = nullptr;  ///< optional [cols]
   const W* beta = nullptr;   ///< optional [cols]
-  T* y = nullptr;            ///< may be x
+  T* y = nullptr;            ///< may be x or the residual
 
   integer x_stride = 0, y_stride = 0;
   integer inner = 1;
   dyt_function function = dyt_function::tanh;
   const W* shift = nullptr;  ///< optional [1]
+
+  const T* residual = nullptr;  ///< optional: the layer's input is then x + residual, rounded to T
+  T* sum = nullptr;             ///< optional, with a residual: that input. It may be x or the residual
+  integer residual_stride = 0, sum_stride = 0;
 };
 
 /// Which gradients are added to what their arrays hold, instead of replacing it.
@@ -47,7 +51,7 @@ struct dyt_backward_args {
   const T* dy = nullptr;
   const W* alpha = nullptr;  ///< [1]
   const W* gamma = nullptr;  ///< optional [cols]
-  T* dx = nullptr;           ///< may be x or dy
+  T* dx = nullptr;           ///< may be x, dy or dsum
   W* dalpha = nullptr;       ///< [1]
   W* dgamma = nullptr;       ///< [cols]
   W* dbeta = nullptr;        ///< [cols]
@@ -58,6 +62,11 @@ struct dyt_backward_args {
   const W* shift = nullptr;  ///< optional [1]
   W* dshift = nullptr;       ///< [1]
   dyt_accumulate accumulate = {};
+
+  /// Optional: the gradient of the forward pass's `sum`, which is then `x` here. It is added to dx, which makes that
+  /// the gradient of both terms of the sum. Not with accumulate.dx.
+  const T* dsum = nullptr;
+  integer dsum_stride = 0;
 };
 
 }  // namespace kernels

@@ -17,11 +17,11 @@ struct float_or {
   const T* elements = nullptr;
   const float* floats = nullptr;
 
-  float_or(const T* data = nullptr) : elements(data) {}
+  KERNELS_HOST_DEVICE constexpr float_or(const T* data = nullptr) : elements(data) {}
 
   template <std::same_as<float> Float>
     requires(!std::same_as<T, Float>)
-  float_or(const Float* data) : floats(data) {}
+  KERNELS_HOST_DEVICE constexpr float_or(const Float* data) : floats(data) {}
 };
 
 struct gated_delta_shape {

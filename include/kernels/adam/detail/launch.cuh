@@ -9,6 +9,7 @@
 
 #include <kernels/adam/detail/count_kernels.cuh>
 #include <kernels/adam/detail/norm_kernel.cuh>
+#include <kernels/adam/detail/rows_kernel.cuh>
 #include <kernels/adam/detail/step_kernel.cuh>
 #include <kernels/adam/detail/tuning.hpp>
 #include <kernels/adam/detail/validate.hpp>
@@ -50,14 +51,19 @@ step_group<Compute> make_group(const step_settings& settings) {
           static_cast<Compute>(std::log(options.beta2))};
 }
 
-template <bool Dense, int Capacity, int Groups, class Args>
+enum class step_kernel { dense, sparse, rows };
+
+template <step_kernel Kernel, int Capacity, int Groups, class Args>
 static void launch_batches(launcher& launch, std::span<const Args> list) {
-  using tensor_type = decltype(describe<Dense>(list[0]));
+  constexpr bool dense = Kernel == step_kernel::dense;
+  using tensor_type = decltype(describe<dense>(list[0]));
   step_batch<tensor_type, Capacity, Groups> batch;
   static_assert(sizeof(batch) <= 32764);
   const auto flush = [&] {
     const launch_shape shape = {batch.blocks(), step_threads};
-    if constexpr (Dense) {
+    if constexpr (Kernel == step_kernel::rows) {
+      launch(rows_adam_kernel<tensor_type, Capacity, Groups>, {batch.blocks(), rows_threads}, batch);
+    } else if constexpr (dense) {
       launch(dense_adam_kernel<tensor_type, Capacity, Groups>, shape, batch);
     } else {
       launch(sparse_adam_kernel<tensor_type, Capacity, Groups>, shape, batch);
@@ -68,8 +74,9 @@ static void launch_batches(launcher& launch, std::span<const Args> list) {
 
   for (const Args& args : list) {
     if (args.count == 0) continue;
-    tensor_type tensor = describe<Dense>(args);
-    const std::int64_t blocks = tensor_type::walk::blocks(tensor.span);
+    tensor_type tensor = describe<dense>(args);
+    const std::int64_t blocks =
+        Kernel == step_kernel::rows ? blocks_of_rows(tensor.span) : tensor_type::walk::blocks(tensor.span);
     const step_settings settings = {args.options,
                                     args.scalars,
                                     args.step,
@@ -107,9 +114,11 @@ template <int Capacity, int Groups, class Args>
 static void launch_steps(launcher& launch, std::span<const Args> list) {
   launch_counts<5 * Capacity>(launch, list);
   if (std::ranges::all_of(list, is_dense<Args>)) {
-    launch_batches<true, Capacity, Groups>(launch, list);
+    launch_batches<step_kernel::dense, Capacity, Groups>(launch, list);
+  } else if (std::ranges::all_of(list, has_narrow_rows<Args>)) {
+    launch_batches<step_kernel::rows, short_list, short_list>(launch, list);
   } else {
-    launch_batches<false, Capacity, Groups>(launch, list);
+    launch_batches<step_kernel::sparse, Capacity, Groups>(launch, list);
   }
 }
 

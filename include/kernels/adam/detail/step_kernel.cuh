@@ -93,6 +93,8 @@ struct run_access {
   unsigned mask;
   bool whole;
 
+  KERNELS_DEVICE std::int64_t index_of(int i) const { return index + i; }
+
   template <class T>
   KERNELS_DEVICE pack<T, N> load(const T* array) const {
     return load_masked<N>(array + index, mask, whole);
@@ -105,9 +107,10 @@ struct run_access {
 
 /// Without `Extras`, the tensor has none of the optional arrays, and the code for them is left out. `get_constants` is
 /// called once the loads are in flight.
-template <bool Extras, class T, class Grad, class State, bool Dense, int N, class Get, class Compute = compute_t<T>>
+template <bool Extras, class T, class Grad, class State, bool Dense, int N, class Access, class Get,
+          class Compute = compute_t<T>>
 KERNELS_DEVICE void update_run(const step_tensor<T, Grad, State, Dense>& tensor, const step_group<Compute>& group,
-                               const Get& get_constants, const run_access<N>& run, const pack<Grad, N>* kept_grad,
+                               const Get& get_constants, const Access& run, const pack<Grad, N>* kept_grad,
                                const std::int32_t (&row_steps)[N]) {
   const bool has_master = Extras && is_16_bit<T> && tensor.master != nullptr;
   const bool has_largest = Extras && tensor.max_exp_avg_sq != nullptr;
@@ -158,7 +161,7 @@ KERNELS_DEVICE void update_run(const step_tensor<T, Grad, State, Dense>& tensor,
     const rounding_noise noise(group.settings.seed, constants.step, tensor.tensor_id);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const std::uint64_t bits = noise.at(tensor.first_index + run.index + i);
+      const std::uint64_t bits = noise.at(tensor.first_index + run.index_of(i));
       if constexpr (is_bfloat16<T>) p[i] = dither(p[i], bits, noise_field::param);
       if constexpr (is_bfloat16<State>) {
         m[i] = dither(static_cast<float>(m[i]), bits, noise_field::exp_avg);

@@ -18,4 +18,11 @@ bool is_dense(const Args& args) {
   return args.count < most && !has_extras(args) && args.visible == nullptr && !args.options.skip_zero_grad;
 }
 
+/// Whether the rows kernel is for the tensor. Wider rows are skipped as well by whole warps, which move vectors.
+template <class Args>
+bool has_narrow_rows(const Args& args) {
+  constexpr std::int64_t widest = 256, most = std::int64_t{1} << 38;
+  return args.visible != nullptr && args.row_width <= widest && args.count < most && !args.options.skip_zero_grad;
+}
+
 }  // namespace kernels::detail::adam

@@ -36,7 +36,7 @@ struct extent {
 inline std::int64_t row_stride(std::int64_t stride, std::int64_t cols) { return stride == 0 ? cols : stride; }
 
 /// The names of the arrays that a written one may coincide with, element for element.
-using aliases = std::array<std::string_view, 2>;
+using aliases = std::array<std::string_view, 3>;
 
 /// The bytes of one array argument.
 struct region {

@@ -23,25 +23,40 @@ struct alignas(2 * sizeof(Compute)) sum_pair {
   }
 };
 
+/// The partial sums of the channels are [copies, cols, inner]. With no copies, the first kernel writes the totals.
+struct dyt_sum_layout {
+  std::int64_t copies;
+  int inner;
+  std::int64_t scalars;
+};
+
 template <class T, class W>
 struct dyt_backward_problem {
   dyt_lines lines;
   dyt_backward_config config;
   strided<const T> x, dy;
+  strided<const T> addend;  ///< optional: what is added to dx
   strided<T> dx;
   const W *alpha, *shift, *gamma;
   W *dalpha, *dshift, *dgamma, *dbeta;
   dyt_accumulate accumulate;
-  sum_pair<compute_t<T>>* channel_sums;  ///< [splits, length / merge]; null if no sum is wanted
-  sum_pair<compute_t<T>>* scalar_sums;   ///< [blocks, warps]
+  dyt_sum_layout layout;
+  sum_pair<compute_t<T>>* channel_sums;  ///< null if no sum is wanted
+  sum_pair<compute_t<T>>* scalar_sums;
 };
 
-template <class T, dyt_function Function, bool Vectors>
+template <class W, class Compute>
+KERNELS_DEVICE void store_gradient(W* array, int index, Compute value, bool accumulate) {
+  if (array != nullptr) array[index] = round_to<W>(accumulate ? to_compute(array[index]) + value : value);
+}
+
+/// Without `Adds`, any addend is read only when it is needed, which saves registers.
+template <class T, dyt_function Function, bool Vectors, bool Adds>
 struct backward_lane {
   using compute = compute_t<T>;
   using lane_type = dyt_lane<T, Vectors>;
   static constexpr int size = lane_type::size;
-  static constexpr int batch = Vectors && !is_double<T> ? dyt_turn : 2;  ///< lines in flight
+  static constexpr int batch = Vectors && !is_double<T> && !Adds ? dyt_turn : 2;  ///< lines in flight
 
   lane_type lane;
   dyt_backward_functor<T, Function> functor = {};
@@ -52,11 +67,12 @@ struct backward_lane {
   /// Takes `Count` lines, `step` apart.
   template <bool Whole, int Count, class Problem>
   KERNELS_DEVICE void take(const Problem& problem, std::int64_t first, int step) {
-    typename lane_type::values x[Count], dy[Count];
+    typename lane_type::values x[Count], dy[Count], addend[Count];
 #pragma unroll
     for (int k = 0; k < Count; ++k) {
       x[k] = lane.template load<Whole>(problem.x, first + k * step);
       dy[k] = lane.template load<Whole>(problem.dy, first + k * step);
+      if constexpr (Adds) addend[k] = lane.template load<Whole>(problem.addend, first + k * step);
     }
     if (!has_parameters) {  // read only now, so that they are in flight together with the first lines
       const auto alpha = *problem.alpha;
@@ -79,8 +95,8 @@ struct backward_lane {
         if constexpr (Function == dyt_function::erf) scalar[i].second += terms.dshift;
       }
       if (problem.dx.data == nullptr) continue;
-      if (problem.accumulate.dx) {
-        const auto before = lane.template load<Whole>(problem.dx, first + k * step);
+      if (Adds || problem.addend.data != nullptr) {
+        const auto before = Adds ? addend[k] : lane.template load<Whole>(problem.addend, first + k * step);
 #pragma unroll
         for (int i = 0; i < size; ++i) dx[i] += to_compute(before.get(i));
       }
@@ -90,9 +106,9 @@ struct backward_lane {
 };
 
 /// Adds the warps' sums by position, and leaves the block's partial sums.
-template <class T, class W, dyt_function Function, bool Vectors>
+template <class T, class W, dyt_function Function, bool Vectors, bool Adds>
 KERNELS_DEVICE void leave_partial_sums(const dyt_backward_problem<T, W>& problem,
-                                       const backward_lane<T, Function, Vectors>& own, int tile, int split) {
+                                       const backward_lane<T, Function, Vectors, Adds>& own, int tile, int split) {
   using pair = sum_pair<compute_t<T>>;
   using lane_type = dyt_lane<T, Vectors>;
   __shared__ pair channel_sums[dyt_warps * lane_type::strip];
@@ -122,17 +138,23 @@ KERNELS_DEVICE void leave_partial_sums(const dyt_backward_problem<T, W>& problem
       sum += {__shfl_xor_sync(all_lanes, sum.first, distance), __shfl_xor_sync(all_lanes, sum.second, distance)};
     }
     const int position = tile * positions + offset;
-    if ((position & (merge - 1)) == 0 && position < problem.lines.length) target[position >> merge_bits] = sum;
+    if ((position & (merge - 1)) != 0 || position >= problem.lines.length) continue;
+    if (problem.layout.copies > 0) {
+      target[position >> merge_bits] = sum;
+    } else {
+      store_gradient(problem.dgamma, position, sum.first, problem.accumulate.dgamma);
+      store_gradient(problem.dbeta, position, sum.second, problem.accumulate.dbeta);
+    }
   }
   scalars.first = warp_sum(scalars.first);
   if constexpr (Function == dyt_function::erf) scalars.second = warp_sum(scalars.second);
   if (lane_index() == 0) problem.scalar_sums[std::int64_t{block_index()} * dyt_warps + warp_index()] = scalars;
 }
 
-template <class T, class W, dyt_function Function, bool Vectors>
+template <class T, class W, dyt_function Function, bool Vectors, bool Adds>
 static __global__ void __launch_bounds__(dyt_warps* warp_size, dyt_backward_resident)
     dyt_backward_kernel(const __grid_constant__ dyt_backward_problem<T, W> problem) {
-  using walker = backward_lane<T, Function, Vectors>;
+  using walker = backward_lane<T, Function, Vectors, Adds>;
   const dyt_backward_config& config = problem.config;
   const int tile = block_index() % config.tiles;
   const int split = block_index() / config.tiles;
@@ -158,11 +180,6 @@ static __global__ void __launch_bounds__(dyt_warps* warp_size, dyt_backward_resi
   if (problem.channel_sums != nullptr) leave_partial_sums(problem, own, tile, split);
 }
 
-template <class W, class Compute>
-KERNELS_DEVICE void store_gradient(W* array, int index, Compute value, bool accumulate) {
-  if (array != nullptr) array[index] = round_to<W>(accumulate ? to_compute(array[index]) + value : value);
-}
-
 inline constexpr int dyt_finish_threads = 512;
 
 /// Each block but the last completes `channels` channels, a power of two; the last completes dalpha and dshift.
@@ -176,12 +193,10 @@ static __global__ void __launch_bounds__(dyt_finish_threads)
   if (scalars) channels = 1;
   const int channel = scalars ? 0 : block_index() * channels + thread_index() % channels;
 
-  // The partial sums are [copies, cols, inner].
   const pair* sums = scalars ? problem.scalar_sums : problem.channel_sums;
   const int cols = scalars ? 1 : lines.cols;
-  const int inner = scalars ? 1 : lines.inner / problem.config.merge;
-  const std::int64_t copies =
-      scalars ? problem.config.blocks() * dyt_warps : std::int64_t{problem.config.splits} * lines.fold;
+  const int inner = scalars ? 1 : problem.layout.inner;
+  const std::int64_t copies = scalars ? problem.layout.scalars : problem.layout.copies;
   const auto terms = static_cast<unsigned>(channel < cols ? copies * inner : 0);
   const unsigned step = dyt_finish_threads / channels;
   const unsigned first_term = thread_index() / channels;

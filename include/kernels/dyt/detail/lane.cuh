@@ -32,9 +32,7 @@ class dyt_lane {
     for (int i = 0; i < size; ++i) {
       full_mask_ |= (position(i) < lines.length ? 1U : 0U) << i;
       last_mask_ |= (position(i) < lines.last_length ? 1U : 0U) << i;
-      if (i == 0 || !Vectors)
-        segment_[Vectors ? 0 : i] =
-            lines.fold == 1 && !sliced() ? 0 : position(i) / (sliced() ? lines.inner : lines.width);
+      if (i == 0 || !Vectors) segment_[Vectors ? 0 : i] = lines.fold == 1 ? 0 : position(i) / lines.width;
     }
   }
 
@@ -108,23 +106,21 @@ class dyt_lane {
 
  private:
   KERNELS_DEVICE int position(int i) const { return first_ + offset(i); }
-  KERNELS_DEVICE bool sliced() const { return lines_.slice_bits > 0; }
   KERNELS_DEVICE int segment(int i) const { return segment_[Vectors ? 0 : i]; }
-  KERNELS_DEVICE int column(int i) const { return sliced() ? position(i) : position(i) - segment(i) * lines_.width; }
+  KERNELS_DEVICE int column(int i) const { return position(i) - segment(i) * lines_.width; }
 
   template <class Element>
   KERNELS_DEVICE Element* address(strided<Element> array, std::int64_t line, int i) const {
-    const int last_slice = (1 << lines_.slice_bits) - 1;
-    const std::int64_t gap = sliced() ? lines_.inner * last_slice : array.stride - lines_.width;
-    const std::int64_t start = (line >> lines_.slice_bits) * (lines_.fold * array.stride) +
-                               (static_cast<int>(line) & last_slice) * lines_.inner;
-    return array.data + start + position(i) + segment(i) * gap;
+    // Left to itself, the compiler would keep an offset for each element of each array, and run out of registers.
+    int row = segment(i);
+    if constexpr (!Vectors) asm volatile("" : "+r"(row));
+    return array.data + line * (lines_.fold * array.stride) + position(i) + row * (array.stride - lines_.width);
   }
 
   const dyt_lines& lines_;
   int first_;
   unsigned full_mask_ = 0, last_mask_ = 0;
-  int segment_[Vectors ? 1 : size];  ///< which of the line's separate pieces: its rows, or its planes' slices
+  int segment_[Vectors ? 1 : size];  ///< which of the line's rows
 };
 
 }  // namespace kernels::detail::dyt

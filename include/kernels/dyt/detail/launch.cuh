@@ -11,6 +11,7 @@
 #include <kernels/detail/host/carver.hpp>
 #include <kernels/dyt/detail/backward_kernel.cuh>
 #include <kernels/dyt/detail/forward_kernel.cuh>
+#include <kernels/dyt/detail/planes_kernels.cuh>
 #include <kernels/dyt/detail/small_backward_kernel.cuh>
 #include <kernels/dyt/detail/validate.hpp>
 
@@ -24,8 +25,7 @@ dyt_lines lines_of(const Args& args) {
 
 template <class T>
 auto with_stride(T* data, std::int64_t stride, const dyt_lines& lines) {
-  return strided<std::remove_pointer_t<decltype(as_format(data))>>{as_format(data),
-                                                                   row_stride(stride, lines.row_width)};
+  return strided<std::remove_pointer_t<decltype(as_format(data))>>{as_format(data), row_stride(stride, lines.width)};
 }
 
 /// A vector may run from one row into the next only if the rows are packed.
@@ -33,7 +33,7 @@ template <class T, class... Arrays>
 bool moves_as_vectors(const dyt_lines& lines, const Arrays&... arrays) {
   constexpr int size = vector_elements<T>;
   const auto fits = [&](const auto& array) {
-    const bool packed = array.stride == lines.row_width && (lines.length % size == 0 || lines.count() == 1);
+    const bool packed = array.stride == lines.width && (lines.length % size == 0 || lines.count() == 1);
     const bool whole_rows = array.stride % size == 0 && (lines.width % size == 0 || lines.fold == 1);
     return array.data == nullptr || (is_aligned(array.data, vector_bytes) && (packed || whole_rows));
   };
@@ -62,13 +62,23 @@ inline std::int64_t forward_warps(const dyt_lines& lines, int lines_per_warp) {
 }
 
 template <class T, class W>
-static void launch_forward(launcher& launch, const dyt_forward_problem<T, W>& problem, dyt_function function) {
-  const bool small = is_small_forward(problem.lines, launch.device());
-  const std::int64_t warps = forward_warps(problem.lines, small ? 1 : dyt_forward_lines);
-  with_variant(function, moves_as_vectors<T>(problem.lines, problem.x, problem.y), [&](auto curve, auto vectors) {
-    launch(small ? dyt_forward_kernel<T, W, decltype(curve)::value, decltype(vectors)::value, 1>
-                 : dyt_forward_kernel<T, W, decltype(curve)::value, decltype(vectors)::value, dyt_forward_lines>,
-           {ceil_div(warps, dyt_warps), dyt_warps * warp_size}, problem);
+static void launch_forward(launcher& launch, const dyt_forward_problem<T, W>& problem, dyt_function function,
+                           std::int64_t rows) {
+  const dyt_lines& lines = problem.lines;
+  const bool vectors = moves_as_vectors<T>(lines, problem.x, problem.residual, problem.sum, problem.y);
+  with_variant(function, vectors, [&]<class Curve, class Vectors>(Curve, Vectors) {
+    const auto start = [&]<int Lines, bool Residual>() {
+      launch(dyt_forward_kernel<T, W, Curve::value, Vectors::value, Lines, Residual>,
+             {ceil_div(forward_warps(lines, Lines), dyt_warps), dyt_warps * warp_size}, problem);
+    };
+    if (forward_takes_planes(lines)) {
+      const dyt_planes planes(rows, lines, vector_elements<T>);
+      return launch(dyt_planes_forward_kernel<T, W, Curve::value>, {planes.blocks(), dyt_warps * warp_size}, problem,
+                    planes);
+    }
+    if (problem.residual.data != nullptr) return start.template operator()<dyt_forward_lines / 2, true>();
+    if (is_small_forward(lines, launch.device())) return start.template operator()<1, false>();
+    start.template operator()<dyt_forward_lines, false>();
   });
 }
 
@@ -82,24 +92,42 @@ struct dyt_workspace {
 };
 
 /// The second kernel, which adds the partial sums. A block takes fewer channels where each has many of them.
-inline int finish_channels(const dyt_lines& lines, const dyt_backward_config& config) {
-  const std::int64_t terms = std::int64_t{config.splits} * lines.fold * (lines.inner / config.merge);
+template <class T, class W>
+static void launch_finish(launcher& launch, const dyt_backward_problem<T, W>& problem, bool channels_are_written) {
+  const std::int64_t terms = problem.layout.copies * problem.layout.inner;
   const auto threads = static_cast<unsigned>(std::clamp<std::int64_t>(ceil_div(terms, 8), 1, dyt_finish_threads));
-  return dyt_finish_threads / static_cast<int>(std::bit_ceil(threads));
+  const int channels = dyt_finish_threads / static_cast<int>(std::bit_ceil(threads));
+  launch(dyt_finish_kernel<T, W>,
+         {(channels_are_written ? 0 : ceil_div(problem.lines.cols, channels)) + 1, dyt_finish_threads}, problem,
+         channels);
 }
 
 template <class T, class W>
-static void launch_backward(launcher& launch, const dyt_backward_problem<T, W>& problem, dyt_function function,
-                            bool sums) {
-  with_variant(function, moves_as_vectors<T>(problem.lines, problem.x, problem.dy, problem.dx),
-               [&](auto curve, auto vectors) {
-                 launch(dyt_backward_kernel<T, W, decltype(curve)::value, decltype(vectors)::value>,
-                        {problem.config.blocks(), dyt_warps * warp_size}, problem);
-               });
-  const int channels = finish_channels(problem.lines, problem.config);
-  if (sums)
-    launch(dyt_finish_kernel<T, W>, {ceil_div(problem.lines.cols, channels) + 1, dyt_finish_threads}, problem,
-           channels);
+static void launch_backward(launcher& launch, dyt_backward_problem<T, W> problem, dyt_function function, bool sums) {
+  const dyt_lines& lines = problem.lines;
+  const dyt_backward_config& config = problem.config;
+  const std::int64_t copies = std::int64_t{config.splits} * lines.fold;
+  const bool writes_channels = copies == 1 && lines.inner == 1;
+  problem.layout =
+      dyt_sum_layout{writes_channels ? 0 : copies, lines.inner / config.merge, config.blocks() * dyt_warps};
+  const bool vectors = moves_as_vectors<T>(lines, problem.x, problem.dy, problem.addend, problem.dx);
+  with_variant(function, vectors, [&]<class Curve, class Vectors>(Curve, Vectors) {
+    launch(problem.addend.data != nullptr ? dyt_backward_kernel<T, W, Curve::value, Vectors::value, Vectors::value>
+                                          : dyt_backward_kernel<T, W, Curve::value, Vectors::value, false>,
+           {config.blocks(), dyt_warps * warp_size}, problem);
+  });
+  if (sums) launch_finish(launch, problem, writes_channels);
+}
+
+template <class T, class W>
+static void launch_planes_backward(launcher& launch, dyt_backward_problem<T, W> problem, const dyt_planes& planes,
+                                   dyt_function function, bool sums) {
+  problem.layout = planes.chunks > 1 ? dyt_sum_layout{1, static_cast<int>(planes.splits), planes.blocks()}
+                                     : dyt_sum_layout{planes.splits, 1, planes.blocks()};
+  launch(function == dyt_function::tanh ? dyt_planes_backward_kernel<T, W, dyt_function::tanh>
+                                        : dyt_planes_backward_kernel<T, W, dyt_function::erf>,
+         {planes.blocks(), dyt_warps * warp_size}, problem, planes);
+  if (sums) launch_finish(launch, problem, false);
 }
 
 /// The small kernel leaves one partial sum per 32 columns. Those fit in the workspace that the main kernel would need.
@@ -133,19 +161,22 @@ static status dyt_forward(const gpu& executor, const dyt_forward_args<T, W>& arg
   auto check = validate(args);
   if (!check.ok()) return check.result();
   const dyt_lines lines = lines_of<T>(args);
-  check.require(forward_warps(lines, dyt_forward_lines) <= INT32_MAX, "rows", "are too many for one launch",
-                errc::unsupported);
+  check.require(forward_warps(lines, dyt_forward_lines / (args.residual != nullptr ? 2 : 1)) <= INT32_MAX, "rows",
+                "are too many for one launch", errc::unsupported);
   if (!check.ok()) return check.result();
 
-  const dyt_forward_problem<format_t<T>, format_t<W>> problem = {lines,
-                                                                 with_stride(args.x, args.x_stride, lines),
-                                                                 with_stride(args.y, args.y_stride, lines),
-                                                                 as_format(args.alpha),
-                                                                 as_format(args.shift),
-                                                                 as_format(args.gamma),
-                                                                 as_format(args.beta)};
+  const dyt_forward_problem<format_t<T>, format_t<W>> problem = {
+      lines,
+      with_stride(args.x, args.x_stride, lines),
+      with_stride(args.residual, args.residual_stride, lines),
+      with_stride(args.sum, args.sum_stride, lines),
+      with_stride(args.y, args.y_stride, lines),
+      as_format(args.alpha),
+      as_format(args.shift),
+      as_format(args.gamma),
+      as_format(args.beta)};
   auto launch = make_launcher(executor);
-  launch_forward(launch, problem, args.function);
+  launch_forward(launch, problem, args.function, lines.width > 0 ? std::int64_t{args.rows} : 0);
   return launch.result(check.call());
 }
 
@@ -159,29 +190,38 @@ static status dyt_backward(const gpu& executor, const dyt_backward_args<T, W>& a
   if (!launch.ok()) return launch.result(check.call());
   const dyt_lines lines = lines_of<T>(args);
   const dyt_backward_config config(lines, launch.device());
+  dyt_planes planes(lines.width > 0 ? std::int64_t{args.rows} : 0, lines, vector_elements<T>);
+  planes.share_items(launch.device());
+  const dyt_sum_counts counts = backward_takes_planes(lines) ? sum_counts(planes) : sum_counts(lines, config);
   const bool sums = args.dalpha != nullptr || args.dshift != nullptr || args.dgamma != nullptr || args.dbeta != nullptr;
-  if (sums) check.scratch("workspace", executor.workspace, carved_bytes<dyt_workspace<T>>(sum_counts(lines, config)));
+  if (sums) check.scratch("workspace", executor.workspace, carved_bytes<dyt_workspace<T>>(counts));
   if (!check.ok()) return check.result();
 
   carver memory(sums ? executor.workspace.data : nullptr);
-  const dyt_workspace<T> workspace(memory, sum_counts(lines, config));
-  const dyt_backward_problem<format_t<T>, format_t<W>> problem = {.lines = lines,
-                                                                  .config = config,
-                                                                  .x = with_stride(args.x, args.x_stride, lines),
-                                                                  .dy = with_stride(args.dy, args.dy_stride, lines),
-                                                                  .dx = with_stride(args.dx, args.dx_stride, lines),
-                                                                  .alpha = as_format(args.alpha),
-                                                                  .shift = as_format(args.shift),
-                                                                  .gamma = as_format(args.gamma),
-                                                                  .dalpha = as_format(args.dalpha),
-                                                                  .dshift = as_format(args.dshift),
-                                                                  .dgamma = as_format(args.dgamma),
-                                                                  .dbeta = as_format(args.dbeta),
-                                                                  .accumulate = args.accumulate,
-                                                                  .channel_sums = workspace.channel_sums,
-                                                                  .scalar_sums = workspace.scalar_sums};
+  const dyt_workspace<T> workspace(memory, counts);
+  const dyt_backward_problem<format_t<T>, format_t<W>> problem = {
+      .lines = lines,
+      .config = config,
+      .x = with_stride(args.x, args.x_stride, lines),
+      .dy = with_stride(args.dy, args.dy_stride, lines),
+      .addend = args.accumulate.dx ? with_stride<const T>(args.dx, args.dx_stride, lines)
+                                   : with_stride(args.dsum, args.dsum_stride, lines),
+      .dx = with_stride(args.dx, args.dx_stride, lines),
+      .alpha = as_format(args.alpha),
+      .shift = as_format(args.shift),
+      .gamma = as_format(args.gamma),
+      .dalpha = as_format(args.dalpha),
+      .dshift = as_format(args.dshift),
+      .dgamma = as_format(args.dgamma),
+      .dbeta = as_format(args.dbeta),
+      .accumulate = args.accumulate,
+      .layout = {},
+      .channel_sums = workspace.channel_sums,
+      .scalar_sums = workspace.scalar_sums};
   if (is_small_backward(args.rows, args.cols, args.inner, launch.device())) {
     launch_small_backward(launch, problem, args.function, static_cast<int>(args.rows));
+  } else if (backward_takes_planes(lines)) {
+    launch_planes_backward(launch, problem, planes, args.function, sums);
   } else {
     launch_backward(launch, problem, args.function, sums);
   }

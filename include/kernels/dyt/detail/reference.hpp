@@ -41,8 +41,11 @@ status dyt_forward(cpu_reference, const dyt_forward_args<T, W>& args) {
   for (std::int64_t r = 0; width > 0 && r < args.rows; ++r) {
     for (std::int64_t i = 0; i < width; ++i) {
       const std::int64_t c = i / args.inner;
-      const double x = to_compute(args.x[r * row_stride(args.x_stride, width) + i]);
-      const double u = to_compute(*args.alpha) * x + value_or(args.shift, 0, 0);
+      T x = args.x[r * row_stride(args.x_stride, width) + i];
+      if (args.residual != nullptr)
+        x = round_to<T>(to_compute(x) + to_compute(args.residual[r * row_stride(args.residual_stride, width) + i]));
+      if (args.sum != nullptr) args.sum[r * row_stride(args.sum_stride, width) + i] = x;
+      const double u = double{to_compute(*args.alpha)} * to_compute(x) + value_or(args.shift, 0, 0);
       const double y = value_or(args.gamma, c, 1) * reference_curve(args.function, u) + value_or(args.beta, c, 0);
       args.y[r * row_stride(args.y_stride, width) + i] = round_to<T>(y);
     }
@@ -69,7 +72,8 @@ status dyt_backward(cpu_reference, const dyt_backward_args<T, W>& args) {
         const double dy = to_compute(args.dy[r * row_stride(args.dy_stride, width) + i]);
         const double u = alpha * x + value_or(args.shift, 0, 0);
         const double du = dy * value_or(args.gamma, c, 1) * reference_slope(args.function, u);
-        reference_store(args.dx, r * row_stride(args.dx_stride, width) + i, du * alpha, args.accumulate.dx);
+        const double dsum = value_or(args.dsum, r * row_stride(args.dsum_stride, width) + i, -0.0);
+        reference_store(args.dx, r * row_stride(args.dx_stride, width) + i, du * alpha + dsum, args.accumulate.dx);
         dalpha += du * x;
         dshift += du;
         dgamma += dy * reference_curve(args.function, u);

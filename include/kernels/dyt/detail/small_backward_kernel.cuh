@@ -33,8 +33,7 @@ static __global__ void __launch_bounds__(dyt_small_warps* warp_size)
       if (row >= rows) continue;
       x[k] = problem.x.data[row * problem.x.stride + column];
       dy[k] = problem.dy.data[row * problem.dy.stride + column];
-      if (problem.dx.data != nullptr && problem.accumulate.dx)
-        before[k] = problem.dx.data[row * problem.dx.stride + column];
+      if (problem.addend.data != nullptr) before[k] = problem.addend.data[row * problem.addend.stride + column];
     }
     const W gamma = problem.gamma != nullptr ? problem.gamma[column] : round_to<W>(1.0F);
     const auto functor = load_functor<dyt_backward_functor<T, Function>>(problem.alpha, problem.shift);

@@ -1,13 +1,10 @@
 // How dyt's kernels cut up a matrix. Plain host code.
 //
-// The kernels see the tensor as *lines* of equal length, in which each position always belongs to the same channel. A
-// lane keeps the same positions in every line that it visits, so its channels never change. A line is one of:
-//
-//   - `fold` rows side by side, which lets narrow and odd widths fill whole vectors and whole warps;
-//   - where a few rows have large channel planes, the same slice of each plane of one row.
-//
-// A *strip* is the part of a line that one warp covers. Nothing here depends on alignment, so neither does the order
-// of any sum.
+// Most kernels see the tensor as *lines* of `fold` rows side by side, which lets narrow and odd widths fill whole
+// vectors and whole warps. A lane keeps the same positions in every line that it visits, so its channels never change.
+// A *strip* is the part of a line that one warp covers. Channels first, where lines would be few or long, a team of
+// lanes keeps to the *planes* of one channel instead. Nothing here depends on alignment, so neither does the order of
+// any sum.
 #pragma once
 
 #include <algorithm>
@@ -38,29 +35,22 @@ inline constexpr int dyt_backward_resident = 2;
 inline constexpr int dyt_turn = 4;  // the lines that a backward warp takes at a time
 
 struct dyt_lines {
-  int row_width;
-  int slice_bits = 0;      ///< a row has 2^slice_bits lines
-  int cols, inner, width;  ///< of a row, or of its slice
+  int cols, inner, width;  ///< of a row
   int fold, length;        ///< rows and positions per line
   int strips;              ///< a warp covers a strip: 32 vectors of a line
   std::int64_t full_lines;
   int last_length;  ///< of the partial line after them
 
   dyt_lines(std::int64_t rows, std::int64_t col_count, std::int64_t inner_count, int vector)
-      : row_width(static_cast<int>(col_count * inner_count)),
-        cols(static_cast<int>(col_count)),
-        inner(static_cast<int>(inner_count)) {
+      : cols(static_cast<int>(col_count)), inner(static_cast<int>(inner_count)), width(cols * inner) {
     const int strip = vector * warp_size;
-    for (; rows > 0 && rows < 128 && inner >= 2 * strip && inner % (2 * vector) == 0; rows *= 2) {
-      inner /= 2;
-      ++slice_bits;
-    }
-    width = cols * inner;
+    // Long lines must stay many, since each position has sums of its own.
+    const auto may_double = [&] { return fold < rows && fold * width <= (rows / fold >= 64 ? 1 << 28 : 1 << 15); };
     const auto wasteful = [&](int positions) {
       return positions % vector != 0 || round_up(positions, strip) - positions > positions / 32;
     };
     fold = 1;
-    while (slice_bits == 0 && width > 0 && wasteful(fold * width) && fold < rows && fold * width <= 1 << 28) fold *= 2;
+    while (width > 0 && wasteful(fold * width) && may_double()) fold *= 2;
     length = fold * width;
     strips = ceil_div(length, strip);
     full_lines = width == 0 ? 0 : rows / fold;
@@ -70,7 +60,50 @@ struct dyt_lines {
   [[nodiscard]] KERNELS_HOST_DEVICE std::int64_t count() const { return full_lines + (last_length > 0 ? 1 : 0); }
 };
 
-inline constexpr int dyt_forward_lines = 4;  // per warp
+inline constexpr int dyt_forward_lines = 4;  // per warp; half as many with a residual
+
+inline constexpr int large_plane = 1024;     // elements
+inline constexpr int dyt_plane_vectors = 4;  // that a lane takes at a time
+inline constexpr int dyt_planes_resident = 3;
+
+/// Whether the kernels for planes take the tensor. A lane of the others would not repay its setting up, or its sums, on
+/// fewer lines than `least_lines`.
+inline bool takes_planes(const dyt_lines& lines, int least_lines) {
+  return lines.inner >= large_plane ||
+         (lines.inner > 1 && lines.width >= 4 * large_plane && lines.count() < least_lines);
+}
+
+inline bool forward_takes_planes(const dyt_lines& lines) { return takes_planes(lines, dyt_forward_lines); }
+inline bool backward_takes_planes(const dyt_lines& lines) {
+  return takes_planes(lines, 64 / std::gcd(lines.inner, warp_size));
+}
+
+/// A plane is cut into `chunks`, each of which a team of 2^lane_bits lanes takes at once. `splits` teams share a
+/// channel's `items`, which are the chunks of all its planes.
+struct dyt_planes {
+  int cols, inner, lane_bits, chunks;
+  std::int64_t items, splits;
+
+  dyt_planes(std::int64_t rows, const dyt_lines& lines, int vector) : cols(lines.cols), inner(lines.inner) {
+    const int lanes = std::max(ceil_div(inner + (inner % vector == 0 ? 0 : vector - 1), vector * dyt_plane_vectors), 1);
+    lane_bits = static_cast<int>(std::bit_width(static_cast<unsigned>(std::min(lanes, warp_size) - 1)));
+    chunks = ceil_div(lanes, 1 << lane_bits);
+    items = splits = rows * chunks;
+  }
+
+  /// The backward pass has no more teams than this for a channel, since each leaves sums.
+  [[nodiscard]] std::int64_t most_splits(const device_traits& device) const {
+    const int threads = row_for(dyt_table, device).most_waves *
+                        device.wave({dyt_warps * warp_size, dyt_planes_resident}) * dyt_warps * warp_size;
+    return std::min<std::int64_t>(items, std::max((threads >> lane_bits) / std::max(cols, 1), 1));
+  }
+
+  void share_items(const device_traits& device) {
+    if (items > 0) splits = ceil_div(items, ceil_div(items, most_splits(device)));
+  }
+
+  [[nodiscard]] std::int64_t blocks() const { return ceil_div(splits * cols << lane_bits, dyt_warps * warp_size); }
+};
 
 /// Whether the forward pass is bound by latency: all its warps fit on the device at once, even with one line each.
 inline bool is_small_forward(const dyt_lines& lines, const device_traits& device) {
@@ -121,18 +154,23 @@ inline dyt_sum_counts sum_counts(const dyt_lines& lines, const dyt_backward_conf
   return {std::int64_t{config.splits} * (lines.length / config.merge), config.blocks() * dyt_warps};
 }
 
-/// At least sum_counts for these rows, and for any fewer. Blocks are at most `most_waves` and one more split, and a
-/// line is longest if it is not sliced.
+inline dyt_sum_counts sum_counts(const dyt_planes& planes) { return {planes.splits * planes.cols, planes.blocks()}; }
+
+/// At least sum_counts for these rows, and for any fewer. Of lines, blocks are at most `most_waves` and one more split.
 inline dyt_sum_counts most_sum_counts(std::int64_t rows, std::int64_t cols, std::int64_t inner, int vector,
                                       const device_traits& device) {
   const std::int64_t elements = std::min<std::int64_t>(rows, INT32_MAX) * cols * inner;
   if (elements == 0) return {};
-  const std::int64_t length = dyt_lines(rows, cols, inner, vector).fold * cols * inner;
+  const dyt_lines lines(rows, cols, inner, vector);
+  dyt_planes planes(std::min<std::int64_t>(rows, INT32_MAX), lines, vector);
+  planes.splits = inner > 1 ? planes.most_splits(device) : 0;
+  if (inner >= large_plane) return sum_counts(planes);
   const int strip = vector * warp_size;
   const std::int64_t blocks =
       std::int64_t{row_for(dyt_table, device).most_waves} * device.wave({dyt_warps * warp_size, dyt_backward_resident});
-  return {std::min(blocks * strip, elements) + length / std::gcd(inner, warp_size),
-          (std::min(blocks, elements) + ceil_div(length, strip)) * dyt_warps};
+  return {std::max(std::min(blocks * strip, elements) + lines.length / std::gcd(inner, warp_size),
+                   sum_counts(planes).of_channels),
+          std::max((std::min(blocks, elements) + lines.strips) * dyt_warps, sum_counts(planes).of_scalars)};
 }
 
 }  // namespace kernels::detail::dyt

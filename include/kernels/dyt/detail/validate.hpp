@@ -43,7 +43,10 @@ checker validate(const dyt_forward_args<T, W>& args) {
   if (!check.ok()) return check;
   check_dyt_inputs(check, args);
   check.reads_optional("beta", args.beta, {.cols = args.cols});
-  check.writes("y", args.y, dyt_matrix(check, args, "y_stride", args.y_stride), {"x"});
+  check.reads_optional("residual", args.residual, dyt_matrix(check, args, "residual_stride", args.residual_stride));
+  check.writes("y", args.y, dyt_matrix(check, args, "y_stride", args.y_stride), {"x", "residual"});
+  check.require(args.sum == nullptr || args.residual != nullptr, "residual", "is required with sum");
+  check.writes_optional("sum", args.sum, dyt_matrix(check, args, "sum_stride", args.sum_stride), {"x", "residual"});
   return check;
 }
 
@@ -54,7 +57,9 @@ checker validate(const dyt_backward_args<T, W>& args) {
   check_dyt_inputs(check, args);
   check.require(args.dshift == nullptr || args.function == dyt_function::erf, "dshift", "needs dyt_function::erf");
   check.reads("dy", args.dy, dyt_matrix(check, args, "dy_stride", args.dy_stride));
-  check.writes_optional("dx", args.dx, dyt_matrix(check, args, "dx_stride", args.dx_stride), {"x", "dy"});
+  check.require(args.dsum == nullptr || !args.accumulate.dx, "dsum", "must be null with accumulate.dx");
+  check.reads_optional("dsum", args.dsum, dyt_matrix(check, args, "dsum_stride", args.dsum_stride));
+  check.writes_optional("dx", args.dx, dyt_matrix(check, args, "dx_stride", args.dx_stride), {"x", "dy", "dsum"});
   check.writes_optional("dalpha", args.dalpha, {});
   check.writes_optional("dgamma", args.dgamma, {.cols = args.cols});
   check.writes_optional("dbeta", args.dbeta, {.cols = args.cols});

@@ -7,6 +7,7 @@
 #include <kernels/detail/counted_rows.hpp>
 #include <kernels/detail/device/row_runs.cuh>
 #include <kernels/detail/ptx/async_copy.cuh>
+#include <kernels/detail/ptx/cache_hint.cuh>
 #include <kernels/sparse_norm/detail/tuning.hpp>
 
 namespace kernels::detail::sparse_norm {
@@ -35,13 +36,16 @@ enum class direction { down, up };
 template <class T, int Sources, bool Whole>
 class row_walk {
  public:
-  /// Starts fetching. A source without data reads as zeros, and so does a row that is not present.
+  /// Starts fetching. A source without data reads as zeros, and so does a row that is not present. With
+  /// `keeps_first_only`, no later pass reads the other sources, so they make room in the cache.
   KERNELS_DEVICE row_walk(const tiling& tiles, const place<T>& own, counted_rows counted,
-                          const run_matrix<const T> (&sources)[Sources], direction way, ring_memory& ring)
+                          const run_matrix<const T> (&sources)[Sources], direction way, ring_memory& ring,
+                          bool keeps_first_only = false)
       : sources_(sources),
         slots_(reinterpret_cast<run_of<T>*>(ring) + thread_index()),
         own_(own),
         goes_up_(way == direction::up),
+        keeps_first_only_(keeps_first_only),
         rows_(static_cast<unsigned>(counted.used())),
         down_(tiles.down),
         jump_(tiles.stretch > 0 ? down_ : tiles.slices * down_),
@@ -88,8 +92,10 @@ class row_walk {
     for (int i = 0; i < Sources; ++i) {
       const bool reads = is_present(top) && sources_[i].data != nullptr;
       if constexpr (copies_ahead) {
-        ptx::copy_or_zero(ptx::shared_address(targets + i * norm_threads),
-                          sources_[i].whole_run(row_at(top), own_.channel), reads);
+        const std::uint32_t target = ptx::shared_address(targets + i * norm_threads);
+        const T* source = sources_[i].whole_run(row_at(top), own_.channel);
+        i > 0 && keeps_first_only_ ? ptx::copy_or_zero(target, source, reads, ptx::evict_first())
+                                   : ptx::copy_or_zero(target, source, reads);
       } else if (reads) {
         runs[i] = sources_[i].load(row_at(top), own_.channel);
       }
@@ -105,7 +111,7 @@ class row_walk {
   const run_matrix<const T> (&sources_)[Sources];
   run_of<T>* slots_;
   place<T> own_;
-  bool goes_up_;
+  bool goes_up_, keeps_first_only_;
   unsigned rows_, down_, jump_, first_, end_;  // unsigned, since the steps that are fetched ahead may pass 2^31
 };
 

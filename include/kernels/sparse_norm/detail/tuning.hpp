@@ -24,7 +24,7 @@ inline constexpr int ring_slots = 9;
 struct norm_tuning {
   int from_capability;
   int least_steps;  ///< fewer rows for a thread would not repay loading its channels' values and adding up its sums
-  int layer_stretch = 8;
+  int layer_stretch = 4;  ///< the steps of a block of LayerNorm's forward pass
 };
 
 inline constexpr std::array norm_table = {norm_tuning{.from_capability = 0, .least_steps = 3}};
@@ -49,7 +49,7 @@ struct tiling {
   /// stay close together, which the memory serves faster. Blocks that last would drift apart.
   [[nodiscard]] tiling in_stretches(std::int64_t rows, int steps) const {
     tiling cut = *this;
-    if (steps == 0 || ceil_div(rows, down * steps) <= slices) return cut;
+    if (ceil_div(rows, down * steps) <= slices) return cut;
     cut.stretch = steps;
     cut.slices = static_cast<int>(ceil_div(rows, down * steps));
     return cut;

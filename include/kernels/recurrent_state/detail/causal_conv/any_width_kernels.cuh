@@ -207,10 +207,11 @@ struct backward_tile {
     for (int j = 0; j < strip_tokens; ++j) shares[j][thread_index()] = own[j];
     __syncthreads();
     for (int j = first() / strip_tokens; j < count && exists; j += tokens() / strip_tokens) {
+      compute* partial_sum = problem.partial_sum(chunk, first_sum + j, c);
+      const compute before = *partial_sum;
       compute total = 0;
       for (int other = lane; other < tile_threads; other += max(lanes, warp_size)) total += shares[j][other];
-      // One thread has this sum, so the order is fixed. An atomic addition does not wait for the old value.
-      atomicAdd(problem.partial_sum(chunk, first_sum + j, c), total);
+      *partial_sum = before + total;
     }
   }
 

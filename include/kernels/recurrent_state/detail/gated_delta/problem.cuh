@@ -18,6 +18,21 @@ struct token_rows {
   KERNELS_DEVICE T* at(std::int64_t token, int column) const { return data + token * stride + column; }
 };
 
+/// A parameter's value whose load has been issued, and that nothing waits for until it is asked for. Zero if the
+/// parameter does not exist.
+template <class T>
+struct fetched {
+  T element = {};
+  float wide = 0;
+
+  KERNELS_DEVICE fetched(const either<const T, const float>& array, int index) {
+    if (array.first != nullptr) element = array.first[index];
+    if (array.second != nullptr) wide = array.second[index];
+  }
+
+  KERNELS_DEVICE compute_t<T> value() const { return to_compute(element) + wide; }
+};
+
 template <class T, class State>
 struct delta_problem {
   using element = T;

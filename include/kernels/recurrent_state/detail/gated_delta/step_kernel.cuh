@@ -29,7 +29,7 @@ struct delta_block {
                                       any_channels<delta_problem<T, State>, per_lane>>;
 
   /// What a warp does for one token, before the rule. The first three are the parts of the convolution.
-  enum task { of_q, of_k, of_v, of_decay, of_gate, tasks };
+  enum task { of_q, of_k, of_v, of_decay, of_gate, of_beta, tasks };
 
   /// Rounds alternate between two sets of outputs: another block may be a round ahead.
   struct memory {
@@ -83,19 +83,19 @@ struct delta_block {
   }
 
   KERNELS_DEVICE void prepare_decay(int head, std::int64_t row, inputs& token) const {
-    const T b = *problem.b.at(row, head);
 #pragma unroll 1
     for (int key = lane_index(); key < (problem.per_channel ? keys : warp_size); key += warp_size) {
       const int column = problem.per_channel ? head * key_size() + min(key, key_size() - 1) : head;
-      const compute x = to_compute(*problem.a.at(row, column)) + problem.dt_bias.value_or(column, 0);
-      const compute decay = exp(-exp(problem.a_log[head]) * (relu(x) + log1p(exp(-fabs(x)))));
+      const T a = *problem.a.at(row, column);
+      const fetched<T> a_log(problem.a_log, head), dt_bias(problem.dt_bias, column);
+      const compute x = to_compute(a) + dt_bias.value();
+      const compute decay = exp(-exp(a_log.value()) * (relu(x) + log1p(exp(-fabs(x)))));
       token.decay[key] = decay;
 #pragma unroll
       for (int i = 1; i < per_lane; ++i) {
         if (!problem.per_channel) token.decay[key + i * warp_size] = decay;
       }
     }
-    if (lane_index() == 0) token.beta = sigmoid<false>(to_compute(b));
   }
 
   KERNELS_DEVICE void prepare_gate(int head, std::int64_t row, inputs& token) const {
@@ -113,14 +113,17 @@ struct delta_block {
     });
   }
 
+  /// The last warps start, since with a small part of a head only the first have state to load.
   KERNELS_DEVICE void prepare(int head, int first, int count) const {
 #pragma unroll 1
-    for (int item = warp_index(); item < count * tasks; item += warps()) {
+    for (int item = warps() - 1 - warp_index(); item < count * tasks; item += warps()) {
       const int t = Usual ? 0 : item / tasks, kind = item - t * tasks;
       const std::int64_t row = sequence.tokens.begin + first + t;
       if (kind <= of_v) prepare_channels(kind, head, first + t, shared.tokens[t]);
       if (kind == of_decay) prepare_decay(head, row, shared.tokens[t]);
       if (kind == of_gate && problem.z.data != nullptr) prepare_gate(head, row, shared.tokens[t]);
+      if (kind == of_beta && lane_index() == 0)
+        shared.tokens[t].beta = sigmoid<false>(to_compute(*problem.b.at(row, head)));
       if (Usual && Unit::most_threads / 2 >= tasks * warp_size) break;
     }
   }
@@ -178,7 +181,7 @@ struct delta_block {
     const bool present = first > 0 || sequence.has_state;
     int value = warp_index() * Unit::values;
     Unit unit;
-    unit.load(state, first_value + value, present && value < own_values);
+    if (value < own_values) unit.load(state, first_value + value, present);
     prepare(head, first, count);
     __syncthreads();
     if (schedule.blocks() > 1) ptx::cluster_arrive();

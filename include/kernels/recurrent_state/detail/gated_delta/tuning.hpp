@@ -1,7 +1,6 @@
 // How gated_delta_step shares a key head among blocks. Plain host code.
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 #include <kernels/detail/host/device_traits.hpp>
@@ -15,25 +14,15 @@ inline constexpr int largest_cluster = 8;
 /// The head size of the published models. Keys up to this size have a kernel, and larger ones another.
 inline constexpr int usual_head = 128;
 
-struct delta_tuning {
-  int from_capability;
-  int load_for_whole_groups = 1;  ///< key heads per multiprocessor, from which a block takes all of one
-};
-
-/// Measured on an H100.
-inline constexpr std::array delta_table = {delta_tuning{.from_capability = 75}};
-
 /// Value heads share their key head's convolution state, so a key head is one cluster of blocks. Its value heads are
-/// dealt to `owners`, and each is cut into `splits` ranges of values.
+/// dealt to `owners`, and each is cut into `splits` ranges of values if the device has room.
 struct delta_schedule {
   int owners = 1, splits = 1, values_of_split, threads;
 
   /// A warp holds `unit` values of a state at a time. A multiprocessor holds `most_threads`, in two blocks.
   delta_schedule(const gated_delta_shape& shape, int unit, int most_threads, const device_traits& device) {
-    const delta_tuning& tuning = row_for(delta_table, device);
     const std::int64_t clusters = shape.sequences * shape.key_heads;
-    if (device.instructions >= instruction_set::sm90 &&
-        clusters / device.multiprocessors < tuning.load_for_whole_groups) {
+    if (device.instructions >= instruction_set::sm90) {
       owners = largest_cluster;
       while (shape.value_heads / shape.key_heads % owners != 0) --owners;
       while (2 * blocks() <= largest_cluster && 2 * blocks() * clusters <= device.multiprocessors &&

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include <kernels/detail/device/channel_run.cuh>
+#include <kernels/detail/device/small_divisor.cuh>
 #include <kernels/detail/host/launcher.cuh>
 #include <kernels/recurrent_state/detail/window/problem.hpp>
 
@@ -14,16 +15,6 @@ inline constexpr int short_threads = 256;
 
 /// What a block's windows may take together. They come in groups, whose tokens are read in whole sectors.
 inline constexpr int short_tile_bytes = 20 * 1024, short_group = 32;
-
-/// Divides by a multiplication, where the dividend times the divisor is below 2^24.
-struct small_divisor {
-  int divisor;
-  unsigned inverse = divisor > 0 ? ceil_div(1U << 24, divisor) : 0;
-
-  KERNELS_DEVICE int quotient(int value) const {
-    return static_cast<int>(__umulhi(static_cast<unsigned>(value) << 8, inverse));
-  }
-};
 
 /// The tokens move in runs of `Run` channels.
 template <class T, bool Forward, int Run>

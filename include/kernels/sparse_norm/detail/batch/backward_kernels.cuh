@@ -42,7 +42,8 @@ static __global__ void __launch_bounds__(norm_threads, batch_resident(Whole))
   const place<T> own(problem.norm.tiles);
   await_previous_kernel();
 
-  const row_walk<T, 3, Whole> walk(problem.norm.tiles, own, problem.norm.rows, problem.sources, direction::down, ring);
+  const row_walk<T, 3, Whole> walk(problem.norm.tiles, own, problem.norm.rows, problem.sources, direction::down, ring,
+                                   problem.d_residual.data != nullptr);
   channel_map<T> map;
   compute_t<T> inverse_deviation[n];
   problem.load(own, map, inverse_deviation);

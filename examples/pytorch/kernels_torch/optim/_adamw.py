@@ -1,0 +1,267 @@
+"""`torch.optim.AdamW`, on our kernels."""
+
+from collections.abc import Callable
+from itertools import accumulate, chain
+from math import inf
+from operator import is_, itemgetter
+from sys import float_info
+from typing import Any, overload
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import Optimizer, ParamsT, StateDict
+
+from .._library import ops, register_in_place
+from ._shards import first_index, local, sum_of_squares
+from ._state import copy_like, moment_dtype, restoring
+
+_MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+_LATER_OPTIONS = {  # which older checkpoints lack
+    "amsgrad": False,
+    "maximize": False,
+    "foreach": None,
+    "capturable": False,
+    "differentiable": False,
+    "fused": None,
+    "decoupled_weight_decay": True,
+}
+
+
+def _has_master(group: dict[str, Any], param: Tensor) -> bool:
+    return bool(group.get("master_weights")) and param.dtype in (torch.float16, torch.bfloat16)
+
+
+def _moment_dtype(group: dict[str, Any], param: Tensor) -> torch.dtype:
+    return torch.float32 if _has_master(group, param) else moment_dtype(param)
+
+
+def _restore(group: dict[str, Any], param: Tensor, name: str, value: Any) -> Tensor | None:
+    if name == "step":
+        return _new_count(value, param)
+    if name == "master":
+        return copy_like(param, value, torch.float32)
+    return copy_like(param, value, _moment_dtype(group, param)) if name in _MOMENTS else None
+
+
+def _new_count(steps: float | Tensor, param: Tensor) -> Tensor:
+    return torch.as_tensor(steps).to(param.device, torch.float32, copy=True).reshape(())
+
+
+def _has_moments(states: list[dict[str, Any]], name: str) -> bool:
+    return all(name in state and state[name].dtype is not torch.float16 for state in states)
+
+
+def _complete(state: dict[str, Any], group: dict[str, Any], param: Tensor, names: tuple[str, ...]) -> None:
+    """Makes what is missing of a state, and brings what the user has put there to the kernel's type and device."""
+    if param.grad is not None and param.grad.layout is not torch.strided:
+        raise ValueError("AdamW: grad must be dense")
+    count = state.get("step")
+    has_count = type(count) is Tensor and count.dtype is torch.float32 and count.device == param.device
+    needs_master = _has_master(group, param) and "master" not in state
+    if has_count and _has_moments([state], names[-1]) and not needs_master:
+        return
+    # What is made inside a graph would be made again by each replay.
+    if param.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError("AdamW: take one step before capturing, with gradients for the same parameters")
+    if count is None:
+        state["step"] = torch.zeros((), dtype=torch.float32, device=param.device)
+    elif not has_count:
+        state["step"] = _new_count(count, param)
+    for name in names:
+        if name not in state:
+            state[name] = torch.zeros_like(param, dtype=_moment_dtype(group, param))
+        elif state[name].dtype == torch.float16 or needs_master:
+            state[name] = state[name].float()
+    if needs_master:
+        state["master"] = param.detach().float()
+
+
+def _check_options(group: dict[str, Any]) -> None:
+    if (limit := group.get("max_grad_norm")) is not None and not limit > 0:
+        raise ValueError(f"AdamW: max_grad_norm must be above 0, or None, but is {limit}")
+    rounds = group.get("stochastic_rounding") and not group.get("master_weights")
+    if rounds and any(param.dtype == torch.float16 for param in group["params"]):
+        raise ValueError("AdamW: stochastic_rounding is for bfloat16; float16 parameters need master_weights")
+
+
+class AdamW(torch.optim.AdamW):
+    """The formula, arguments, defaults and state of `torch.optim.AdamW`.
+
+    `foreach`, `fused` and `capturable` change nothing: a step always takes few launches, and keeps each parameter's
+    count on its device. So it can be captured in a CUDA graph, after a first one has made the state. To change the rate
+    between replays, give `lr` as a tensor on that device.
+
+    These are ours, and a group may have its own:
+
+    - `master_weights`: a 16-bit parameter is stepped as a float32 copy, `state["master"]`, with float32 moments.
+    - `stochastic_rounding`: a bfloat16 parameter and its moments are rounded up or down at random, without bias. The
+      choice depends only on `seed`, the step, and the element's place among the parameters.
+    - `max_grad_norm`: the step sees the gradients clipped by the norm of all of them, which is then `grad_norm`. If
+      that is not finite, the group's step is skipped.
+    """
+
+    _step_supports_amp_scaling = True  # GradScaler then sets `grad_scale` and `found_inf`, and does not read them back
+    grad_norm: Tensor | None = None
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float | Tensor, float | Tensor] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        master_weights: bool = False,
+        stochastic_rounding: bool = False,
+        seed: int = 0,
+        max_grad_norm: float | None = None,
+    ) -> None:
+        if len(betas) != 2:
+            raise ValueError(f"AdamW: betas must be two numbers, but is {betas}")
+        for name, words, value, limit in (
+            ("lr", "learning rate", lr, inf),
+            ("eps", "epsilon value", eps, inf),
+            ("betas", "beta parameter at index 0", betas[0], 1),
+            ("betas", "beta parameter at index 1", betas[1], 1),
+            ("weight_decay", "weight_decay value", weight_decay, inf),
+        ):
+            if not (isinstance(value, Tensor) and value.numel() != 1) and not 0 <= value < limit:
+                raise ValueError(f"Invalid {words}: {value} ({name} must be in [0, {limit}))")
+        self._checked_counts: dict[int, list[Tensor]] = {}  # by group
+        first, second = (beta if isinstance(beta, Tensor) else float(beta) for beta in betas)
+        super().__init__(
+            params,
+            lr,
+            (first, second),
+            eps,
+            weight_decay,
+            amsgrad,
+            maximize=maximize,
+            foreach=foreach,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
+        )
+        # Options at their defaults are left out, so that the state dict stays that of PyTorch.
+        ours = {"master_weights": master_weights, "stochastic_rounding": stochastic_rounding, "seed": seed}
+        self.defaults |= {name: value for name, value in ours.items() if value}
+        self.defaults |= {} if max_grad_norm is None else {"max_grad_norm": max_grad_norm}
+        for group in self.param_groups:
+            group.update(self.defaults | group)
+            _check_options(group)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Unlike the base class, it keeps the L2 decay of a checkpoint of `torch.optim.Adam`."""
+        Optimizer.__setstate__(self, state)
+        self._checked_counts = {}
+        for group in self.param_groups:
+            for name, default in _LATER_OPTIONS.items():
+                group.setdefault(name, default)
+
+    @overload
+    def step(self, closure: None = None) -> None: ...
+
+    @overload
+    def step(self, closure: Callable[[], float]) -> float: ...
+
+    def step(self, closure: Callable[[], float] | None = None) -> float | None:
+        """Updates every parameter that has a gradient."""
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        self._update()
+        return loss
+
+    def state_dict(self) -> StateDict:
+        """As in PyTorch, the counts are on the CPU unless their group is `capturable` or `fused`."""
+
+        def move_counts(_: Optimizer, saved: StateDict) -> None:
+            for group in saved["param_groups"]:
+                for key in () if group.get("capturable") or group.get("fused") else group["params"]:
+                    state = saved["state"].get(key, {})
+                    if isinstance(state.get("step"), Tensor) and not state["step"].is_meta:
+                        saved["state"][key] = state | {"step": state["step"].to("cpu", torch.float32, copy=True)}
+
+        with self.register_state_dict_post_hook(move_counts, prepend=True):
+            return super().state_dict()
+
+    def load_state_dict(self, state_dict: StateDict) -> None:
+        """Takes the state of this class, of `torch.optim.AdamW` or of `torch.optim.Adam`."""
+        with restoring(self, _restore, "master_weights", "stochastic_rounding", "seed", "max_grad_norm"):
+            super().load_state_dict(state_dict)
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]  # Bookkeeping around one call: nothing to fuse.
+    @torch.no_grad()
+    def _update(self) -> None:
+        starts = accumulate((len(group["params"]) for group in self.param_groups), initial=0)
+        work = [(group, next(starts), *self._tensors_of(i, group)) for i, group in enumerate(self.param_groups)]
+        work = [each for each in work if each[2]]
+        loss_scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
+        squares = None
+        if any(group.get("max_grad_norm") for group, *_ in work):
+            grads = chain.from_iterable(lists[1] for *_, lists in work)
+            squares = sum_of_squares(chain.from_iterable(params for _, _, params, _ in work), grads)
+        for group, start, _, lists in work:
+            clip_scale, skip = None, found_inf
+            if limit := group.get("max_grad_norm"):
+                self.grad_norm, clip_scale, skip = ops.adam_clip(
+                    squares, loss_scale, found_inf, min(limit, float_info.max)
+                )
+            lr = group["lr"]
+            lr_on_device = isinstance(lr, Tensor) and not lr.is_cpu
+            ops.adamw_mixed.default(
+                *lists,
+                lr if lr_on_device else None,
+                loss_scale,
+                skip,
+                clip_scale,
+                0.0 if lr_on_device else float(lr),
+                *map(float, group["betas"]),
+                group["eps"],
+                group["weight_decay"],
+                group.get("decoupled_weight_decay", True),
+                group["maximize"],
+                group.get("seed", 0),
+                _rounding_keys(group, start) if group.get("stochastic_rounding") else [],
+            )
+
+    def _tensors_of(self, index: int, group: dict[str, Any]) -> tuple[list[Tensor], list[list[Tensor]]]:
+        """The parameters that have gradients; and this rank's part of them, the gradients, the three moments, the
+        master weights of those that have them, and the counts."""
+        if group.get("differentiable"):
+            raise NotImplementedError("AdamW: differentiable=True is not supported")
+        _check_options(group)
+        names = _MOMENTS if group["amsgrad"] else _MOMENTS[:2]
+        grads = [param.grad for param in group["params"]]
+        params = [param for param, grad in zip(group["params"], grads, strict=True) if grad is not None]
+        grads = [grad for grad in grads if grad is not None]
+        states = list(map(self.state.__getitem__, params))
+        masters = (
+            [i for i, param in enumerate(params) if _has_master(group, param)] if group.get("master_weights") else []
+        )
+        # Looking at every tensor would be a good part of a step's time. So the counts that passed are remembered.
+        counts, known = [state.get("step") for state in states], self._checked_counts.get(index, ())
+        is_known = len(counts) == len(known) and all(map(is_, counts, known)) and _has_moments(states, names[-1])
+        if not is_known or not all("master" in states[i] for i in masters):
+            for state, param in zip(states, params, strict=True):
+                _complete(state, group, param, names)
+            counts = self._checked_counts[index] = [state["step"] for state in states]
+        lists = [params, grads, *(list(map(itemgetter(name), states)) if name in names else [] for name in _MOMENTS)]
+        if any(hasattr(kind, "to_local") for kind in set(map(type, params))):
+            lists = [list(map(local, tensors, params)) for tensors in lists]
+        return params, [*lists, [local(states[i]["master"], params[i]) for i in masters], counts]
+
+
+def _rounding_keys(group: dict[str, Any], start: int) -> list[int]:
+    """For each parameter with a gradient: its index in the optimiser, and that of this rank's first element."""
+    stepped = ((i, param) for i, param in enumerate(group["params"], start) if param.grad is not None)
+    return [number for i, param in stepped for number in (i, first_index(param))]
+
+
+register_in_place("adamw_mixed")
+register_in_place("adamw")

@@ -1,0 +1,52 @@
+"""DirectVoxGO's optimiser, for voxel grids of which a batch of rays reaches only a part."""
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import Optimizer, ParamsT, StateDict
+
+from ..adam import adam_upd, adam_upd_with_perlr, masked_adam_upd
+from ._state import restore_moment, restoring, with_moments
+
+
+class MaskedAdam(Optimizer):
+    """In a group with `skip_zero_grad`, an element whose gradient is zero stays as it is, and so do its moments.
+
+    After `set_pervoxel_lr`, the parameters of that shape have a rate per element instead, and skip nothing.
+    """
+
+    def __init__(
+        self, params: ParamsT, lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.99), eps: float = 1e-8
+    ) -> None:
+        if not (lr >= 0 and eps >= 0 and len(betas) == 2 and all(0 <= beta < 1 for beta in betas)):
+            raise ValueError(
+                f"MaskedAdam: needs lr >= 0, eps >= 0 and two betas in [0, 1), but has {lr}, {eps}, {betas}"
+            )
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "skip_zero_grad": False})
+        self.per_lr: Tensor | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return super().__getstate__() | {"per_lr": self.per_lr}
+
+    def set_pervoxel_lr(self, count: Tensor) -> None:
+        """Scales each element's rate by its share of the largest count, such as that of the views which see it."""
+        first = self.param_groups[0]["params"][0]
+        if count.shape != first.shape:
+            raise ValueError(f"MaskedAdam: count must have shape {list(first.shape)}, but has {list(count.shape)}")
+        self.per_lr = count.float() / count.max()
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for param in (param for param in group["params"] if param.grad is not None):
+                state = with_moments(self.state[param], param, 0)
+                tensors = (param, param.grad, state["exp_avg"], state["exp_avg_sq"])
+                options = (int(state["step"]) + 1, group["betas"][0], group["betas"][1], group["lr"], group["eps"])
+                if self.per_lr is not None and self.per_lr.shape == param.shape:
+                    adam_upd_with_perlr(*tensors, self.per_lr, *options)
+                else:
+                    (masked_adam_upd if group["skip_zero_grad"] else adam_upd)(*tensors, *options)
+                state["step"] += 1
+
+    def load_state_dict(self, state_dict: StateDict) -> None:
+        with restoring(self, restore_moment, "skip_zero_grad"):
+            super().load_state_dict(state_dict)

@@ -1,0 +1,66 @@
+"""gsplat's optimiser, which steps only the Gaussians that a camera saw."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import ParamsT, StateDict
+
+from .._library import ops, register_in_place
+from ._state import restore_moment, restoring, with_moments
+
+
+class SelectiveAdam(torch.optim.Adam):
+    """Adam without bias correction, on the visible rows alone. The others and their moments stay as they are.
+
+    With `row_steps`, each row counts its own steps, in `state["row_steps"]`, and has Adam's bias correction by them.
+    """
+
+    def __init__(self, params: ParamsT, eps: float, betas: tuple[float, float], *, row_steps: bool = False) -> None:
+        super().__init__(params, eps=eps, betas=betas)
+        if row_steps:
+            for options in (self.defaults, *self.param_groups):
+                options.setdefault("row_steps", True)
+
+    @torch.no_grad()
+    def step(self, visibility: Tensor) -> None:  # type: ignore[override]
+        """`visibility` has an element for each row of every parameter, which is not zero where it is visible."""
+        visible = (visibility if visibility.dtype == torch.bool else visibility != 0).flatten()
+        work = [(group, param) for group in self.param_groups for param in group["params"] if param.grad is not None]
+        counts = [self._row_steps(group, param, len(visible)) for group, param in work]
+        for (group, param), row_steps in zip(work, counts, strict=True):
+            state = with_moments(self.state[param], param, torch.tensor(0.0))
+            if row_steps is not None:
+                state["row_steps"] = row_steps
+            tensors = (param, param.grad, state["exp_avg"], state["exp_avg_sq"], row_steps, visible)
+            ops.selective_adam.default(*tensors, float(group["lr"]), *map(float, group["betas"]), group["eps"])
+
+    def _row_steps(self, group: dict[str, Any], param: Tensor, rows: int) -> Tensor | None:
+        """Checks the rows first. Densification appends float zeros, so the counts may have become floats."""
+        if param.dim() == 0 or len(param) != rows:
+            raise ValueError(
+                f"SelectiveAdam: visibility has {rows} rows, but a parameter has shape {list(param.shape)}"
+            )
+        if not group.get("row_steps"):
+            return None
+        steps: Tensor | None = self.state.get(param, {}).get("row_steps")
+        if steps is None:
+            return param.new_zeros(rows, dtype=torch.int32)
+        if steps.shape != (rows,):
+            raise ValueError(
+                f"SelectiveAdam: state['row_steps'] has shape {list(steps.shape)}, but its parameter has {rows} rows; "
+                "add and remove its rows with those of the moments"
+            )
+        return steps.to(param.device, torch.int32)
+
+    def load_state_dict(self, state_dict: StateDict) -> None:
+        def restore(group: dict[str, Any], param: Tensor, name: str, value: Any) -> Any:
+            if name == "row_steps":
+                return value.to(param.device, torch.int32, copy=True)
+            return restore_moment(group, param, name, value)
+
+        with restoring(self, restore, "row_steps"):
+            super().load_state_dict(state_dict)
+
+
+register_in_place("selective_adam")

@@ -1,0 +1,113 @@
+// The Adam step on the visible ones of narrow rows, such as those of Gaussians. A block lists its visible rows, and
+// then its threads take their elements in turn. So no thread idles on a hidden row, however the rows are scattered.
+#pragma once
+
+#include <cstdint>
+
+#include <kernels/adam/detail/step_kernel.cuh>
+#include <kernels/detail/device/small_divisor.cuh>
+
+namespace kernels::detail::adam {
+
+inline constexpr int rows_threads = 256, most_rows_of_thread = 8;
+
+/// A block's rows have at most this many elements: enough to fill it when a tenth are visible.
+inline constexpr int rows_block_elements = 16'384;
+
+KERNELS_HOST_DEVICE constexpr int block_rows(std::uint32_t row_width) {
+  const int fitting = rows_block_elements / static_cast<int>(row_width) / warp_size * warp_size;
+  return fitting < rows_threads * most_rows_of_thread ? fitting : rows_threads * most_rows_of_thread;
+}
+
+inline std::int64_t blocks_of_rows(const tensor_span& span) {
+  return ceil_div(span.count / span.row_width, block_rows(span.row_width));
+}
+
+/// N separate elements, of which the first `count` exist.
+template <int N>
+struct listed_access {
+  std::int64_t first;
+  int offsets[N], count;
+
+  KERNELS_DEVICE std::int64_t index_of(int i) const { return first + offsets[i]; }
+
+  template <class T>
+  KERNELS_DEVICE pack<T, N> load(const T* array) const {
+    pack<T, N> values = {};
+#pragma unroll
+    for (int i = 0; i < N; ++i) values.set(i, (array + first)[offsets[i]]);
+    return values;
+  }
+
+  template <class T>
+  KERNELS_DEVICE void store(T* array, const pack<T, N>& values) const {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      if (i < count) (array + first)[offsets[i]] = values.get(i);
+    }
+  }
+};
+
+/// Appends the warp's visible rows, in order, to `list`. The warps' own order is arbitrary, and changes no result.
+KERNELS_DEVICE void list_visible(const std::uint8_t* visible, int rows, std::uint16_t* list, int& length) {
+  const int passes = ceil_div(rows, rows_threads);
+  const int first = warp_index() * passes * warp_size + lane_index();
+  std::uint8_t flags[most_rows_of_thread] = {};
+#pragma unroll
+  for (int k = 0; k < most_rows_of_thread; ++k) {
+    if (k < passes && first + k * warp_size < rows) flags[k] = visible[first + k * warp_size];
+  }
+  __syncthreads();  // after which `length` is 0
+  unsigned seen[most_rows_of_thread];
+  int place = 0;
+#pragma unroll
+  for (int k = 0; k < most_rows_of_thread; ++k) place += __popc(seen[k] = __ballot_sync(all_lanes, flags[k] != 0));
+  if (place == 0) return;
+  place = __shfl_sync(all_lanes, lane_index() == 0 ? atomicAdd(&length, place) : 0, 0);
+#pragma unroll
+  for (int k = 0; k < most_rows_of_thread; ++k) {
+    if (flags[k] != 0)
+      list[place + __popc(seen[k] & ((1U << lane_index()) - 1))] = static_cast<std::uint16_t>(first + k * warp_size);
+    place += __popc(seen[k]);
+  }
+}
+
+template <class Tensor, int Capacity, int Groups>
+static __global__ void __launch_bounds__(rows_threads, is_float<typename Tensor::compute> ? 4 : 2)
+    rows_adam_kernel(const __grid_constant__ step_batch<Tensor, Capacity, Groups> batch) {
+  constexpr int n = 4;
+  __shared__ std::uint16_t list[rows_threads * most_rows_of_thread];
+  __shared__ int length;
+  __shared__ step_constants<typename Tensor::compute> constants;
+  const int index = batch.own_tensor();
+  const Tensor& tensor = batch.tensors[index];
+  const auto& group = batch.groups[tensor.group];
+  const auto width = static_cast<int>(tensor.span.row_width);
+  const std::int64_t first_row = std::int64_t{block_index() - batch.first_block[index]} * block_rows(width);
+  const int rows =
+      static_cast<int>(min(tensor.span.count - first_row * width, std::int64_t{block_rows(width)} * width)) / width;
+  await_previous_kernel();
+  if (thread_index() == 0) length = 0;
+  list_visible(tensor.span.visible + first_row, rows, list, length);
+  if (thread_index() == rows_threads - 1) constants = constants_of(group, tensor.step_count);
+  __syncthreads();
+  const int elements = constants.skip && !group.settings.zero_grad ? 0 : length * width;
+  const auto get_constants = [&]() -> const auto& { return constants; };
+  const small_divisor by_width = {width};
+
+  for (int first = warp_index() * n * warp_size + lane_index(); first < elements; first += n * rows_threads) {
+    // An element that does not exist repeats the first, so that no load needs a condition.
+    listed_access<n> access = {first_row * width, {}, ceil_div(elements - first, warp_size)};
+    std::int32_t row_steps[n] = {};
+#pragma unroll
+    for (int i = 0; i < n; ++i) {
+      const int element = i < access.count ? first + i * warp_size : first;
+      const int place = by_width.quotient(element);
+      access.offsets[i] = element + (list[place] - place) * width;
+      if (tensor.row_steps != nullptr) row_steps[i] = tensor.row_steps[first_row + list[place]];
+    }
+    update_run<true>(tensor, group, get_constants, access, {}, row_steps);
+  }
+}
+
+}  // namespace kernels::detail::adam

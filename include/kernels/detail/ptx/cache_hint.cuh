@@ -1,0 +1,27 @@
+// Hints for the L2 cache, from sm_80 on.
+#pragma once
+
+#include <cstdint>
+
+#include <kernels/detail/portability.hpp>
+
+namespace kernels::detail::ptx {
+
+/// The policy for data that is read for the last time: it is the first to leave the cache.
+KERNELS_DEVICE std::uint64_t evict_first() {
+  std::uint64_t policy = 0;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
+
+/// copy_or_zero of 16 bytes, under such a policy.
+KERNELS_DEVICE void copy_or_zero(std::uint32_t target, const void* source, bool present, std::uint64_t policy) {
+  asm volatile(
+      "{ .reg .pred absent; setp.eq.u32 absent, %2, 0;"
+      "  cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, absent, %3; }"
+      :
+      : "r"(target), "l"(source), "r"(static_cast<std::uint32_t>(present)), "l"(policy)
+      : "memory");
+}
+
+}  // namespace kernels::detail::ptx
