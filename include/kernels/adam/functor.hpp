@@ -12,6 +12,11 @@
 
 namespace kernels {
 
+namespace detail::adam {
+template <class Compute>
+struct row_correction;
+}  // namespace detail::adam
+
 template <std::floating_point Compute = float>
 struct adam_state {
   Compute param = 0, exp_avg = 0, exp_avg_sq = 0;
@@ -65,6 +70,8 @@ class adam_functor {
   }
 
  private:
+  friend struct detail::adam::row_correction<Compute>;
+
   /// By squaring, since pow differs between host and device.
   KERNELS_HOST_DEVICE static double power(double base, std::int64_t exponent) {
     double result = 1;

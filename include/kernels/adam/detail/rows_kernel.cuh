@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include <kernels/adam/detail/step_kernel.cuh>
 #include <kernels/detail/device/small_divisor.cuh>
@@ -12,7 +13,7 @@ namespace kernels::detail::adam {
 inline constexpr int rows_threads = 256, most_rows_of_thread = 8;
 
 /// A block's rows have at most this many elements: enough to fill it when a tenth are visible.
-inline constexpr int rows_block_elements = 16'384;
+inline constexpr int rows_block_elements = 24'576;
 
 KERNELS_HOST_DEVICE constexpr int block_rows(std::uint32_t row_width) {
   const int fitting = rows_block_elements / static_cast<int>(row_width) / warp_size * warp_size;
@@ -79,6 +80,8 @@ static __global__ void __launch_bounds__(rows_threads, is_float<typename Tensor:
   __shared__ std::uint16_t list[rows_threads * most_rows_of_thread];
   __shared__ int length;
   __shared__ step_constants<typename Tensor::compute> constants;
+  using correction = row_correction<typename Tensor::compute>;
+  __shared__ correction corrections[rows_threads / warp_size][n * warp_size];
   const int index = batch.own_tensor();
   const Tensor& tensor = batch.tensors[index];
   const auto& group = batch.groups[tensor.group];
@@ -92,21 +95,35 @@ static __global__ void __launch_bounds__(rows_threads, is_float<typename Tensor:
   if (thread_index() == rows_threads - 1) constants = constants_of(group, tensor.step_count);
   __syncthreads();
   const int elements = constants.skip && !group.settings.zero_grad ? 0 : length * width;
-  const auto get_constants = [&]() -> const auto& { return constants; };
   const small_divisor by_width = {width};
 
-  for (int first = warp_index() * n * warp_size + lane_index(); first < elements; first += n * rows_threads) {
-    // An element that does not exist repeats the first, so that no load needs a condition.
-    listed_access<n> access = {first_row * width, {}, ceil_div(elements - first, warp_size)};
-    std::int32_t row_steps[n] = {};
+  for (int begin = warp_index() * n * warp_size; begin < elements; begin += n * rows_threads) {
+    // An element that does not exist repeats the last, so that no load needs a condition.
+    const int last = min(begin + n * warp_size, elements) - 1;
+    listed_access<n> access = {first_row * width, {}, (last - begin - lane_index() + warp_size) / warp_size};
+    const auto element = [&](int i) { return min(begin + i * warp_size + lane_index(), last); };
 #pragma unroll
     for (int i = 0; i < n; ++i) {
-      const int element = i < access.count ? first + i * warp_size : first;
-      const int place = by_width.quotient(element);
-      access.offsets[i] = element + (list[place] - place) * width;
-      if (tensor.row_steps != nullptr) row_steps[i] = tensor.row_steps[first_row + list[place]];
+      const int place = by_width.quotient(element(i));
+      access.offsets[i] = element(i) + (list[place] - place) * width;
     }
-    update_run<true>(tensor, group, get_constants, access, {}, row_steps);
+    // A correction costs more than an update, so the warp works out each of its rows' once.
+    const int first_place = by_width.quotient(begin);
+    const auto get_constants = [&]() -> const auto& {
+      if (tensor.row_steps == nullptr) return constants;
+      __syncwarp();
+#pragma unroll 1
+      for (int k = lane_index(); first_place + k <= by_width.quotient(last); k += warp_size) {
+        corrections[warp_index()][k] =
+            correction::of(group, constants.lr, tensor.row_steps[first_row + list[first_place + k]]);
+      }
+      __syncwarp();
+      return constants;
+    };
+    const pack<std::remove_pointer_t<decltype(Tensor::grad)>, n>* const no_kept_grad = nullptr;
+    update_run<true>(tensor, group, get_constants, access, no_kept_grad, [&](int i, auto& functor) {
+      corrections[warp_index()][by_width.quotient(element(i)) - first_place].apply(functor);
+    });
   }
 }
 

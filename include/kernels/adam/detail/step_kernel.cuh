@@ -86,6 +86,24 @@ KERNELS_DEVICE step_constants<Compute> constants_of(const step_group<Compute>& g
           static_cast<Compute>(options.grad_scale), step, skip};
 }
 
+/// The part of a functor that depends on a row's own step count.
+template <class Compute>
+struct row_correction {
+  Compute step_size, root_scale;
+
+  KERNELS_DEVICE static row_correction of(const step_group<Compute>& group, Compute lr, std::int32_t steps) {
+    const auto t = static_cast<Compute>(max(steps, 1));
+    adam_functor<Compute> functor = {};
+    functor.correct_bias(group.settings.options.form, lr, -expm1(t * group.log_beta1), -expm1(t * group.log_beta2));
+    return {functor.step_size_, functor.root_scale_};
+  }
+
+  KERNELS_DEVICE void apply(adam_functor<Compute>& functor) const {
+    functor.step_size_ = step_size;
+    functor.root_scale_ = root_scale;
+  }
+};
+
 /// One run of a tensor: which of its elements change, and how they move.
 template <int N>
 struct run_access {
@@ -106,12 +124,12 @@ struct run_access {
 };
 
 /// Without `Extras`, the tensor has none of the optional arrays, and the code for them is left out. `get_constants` is
-/// called once the loads are in flight.
-template <bool Extras, class T, class Grad, class State, bool Dense, int N, class Access, class Get,
+/// called once the loads are in flight. With `row_steps`, correct(i, functor) is called for each element in turn.
+template <bool Extras, class T, class Grad, class State, bool Dense, int N, class Access, class Get, class Correct,
           class Compute = compute_t<T>>
 KERNELS_DEVICE void update_run(const step_tensor<T, Grad, State, Dense>& tensor, const step_group<Compute>& group,
                                const Get& get_constants, const Access& run, const pack<Grad, N>* kept_grad,
-                               const std::int32_t (&row_steps)[N]) {
+                               const Correct& correct) {
   const bool has_master = Extras && is_16_bit<T> && tensor.master != nullptr;
   const bool has_largest = Extras && tensor.max_exp_avg_sq != nullptr;
   const bool has_rates = Extras && tensor.lr_scale != nullptr;
@@ -142,11 +160,7 @@ KERNELS_DEVICE void update_run(const step_tensor<T, Grad, State, Dense>& tensor,
   adam_functor<Compute> functor = constants.functor;
 #pragma unroll
   for (int i = 0; i < N; ++i) {
-    if (Extras && tensor.row_steps != nullptr && (i == 0 || row_steps[i] != row_steps[i - 1])) {
-      const auto t = static_cast<Compute>(max(row_steps[i], 1));
-      functor.correct_bias(group.settings.options.form, constants.lr, -expm1(t * group.log_beta1),
-                           -expm1(t * group.log_beta2));
-    }
+    if (Extras && tensor.row_steps != nullptr) correct(i, functor);
     const adam_state<Compute> state = functor({has_master ? master.get(i) : widened(param.get(i)),
                                                widened(first.get(i)), widened(second.get(i)), widened(largest.get(i))},
                                               widened(grad.get(i)), has_rates ? rates.get(i) : 1);
@@ -224,10 +238,14 @@ static __global__ void __launch_bounds__(step_threads, (is_float<typename Tensor
     if (tensor.row_steps != nullptr)
       walk.each_row(run, [&](int i, std::int64_t row) { row_steps[i] = tensor.row_steps[row]; });
     const auto* kept_grad = masked ? &kept[run][thread_index()] : nullptr;
+    const auto correct = [&](int i, auto& functor) {
+      if (i == 0 || row_steps[i] != row_steps[i - 1])
+        row_correction<typename Tensor::compute>::of(group, constants.lr, row_steps[i]).apply(functor);
+    };
     if (tensor.has_extras) {
-      update_run<true>(tensor, group, get_constants, access, kept_grad, row_steps);
+      update_run<true>(tensor, group, get_constants, access, kept_grad, correct);
     } else {
-      update_run<false>(tensor, group, get_constants, access, kept_grad, row_steps);
+      update_run<false>(tensor, group, get_constants, access, kept_grad, correct);
     }
   }
 }
@@ -249,8 +267,7 @@ static __global__ void __launch_bounds__(step_threads, 1)
   const typename Tensor::walk walk(tensor.span, block_index() - batch.first_block[index]);
   const run_access<Tensor::width> access = {walk.index(0), walk.existing_elements(), walk.whole(0)};
   const typename Tensor::grad_run* const no_kept_grad = nullptr;
-  const std::int32_t no_row_steps[Tensor::width] = {};
-  update_run<false>(tensor, group, get_constants, access, no_kept_grad, no_row_steps);
+  update_run<false>(tensor, group, get_constants, access, no_kept_grad, [](int, auto&) {});
 }
 
 }  // namespace kernels::detail::adam

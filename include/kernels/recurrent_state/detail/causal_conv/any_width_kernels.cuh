@@ -225,7 +225,8 @@ struct backward_tile {
       if (i >= own || dz[i].document < 0) dz[i] = value{0, matches_none};
       of_bias[0] += dz[i].value;
     }
-    add_to_partial_sums(width, 1, of_bias);
+    // The bias's sum follows the last tap's, and goes with it if their group has room.
+    if (width % strip_tokens == 0) add_to_partial_sums(width, 1, of_bias);
     slide<value>(
         width, [&](int k, auto& values) { sums.fill(k, values); },
         [&](int tap, const value(&values)[2 * strip_tokens]) {
@@ -235,7 +236,9 @@ struct backward_tile {
             const int j = e % strip_tokens, i = e / strip_tokens;
             if (dz[i].document == values[j + i].document) of_taps[j] += dz[i].value * values[j + i].value;
           }
-          add_to_partial_sums(tap, min(width - tap, strip_tokens), of_taps);
+#pragma unroll
+          for (int j = 1; j < strip_tokens; ++j) of_taps[j] = tap + j == width ? of_bias[0] : of_taps[j];
+          add_to_partial_sums(tap, min(width + 1 - tap, strip_tokens), of_taps);
         });
   }
 

@@ -96,12 +96,11 @@ static std::int64_t launch_tokens_last(launcher& launch, const causal_backward_p
 /// A tile is long enough that its overlap with the next costs little, and no longer than a usual sequence needs.
 template <class T, class Other>
 static std::int64_t launch_any_width(launcher& launch, const causal_backward_problem<T, Other>& problem,
-                                     std::int64_t most_chunks, bool tokens_last) {
+                                     std::int64_t most_chunks) {
   constexpr std::int64_t cells = tile_threads * strip_tokens;
   const auto& in = problem.in;
-  const std::int64_t length =
-      std::min(in.sequences.mean_length() + 2 * in.history,
-               tokens_last ? cells : std::max<std::int64_t>(4 * in.history, cells / strip_lanes));
+  const std::int64_t length = std::min(in.sequences.mean_length() + 2 * in.history,
+                                       std::max<std::int64_t>(4 * in.history, cells / strip_lanes));
   const auto power = [](std::int64_t value) {
     return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
   };
@@ -131,7 +130,7 @@ static std::int64_t launch_causal_backward(launcher& launch, const causal_backwa
         in.document_ids == nullptr)
       return launch_tokens_last(launch, problem, most_chunks);
   }
-  return launch_any_width(launch, problem, most_chunks, tokens_last);
+  return launch_any_width(launch, problem, most_chunks);
 }
 
 }  // namespace detail::recurrent_state
