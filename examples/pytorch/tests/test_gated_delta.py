@@ -18,10 +18,10 @@ def layer_step(layer, x, state, conv_state):
 
 
 @torch.no_grad()
+@torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-5), (torch.bfloat16, 3e-2)])
-def test_a_thousand_steps_match_transformers(device, dtype, tolerance, monkeypatch):
+def test_a_thousand_steps_match_transformers(device, dtype, tolerance):
     """In bf16, transformers rounds between its stages and we do not."""
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     sizes = {"linear_key_head_dim": 128 if device.type == "cuda" else 64, "linear_value_head_dim": 64}
     config = Qwen3NextConfig(
         hidden_size=32, num_hidden_layers=1, linear_num_key_heads=2, linear_num_value_heads=4, **sizes

@@ -47,5 +47,6 @@ def results_of(name, device):
 
 
 if __name__ == "__main__":
+    sys.modules["fla"] = None  # transformers would take its kernels, which are slow to tune
     torch.backends.cudnn.allow_tf32 = False
     torch.save({name: results_of(name, sys.argv[1]) for name in CONFIGS}, sys.argv[2])

@@ -114,7 +114,7 @@ struct short_tile {
 };
 
 template <class T, bool Forward, int Run>
-static __global__ void __launch_bounds__(short_threads, 5)
+static __global__ void __launch_bounds__(short_threads, KERNELS_ARCH >= 800 ? 5 : 4)
     short_kernel(const __grid_constant__ window_problem<T, Forward> problem, int block_rows, small_divisor history,
                  small_divisor tokens) {
   __shared__ alignas(vector_bytes) T shared[short_tile_bytes / sizeof(T) + vector_elements<T>];
