@@ -89,7 +89,7 @@ KERNELS_DEVICE void forward_body(const causal_forward_problem<T, Other>& problem
 #pragma unroll
   for (int j = 1; j < Width; ++j) filter.push(before[j - 1], has_documents ? documents[j - Width] : 0);
   // The next batch is in flight while this one is computed.
-  for (; left > -batch; documents += batch) {
+  for (; left > -batch; documents += batch) {  // NOLINT(bugprone-infinite-loop): load() lowers `left`
     const int count = left + batch;
     channel_run<T, Run> current[batch];
 #pragma unroll
