@@ -29,6 +29,9 @@ KERNELS_HOST_DEVICE constexpr I round_up(I value, J multiple) {
   return ceil_div(value, multiple) * static_cast<I>(multiple);
 }
 
+/// The exponent of the least power of two that is at least `count`, which is positive.
+constexpr int ceil_log2(int count) { return static_cast<int>(std::bit_width(static_cast<unsigned>(count - 1))); }
+
 KERNELS_HOST_DEVICE inline bool is_aligned(const void* pointer, std::uintptr_t bytes) {
   return reinterpret_cast<std::uintptr_t>(pointer) % bytes == 0;
 }

@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include <kernels/detail/host/carver.hpp>
-#include <kernels/recurrent_state/detail/causal_conv/any_width_kernels.cuh>
+#include <kernels/recurrent_state/detail/causal_conv/any_width_backward.cuh>
 #include <kernels/recurrent_state/detail/causal_conv/backward_kernel.cuh>
 #include <kernels/recurrent_state/detail/causal_conv/choice.cuh>
 #include <kernels/recurrent_state/detail/causal_conv/finish_kernel.cuh>
@@ -107,7 +107,7 @@ static std::int64_t launch_any_width(launcher& launch, const causal_backward_pro
   const std::int64_t lanes =
       std::min(cells / std::clamp<std::int64_t>(power(length), strip_tokens, cells), power(in.channels));
   const std::int64_t across = ceil_div(std::int64_t{in.channels}, lanes);
-  const std::int64_t tile_tokens = std::max(cells / lanes - in.history, cells / lanes / 2);
+  const std::int64_t tile_tokens = own_positions(static_cast<int>(cells / lanes), in.history);
   const std::int64_t wanted =
       ceil_div(std::int64_t{8} * launch.device().wave({tile_threads, 2}), std::max<std::int64_t>(across, 1));
   const chunking chunks(in.sequences.all_tokens(), wanted, most_chunks,

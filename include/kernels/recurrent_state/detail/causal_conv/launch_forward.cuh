@@ -3,11 +3,10 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstdint>
 
 #include <kernels/detail/host/with_constant.hpp>
-#include <kernels/recurrent_state/detail/causal_conv/any_width_kernels.cuh>
+#include <kernels/recurrent_state/detail/causal_conv/any_width_forward.cuh>
 #include <kernels/recurrent_state/detail/causal_conv/choice.cuh>
 #include <kernels/recurrent_state/detail/causal_conv/decode_kernel.cuh>
 #include <kernels/recurrent_state/detail/causal_conv/forward_kernel.cuh>
@@ -96,7 +95,7 @@ template <class T, class Other>
 static bool launch_tokens_last(launcher& launch, const causal_forward_problem<T, Other>& problem) {
   const auto& in = problem.in;
   const int threads = std::max(ceil_div(vectors_of_line(problem.out, in.sequences.tokens), vectors_per_thread), 1);
-  const auto lane_bits = static_cast<int>(std::bit_width(static_cast<unsigned>(std::min(threads, warp_size) - 1)));
+  const int lane_bits = ceil_log2(std::min(threads, warp_size));
   const std::int64_t teams = ceil_div(threads, 1 << lane_bits);
   if (teams * in.channels > INT32_MAX || in.sequences.tokens > longest_line) return false;
   const std::int64_t blocks = ceil_div(teams * in.channels, causal_threads >> lane_bits);

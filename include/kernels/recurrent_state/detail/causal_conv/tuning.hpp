@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstdint>
 
 #include <kernels/detail/host/device_traits.hpp>
@@ -46,8 +45,7 @@ struct causal_grid {
 
   causal_grid(int runs, std::int64_t row_count, bool packed)
       : across(ceil_div(runs, causal_threads)),
-        lane_bits(
-            std::bit_width(static_cast<unsigned>(packed ? std::clamp(runs, 1, causal_threads) : causal_threads) - 1)),
+        lane_bits(ceil_log2(packed ? std::clamp(runs, 1, causal_threads) : causal_threads)),
         rows(row_count) {}
 
   [[nodiscard]] KERNELS_HOST_DEVICE int down() const { return causal_threads >> lane_bits; }
