@@ -178,10 +178,12 @@ class usual_channels {
     at_.activate(values);
   }
 
-  /// The new state is the window, or all of it but the oldest entry.
-  KERNELS_DEVICE void update_state() const {
+  /// The new state is the window, or all of it but the oldest entry. It is loaded before `wait` and stored after it.
+  template <class Wait>
+  KERNELS_DEVICE void update_state(Wait wait) const {
     run window[usual_width];
     load(window);
+    wait();
 #pragma unroll
     for (int j = 0; j < usual_width; ++j) {
       const int h = j + at_.kept - usual_width;

@@ -29,10 +29,10 @@ template <bool KeysFirst, class T, class State>
 static void launch_delta(launcher& launch, const delta_problem<T, State>& problem, const gated_delta_shape& shape) {
   const auto start = [&]<int Keys, bool Whole, bool Usual = false>() {
     using unit = state_unit<compute_t<T>, State, Keys, KeysFirst, Whole>;
-    const delta_schedule schedule(shape, unit::values, unit::most_threads, launch.device());
+    const delta_schedule schedule(shape, unit::values, launch.device());
     launch(gated_delta_kernel<T, State, unit, Usual>,
            {.blocks = shape.sequences * shape.key_heads * schedule.blocks(),
-            .threads = schedule.threads,
+            .threads = unit::block_threads,
             .cluster_blocks = schedule.blocks()},
            problem, schedule);
   };

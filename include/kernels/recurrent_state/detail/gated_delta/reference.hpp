@@ -96,11 +96,12 @@ struct reference_delta : reference_sequence {
     std::vector<double> state(values * keys);
     for (std::int64_t e = 0; e < values * keys && entry_or(args.has_initial_state, s, 1) != 0; ++e)
       state[e] = to_compute(stored(e));
+    const auto out = outputs_of(args);
     for (std::int64_t t = 0; t < count; ++t) {
       std::vector<double> output = advance(state, h, t);
       if (args.norm.z != nullptr) apply_norm(output, h, t);
       for (std::int64_t j = 0; j < values; ++j)
-        outputs_of(args).channel(static_cast<int>(h * values + j))[first + t] = round_to<format_t<T>>(output[j]);
+        out.channel(static_cast<int>(h * values + j))[first + t] = round_to<format_t<T>>(output[j]);
       // A float state is rounded after each token, as it would be between calls.
       for (double& value : state) value = static_cast<compute_t<State>>(value);
     }

@@ -36,6 +36,8 @@ class state_unit {
   static constexpr int most_threads = runs * n * sizeof(Value) <= 128   ? 512
                                       : runs * n * sizeof(Value) <= 256 ? 384
                                                                         : 256;
+  /// It holds two blocks, so that one loads while the other works.
+  static constexpr int block_threads = most_threads / 2;
 
   /// Zeros, unless it is `present`.
   KERNELS_DEVICE void load(const head_state<State>& head, int first_value, bool present) {

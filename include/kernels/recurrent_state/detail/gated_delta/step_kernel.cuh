@@ -44,7 +44,7 @@ struct delta_block {
   const delta_sequence& sequence;
   int key_head, rank, first_value, own_values;
 
-  KERNELS_DEVICE static int warps() { return static_cast<int>(blockDim.x) / warp_size; }
+  KERNELS_DEVICE static int warps() { return Unit::block_threads / warp_size; }
   KERNELS_DEVICE int key_size() const { return Usual ? usual_head : problem.keys; }
   KERNELS_DEVICE int value_size() const { return Usual ? usual_head : problem.values; }
 
@@ -124,7 +124,7 @@ struct delta_block {
       if (kind == of_gate && problem.z.data != nullptr) prepare_gate(head, row, shared.tokens[t]);
       if (kind == of_beta && lane_index() == 0)
         shared.tokens[t].beta = sigmoid<false>(to_compute(*problem.b.at(row, head)));
-      if (Usual && Unit::most_threads / 2 >= tasks * warp_size) break;
+      if (Usual && warps() >= tasks) break;
     }
   }
 
@@ -196,14 +196,24 @@ struct delta_block {
     if (!is_split()) __syncthreads();
     // The first warp stays even without values of its own, as long as other blocks may send to this one.
     if (warp_index() * warp_size < max(own_values, 1)) write_outputs(head, first, count, round);
+  }
+
+  /// Ends a round: every block of the cluster has then read the convolution's state.
+  KERNELS_DEVICE void await_cluster() const {
     if (schedule.blocks() > 1) ptx::cluster_wait();
   }
 
-  /// The last warps do this, while the first write outputs. The cluster's first block has q and k.
+  /// Ends a head's last round. The last warps update the convolution's state, while the first write outputs. The
+  /// cluster's first block has q and k.
   KERNELS_DEVICE void update_conv_state(int head, bool with_keys) const {
     const int part = warps() - 1 - warp_index();
-    if (part == of_v || (part < of_v && with_keys && rank == 0))
+    if (part > of_v || (part < of_v && !(with_keys && rank == 0))) return await_cluster();
+    if constexpr (Usual) {
+      channels_of(part, head, 0).update_state([&] { await_cluster(); });
+    } else {
+      await_cluster();
       in_portions(part == of_v ? own_values : 1, [&](int first) { channels_of(part, head, first).update_state(); });
+    }
   }
 
   KERNELS_DEVICE void run(int first_head) const {
@@ -222,6 +232,7 @@ struct delta_block {
       do {
         if (round > 0) __syncthreads();
         take_round(head, tokens - left, min(left, round_tokens), round++);
+        if (left > round_tokens) await_cluster();
       } while ((left -= round_tokens) > 0);
       update_conv_state(head, h + schedule.owners >= problem.group);
     }

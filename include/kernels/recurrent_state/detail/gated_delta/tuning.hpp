@@ -17,10 +17,10 @@ inline constexpr int usual_head = 128;
 /// Value heads share their key head's convolution state, so a key head is one cluster of blocks. Its value heads are
 /// dealt to `owners`, and each is cut into `splits` ranges of values if the device has room.
 struct delta_schedule {
-  int owners = 1, splits = 1, values_of_split, threads;
+  int owners = 1, splits = 1, values_of_split;
 
-  /// A warp holds `unit` values of a state at a time. A multiprocessor holds `most_threads`, in two blocks.
-  delta_schedule(const gated_delta_shape& shape, int unit, int most_threads, const device_traits& device) {
+  /// A warp holds `unit` values of a state at a time.
+  delta_schedule(const gated_delta_shape& shape, int unit, const device_traits& device) {
     const std::int64_t clusters = shape.sequences * shape.key_heads;
     if (device.instructions >= instruction_set::sm90) {
       owners = largest_cluster;
@@ -30,7 +30,6 @@ struct delta_schedule {
         splits *= 2;
     }
     values_of_split = round_up(ceil_div(static_cast<int>(shape.value_size), splits), unit);
-    threads = most_threads / 2;
   }
 
   [[nodiscard]] KERNELS_HOST_DEVICE int blocks() const { return owners * splits; }
