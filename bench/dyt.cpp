@@ -1,5 +1,6 @@
 // dyt_forward/TYPE/SHAPE[/VARIANT] and dyt_backward/...: with gamma and beta, and all four gradients, all of TYPE.
-// The bytes are x and y, or x, dy and dx; with a residual, also that and the sum, or dsum.
+// The bytes are x, y, gamma and beta, or x, dy, gamma and their gradients; with a residual, also that and the sum, or
+// dsum.
 #include <sstream>
 
 #include <support/measure.hpp>
@@ -59,11 +60,9 @@ measurement measure(const workload& work, bool backward) {
                                                                      .function = work.function,
                                                                      .residual = residual,
                                                                      .sum = sum});
-  return {.seconds = seconds_per_call(is_gpu<Executor>, pass),
-          .bytes = (work.residual ? 4.0
-                    : backward    ? 3.0
-                                  : 2.0) *
-                   sizeof(T) * static_cast<double>(count)};
+  const std::int64_t passes = backward ? 3 : 2;
+  const std::int64_t elements = (work.residual ? 4 : passes) * count + passes * work.cols;
+  return {.seconds = seconds_per_call(is_gpu<Executor>, pass), .bytes = sizeof(T) * static_cast<double>(elements)};
 }
 
 template <class T, class Executor = compiled_gpu>
@@ -91,6 +90,7 @@ void register_benchmarks() {
                                                     {1, 3, 16'769'025},
                                                     {4, 16'384, 729},
                                                     {2, 400'000, 49},
+                                                    {1, 800'000, 49},
                                                     {8, 4'000'001},
                                                     {25'216, 768, 1, dyt_function::tanh, 0, true},
                                                     {16'384, 4096, 1, dyt_function::erf},

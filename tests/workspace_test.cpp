@@ -37,10 +37,7 @@ TEST_CASE("the bounds on partial sums hold for fewer rows, on every known device
     const int inner = random.chance(0.5) ? 1 : any_size(random, 7) << random.between(0, 8);
     const int vector = random.one_of({2, 4, 8});
     const dyt_lines lines(fewer, cols, inner, vector);
-    dyt_planes planes(fewer, lines, vector);
-    planes.share_items(device);
-    const dyt_sum_counts needed =
-        backward_takes_planes(lines) ? sum_counts(planes) : sum_counts(lines, {lines, device});
+    const dyt_sum_counts needed = sum_counts(lines, plan_backward(fewer, lines, vector, device));
     const dyt_sum_counts most = most_sum_counts(rows, cols, inner, vector, device);
     REQUIRE(needed.of_channels <= most.of_channels);
     REQUIRE(needed.of_scalars <= most.of_scalars);

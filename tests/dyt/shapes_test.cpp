@@ -24,6 +24,25 @@ void require_matches_reference(const dyt_layer<T, W>& host) {
   require_close(actual.dshift, expected.dshift, epsilon<W> + term_error, sum_error(1));
 }
 
+template <class T, class W>
+void check_random_options(random_source& random, int rows, int cols, int inner) {
+  auto host =
+      dyt_layer<T, W>::random(random, rows, cols, inner, random.one_of({dyt_function::tanh, dyt_function::erf}));
+  if (random.chance(0.2)) host.gamma.clear();
+  if (random.chance(0.2)) host.beta.clear();
+  if (random.chance(0.4)) host.residual = random.normal<T>(std::ssize(host.x));
+  host.padding = random.one_of({0, 0, 0, 8, 8 - cols * inner % 8, 3});
+  host.misalign.at(random.between(0, 4)) = random.one_of({0, 0, 1});
+  host.in_place = random.chance(0.3);
+  host.accumulate = dyt_accumulate{.dx = random.chance(0.3),
+                                   .dalpha = random.chance(0.3),
+                                   .dgamma = random.chance(0.3),
+                                   .dbeta = random.chance(0.3),
+                                   .dshift = random.chance(0.3)};
+  CAPTURE(epsilon<T>, rows, cols, inner, host.padding);
+  require_matches_reference(host);
+}
+
 template <class T, class W = T>
 void check_random_layers(bool large = false) {
   random_source random(sizeof(T) + sizeof(W));
@@ -34,21 +53,19 @@ void check_random_layers(bool large = false) {
     const int least_rows = large ? 2'200'000 / static_cast<int>(sizeof(T)) / (cols * inner) : 0;
     const int rows = least_rows + random.between(1, random.one_of({9, 40, 1 + 200'000 / (cols * inner)}));
     if (large) REQUIRE_FALSE(detail::dyt::is_small_forward({rows, cols, inner, 16 / sizeof(T)}, h100));
-    auto host =
-        dyt_layer<T, W>::random(random, rows, cols, inner, random.one_of({dyt_function::tanh, dyt_function::erf}));
-    if (random.chance(0.2)) host.gamma.clear();
-    if (random.chance(0.2)) host.beta.clear();
-    if (random.chance(0.4)) host.residual = random.normal<T>(std::ssize(host.x));
-    host.padding = random.one_of({0, 0, 0, 8, 8 - cols * inner % 8, 3});
-    host.misalign.at(random.between(0, 4)) = random.one_of({0, 0, 1});
-    host.in_place = random.chance(0.3);
-    host.accumulate = dyt_accumulate{.dx = random.chance(0.3),
-                                     .dalpha = random.chance(0.3),
-                                     .dgamma = random.chance(0.3),
-                                     .dbeta = random.chance(0.3),
-                                     .dshift = random.chance(0.3)};
-    CAPTURE(trial, epsilon<T>, rows, cols, inner, host.padding);
-    require_matches_reference(host);
+    CAPTURE(trial);
+    check_random_options<T, W>(random, rows, cols, inner);
+  }
+}
+
+/// Half of them are so wide that each band has one block, which then writes its channels' gradients itself.
+template <class T, class W = T>
+void check_few_long_rows() {
+  random_source random(sizeof(T) + sizeof(W));
+  for (int trial = 0; trial < 12; ++trial) {
+    const int inner = random.one_of({1, 1, 2, 3, 49, 127});
+    const int width = trial % 2 == 0 ? 17'000 : 1'200'000 / static_cast<int>(sizeof(T));
+    check_random_options<T, W>(random, random.between(1, 3), width / inner + random.between(0, 16), inner);
   }
 }
 
@@ -69,6 +86,14 @@ TEST_CASE("random layers too large for the small forward kernel match the refere
   check_random_layers<double>(true);
   check_random_layers<float16, float>(true);
   check_random_layers<bfloat16>(true);
+}
+
+TEST_CASE("a few long rows match the reference", "[dyt]") {
+  require_gpu();
+  check_few_long_rows<float>();
+  check_few_long_rows<double>();
+  check_few_long_rows<float16, float>();
+  check_few_long_rows<bfloat16>();
 }
 
 TEST_CASE("very wide and very long layers match the reference", "[dyt][long]") {
@@ -99,13 +124,14 @@ TEMPLATE_TEST_CASE("alignment and repetition change no bit", "[dyt]", cpu_refere
   };
   check(dyt_layer<float16, float>::random(random, 131, 1023));
   check(dyt_layer<float16, float>::random(random, 3, 5, 2049));
+  check(dyt_layer<float16, float>::random(random, 3, 301, 49));
   check(dyt_layer<float>::random(random, 77, 1024, 1, dyt_function::erf));
 }
 
 TEMPLATE_TEST_CASE("a residual gives the bits of an addition and then the layer", "[dyt]", cpu_reference,
                    compiled_gpu) {
   random_source random(4);
-  for (const auto& [rows, cols, inner] : {std::tuple{5, 40, 1}, {300, 768, 1}, {2, 3, 1025}}) {
+  for (const auto& [rows, cols, inner] : {std::tuple{5, 40, 1}, {300, 768, 1}, {2, 3, 1025}, {3, 1001, 5}}) {
     auto fused = dyt_layer<bfloat16>::random(random, rows, cols, inner);
     auto apart = fused;
     fused.residual = random.normal<bfloat16>(std::ssize(fused.x));
@@ -233,16 +259,27 @@ TEST_CASE("few rows take the small kernels, and aligned rows move as vectors", "
   check(1, 4096, 0, "true, 1,", "dyt_small_backward_kernel<");
   check(32, 768, 1, "false, 1,", "dyt_small_backward_kernel<");
   check(33, 768, 0, "true, 1,", in_vectors);
-  check(1, 16'388, 0, "true, 1,", in_vectors);
   check(8192, 1023, 0, "true, 4,", in_vectors);
   check(8192, 1024, 1, "false, 4,", "dyt_backward_kernel<float, float, (dyt_function)0, false,");
-  const auto x = on.output<float>(3 * 1025);
-  const auto alpha = on.output<float>(1);
-  on.check_launches(dyt_forward_args<float>{.rows = 1, .cols = 3, .x = x, .alpha = alpha, .y = x, .inner = 1025},
-                    "dyt_planes_forward_kernel<");
-  on.check_launches(
-      dyt_backward_args<float>{.rows = 1, .cols = 3, .x = x, .dy = x, .alpha = alpha, .dx = x, .inner = 1025},
-      "dyt_planes_backward_kernel<");
+}
+
+TEST_CASE("large planes and few long rows have kernels of their own", "[dyt]") {
+  harness<compiled_gpu> on;
+  const auto check = [&](int rows, int cols, int inner, const std::string& name) {
+    const auto x = on.output<float>(std::int64_t{rows} * cols * inner);
+    const auto alpha = on.output<float>(1);
+    on.check_launches(
+        dyt_forward_args<float>{.rows = rows, .cols = cols, .x = x, .alpha = alpha, .y = x, .inner = inner},
+        name + "_forward_kernel<");
+    on.check_launches(
+        dyt_backward_args<float>{.rows = rows, .cols = cols, .x = x, .dy = x, .alpha = alpha, .dx = x, .inner = inner},
+        name + "_backward_kernel<");
+  };
+  check(1, 3, 1025, "dyt_planes");
+  check(2, 30, 729, "dyt_planes");
+  check(1, 100, 64, "dyt_planes");
+  check(2, 4000, 49, "dyt_bands");
+  check(3, 400'001, 1, "dyt_bands");
 }
 
 }  // namespace kernels::support

@@ -21,6 +21,12 @@ struct alignas(2 * sizeof(Compute)) sum_pair {
     first += other.first;
     second += other.second;
   }
+
+  /// Every lane gets the sum of its team of `lanes`, a power of two.
+  KERNELS_DEVICE void add_lanes(int lanes) {
+    for (int distance = 1; distance < lanes; distance *= 2)
+      *this += {__shfl_xor_sync(all_lanes, first, distance), __shfl_xor_sync(all_lanes, second, distance)};
+  }
 };
 
 /// The partial sums of the channels are [copies, cols, inner]. With no copies, the first kernel writes the totals.
@@ -28,12 +34,12 @@ struct dyt_sum_layout {
   std::int64_t copies;
   int inner;
   std::int64_t scalars;
+  int of_split = 0;  ///< for leave_channel_sum: the sums from one split to the next
 };
 
 template <class T, class W>
 struct dyt_backward_problem {
   dyt_lines lines;
-  dyt_backward_config config;
   strided<const T> x, dy;
   strided<const T> addend;  ///< optional: what is added to dx
   strided<T> dx;
@@ -48,6 +54,29 @@ struct dyt_backward_problem {
 template <class W, class Compute>
 KERNELS_DEVICE void store_gradient(W* array, int index, Compute value, bool accumulate) {
   if (array != nullptr) array[index] = round_to<W>(accumulate ? to_compute(array[index]) + value : value);
+}
+
+/// The sum of a channel, or of a part of one that `index` counts, over the lines or rows of one `split`.
+template <class T, class W>
+KERNELS_DEVICE void leave_channel_sum(const dyt_backward_problem<T, W>& problem, int split, int index,
+                                      sum_pair<compute_t<T>> sum) {
+  if (problem.layout.copies > 0) {
+    problem.channel_sums[std::int64_t{split} * problem.layout.of_split + index] = sum;
+  } else {
+    store_gradient(problem.dgamma, index, sum.first, problem.accumulate.dgamma);
+    store_gradient(problem.dbeta, index, sum.second, problem.accumulate.dbeta);
+  }
+}
+
+/// Adds up the threads' terms of dalpha and dshift.
+template <dyt_function Function, class T, class W>
+KERNELS_DEVICE void leave_scalar_sum(const dyt_backward_problem<T, W>& problem, sum_pair<compute_t<T>> sum) {
+  sum.first = block_sum(sum.first);
+  if constexpr (Function == dyt_function::erf) {
+    __syncthreads();
+    sum.second = block_sum(sum.second);
+  }
+  if (thread_index() == 0) problem.scalar_sums[block_index()] = sum;
 }
 
 /// Without `Adds`, any addend is read only when it is needed, which saves registers.
@@ -107,7 +136,7 @@ struct backward_lane {
 
 /// Adds the warps' sums by position, and leaves the block's partial sums.
 template <class T, class W, dyt_function Function, bool Vectors, bool Adds>
-KERNELS_DEVICE void leave_partial_sums(const dyt_backward_problem<T, W>& problem,
+KERNELS_DEVICE void leave_partial_sums(const dyt_backward_problem<T, W>& problem, const dyt_backward_config& config,
                                        const backward_lane<T, Function, Vectors, Adds>& own, int tile, int split) {
   using pair = sum_pair<compute_t<T>>;
   using lane_type = dyt_lane<T, Vectors>;
@@ -120,31 +149,23 @@ KERNELS_DEVICE void leave_partial_sums(const dyt_backward_problem<T, W>& problem
   }
   __syncthreads();
 
-  const int positions = problem.config.strip_warps * lane_type::strip;
-  const int merge = problem.config.merge;
+  const int positions = config.strip_warps * lane_type::strip;
+  const int merge = config.merge;
   const int merge_bits = __ffs(merge) - 1;
-  pair* target = problem.channel_sums + std::int64_t{split} * (problem.lines.length >> merge_bits);
   pair scalars = {};
 #pragma unroll 1
-  for (int offset = thread_index(); offset < positions; offset += dyt_warps * warp_size) {
+  for (int offset = thread_index(); offset < positions; offset += dyt_threads) {
     pair sum = {};
 #pragma unroll
     for (int k = 0; k < dyt_warps; ++k) {
-      if (k * problem.config.strip_warps >= dyt_warps) continue;
+      if (k * config.strip_warps >= dyt_warps) continue;
       sum += channel_sums[k * positions + offset];
       scalars += scalar_sums[k * positions + offset];
     }
-    for (int distance = 1; distance < merge; distance *= 2) {
-      sum += {__shfl_xor_sync(all_lanes, sum.first, distance), __shfl_xor_sync(all_lanes, sum.second, distance)};
-    }
+    sum.add_lanes(merge);
     const int position = tile * positions + offset;
-    if ((position & (merge - 1)) != 0 || position >= problem.lines.length) continue;
-    if (problem.layout.copies > 0) {
-      target[position >> merge_bits] = sum;
-    } else {
-      store_gradient(problem.dgamma, position, sum.first, problem.accumulate.dgamma);
-      store_gradient(problem.dbeta, position, sum.second, problem.accumulate.dbeta);
-    }
+    if ((position & (merge - 1)) == 0 && position < problem.lines.length)
+      leave_channel_sum(problem, split, position >> merge_bits, sum);
   }
   scalars.first = warp_sum(scalars.first);
   if constexpr (Function == dyt_function::erf) scalars.second = warp_sum(scalars.second);
@@ -152,10 +173,10 @@ KERNELS_DEVICE void leave_partial_sums(const dyt_backward_problem<T, W>& problem
 }
 
 template <class T, class W, dyt_function Function, bool Vectors, bool Adds>
-static __global__ void __launch_bounds__(dyt_warps* warp_size, dyt_backward_resident)
-    dyt_backward_kernel(const __grid_constant__ dyt_backward_problem<T, W> problem) {
+static __global__ void __launch_bounds__(dyt_threads, dyt_backward_resident)
+    dyt_backward_kernel(const __grid_constant__ dyt_backward_problem<T, W> problem,
+                        const __grid_constant__ dyt_backward_config config) {
   using walker = backward_lane<T, Function, Vectors, Adds>;
-  const dyt_backward_config& config = problem.config;
   const int tile = block_index() % config.tiles;
   const int split = block_index() / config.tiles;
   const int line_warps = dyt_warps / config.strip_warps;
@@ -177,7 +198,7 @@ static __global__ void __launch_bounds__(dyt_warps* warp_size, dyt_backward_resi
       }
     }
   }
-  if (problem.channel_sums != nullptr) leave_partial_sums(problem, own, tile, split);
+  if (problem.channel_sums != nullptr) leave_partial_sums(problem, config, own, tile, split);
 }
 
 inline constexpr int dyt_finish_threads = 512;

@@ -57,7 +57,7 @@ KERNELS_DEVICE void forward_lines(const dyt_forward_problem<T, W>& problem, cons
 }
 
 template <class T, class W, dyt_function Function, bool Vectors, int Lines, bool Residual = false>
-static __global__ void __launch_bounds__(dyt_warps* warp_size, is_double<T> || !Vectors ? 2 : dyt_forward_resident)
+static __global__ void __launch_bounds__(dyt_threads, is_double<T> || !Vectors ? 2 : dyt_forward_resident)
     dyt_forward_kernel(const __grid_constant__ dyt_forward_problem<T, W> problem) {
   const auto strips = static_cast<unsigned>(problem.lines.strips);
   const unsigned warp = blockIdx.x * dyt_warps + warp_index();

@@ -6,10 +6,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
+#include <variant>
 
 #include <kernels/detail/format.hpp>
 #include <kernels/detail/host/carver.hpp>
 #include <kernels/dyt/detail/backward_kernel.cuh>
+#include <kernels/dyt/detail/bands_kernels.cuh>
 #include <kernels/dyt/detail/forward_kernel.cuh>
 #include <kernels/dyt/detail/planes_kernels.cuh>
 #include <kernels/dyt/detail/small_backward_kernel.cuh>
@@ -40,17 +42,17 @@ bool moves_as_vectors(const dyt_lines& lines, const Arrays&... arrays) {
   return (fits(arrays) && ...);
 }
 
-/// Calls `use` with the function, and whether to move vectors, as compile-time constants.
+/// Calls `use` with the function and the flag as compile-time constants.
 template <class Use>
-static void with_variant(dyt_function function, bool vectors, Use use) {
-  const auto with_function = [&](auto as_vectors) {
+static void with_variant(dyt_function function, bool flag, Use use) {
+  const auto with_function = [&](auto constant_flag) {
     if (function == dyt_function::tanh) {
-      use(std::integral_constant<dyt_function, dyt_function::tanh>{}, as_vectors);
+      use(std::integral_constant<dyt_function, dyt_function::tanh>{}, constant_flag);
     } else {
-      use(std::integral_constant<dyt_function, dyt_function::erf>{}, as_vectors);
+      use(std::integral_constant<dyt_function, dyt_function::erf>{}, constant_flag);
     }
   };
-  if (vectors) {
+  if (flag) {
     with_function(std::true_type{});
   } else {
     with_function(std::false_type{});
@@ -65,16 +67,23 @@ template <class T, class W>
 static void launch_forward(launcher& launch, const dyt_forward_problem<T, W>& problem, dyt_function function,
                            std::int64_t rows) {
   const dyt_lines& lines = problem.lines;
+  const dyt_cut cut = forward_cut(lines, vector_elements<T>);
+  if (cut == dyt_cut::bands) {
+    const dyt_bands bands(rows, lines, vector_elements<T>, false, launch.device());
+    return with_variant(function, problem.residual.data != nullptr, [&]<class Curve, class Residual>(Curve, Residual) {
+      launch(dyt_bands_forward_kernel<T, W, Curve::value, Residual::value>, {bands.blocks(), dyt_threads}, problem,
+             bands, {lines.inner});
+    });
+  }
   const bool vectors = moves_as_vectors<T>(lines, problem.x, problem.residual, problem.sum, problem.y);
   with_variant(function, vectors, [&]<class Curve, class Vectors>(Curve, Vectors) {
     const auto start = [&]<int Lines, bool Residual>() {
       launch(dyt_forward_kernel<T, W, Curve::value, Vectors::value, Lines, Residual>,
-             {ceil_div(forward_warps(lines, Lines), dyt_warps), dyt_warps * warp_size}, problem);
+             {ceil_div(forward_warps(lines, Lines), dyt_warps), dyt_threads}, problem);
     };
-    if (forward_takes_planes(lines)) {
+    if (cut == dyt_cut::planes) {
       const dyt_planes planes(rows, lines, vector_elements<T>);
-      return launch(dyt_planes_forward_kernel<T, W, Curve::value>, {planes.blocks(), dyt_warps * warp_size}, problem,
-                    planes);
+      return launch(dyt_planes_forward_kernel<T, W, Curve::value>, {planes.blocks(), dyt_threads}, problem, planes);
     }
     if (problem.residual.data != nullptr) return start.template operator()<dyt_forward_lines / 2, true>();
     if (is_small_forward(lines, launch.device())) return start.template operator()<1, false>();
@@ -91,9 +100,15 @@ struct dyt_workspace {
         scalar_sums(memory.take<sum_pair<compute_t<T>>>(counts.of_scalars)) {}
 };
 
+template <class Gradients>
+bool wants_sums(const Gradients& of) {
+  return of.dalpha != nullptr || of.dshift != nullptr || of.dgamma != nullptr || of.dbeta != nullptr;
+}
+
 /// The second kernel, which adds the partial sums. A block takes fewer channels where each has many of them.
 template <class T, class W>
 static void launch_finish(launcher& launch, const dyt_backward_problem<T, W>& problem, bool channels_are_written) {
+  if (!wants_sums(problem)) return;
   const std::int64_t terms = problem.layout.copies * problem.layout.inner;
   const auto threads = static_cast<unsigned>(std::clamp<std::int64_t>(ceil_div(terms, 8), 1, dyt_finish_threads));
   const int channels = dyt_finish_threads / static_cast<int>(std::bit_ceil(threads));
@@ -103,44 +118,53 @@ static void launch_finish(launcher& launch, const dyt_backward_problem<T, W>& pr
 }
 
 template <class T, class W>
-static void launch_backward(launcher& launch, dyt_backward_problem<T, W> problem, dyt_function function, bool sums) {
+static void launch_backward(launcher& launch, dyt_backward_problem<T, W> problem, dyt_function function,
+                            const dyt_backward_config& config) {
   const dyt_lines& lines = problem.lines;
-  const dyt_backward_config& config = problem.config;
   const std::int64_t copies = std::int64_t{config.splits} * lines.fold;
   const bool writes_channels = copies == 1 && lines.inner == 1;
-  problem.layout =
-      dyt_sum_layout{writes_channels ? 0 : copies, lines.inner / config.merge, config.blocks() * dyt_warps};
+  problem.layout = dyt_sum_layout{writes_channels ? 0 : copies, lines.inner / config.merge, config.blocks() * dyt_warps,
+                                  lines.length / config.merge};
   const bool vectors = moves_as_vectors<T>(lines, problem.x, problem.dy, problem.addend, problem.dx);
   with_variant(function, vectors, [&]<class Curve, class Vectors>(Curve, Vectors) {
     launch(problem.addend.data != nullptr ? dyt_backward_kernel<T, W, Curve::value, Vectors::value, Vectors::value>
                                           : dyt_backward_kernel<T, W, Curve::value, Vectors::value, false>,
-           {config.blocks(), dyt_warps * warp_size}, problem);
+           {config.blocks(), dyt_threads}, problem, config);
   });
-  if (sums) launch_finish(launch, problem, writes_channels);
+  launch_finish(launch, problem, writes_channels);
 }
 
 template <class T, class W>
-static void launch_planes_backward(launcher& launch, dyt_backward_problem<T, W> problem, const dyt_planes& planes,
-                                   dyt_function function, bool sums) {
+static void launch_backward(launcher& launch, dyt_backward_problem<T, W> problem, dyt_function function,
+                            const dyt_planes& planes) {
   problem.layout = planes.chunks > 1 ? dyt_sum_layout{1, static_cast<int>(planes.splits), planes.blocks()}
                                      : dyt_sum_layout{planes.splits, 1, planes.blocks()};
   launch(function == dyt_function::tanh ? dyt_planes_backward_kernel<T, W, dyt_function::tanh>
                                         : dyt_planes_backward_kernel<T, W, dyt_function::erf>,
-         {planes.blocks(), dyt_warps * warp_size}, problem, planes);
-  if (sums) launch_finish(launch, problem, false);
+         {planes.blocks(), dyt_threads}, problem, planes);
+  launch_finish(launch, problem, false);
 }
 
-/// The small kernel leaves one partial sum per 32 columns. Those fit in the workspace that the main kernel would need.
 template <class T, class W>
-static void launch_small_backward(launcher& launch, dyt_backward_problem<T, W> problem, dyt_function function,
-                                  int rows) {
-  const int blocks = ceil_div(problem.lines.cols, warp_size);
-  problem.scalar_sums = problem.channel_sums;
+static void launch_backward(launcher& launch, dyt_backward_problem<T, W> problem, dyt_function function,
+                            const dyt_bands& bands) {
+  const bool writes_channels = bands.splits == 1;
+  problem.layout = dyt_sum_layout{writes_channels ? 0 : bands.splits, 1, bands.blocks(), problem.lines.cols};
+  with_variant(function, problem.addend.data != nullptr, [&]<class Curve, class Adds>(Curve, Adds) {
+    launch(dyt_bands_backward_kernel<T, W, Curve::value, Adds::value>, {bands.blocks(), dyt_threads}, problem, bands,
+           {problem.lines.inner});
+  });
+  launch_finish(launch, problem, writes_channels);
+}
+
+template <class T, class W>
+static void launch_backward(launcher& launch, const dyt_backward_problem<T, W>& problem, dyt_function function,
+                            dyt_few_rows few) {
   launch(function == dyt_function::tanh ? dyt_small_backward_kernel<T, W, dyt_function::tanh>
                                         : dyt_small_backward_kernel<T, W, dyt_function::erf>,
-         {blocks, dyt_small_warps * warp_size}, problem, rows);
+         {few.blocks, dyt_small_warps * warp_size}, problem, few.rows);
   if (problem.dalpha != nullptr || problem.dshift != nullptr)
-    launch(dyt_small_finish_kernel<T, W>, {1, warp_size}, problem, blocks);
+    launch(dyt_small_finish_kernel<T, W>, {1, warp_size}, problem, few.blocks);
 }
 
 }  // namespace detail::dyt
@@ -189,11 +213,9 @@ static status dyt_backward(const gpu& executor, const dyt_backward_args<T, W>& a
   auto launch = make_launcher(executor);
   if (!launch.ok()) return launch.result(check.call());
   const dyt_lines lines = lines_of<T>(args);
-  const dyt_backward_config config(lines, launch.device());
-  dyt_planes planes(lines.width > 0 ? std::int64_t{args.rows} : 0, lines, vector_elements<T>);
-  planes.share_items(launch.device());
-  const dyt_sum_counts counts = backward_takes_planes(lines) ? sum_counts(planes) : sum_counts(lines, config);
-  const bool sums = args.dalpha != nullptr || args.dshift != nullptr || args.dgamma != nullptr || args.dbeta != nullptr;
+  const dyt_backward_plan plan = plan_backward(args.rows, lines, vector_elements<T>, launch.device());
+  const dyt_sum_counts counts = sum_counts(lines, plan);
+  const bool sums = wants_sums(args);
   if (sums) check.scratch("workspace", executor.workspace, carved_bytes<dyt_workspace<T>>(counts));
   if (!check.ok()) return check.result();
 
@@ -201,7 +223,6 @@ static status dyt_backward(const gpu& executor, const dyt_backward_args<T, W>& a
   const dyt_workspace<T> workspace(memory, counts);
   const dyt_backward_problem<format_t<T>, format_t<W>> problem = {
       .lines = lines,
-      .config = config,
       .x = with_stride(args.x, args.x_stride, lines),
       .dy = with_stride(args.dy, args.dy_stride, lines),
       .addend = args.accumulate.dx ? with_stride<const T>(args.dx, args.dx_stride, lines)
@@ -218,13 +239,7 @@ static status dyt_backward(const gpu& executor, const dyt_backward_args<T, W>& a
       .layout = {},
       .channel_sums = workspace.channel_sums,
       .scalar_sums = workspace.scalar_sums};
-  if (is_small_backward(args.rows, args.cols, args.inner, launch.device())) {
-    launch_small_backward(launch, problem, args.function, static_cast<int>(args.rows));
-  } else if (backward_takes_planes(lines)) {
-    launch_planes_backward(launch, problem, planes, args.function, sums);
-  } else {
-    launch_backward(launch, problem, args.function, sums);
-  }
+  std::visit([&](const auto& chosen) { launch_backward(launch, problem, args.function, chosen); }, plan);
   return launch.result(check.call());
 }
 

@@ -60,7 +60,7 @@ class plane_chunk {
 };
 
 template <class T, class W, dyt_function Function>
-static __global__ void __launch_bounds__(dyt_warps* warp_size, is_double<T> ? 2 : dyt_forward_resident)
+static __global__ void __launch_bounds__(dyt_threads, is_double<T> ? 2 : dyt_forward_resident)
     dyt_planes_forward_kernel(const __grid_constant__ dyt_forward_problem<T, W> problem, dyt_planes planes) {
   constexpr int size = vector_elements<T>;
   const plane_team team(planes);
@@ -89,7 +89,7 @@ static __global__ void __launch_bounds__(dyt_warps* warp_size, is_double<T> ? 2 
 }
 
 template <class T, class W, dyt_function Function>
-static __global__ void __launch_bounds__(dyt_warps* warp_size, is_double<T> ? 2 : dyt_planes_resident)
+static __global__ void __launch_bounds__(dyt_threads, is_double<T> ? 2 : dyt_planes_resident)
     dyt_planes_backward_kernel(const __grid_constant__ dyt_backward_problem<T, W> problem, dyt_planes planes) {
   using compute = compute_t<T>;
   constexpr int size = vector_elements<T>;
@@ -128,16 +128,9 @@ static __global__ void __launch_bounds__(dyt_warps* warp_size, is_double<T> ? 2 
     scalar += of_scalar;
   }
   if (problem.channel_sums == nullptr) return;
-  for (int distance = 1; distance < 1 << planes.lane_bits; distance *= 2)
-    channel +=
-        {__shfl_xor_sync(all_lanes, channel.first, distance), __shfl_xor_sync(all_lanes, channel.second, distance)};
+  channel.add_lanes(1 << planes.lane_bits);
   if (team.exists && team.lane == 0) problem.channel_sums[grid_thread_index() >> planes.lane_bits] = channel;
-  scalar.first = block_sum(scalar.first);
-  if constexpr (Function == dyt_function::erf) {
-    __syncthreads();
-    scalar.second = block_sum(scalar.second);
-  }
-  if (thread_index() == 0) problem.scalar_sums[block_index()] = scalar;
+  leave_scalar_sum<Function>(problem, scalar);
 }
 
 }  // namespace kernels::detail::dyt
