@@ -62,7 +62,9 @@ static void launch_batches(launcher& launch, std::span<const Args> list) {
   const auto flush = [&] {
     const launch_shape shape = {batch.blocks(), step_threads};
     if constexpr (Kernel == step_kernel::rows) {
-      launch(rows_adam_kernel<tensor_type, Capacity, Groups>, {batch.blocks(), rows_threads}, batch);
+      launch(std::ranges::any_of(list, has_extras<Args>) ? rows_adam_kernel<tensor_type, Capacity, Groups, true>
+                                                         : rows_adam_kernel<tensor_type, Capacity, Groups, false>,
+             {batch.blocks(), rows_threads}, batch);
     } else if constexpr (dense) {
       launch(dense_adam_kernel<tensor_type, Capacity, Groups>, shape, batch);
     } else {

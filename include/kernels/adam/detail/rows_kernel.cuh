@@ -13,7 +13,7 @@ namespace kernels::detail::adam {
 inline constexpr int rows_threads = 256, most_rows_of_thread = 8;
 
 /// A block's rows have at most this many elements: enough to fill it when a tenth are visible.
-inline constexpr int rows_block_elements = 24'576;
+inline constexpr int rows_block_elements = 12'288;
 
 KERNELS_HOST_DEVICE constexpr int block_rows(std::uint32_t row_width) {
   const int fitting = rows_block_elements / static_cast<int>(row_width) / warp_size * warp_size;
@@ -73,10 +73,15 @@ KERNELS_DEVICE void list_visible(const std::uint8_t* visible, int rows, std::uin
   }
 }
 
-template <class Tensor, int Capacity, int Groups>
-static __global__ void __launch_bounds__(rows_threads, is_float<typename Tensor::compute> ? 4 : 2)
+/// The elements that a thread takes at a time. Scattered rows gain from more, where the registers hold them.
+template <class Tensor, bool Extras>
+inline constexpr int listed_run = is_float<typename Tensor::compute> && !Extras ? 8 : 4;
+
+/// Without `Extras`, no tensor has any of the optional arrays.
+template <class Tensor, int Capacity, int Groups, bool Extras>
+static __global__ void __launch_bounds__(rows_threads, is_float<typename Tensor::compute> ? (Extras ? 4 : 3) : 2)
     rows_adam_kernel(const __grid_constant__ step_batch<Tensor, Capacity, Groups> batch) {
-  constexpr int n = 4;
+  constexpr int n = listed_run<Tensor, Extras>;
   __shared__ std::uint16_t list[rows_threads * most_rows_of_thread];
   __shared__ int length;
   __shared__ step_constants<typename Tensor::compute> constants;
@@ -110,7 +115,7 @@ static __global__ void __launch_bounds__(rows_threads, is_float<typename Tensor:
     // A correction costs more than an update, so the warp works out each of its rows' once.
     const int first_place = by_width.quotient(begin);
     const auto get_constants = [&]() -> const auto& {
-      if (tensor.row_steps == nullptr) return constants;
+      if (!Extras || tensor.row_steps == nullptr) return constants;
       __syncwarp();
 #pragma unroll 1
       for (int k = lane_index(); first_place + k <= by_width.quotient(last); k += warp_size) {
@@ -121,7 +126,7 @@ static __global__ void __launch_bounds__(rows_threads, is_float<typename Tensor:
       return constants;
     };
     const pack<std::remove_pointer_t<decltype(Tensor::grad)>, n>* const no_kept_grad = nullptr;
-    update_run<true>(tensor, group, get_constants, access, no_kept_grad, [&](int i, auto& functor) {
+    update_run<Extras>(tensor, group, get_constants, access, no_kept_grad, [&](int i, auto& functor) {
       corrections[warp_index()][by_width.quotient(element(i)) - first_place].apply(functor);
     });
   }
