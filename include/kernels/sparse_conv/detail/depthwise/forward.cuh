@@ -15,19 +15,18 @@ namespace kernels::detail::sparse_conv {
 
 template <class T>
 struct depthwise_epilogue {
-  const T* bias = nullptr;
   const compute_t<T>*scale = nullptr, *shift = nullptr;
   run_matrix<const T> residual;
   activation kind = activation::none;
   compute_t<T> leaky_slope = 0;
   run_matrix<T> output;
+  bool has_steps = scale != nullptr || shift != nullptr || residual.data != nullptr || kind != activation::none;
 
-  KERNELS_DEVICE void finish(std::int64_t row, int channel, run_values<T>& sums) const {
+  KERNELS_DEVICE void apply(std::int64_t row, int channel, run_values<T>& sums) const {
     constexpr int n = vector_elements<T>;
     const auto add = [&](const auto& run) {
       update_each(sums, [&](compute_t<T> sum, int, int i) { return sum + to_compute(run.get(i)); });
     };
-    if (bias != nullptr) add(load_channels<n>(bias, channel, output.channels));
     if (scale != nullptr) {
       const auto factors = load_channels<n>(scale, channel, output.channels);
       update_each(sums, [&](compute_t<T> sum, int, int i) { return sum * factors.get(i); });
@@ -35,12 +34,11 @@ struct depthwise_epilogue {
     if (shift != nullptr) add(load_channels<n>(shift, channel, output.channels));
     if (residual.data != nullptr) add(residual.load(row, channel));
     activate<is_16_bit<T>>(kind, leaky_slope, sums);
-    output.store(row, channel, round_pack<T>(sums[0]));
   }
 };
 
-/// The kernel reads the weights already widened, [taps, pitch]. Every 8 runs have their vectors interleaved, so that a
-/// team's load is one cache line.
+/// The kernel reads the weights already widened, [taps, pitch], after a row with the bias. Every 8 runs have their
+/// vectors interleaved, so that a team's load is one cache line.
 template <class T>
 KERNELS_HOST_DEVICE int weight_place(int channel) {
   constexpr int n = vector_elements<T>, wide = vector_elements<compute_t<T>>;
@@ -49,15 +47,16 @@ KERNELS_HOST_DEVICE int weight_place(int channel) {
 
 /// From [channels, taps], with the taps reversed if `mirror`.
 template <class T>
-static __global__ void widen_weights(const T* weight, int channels, int taps, bool mirror, int pitch,
+static __global__ void widen_weights(const T* weight, const T* bias, int channels, int taps, bool mirror, int pitch,
                                      compute_t<T>* widened) {
   const auto channel = static_cast<int>(grid_thread_index() % pitch);
-  const std::int64_t tap = grid_thread_index() / pitch;
+  const std::int64_t tap = grid_thread_index() / pitch - 1;
   launch_next_kernel();
   await_previous_kernel();
   if (tap >= taps) return;
-  widened[tap * pitch + weight_place<T>(channel)] =
-      channel < channels ? to_compute(weight[channel * taps + (mirror ? taps - 1 - tap : tap)]) : 0;
+  const T* source = tap >= 0 ? weight + channel * taps + (mirror ? taps - 1 - tap : tap) : bias + channel;
+  const bool exists = channel < channels && (tap >= 0 || bias != nullptr);
+  widened[tap * pitch + weight_place<T>(channel)] = exists ? to_compute(*source) : 0;
 }
 
 template <class T>
@@ -65,7 +64,7 @@ struct depthwise_problem {
   row_map map;  ///< without entries, each row reads itself
   run_matrix<const T> input;
   const compute_t<T>* weights = nullptr;
-  int pitch = 0, across = 0, slices = 0;
+  int pitch = 0, team_bits = 0, slices = 0;  ///< 2^team_bits threads take a row
   /// For the input gradient, as in shared_repeats.cuh. If any are listed, the rows are gathered from `merged`, whose
   /// rows are `pitch` long, and the centre of a symmetric map from the input.
   repeat_list repeats = {};
@@ -107,16 +106,26 @@ struct tap_adder {
   const compute_t<T>* weights;  ///< this thread's run of the first tap
   std::uint32_t weight_pitch, sources;
 
-  KERNELS_DEVICE void add_tap(const run_of<T>& run, std::uint32_t tap, compute_t<T> (&sums)[vector_elements<T>]) const {
+  /// Calls use(i, weight) for the thread's run of the row that is so many bytes after the first tap's.
+  template <class Use>
+  KERNELS_DEVICE void each_weight(std::int64_t offset, Use use) const {
     constexpr int wide = vector_elements<compute_t<T>>;
-    const auto* own = reinterpret_cast<const compute_t<T>*>(reinterpret_cast<const char*>(weights) +
-                                                            std::uint64_t{tap} * weight_pitch);
+    const auto* own = reinterpret_cast<const compute_t<T>*>(reinterpret_cast<const char*>(weights) + offset);
 #pragma unroll
     for (int first = 0; first < vector_elements<T>; first += wide) {
       const auto factors = load_aligned<wide>(own + 8 * first);
 #pragma unroll
-      for (int i = 0; i < wide; ++i) sums[first + i] += to_compute(run.get(first + i)) * factors.get(i);
+      for (int i = 0; i < wide; ++i) use(first + i, factors.get(i));
     }
+  }
+
+  KERNELS_DEVICE void load_bias(compute_t<T> (&sums)[vector_elements<T>]) const {
+    each_weight(-std::int64_t{weight_pitch}, [&](int i, compute_t<T> bias) { sums[i] = bias; });
+  }
+
+  KERNELS_DEVICE void add_tap(const run_of<T>& run, std::uint32_t tap, compute_t<T> (&sums)[vector_elements<T>]) const {
+    each_weight(static_cast<std::int64_t>(std::uint64_t{tap} * weight_pitch),
+                [&](int i, compute_t<T> weight) { sums[i] += to_compute(run.get(i)) * weight; });
   }
 
   template <int Batch>
@@ -143,19 +152,20 @@ static __global__ void __launch_bounds__(depthwise_threads, depthwise_resident)
   extern __shared__ uint4 tap_lists[];
   const row_map& map = problem.map;
   const run_matrix<const T>& input = problem.input;
-  const int warp_rows = warp_size / problem.across;
-  const int team = lane_index() / problem.across;
-  const int channel =
-      (block_index() / problem.slices * problem.across + lane_index() % problem.across) * vector_elements<T>;
+  const int warp_rows = warp_size >> problem.team_bits;
+  const int team = lane_index() >> problem.team_bits;
+  const int tile = block_index() / problem.slices;
+  const int channel = ((tile - team) * (1 << problem.team_bits) + lane_index()) * vector_elements<T>;
   const int read_channel = channel < input.channels ? channel : 0;
   uint2* lists = reinterpret_cast<uint2*>(tap_lists) + warp_index() * warp_rows * tap_list_pitch;
   await_previous_kernel();
 
   const auto all_rows = static_cast<std::uint32_t>(map.rows.used());
-  const int down = depthwise_threads / problem.across;
-  const std::uint64_t steps = ceil_div(all_rows, down);
-  const auto first_row = [&](int slice) { return static_cast<std::uint32_t>(steps * slice / problem.slices) * down; };
-  const int slice = block_index() % problem.slices;
+  const int down = depthwise_threads >> problem.team_bits;
+  const std::uint32_t steps = (all_rows + down - 1) >> (__ffs(down) - 1);
+  const std::uint32_t each = steps / problem.slices, more = steps - each * problem.slices;
+  const auto first_row = [&](std::uint32_t slice) { return (slice * each + min(slice, more)) * down; };
+  const int slice = block_index() - tile * problem.slices;
   const std::uint32_t end = min(first_row(slice + 1), all_rows);
   const bool repeats = problem.repeats.listed.used() > 0;
   const bool centre_apart = map.entries == nullptr || (repeats && problem.repeats.symmetric);
@@ -167,7 +177,8 @@ static __global__ void __launch_bounds__(depthwise_threads, depthwise_resident)
 
   for (std::uint32_t top = first_row(slice) + warp_index() * warp_rows; top < end; top += down) {
     const std::uint32_t row = top + team;
-    run_values<T> sums = {};
+    run_values<T> sums;
+    adder.load_bias(sums[0]);
     for (int first = 0; first < map.taps && map.entries != nullptr; first += warp_size) {
       const int length = list_taps(map, adder.sources, top, static_cast<int>(end - top), warp_rows, first,
                                    centre_apart && first + lane_index() == map.taps / 2, lists);
@@ -179,7 +190,8 @@ static __global__ void __launch_bounds__(depthwise_threads, depthwise_resident)
         update_each(sums, [](compute_t<T>, int, int) { return compute_t<T>{0}; });
       if (row < adder.sources) adder.add_tap(input.load(row, channel), map.taps / 2, sums[0]);
     }
-    epilogue.finish(row, channel, sums);
+    if (epilogue.has_steps) epilogue.apply(row, channel, sums);
+    epilogue.output.template store<Whole>(row, channel, round_pack<T>(sums[0]));
   }
 }
 

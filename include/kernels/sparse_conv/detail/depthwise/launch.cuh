@@ -19,7 +19,7 @@ struct depthwise_weights {
   template <class Args>
   depthwise_weights(carver& memory, const Args& args)
       : pitch(round_up(static_cast<int>(args.out_channels), 8 * vector_elements<T>)),
-        data(memory.take<compute_t<T>>(args.taps * pitch)) {}
+        data(memory.take<compute_t<T>>((args.taps + 1) * pitch)) {}
 };
 
 template <class T>
@@ -37,19 +37,21 @@ struct depthwise_input_workspace {
 
 /// Fills in the rest of `problem`.
 template <class T>
-static void launch_depthwise(launcher& launch, depthwise_problem<format_t<T>> problem, const T* weight,
+static void launch_depthwise(launcher& launch, depthwise_problem<format_t<T>> problem, const T* weight, const T* bias,
                              const depthwise_weights<T>& copy, bool mirror,
                              const depthwise_epilogue<format_t<T>>& epilogue) {
   using format = format_t<T>;
   const depthwise_columns columns(problem.input.channels, vector_elements<T>);
-  problem.weights = copy.data;
+  compute_t<T>* first_tap = copy.data + copy.pitch;
+  problem.weights = first_tap;
   problem.pitch = copy.pitch;
-  problem.across = columns.across;
+  problem.team_bits = ceil_log2(columns.across);
   problem.slices = depthwise_slices(problem.map.rows.capacity, columns, launch.device());
-  launch(widen_weights<format>, thread_per_item(std::int64_t{problem.map.taps} * copy.pitch), as_format(weight),
-         problem.input.channels, problem.map.taps, mirror, copy.pitch, copy.data);
+  launch(widen_weights<format>, thread_per_item((std::int64_t{problem.map.taps} + 1) * copy.pitch), as_format(weight),
+         as_format(bias), problem.input.channels, problem.map.taps, mirror, copy.pitch, first_tap);
   const int list_bytes = depthwise_threads / columns.across * tap_list_pitch * static_cast<int>(sizeof(uint2));
-  launch(problem.input.has_whole_runs() ? depthwise_conv<format, true> : depthwise_conv<format, false>,
+  launch(problem.input.has_whole_runs() && epilogue.output.has_whole_runs() ? depthwise_conv<format, true>
+                                                                            : depthwise_conv<format, false>,
          {std::int64_t{problem.slices} * columns.tiles, depthwise_threads, list_bytes}, problem, epilogue);
 }
 
@@ -57,10 +59,9 @@ template <class T>
 static void launch_depthwise_forward(launcher& launch, const sparse_conv_forward_args<T>& args, carver memory) {
   const std::int64_t channels = args.out_channels;
   const row_map map = {{args.out_rows, args.out_count}, {args.in_rows}, static_cast<int>(args.taps), args.neighbors};
-  launch_depthwise<T>(launch, {map, {as_format(args.input), args.input_stride, channels}}, args.weight, {memory, args},
-                      false,
-                      {as_format(args.bias),
-                       args.scale,
+  launch_depthwise<T>(launch, {map, {as_format(args.input), args.input_stride, channels}}, args.weight, args.bias,
+                      {memory, args}, false,
+                      {args.scale,
                        args.shift,
                        {as_format(args.residual), args.residual_stride, channels},
                        args.activation,
@@ -89,7 +90,7 @@ static void launch_depthwise_input_grad(launcher& launch, const sparse_conv_back
   }
   const run_matrix d_input(as_format(args.d_input), args.d_input_stride, channels);
   launch_depthwise<T>(
-      launch, problem, args.weight, workspace.weights, args.symmetric,
+      launch, problem, args.weight, nullptr, workspace.weights, args.symmetric,
       {.residual = {args.accumulate_input ? d_input.data : nullptr, d_input.stride, channels}, .output = d_input});
 }
 
