@@ -59,15 +59,17 @@ struct norm_arrays {
             .bytes = static_cast<double>(matrices * input.size() * sizeof(T))};
   }
 
-  [[nodiscard]] measurement batch_norm(bool backward) const {
+  [[nodiscard]] measurement batch_norm(bool backward, bool adds) const {
+    const T* added = adds ? residual.data() : nullptr;
     const auto forward = prepare<Executor>(with(
         batch_norm_forward_args<T, W>{
-            .residual = residual, .saved = sums, .running_mean = per_channel(2), .running_variance = per_channel(3)},
+            .residual = added, .saved = sums, .running_mean = per_channel(2), .running_variance = per_channel(3)},
         activation::relu));
-    if (!backward) return timed(forward, 3);
+    if (!backward) return timed(forward, adds ? 3 : 2);
     forward();
-    const batch_norm_backward_args<T, W> args = {.residual = residual, .saved = sums, .d_residual = d_residual};
-    return timed(prepare<Executor>(with(args, activation::relu)), 5);
+    const batch_norm_backward_args<T, W> args = {
+        .residual = added, .saved = sums, .d_residual = adds ? d_residual.data() : nullptr};
+    return timed(prepare<Executor>(with(args, activation::relu)), adds ? 5 : 3);
   }
 
   [[nodiscard]] measurement layer_norm(bool backward) const {
@@ -77,14 +79,14 @@ struct norm_arrays {
 };
 
 template <class T, class Executor = compiled_gpu>
-void add_norm(bool over_rows, const std::string& type, std::int64_t rows, std::int64_t channels) {
+void add_norm(bool over_rows, const std::string& type, std::int64_t rows, std::int64_t channels, bool adds = true) {
   for (const bool backward : {false, true}) {
     std::ostringstream name;
     name << (over_rows ? "batch_norm_" : "layer_norm_") << (backward ? "backward/" : "forward/") << type << '/' << rows
-         << 'x' << channels;
+         << 'x' << channels << (adds ? "" : "/no_residual");
     add<Executor>(name.str(), [=] {
       const norm_arrays<Executor, T> arrays(rows, channels);
-      return over_rows ? arrays.batch_norm(backward) : arrays.layer_norm(backward);
+      return over_rows ? arrays.batch_norm(backward, adds) : arrays.layer_norm(backward);
     });
   }
 }
@@ -140,6 +142,7 @@ void register_benchmarks() {
   for (const auto& [rows, channels] :
        shapes{{1'073'632, 32}, {1'073'632, 96}, {100'798, 16}, {16'000, 256}, {1'073'632, 20}})
     add_norm<float16>(true, "f16", rows, channels);
+  add_norm<float16>(true, "f16", 1'073'632, 96, false);
   add_norm<float>(true, "f32", 1'073'632, 32);
   for (const auto& [rows, channels] : shapes{{606'294, 128}, {1'073'632, 32}, {606'294, 96}, {65'536, 1024}})
     add_norm<float16>(false, "f16", rows, channels);

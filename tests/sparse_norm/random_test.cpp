@@ -68,6 +68,22 @@ TEST_CASE("norms of many steps for each block match the reference", "[sparse_nor
     host.activation = type == norm_type::batch ? activation::relu : activation::silu;
     require_gpu_matches(host);
   }
+  auto host = random_norm<float, float>(random, norm_type::batch, 13'001, 264);
+  host.residual.clear();
+  require_gpu_matches(host);
+}
+
+TEST_CASE("a small BatchNorm has no kernel for its totals", "[sparse_norm]") {
+  harness<compiled_gpu> on;
+  for (const auto& [rows, kernels] : {std::pair{1000, 2U}, {1'000'000, 3U}}) {
+    const auto x = on.output<float>(rows * 64), y = on.output<float>(rows * 64), saved = on.output<float>(2 * 64);
+    CHECK(
+        on.launched_by(batch_norm_forward_args<float>{.rows = rows, .channels = 64, .input = x, .output = x}).size() ==
+        kernels);
+    CHECK(on.launched_by(batch_norm_backward_args<float>{
+                             .rows = rows, .channels = 64, .input = x, .saved = saved, .d_output = y, .d_input = y})
+              .size() == kernels);
+  }
 }
 
 TEST_CASE("each of BatchNorm's gradients can be asked for alone", "[sparse_norm]") {

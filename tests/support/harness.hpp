@@ -129,11 +129,17 @@ class harness {
     }
   }
 
-  /// Checks that the call launches a kernel whose name, template arguments included, starts with `expected`.
+  /// The names of the call's kernels, template arguments included.
+  template <class Args>
+  auto launched_by(const Args& args) {
+    const Executor where = executor(args);
+    return kernels_launched_by([&] { throw_on_failure(kernels::run(where, args)); });
+  }
+
+  /// Checks that the call launches a kernel whose name starts with `expected`.
   template <class Args>
   void check_launches(const Args& args, const std::string& expected) {
-    const Executor where = executor(args);
-    const auto launched = kernels_launched_by([&] { throw_on_failure(kernels::run(where, args)); });
+    const auto launched = launched_by(args);
     CAPTURE(expected, launched);
     CHECK(std::ranges::any_of(launched, [&](const std::string& name) { return name.starts_with(expected); }));
   }

@@ -7,11 +7,12 @@
 
 namespace kernels::detail::ptx {
 
-/// The policy for data that is read for the last time: it is the first to leave the cache.
-KERNELS_DEVICE std::uint64_t evict_first() {
-  std::uint64_t policy = 0;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  return policy;
+/// Data that is read for the last time can be the first to leave the cache.
+KERNELS_DEVICE std::uint64_t cache_policy(bool leaves_first) {
+  std::uint64_t first = 0, normal = 0;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  return leaves_first ? first : normal;
 }
 
 /// copy_or_zero of 16 bytes, under such a policy.

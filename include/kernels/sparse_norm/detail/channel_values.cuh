@@ -19,7 +19,8 @@ class channel_values {
 
   /// Only an array that was not const may be written.
   template <class W>
-  explicit channel_values(const W* data) : data_(const_cast<W*>(data)), wide_(std::is_same_v<format_t<W>, value>) {}
+  KERNELS_HOST_DEVICE explicit channel_values(const W* data)
+      : data_(const_cast<W*>(data)), wide_(std::is_same_v<format_t<W>, value>) {}
 
   [[nodiscard]] KERNELS_HOST_DEVICE bool exists() const { return data_ != nullptr; }
 
@@ -47,6 +48,17 @@ class channel_values {
     }
   }
 
+  [[nodiscard]] KERNELS_DEVICE bool has_wide_vectors(const place<T>& own) const {
+    return exists() && is_wide() && own.count >= n && is_aligned(data_, vector_bytes);
+  }
+
+  /// `load`, if it has_wide_vectors.
+  KERNELS_DEVICE void load_wide_vectors(const place<T>& own, value (&values)[vector_elements<T>]) const {
+    const auto run = load_aligned<n>(as<value>() + own.channel);
+#pragma unroll
+    for (int i = 0; i < n; ++i) values[i] = run.get(i);
+  }
+
  private:
   static constexpr int n = vector_elements<T>;
 
@@ -67,6 +79,29 @@ class channel_values {
   void* data_ = nullptr;
   bool wide_ = false;
 };
+
+/// The arguments of channel_values::load.
+template <class T>
+struct channel_load {
+  channel_values<T> array;
+  compute_t<T> (&values)[vector_elements<T>];
+  compute_t<T> absent = 0;
+};
+
+/// Each `load` branches, and so waits for its values. The usual arrays share one branch, and one wait.
+template <class T, int Count>
+KERNELS_DEVICE void load_together(const place<T>& own, const channel_load<T> (&loads)[Count]) {
+  bool usual = true;
+#pragma unroll
+  for (const auto& each : loads) usual = usual && each.array.has_wide_vectors(own);
+  if (usual) {
+#pragma unroll
+    for (const auto& each : loads) each.array.load_wide_vectors(own, each.values);
+  } else {
+#pragma unroll
+    for (const auto& each : loads) each.array.load(own, each.values, each.absent);
+  }
+}
 
 /// What every norm's kernels are given.
 template <class T>

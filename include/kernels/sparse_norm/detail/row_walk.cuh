@@ -32,14 +32,15 @@ struct place {
 /// A second pass goes up, and so starts with the rows that the first left in the L2 cache.
 enum class direction { down, up };
 
-/// `Whole` says that every matrix has_whole_runs, which leaves the loop with no branch.
-template <class T, int Sources, bool Whole>
+/// It reads the first `Sources` matrices, and the fewer they are, the further ahead. `Whole` says that every matrix
+/// has_whole_runs, which leaves the loop with no branch.
+template <class T, int Sources, bool Whole, bool Hinted = false>
 class row_walk {
  public:
-  /// Starts fetching. A source without data reads as zeros, and so does a row that is not present. With
-  /// `keeps_first_only`, no later pass reads the other sources, so they make room in the cache.
+  /// Starts fetching. A source without data reads as zeros, and so does a row that is not present. If it is
+  /// `Hinted` and `keeps_first_only`, the other sources make room in the cache for the first.
   KERNELS_DEVICE row_walk(const tiling& tiles, const place<T>& own, counted_rows counted,
-                          const run_matrix<const T> (&sources)[Sources], direction way, ring_memory& ring,
+                          const run_matrix<const T>* sources, direction way, ring_memory& ring,
                           bool keeps_first_only = false)
       : sources_(sources),
         slots_(reinterpret_cast<run_of<T>*>(ring) + thread_index()),
@@ -94,8 +95,8 @@ class row_walk {
       if constexpr (copies_ahead) {
         const std::uint32_t target = ptx::shared_address(targets + i * norm_threads);
         const T* source = sources_[i].whole_run(row_at(top), own_.channel);
-        i > 0 && keeps_first_only_ ? ptx::copy_or_zero(target, source, reads, ptx::evict_first())
-                                   : ptx::copy_or_zero(target, source, reads);
+        Hinted&& i > 0 ? ptx::copy_or_zero(target, source, reads, ptx::cache_policy(keeps_first_only_))
+                       : ptx::copy_or_zero(target, source, reads);
       } else if (reads) {
         runs[i] = sources_[i].load(row_at(top), own_.channel);
       }
@@ -108,12 +109,21 @@ class row_walk {
     }
   }
 
-  const run_matrix<const T> (&sources_)[Sources];
+  const run_matrix<const T>* sources_;
   run_of<T>* slots_;
   place<T> own_;
   bool goes_up_, keeps_first_only_;
   unsigned rows_, down_, jump_, first_, end_;  // unsigned, since the steps that are fetched ahead may pass 2^31
 };
+
+/// The run of an optional source, which is zeros if the walk leaves it out.
+template <int Index, class Run, int Sources>
+KERNELS_DEVICE Run optional_run(const Run (&runs)[Sources]) {
+  if constexpr (Index < Sources)
+    return runs[Index];
+  else
+    return {};
+}
 
 template <class... Matrix>
 bool have_whole_runs(const Matrix&... matrices) {

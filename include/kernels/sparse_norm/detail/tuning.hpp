@@ -24,7 +24,8 @@ inline constexpr int ring_slots = 9;
 struct norm_tuning {
   int from_capability;
   int least_steps;  ///< fewer rows for a thread would not repay loading its channels' values and adding up its sums
-  int layer_stretch = 4;  ///< the steps of a block of LayerNorm's forward pass
+  int small_percent_of_l2 = 5;  ///< up to which a matrix is small: latency bounds BatchNorm on it
+  int layer_stretch = 4;        ///< the steps of a block of LayerNorm's forward pass
 };
 
 inline constexpr std::array norm_table = {norm_tuning{.from_capability = 0, .least_steps = 3}};
@@ -35,13 +36,14 @@ struct tiling {
   int channels, across, down, column_tiles, slices;
   int stretch = 0;
 
-  tiling(std::int64_t rows, int columns, int runs, int threads_across, int resident, const device_traits& device)
+  tiling(std::int64_t rows, int columns, int runs, int threads_across, int resident, int least_steps,
+         const device_traits& device)
       : channels(columns),
         across(threads_across),
         down(norm_threads / across),
         column_tiles(std::max(ceil_div(runs, across), 1)) {
     const int wave = device.wave({norm_threads, resident, norm_threads * ring_slots * vector_bytes});
-    const std::int64_t worthwhile = ceil_div(rows, down * row_for(norm_table, device).least_steps);
+    const std::int64_t worthwhile = ceil_div(rows, down * least_steps);
     slices = static_cast<int>(std::clamp<std::int64_t>(worthwhile, 1, std::max(wave / column_tiles, 1)));
   }
 
@@ -58,26 +60,44 @@ struct tiling {
   [[nodiscard]] std::int64_t blocks() const { return std::int64_t{slices} * column_tiles; }
 };
 
+/// BatchNorm cuts a small matrix into tiles of at most this many channels. Each then has so few blocks that all of them
+/// can add up its sums, which saves the kernel for that.
+inline constexpr int small_tile_channels = warp_size;
+
+template <class T>
+bool is_small(std::int64_t rows, std::int64_t channels, const device_traits& device) {
+  const std::int64_t bytes = std::int64_t{device.l2_bytes} * row_for(norm_table, device).small_percent_of_l2 / 100;
+  return rows * channels <= bytes / std::int64_t{sizeof(T)};
+}
+
 /// Tiles of equal width, of at most a channel per thread.
 template <class T>
-tiling batch_tiling(std::int64_t rows, std::int64_t channels, bool whole_runs, const device_traits& device) {
+tiling batch_tiling(std::int64_t rows, std::int64_t channels, bool whole_runs, bool small,
+                    const device_traits& device) {
   const int runs = std::max(ceil_div(static_cast<int>(channels), vector_elements<T>), 1);
-  const int tiles = ceil_div(runs, norm_threads / vector_elements<T>);
+  const int tiles = ceil_div(runs, (small ? small_tile_channels : norm_threads) / vector_elements<T>);
   return {rows,
           static_cast<int>(channels),
           runs,
           ceil_div(runs, tiles),
           batch_resident(whole_runs && device.instructions >= instruction_set::sm80),
+          small ? 1 : row_for(norm_table, device).least_steps,
           device};
 }
 
 /// A row's threads add up their values by shuffles, so they are a power of two. A row that is wider than a block has
-/// several tiles.
+/// several tiles. Blocks that leave sums last, and the more there are, the further they drift apart in memory. So they
+/// are fewer, unless their warps wait for each other or many lanes idle.
 template <class T>
-tiling layer_tiling(std::int64_t rows, std::int64_t channels, const device_traits& device) {
+tiling layer_tiling(std::int64_t rows, std::int64_t channels, bool leaves_sums, const device_traits& device) {
   const int runs = ceil_div(static_cast<int>(channels), vector_elements<T>);
   const auto across = static_cast<int>(std::bit_ceil(static_cast<unsigned>(runs)));
-  return {rows, static_cast<int>(channels), runs, std::min(across, norm_threads), layer_resident, device};
+  const int resident =
+      leaves_sums && across <= warp_size && 4 * runs > 3 * across ? layer_resident - 1 : layer_resident;
+  return {rows,     static_cast<int>(channels),
+          runs,     std::min(across, norm_threads),
+          resident, row_for(norm_table, device).least_steps,
+          device};
 }
 
 }  // namespace kernels::detail::sparse_norm

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include <kernels/sparse_norm/detail/channel_sums.cuh>
+#include <kernels/sparse_norm/detail/channel_totals.cuh>
 
 namespace kernels::detail::sparse_norm {
 
@@ -79,23 +79,22 @@ KERNELS_DEVICE Value inverse_deviation_of(Value variance, Value eps) {
   return rounded::divide(Value{1}, rounded::root(variance + eps));
 }
 
-template <class T>
-static __global__ void __launch_bounds__(norm_threads)
-    finish_moments(part_list<const double> list, moment_targets<T> to) {
+/// Returns the mean and the inverse deviation.
+template <int Batch, class T>
+KERNELS_DEVICE finished_pair<T> add_up_moments(part_list<const double> list, const finished_range& range,
+                                               const moment_targets<T>& to) {
   using value = compute_t<T>;
-  await_previous_kernel();
-  const int channel = finished_channel();
-  const bool exists = channel < list.channels;
-  const double origin = exists ? list.pair(0, channel)[0] : 0;
-  const bool updates = exists && to.running_mean.exists();
+  const int channel = range.channel;
+  const double origin = range.exists ? list.pair(0, channel)[0] : 0;
+  const bool updates = range.has_totals() && range.writes && to.running_mean.exists();
   const double old_mean = updates ? to.running_mean.get(channel) : 0;
   const double old_variance = updates ? to.running_variance.get(channel) : 0;
-  const channel_totals totals = add_parts(list, [&](const channel_totals& part) {
+  const channel_totals totals = add_parts<Batch>(list, range, [&](const channel_totals& part) {
     const double offset = part.first - origin;
     return channel_totals{part.rows, part.rows * offset, part.second + part.rows * offset * offset};
   });
   if (grid_thread_index() == 0 && to.own_sums.values != nullptr) to.own_sums.rows(0) = totals.rows;
-  if (thread_index() >= finished_channels || !exists) return;
+  if (!range.has_totals()) return {};
 
   const double per_row = __drcp_rn(max(totals.rows, 1.0));
   const double mean = origin + totals.first * per_row;
@@ -103,27 +102,32 @@ static __global__ void __launch_bounds__(norm_threads)
   if (to.own_sums.values != nullptr) {
     to.own_sums.pair(0, channel)[0] = mean;
     to.own_sums.pair(0, channel)[1] = squares;
-    return;
+    return {};
   }
-  to.mean[channel] = static_cast<value>(mean);
-  to.inverse_deviation[channel] =
-      inverse_deviation_of(static_cast<value>(squares * per_row), static_cast<value>(to.eps));
-  if (!updates || totals.rows == 0) return;
+  const finished_pair<T> found = {static_cast<value>(mean), inverse_deviation_of(static_cast<value>(squares * per_row),
+                                                                                 static_cast<value>(to.eps))};
+  if (!range.writes) return found;
+  to.mean[channel] = found.first;
+  to.inverse_deviation[channel] = found.second;
+  if (!updates || totals.rows == 0) return found;
   const double share = to.earlier_batches != nullptr ? 1 / static_cast<double>(*to.earlier_batches + 1) : to.momentum;
   to.running_mean.set(channel, (1 - share) * old_mean + share * mean);
   if (totals.rows > 1)
     to.running_variance.set(channel, (1 - share) * old_variance + share * squares * __drcp_rn(totals.rows - 1));
+  return found;
+}
+
+template <class T>
+static __global__ void __launch_bounds__(norm_threads)
+    finish_moments(part_list<const double> list, moment_targets<T> to) {
+  await_previous_kernel();
+  add_up_moments<apart_batch>(list, finished_range(list.channels), to);
 }
 
 /// Both passes compute the activation's argument here, so that they agree on its sign.
 template <class T>
 struct channel_map {
   compute_t<T> mean[vector_elements<T>], scale[vector_elements<T>], shift[vector_elements<T>];
-
-  KERNELS_DEVICE void load_parameters(const norm_problem<T>& problem, const place<T>& own) {
-    problem.gamma.load(own, scale, 1);
-    problem.beta.load(own, shift);
-  }
 
   KERNELS_DEVICE void rescale(const compute_t<T> (&inverse_deviation)[vector_elements<T>]) {
 #pragma unroll
@@ -147,11 +151,14 @@ struct applied_statistics {
   /// `spread` is then a variance, and no kernel of this call has run before. Else it is an inverse deviation.
   bool are_running;
   compute_t<T> eps;
-  compute_t<T>* to_save;  ///< optional, for running statistics
-  std::int64_t* batches;  ///< optional
+  compute_t<T>* to_save;               ///< optional, for running statistics
+  std::int64_t* batches;               ///< optional
+  part_list<const double> parts = {};  ///< of small tiles: each block then finds its own statistics
+  moment_targets<T> targets = {};
 };
 
-template <class T, bool Whole>
+/// The `Sources` are the input, and then the residual.
+template <class T, bool Whole, int Sources>
 static __global__ void __launch_bounds__(norm_threads, batch_resident(Whole))
     apply_batch_norm(norm_problem<T> problem, applied_statistics<T> statistics, run_matrix<const T> input,
                      run_matrix<const T> residual, run_matrix<T> output) {
@@ -159,16 +166,22 @@ static __global__ void __launch_bounds__(norm_threads, batch_resident(Whole))
   __shared__ ring_memory ring;
   const place<T> own(problem.tiles);
   const run_matrix<const T> sources[] = {input, residual};
-  // finish_moments has waited for the work before it, and writes no rows. So they can be fetched while it runs.
+  // This call's previous kernel has waited for the work before it, and writes no rows. So they can be fetched while it
+  // runs.
   if (statistics.are_running) await_previous_kernel();
-  const row_walk<T, 2, Whole> walk(problem.tiles, own, problem.rows, sources, direction::up, ring);
+  const row_walk<T, Sources, Whole> walk(problem.tiles, own, problem.rows, sources, direction::up, ring);
   channel_map<T> map;
-  map.load_parameters(problem, own);
+  load_together<T>(own, {{problem.gamma, map.scale, 1}, {problem.beta, map.shift}});
   await_previous_kernel();
 
   compute_t<T> inverse_deviation[n];
-  statistics.mean.load(own, map.mean);
-  statistics.spread.load(own, inverse_deviation);
+  if (Whole && statistics.parts.values != nullptr) {
+    finish_own_tile(problem.tiles, own, map.mean, inverse_deviation, [&](const finished_range& range) {
+      return add_up_moments<tile_batch>(statistics.parts, range, statistics.targets);
+    });
+  } else {
+    load_together<T>(own, {{statistics.mean, map.mean}, {statistics.spread, inverse_deviation}});
+  }
   if (statistics.are_running) {
 #pragma unroll
     for (int i = 0; i < n; ++i) {
@@ -179,10 +192,10 @@ static __global__ void __launch_bounds__(norm_threads, batch_resident(Whole))
     }
   }
   map.rescale(inverse_deviation);
-  walk.for_each([&](unsigned row, bool present, const run_of<T>(&runs)[2]) {
+  walk.for_each([&](unsigned row, bool present, const run_of<T>(&runs)[Sources]) {
     if (!present) return;
     run_values<T> values = {};
-    map.apply(runs[0], runs[1], values);
+    map.apply(runs[0], optional_run<1>(runs), values);
     activate<is_16_bit<T>>(problem.kind, problem.leaky_slope, values);
     output.template store<Whole>(row, own.channel, round_pack<T>(values[0]));
   });

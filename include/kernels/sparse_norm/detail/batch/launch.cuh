@@ -1,6 +1,7 @@
 // BatchNorm on the GPU.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -29,12 +30,19 @@ struct batch_workspace {
   }
 };
 
-/// For rows that are not whole runs, which have the most blocks.
+/// Sums that are taken or given separately always have their own kernel.
+template <class T, class Args>
+bool has_small_tiles(const Args& args, const device_traits& device) {
+  return args.own_sums == nullptr && args.all_sums == nullptr && is_small<T>(args.rows, args.channels, device);
+}
+
+/// Rows that are not whole runs have the most blocks, unless these rows or fewer have small tiles.
 template <class T, class Args>
 static std::size_t batch_workspace_bytes(const gpu& executor, const Args& args) {
   if (!has_valid_sizes(args)) return 0;
-  return carved_bytes<batch_workspace<T>>(
-      batch_tiling<T>(args.rows, args.channels, false, make_launcher(executor).device()));
+  const device_traits device = make_launcher(executor).device();
+  return std::max(carved_bytes<batch_workspace<T>>(batch_tiling<T>(args.rows, args.channels, false, false, device)),
+                  carved_bytes<batch_workspace<T>>(batch_tiling<T>(args.rows, args.channels, true, true, device)));
 }
 
 }  // namespace detail::sparse_norm
@@ -66,7 +74,10 @@ static status batch_norm_forward(const gpu& executor, const batch_norm_forward_a
   const run_matrix residual(as_format(args.residual), args.residual_stride, args.channels);
   const run_matrix output(as_format(args.output), args.output_stride, args.channels);
   const bool whole = have_whole_runs(input, residual, output);
-  const norm_problem<format> problem(args, batch_tiling<T>(args.rows, args.channels, whole, launch.device()));
+  // With `cumulative`, blocks that add up sums read the count of batches, which the last kernel changes.
+  const bool small = whole && args.statistics == norm_statistics::batch && !args.cumulative &&
+                     has_small_tiles<T>(args, launch.device());
+  const norm_problem<format> problem(args, batch_tiling<T>(args.rows, args.channels, whole, small, launch.device()));
   const launch_shape shape = {problem.tiles.blocks(), norm_threads};
   const values running_mean(args.running_mean);
   const values running_variance(args.running_variance);
@@ -88,13 +99,21 @@ static status batch_norm_forward(const gpu& executor, const batch_norm_forward_a
     if (args.all_sums == nullptr)
       launch(whole ? take_moments<format, true> : take_moments<format, false>, shape, problem.tiles, problem.rows,
              input, workspace.parts);
-    launch(finish_moments<format>, finishing_shape(args.channels), workspace.parts_for(args), targets);
+    if (!small) launch(finish_moments<format>, finishing_shape(args.channels), workspace.parts_for(args), targets);
     if (only_sums) return launch.result(check.call());
-    statistics = applied_statistics<format>{values(targets.mean), values(targets.inverse_deviation), false, 0, nullptr,
-                                            args.batches};
+    statistics = applied_statistics<format>{values(targets.mean),
+                                            values(targets.inverse_deviation),
+                                            false,
+                                            0,
+                                            nullptr,
+                                            args.batches,
+                                            small ? to_read(workspace.parts) : part_list<const double>{},
+                                            targets};
   }
-  launch(whole ? apply_batch_norm<format, true> : apply_batch_norm<format, false>, shape, problem, statistics, input,
-         residual, output);
+  launch(!whole                     ? apply_batch_norm<format, false, 2>
+         : residual.data != nullptr ? apply_batch_norm<format, true, 2>
+                                    : apply_batch_norm<format, true, 1>,
+         shape, problem, statistics, input, residual, output);
   return launch.result(check.call());
 }
 
@@ -122,13 +141,14 @@ static status batch_norm_backward(const gpu& executor, const batch_norm_backward
   const auto d_input = matrix(args.d_input, args.d_input_stride);
   const auto d_residual = matrix(only_sums ? nullptr : args.d_residual, args.d_residual_stride);
   const bool whole = have_whole_runs(input, residual, d_output, d_input, d_residual);
-  const tiling tiles = batch_tiling<T>(args.rows, args.channels, whole, launch.device());
+  const bool needs_means = of_batch && args.d_input != nullptr && !only_sums;
+  const bool small = whole && needs_means && has_small_tiles<T>(args, launch.device());
+  const tiling tiles = batch_tiling<T>(args.rows, args.channels, whole, small, launch.device());
   const launch_shape shape = {tiles.blocks(), norm_threads};
   backward_problem<format> problem = {
-      {args, tiles}, values(args.saved), values(args.saved + args.channels), {input, residual, d_output}, d_residual};
+      {args, tiles}, values(args.saved), values(args.saved + args.channels), {input, d_output, residual}, d_residual};
   carver memory(executor.workspace.data);
   const batch_workspace<T> workspace(memory, tiles);
-  const bool needs_means = of_batch && args.d_input != nullptr && !only_sums;
   const bool takes_sums =
       args.all_sums == nullptr && (only_sums || needs_means || args.d_gamma != nullptr || args.d_beta != nullptr);
 
@@ -137,11 +157,15 @@ static status batch_norm_backward(const gpu& executor, const batch_norm_backward
     const bool passes_slopes = problem.d_residual.data != nullptr && args.activation <= activation::relu;
     backward_problem<format> first = problem;
     if (!passes_slopes) first.d_residual.data = nullptr;
-    launch(whole ? take_gradient_sums<format, true> : take_gradient_sums<format, false>, shape, first, workspace.parts);
+    const bool stays_cached = args.rows * args.channels * std::int64_t{sizeof(T)} <= launch.device().l2_bytes;
+    launch(!whole                     ? take_gradient_sums<format, false, 3>
+           : residual.data != nullptr ? take_gradient_sums<format, true, 3>
+                                      : take_gradient_sums<format, true, 2>,
+           shape, first, workspace.parts, passes_slopes && stays_cached);
     if (passes_slopes) {
       problem.norm.kind = activation::none;
-      problem.sources[1] = no_source;
-      problem.sources[2] = matrix(static_cast<const T*>(args.d_residual), args.d_residual_stride);
+      problem.sources[1] = matrix(static_cast<const T*>(args.d_residual), args.d_residual_stride);
+      problem.sources[2] = no_source;
       problem.d_residual.data = nullptr;
     }
   }
@@ -151,12 +175,14 @@ static status batch_norm_backward(const gpu& executor, const batch_norm_backward
     targets.mean_d_beta = workspace.first;
     targets.mean_d_gamma = workspace.second;
   }
-  const bool finishes = takes_sums || needs_means;
+  const bool finishes = (takes_sums || needs_means) && !small;
   if (finishes) launch(finish_gradients<format>, finishing_shape(args.channels), workspace.parts_for(args), targets);
   if (!only_sums && (args.d_input != nullptr || problem.d_residual.data != nullptr)) {
     if (!needs_means && problem.norm.kind == activation::none) problem.sources[0] = no_source;
-    launch(whole ? find_input_gradient<format, true> : find_input_gradient<format, false>, shape, problem,
-           values(targets.mean_d_beta), values(targets.mean_d_gamma), finishes, d_input);
+    launch(!whole                               ? find_input_gradient<format, false, 3>
+           : problem.sources[2].data != nullptr ? find_input_gradient<format, true, 3>
+                                                : find_input_gradient<format, true, 2>,
+           shape, problem, {targets, finishes, small ? to_read(workspace.parts) : part_list<const double>{}}, d_input);
   }
   return launch.result(check.call());
 }

@@ -2,7 +2,7 @@
 // than a block is measured first, by a kernel of its own.
 #pragma once
 
-#include <kernels/sparse_norm/detail/channel_sums.cuh>
+#include <kernels/sparse_norm/detail/channel_totals.cuh>
 
 namespace kernels::detail::sparse_norm {
 
@@ -106,8 +106,7 @@ struct affine_run {
   value gamma[n], beta[n];
 
   KERNELS_DEVICE affine_run(const norm_problem<T>& norm, const place<T>& own) {
-    norm.gamma.load(own, gamma, 1);
-    norm.beta.load(own, beta);
+    load_together<T>(own, {{norm.gamma, gamma, 1}, {norm.beta, beta}});
   }
 
   KERNELS_DEVICE void apply(const row_facts<value>& facts, const run_of<T>& input, run_values<T>& normalised,

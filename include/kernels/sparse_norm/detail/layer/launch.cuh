@@ -20,7 +20,7 @@ struct layer_workspace {
 
   template <class Args>
   layer_workspace(carver& memory, const Args& args, const device_traits& device)
-      : tiles(layer_tiling<T>(args.rows, args.channels, device)) {
+      : tiles(layer_tiling<T>(args.rows, args.channels, requires { args.d_gamma; }, device)) {
     if (tiles.column_tiles > 1) wide_rows = memory.take<row_facts<compute_t<T>>>(args.rows);
     if constexpr (requires { args.d_gamma; }) {
       parts = carve_parts(memory, tiles);
