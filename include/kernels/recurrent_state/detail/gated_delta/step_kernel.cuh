@@ -207,7 +207,8 @@ struct delta_block {
   /// cluster's first block has q and k.
   KERNELS_DEVICE void update_conv_state(int head, bool with_keys) const {
     const int part = warps() - 1 - warp_index();
-    if (part > of_v || (part < of_v && !(with_keys && rank == 0))) return await_cluster();
+    const bool updates = part == of_v || (part < of_v && with_keys && rank == 0);
+    if (!updates) return await_cluster();
     if constexpr (Usual) {
       channels_of(part, head, 0).update_state([&] { await_cluster(); });
     } else {
