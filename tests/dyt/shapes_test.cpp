@@ -259,6 +259,7 @@ TEST_CASE("few rows take the small kernels, and aligned rows move as vectors", "
   check(1, 4096, 0, "true, 1,", "dyt_small_backward_kernel<");
   check(32, 768, 1, "false, 1,", "dyt_small_backward_kernel<");
   check(33, 768, 0, "true, 1,", in_vectors);
+  check(1, 16'388, 0, "true, 1,", "dyt_bands_backward_kernel<");
   check(8192, 1023, 0, "true, 4,", in_vectors);
   check(8192, 1024, 1, "false, 4,", "dyt_backward_kernel<float, float, (dyt_function)0, false,");
 }
