@@ -8,6 +8,12 @@
 
 namespace kernels::detail {
 
+/// The elements before this one in its aligned vector.
+template <class T>
+KERNELS_DEVICE int lead_of(const T* element) {
+  return static_cast<int>(reinterpret_cast<std::uintptr_t>(element) % vector_bytes / sizeof(T));
+}
+
 /// A vector is named by the index of its first element, which may lie outside the line.
 template <class T>
 struct element_line {
@@ -18,9 +24,7 @@ struct element_line {
   int count;
 
   /// Of the v-th aligned vector that has any of the line.
-  KERNELS_DEVICE int first_of(int v) const {
-    return v * n - static_cast<int>(reinterpret_cast<std::uintptr_t>(data) / sizeof(T) % n);
-  }
+  KERNELS_DEVICE int first_of(int v) const { return v * n - lead_of(data); }
 
   KERNELS_DEVICE unsigned mask_at(int first) const { return mask_between<n>(-first, count - first); }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include <kernels/detail/device/element_line.cuh>
 #include <kernels/detail/device/small_divisor.cuh>
 #include <kernels/dyt/detail/backward_kernel.cuh>
 
@@ -26,11 +27,6 @@ struct band {
 
   KERNELS_DEVICE static int position(int i) { return thread_index() + i * dyt_threads; }
 
-  template <class T>
-  KERNELS_DEVICE T* start_in(strided<T> array) const {
-    return array.data + first_row * array.stride + first_channel * inner;
-  }
-
   /// An optional array's value for each position's channel.
   template <class W, int N>
   KERNELS_DEVICE void gather(const W* array, small_divisor by_inner, float absent, W (&found)[N]) const {
@@ -46,39 +42,26 @@ struct band {
 template <class T>
 using band_buffer = pack<T, vector_elements<T>>[dyt_threads + 1];
 
-/// The elements before this one in its aligned vector.
-template <class T>
-KERNELS_DEVICE int lead_of(const T* element) {
-  return static_cast<int>(reinterpret_cast<std::uintptr_t>(element) % vector_bytes / sizeof(T));
-}
-
 /// Goes down an array, a row ahead. The vectors at a band's ends reach into its neighbours, but not out of the row.
 template <class T>
 class band_reader {
  public:
   KERNELS_DEVICE band_reader(const band& own, strided<const T> array, int width, band_buffer<T>& buffer)
       : buffer_(buffer),
-        next_(own.start_in(array) + thread_index() * size),
+        row_{array.data + own.first_row * array.stride, width},
         stride_(array.stride),
         column_(own.first_channel * own.inner + thread_index() * size),
-        width_(width),
         reads_(thread_index() * size < own.length + size - 1) {}
 
   KERNELS_DEVICE void fetch() {
-    const int lead = lead_of(next_), first = column_ - lead;
-    if (!reads_) return;
-    if (first >= 0 && first + size <= width_) {
-      ahead_ = load_aligned<size>(next_ - lead);
-    } else {
-      ahead_ = load_masked<size>(next_ - lead, mask_between<size>(-first, width_ - first), false);
-    }
+    if (reads_) ahead_ = row_.load(column_ - lead_of(row_.data + column_));
   }
 
   /// Puts the fetched row in the buffer.
   KERNELS_DEVICE void advance() {
     buffer_[thread_index()] = ahead_;
-    lead_ = lead_of(next_);
-    next_ += stride_;
+    lead_ = lead_of(row_.data + column_);
+    row_.data += stride_;
   }
 
   /// After a barrier.
@@ -92,9 +75,9 @@ class band_reader {
   static constexpr int size = vector_elements<T>;
 
   band_buffer<T>& buffer_;
-  const T* next_;
+  element_line<const T> row_;  // the next
   std::int64_t stride_;
-  int column_, width_, lead_ = 0;
+  int column_, lead_ = 0;
   bool reads_;
   pack<T, size> ahead_ = {};
 };
@@ -105,7 +88,7 @@ class band_writer {
  public:
   KERNELS_DEVICE band_writer(const band& own, strided<T> array, band_buffer<T>& buffer)
       : buffer_(buffer),
-        start_(own.start_in(array)),
+        start_(array.data + own.first_row * array.stride + own.first_channel * own.inner),
         stride_(array.stride),
         length_(array.data != nullptr ? own.length : 0) {}
 

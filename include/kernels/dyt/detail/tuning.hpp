@@ -135,7 +135,8 @@ struct dyt_bands {
   dyt_bands(std::int64_t row_count, const dyt_lines& lines, int vector, bool leaves_sums, const device_traits& device)
       : channels(band_capacity(vector) / lines.inner),
         count(ceil_div(lines.cols, channels)),
-        lane_bits(ceil_log2(std::clamp(dyt_threads / channels, 1, warp_size) + 1) - 1),
+        lane_bits(
+            std::countr_zero(std::bit_floor(static_cast<unsigned>(std::clamp(dyt_threads / channels, 1, warp_size))))),
         rows(static_cast<int>(row_count)) {
     // Several waves of blocks end more evenly than one. But a block needs some rows to repay its start and its sums,
     // which without planes are as many as its positions.

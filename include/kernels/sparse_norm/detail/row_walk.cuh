@@ -95,8 +95,11 @@ class row_walk {
       if constexpr (copies_ahead) {
         const std::uint32_t target = ptx::shared_address(targets + i * norm_threads);
         const T* source = sources_[i].whole_run(row_at(top), own_.channel);
-        Hinted&& i > 0 ? ptx::copy_or_zero(target, source, reads, ptx::cache_policy(keeps_first_only_))
-                       : ptx::copy_or_zero(target, source, reads);
+        if (Hinted && i > 0) {
+          ptx::copy_or_zero(target, source, reads, ptx::cache_policy(keeps_first_only_));
+        } else {
+          ptx::copy_or_zero(target, source, reads);
+        }
       } else if (reads) {
         runs[i] = sources_[i].load(row_at(top), own_.channel);
       }
