@@ -36,6 +36,8 @@ struct launch_shape {
   int threads = 256;
   int shared_bytes = 0;
   int cluster_blocks = 1;  ///< more needs sm_90
+  /// While the kernel before it still runs. Its blocks then go to the multiprocessors that have room first.
+  bool starts_early = true;
 };
 
 /// Enough blocks for a thread per item.
@@ -122,7 +124,7 @@ class KERNELS_PER_LIBRARY launcher {
     }
     cudaLaunchAttribute attributes[2] = {};
     attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[0].val.programmaticStreamSerializationAllowed = 1;
+    attributes[0].val.programmaticStreamSerializationAllowed = shape.starts_early ? 1 : 0;
     attributes[1].id = cudaLaunchAttributeClusterDimension;
     attributes[1].val.clusterDim.x = static_cast<unsigned>(shape.cluster_blocks);
     attributes[1].val.clusterDim.y = attributes[1].val.clusterDim.z = 1;

@@ -11,6 +11,13 @@ namespace kernels::detail::sparse_norm {
 /// The channels of a block that adds up parts. Their pairs make two sectors.
 inline constexpr int finished_channels = 4;
 
+/// For the kernel that takes the sums.
+template <class T, class Args>
+launch_shape summing_shape(const tiling& tiles, int norm_tuning::* early, const Args& args,
+                           const device_traits& device) {
+  return {.blocks = tiles.blocks(), .threads = norm_threads, .starts_early = is_within<T>(early, args, device)};
+}
+
 inline launch_shape finishing_shape(std::int64_t channels) {
   return {std::max<std::int64_t>(ceil_div(channels, finished_channels), 1), norm_threads};
 }

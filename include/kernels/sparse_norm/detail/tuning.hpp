@@ -26,6 +26,9 @@ struct norm_tuning {
   int least_steps;  ///< fewer rows for a thread would not repay loading its channels' values and adding up its sums
   int small_percent_of_l2 = 5;  ///< up to which a matrix is small: latency bounds BatchNorm on it
   int layer_stretch = 4;        ///< the steps of a block of LayerNorm's forward pass
+  /// A kernel that takes sums has fewer blocks than would fit. If it starts early, they crowd onto some multiprocessors
+  /// and leave others idle. Above these sizes, that costs more than a late start. Fewer backward blocks fit together.
+  int early_forward_percent_of_l2 = 5, early_backward_percent_of_l2 = 20;
 };
 
 inline constexpr std::array norm_table = {norm_tuning{.from_capability = 0, .least_steps = 3}};
@@ -64,10 +67,11 @@ struct tiling {
 /// can add up its sums, which saves the kernel for that.
 inline constexpr int small_tile_channels = warp_size;
 
-template <class T>
-bool is_small(std::int64_t rows, std::int64_t channels, const device_traits& device) {
-  const std::int64_t bytes = std::int64_t{device.l2_bytes} * row_for(norm_table, device).small_percent_of_l2 / 100;
-  return rows * channels <= bytes / std::int64_t{sizeof(T)};
+/// Whether a matrix is within one of the tuning's sizes.
+template <class T, class Args>
+bool is_within(int norm_tuning::* percent_of_l2, const Args& args, const device_traits& device) {
+  const std::int64_t bytes = std::int64_t{device.l2_bytes} * (row_for(norm_table, device).*percent_of_l2) / 100;
+  return args.rows * args.channels <= bytes / std::int64_t{sizeof(T)};
 }
 
 /// Tiles of equal width, of at most a channel per thread.

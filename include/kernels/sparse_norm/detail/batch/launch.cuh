@@ -33,7 +33,8 @@ struct batch_workspace {
 /// Sums that are taken or given separately always have their own kernel.
 template <class T, class Args>
 bool has_small_tiles(const Args& args, const device_traits& device) {
-  return args.own_sums == nullptr && args.all_sums == nullptr && is_small<T>(args.rows, args.channels, device);
+  return args.own_sums == nullptr && args.all_sums == nullptr &&
+         is_within<T>(&norm_tuning::small_percent_of_l2, args, device);
 }
 
 /// Rows that are not whole runs have the most blocks, unless these rows or fewer have small tiles.
@@ -78,7 +79,6 @@ static status batch_norm_forward(const gpu& executor, const batch_norm_forward_a
   const bool small = whole && args.statistics == norm_statistics::batch && !args.cumulative &&
                      has_small_tiles<T>(args, launch.device());
   const norm_problem<format> problem(args, batch_tiling<T>(args.rows, args.channels, whole, small, launch.device()));
-  const launch_shape shape = {problem.tiles.blocks(), norm_threads};
   const values running_mean(args.running_mean);
   const values running_variance(args.running_variance);
   applied_statistics<format> statistics = {running_mean, running_variance, true, static_cast<compute_t<T>>(args.eps),
@@ -97,8 +97,9 @@ static status batch_norm_forward(const gpu& executor, const batch_norm_forward_a
         .momentum = args.momentum,
         .earlier_batches = args.cumulative ? args.batches : nullptr};
     if (args.all_sums == nullptr)
-      launch(whole ? take_moments<format, true> : take_moments<format, false>, shape, problem.tiles, problem.rows,
-             input, workspace.parts);
+      launch(whole ? take_moments<format, true> : take_moments<format, false>,
+             summing_shape<T>(problem.tiles, &norm_tuning::early_forward_percent_of_l2, args, launch.device()),
+             problem.tiles, problem.rows, input, workspace.parts);
     if (!small) launch(finish_moments<format>, finishing_shape(args.channels), workspace.parts_for(args), targets);
     if (only_sums) return launch.result(check.call());
     statistics = applied_statistics<format>{values(targets.mean),
@@ -113,7 +114,7 @@ static status batch_norm_forward(const gpu& executor, const batch_norm_forward_a
   launch(!whole                     ? apply_batch_norm<format, false, 2>
          : residual.data != nullptr ? apply_batch_norm<format, true, 2>
                                     : apply_batch_norm<format, true, 1>,
-         shape, problem, statistics, input, residual, output);
+         {problem.tiles.blocks(), norm_threads}, problem, statistics, input, residual, output);
   return launch.result(check.call());
 }
 
@@ -144,7 +145,6 @@ static status batch_norm_backward(const gpu& executor, const batch_norm_backward
   const bool needs_means = of_batch && args.d_input != nullptr && !only_sums;
   const bool small = whole && needs_means && has_small_tiles<T>(args, launch.device());
   const tiling tiles = batch_tiling<T>(args.rows, args.channels, whole, small, launch.device());
-  const launch_shape shape = {tiles.blocks(), norm_threads};
   backward_problem<format> problem = {
       {args, tiles}, values(args.saved), values(args.saved + args.channels), {input, d_output, residual}, d_residual};
   carver memory(executor.workspace.data);
@@ -161,7 +161,8 @@ static status batch_norm_backward(const gpu& executor, const batch_norm_backward
     launch(!whole                     ? take_gradient_sums<format, false, 3>
            : residual.data != nullptr ? take_gradient_sums<format, true, 3>
                                       : take_gradient_sums<format, true, 2>,
-           shape, first, workspace.parts, passes_slopes && stays_cached);
+           summing_shape<T>(tiles, &norm_tuning::early_backward_percent_of_l2, args, launch.device()), first,
+           workspace.parts, passes_slopes && stays_cached);
     if (passes_slopes) {
       problem.norm.kind = activation::none;
       problem.sources[1] = matrix(static_cast<const T*>(args.d_residual), args.d_residual_stride);
@@ -182,7 +183,8 @@ static status batch_norm_backward(const gpu& executor, const batch_norm_backward
     launch(!whole                               ? find_input_gradient<format, false, 3>
            : problem.sources[2].data != nullptr ? find_input_gradient<format, true, 3>
                                                 : find_input_gradient<format, true, 2>,
-           shape, problem, {targets, finishes, small ? to_read(workspace.parts) : part_list<const double>{}}, d_input);
+           {tiles.blocks(), norm_threads}, problem,
+           {targets, finishes, small ? to_read(workspace.parts) : part_list<const double>{}}, d_input);
   }
   return launch.result(check.call());
 }

@@ -105,8 +105,8 @@ static status layer_norm_backward(const gpu& executor, const layer_norm_backward
   const run_matrix d_input(as_format(args.d_input), args.d_input_stride, args.channels);
   const bool whole = workspace.tiles.column_tiles == 1 && have_whole_runs(input, d_output, d_input);
   launch(whole ? find_layer_gradients<format, true> : find_layer_gradients<format, false>,
-         {workspace.tiles.blocks(), norm_threads}, problem, input, d_output, d_input,
-         takes_sums ? workspace.parts : part_list<double>{});
+         summing_shape<T>(workspace.tiles, &norm_tuning::early_backward_percent_of_l2, args, launch.device()), problem,
+         input, d_output, d_input, takes_sums ? workspace.parts : part_list<double>{});
   if (takes_sums) {
     launch(finish_gradients<format>, finishing_shape(args.channels), to_read(workspace.parts),
            parameter_gradients(args));
