@@ -83,6 +83,17 @@ def _prefill_contenders(backward: bool, sequences: int, tokens: int) -> Contende
     }
 
 
+def _freshly_tuned_fla_update() -> Callable[..., Sequence[Tensor]]:
+    """Its tuner ignores the number of sequences, and its choice for one can be over 10 times too slow for many."""
+    from fla.modules.causal_conv1d import causal_conv1d_update, ops
+
+    tuner = ops.causal_conv1d_update_kernel.fn
+    tuner.cache.clear()
+    tuner.cache_results = False
+    update: Callable[..., Sequence[Tensor]] = causal_conv1d_update
+    return update
+
+
 def _decode_contenders(sequences: int) -> Contenders:
     """Each library updates a state of its own preferred layout, in place."""
     x, weight, bias = _layer(sequences, 1)
@@ -97,10 +108,9 @@ def _decode_contenders(sequences: int) -> Contenders:
         return lambda: [decode(x, weight, bias, state), state.mT]
 
     def fla() -> Work:
-        from fla.modules.causal_conv1d import causal_conv1d_update
-
+        update = _freshly_tuned_fla_update()
         cache = functional.pad(initial.mT, (1, 0)).contiguous()
-        return lambda: [causal_conv1d_update(x, cache, None, weight, bias, "silu")[0], cache[..., 1:]]
+        return lambda: [update(x, cache, None, weight, bias, "silu")[0], cache[..., 1:]]
 
     return {OURS: ours, "torch.compile": compiled, "fla-core": fla}
 
@@ -121,16 +131,16 @@ def _delta_contenders(sequences: int) -> Contenders:
         return lambda: [step(conv_weight=weight, conv_state=conv_state, z=z, norm_weight=norm_weight)]
 
     def fla() -> Work:
-        from fla.modules.causal_conv1d import causal_conv1d_update
         from fla.modules.norm.fused_norm_gate import rms_norm_gated
         from fla.ops.gated_delta_rule import fused_recurrent_gated_delta_rule
 
+        update = _freshly_tuned_fla_update()
         cache = functional.pad(initial_conv.mT, (1, 0)).contiguous()
         inside = dict.fromkeys(["use_qk_l2norm_in_kernel", "use_gate_in_kernel", "use_beta_sigmoid_in_kernel"], True)
         rule = partial(fused_recurrent_gated_delta_rule, g=a, beta=b, A_log=a_log, dt_bias=dt_bias, **inside)
 
         def step() -> list[Tensor]:
-            convolved = causal_conv1d_update(x, cache, None, weight, None, "silu")[0]
+            convolved = update(x, cache, None, weight, None, "silu")[0]
             out, _ = rule(*heads(convolved), initial_state=initial, output_final_state=True, state_v_first=True)
             return [rms_norm_gated(out, z, norm_weight, None)]
 
