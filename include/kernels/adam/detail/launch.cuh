@@ -59,11 +59,12 @@ static void launch_batches(launcher& launch, std::span<const Args> list) {
   using tensor_type = decltype(describe<dense>(list[0]));
   step_batch<tensor_type, Capacity, Groups> batch;
   static_assert(sizeof(batch) <= 32764);
+  [[maybe_unused]] const bool extras = Kernel == step_kernel::rows && std::ranges::any_of(list, has_extras<Args>);
   const auto flush = [&] {
     const launch_shape shape = {batch.blocks(), step_threads};
     if constexpr (Kernel == step_kernel::rows) {
-      launch(std::ranges::any_of(list, has_extras<Args>) ? rows_adam_kernel<tensor_type, Capacity, Groups, true>
-                                                         : rows_adam_kernel<tensor_type, Capacity, Groups, false>,
+      launch(extras ? rows_adam_kernel<tensor_type, Capacity, Groups, true>
+                    : rows_adam_kernel<tensor_type, Capacity, Groups, false>,
              {batch.blocks(), rows_threads}, batch);
     } else if constexpr (dense) {
       launch(dense_adam_kernel<tensor_type, Capacity, Groups>, shape, batch);

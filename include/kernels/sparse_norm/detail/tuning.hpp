@@ -90,8 +90,8 @@ tiling batch_tiling(std::int64_t rows, std::int64_t channels, bool whole_runs, b
 }
 
 /// A row's threads add up their values by shuffles, so they are a power of two. A row that is wider than a block has
-/// several tiles. Blocks that leave sums last, and the more there are, the further they drift apart in memory. So they
-/// are fewer, unless their warps wait for each other or many lanes idle.
+/// several tiles. Blocks that leave sums run long, and the more there are, the further they drift apart in memory. So
+/// they are fewer, unless their warps wait for each other or many lanes idle.
 template <class T>
 tiling layer_tiling(std::int64_t rows, std::int64_t channels, bool leaves_sums, const device_traits& device) {
   const int runs = ceil_div(static_cast<int>(channels), vector_elements<T>);
