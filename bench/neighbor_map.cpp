@@ -116,6 +116,10 @@ void register_benchmarks() {
     add_map(voxels);
     add_map_and_plan(voxels);
   }
+  // Sets that are awkward for a hash table, beside a random one of their size.
+  for (const char* voxels : {"scattered_97336", "colliding_46", "lattice_46_2", "lattice_46_8", "lattice_46_16",
+                             "lattice_46_18", "lattice_46_25"})
+    add_map(voxels);
   add_map<cpu_reference>("shell_64");
 
   add_strided("lidar_x6", 6, {41, 1440, 1440}, 3, 1);

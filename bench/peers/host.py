@@ -1,7 +1,8 @@
-"""The host's time for a tiny call, forward and backward, beside that of PyTorch's nearest operator."""
+"""The host's time for a tiny call, forward and backward, or for a step of many tiny tensors, beside PyTorch's."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -22,6 +23,7 @@ class HostCase:
 
     name: str
     steps: Callable[[], tuple[Step, Step]]  # ours and PyTorch's, with inputs on the default device
+    calls: int = 50  # in a round
 
 
 def _leaves(*shapes: Sequence[int]) -> list[Tensor]:
@@ -62,13 +64,25 @@ def _causal_conv() -> tuple[Step, Step]:
     )
 
 
+def _adamw(tensors: int) -> tuple[Step, Step]:
+    def step_of(kind: type[torch.optim.AdamW]) -> Step:
+        params = [torch.randn(24, requires_grad=True) for _ in range(tensors)]
+        for param in params:
+            param.grad = torch.randn_like(param)
+        return kind(params, fused=True).step
+
+    return step_of(kernels_torch.AdamW), step_of(torch.optim.AdamW)
+
+
 def cases() -> Iterator[HostCase]:
     yield HostCase("host_time/dyt/layer_norm", _dyt)
     yield HostCase("host_time/sparse_conv/linear", _sparse_conv)
     yield HostCase("host_time/causal_conv/conv1d", _causal_conv)
+    for tensors in (1000, 16_000):
+        yield HostCase(f"host_time/adamw/{tensors}_tensors", partial(_adamw, tensors), calls=1)
 
 
-def measure(case: HostCase, device: str, rounds: int = 31, calls: int = 50) -> Row:
+def measure(case: HostCase, device: str, rounds: int = 31) -> Row:
     with torch.device(device):
         steps = dict(zip((OURS, "PyTorch"), case.steps(), strict=True))
-    return Row(case.name, in_turns(steps, device, rounds, calls))
+    return Row(case.name, in_turns(steps, device, rounds, case.calls))

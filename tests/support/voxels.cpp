@@ -36,6 +36,20 @@ std::optional<std::vector<T>> read_data(const std::string& name) {
   return values;
 }
 
+/// Each of the three steps, in bricks, leaves the weighted sum as it is.
+coordinates colliding(int side) {
+  constexpr int steps[3][4] = {{-209, 31, 1090, -748}, {-359, -1485, 1023, 763}, {-1946, 415, 439, 1494}};
+  coordinates coords;
+  for (int row = 0; row < side * side * side; ++row) {
+    for (int axis = 0; axis < 4; ++axis) {
+      const int brick =
+          row % side * steps[0][axis] + row / side % side * steps[1][axis] + row / side / side * steps[2][axis];
+      coords.push_back((axis == 0 ? 1 : 4) * ((1 << 24) + brick));
+    }
+  }
+  return coords;
+}
+
 }  // namespace
 
 coordinates shell(int resolution) {
@@ -91,10 +105,12 @@ std::optional<coordinates> voxel_set(const std::string& name) {
   if (name.starts_with("copies_")) return generate(number(), [](int, int axis) { return axis; });
   if (name.starts_with("lattice_")) {
     const int n = number();
-    return generate(n * n * n, [n](int row, int axis) {
-      return (axis == 0 ? row / n / n : axis == 1 ? row / n : row) % n << 20;
+    const int shift = name.find('_') == name.rfind('_') ? 20 : std::stoi(name.substr(name.rfind('_') + 1));
+    return generate(n * n * n, [=](int row, int axis) {
+      return (axis == 0 ? row / n / n : axis == 1 ? row / n : row) % n << shift;
     });
   }
+  if (name.starts_with("colliding_")) return colliding(number());
   if (name.starts_with("scattered_")) {
     random_source random(2);
     return generate(number(), [&](int, int) { return random.between(INT32_MIN, INT32_MAX); });

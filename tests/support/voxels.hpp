@@ -27,6 +27,8 @@ coordinates shuffled(const coordinates& coords);
 ///   shell_R            shell(R)
 ///   copies_N           N copies of one coordinate
 ///   lattice_N          N^3 cells, 2^20 apart
+///   lattice_N_S        the same, 2^S apart
+///   colliding_N        N^3 cells to which a weighted sum with the hash's own constants would give one value
 ///   scattered_N        N cells anywhere in int32
 ///   NAME_shuffled      NAME in a random order
 std::optional<coordinates> voxel_set(const std::string& name);

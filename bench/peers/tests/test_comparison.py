@@ -44,7 +44,7 @@ def test_a_row_that_we_lose_is_shown(tmp_path):
 
 
 def test_a_host_row_times_both_sides():
-    row = host.measure(next(host.cases()), "cpu", rounds=1, calls=1)
+    row = host.measure(next(host.cases()), "cpu", rounds=1)
     assert list(row.microseconds) == [OURS, "PyTorch"]
     assert row.speed_up() > 0
 
