@@ -13,7 +13,7 @@ double mean(const std::vector<double>& values) {
 
 /// Parameters whose master copy is halfway between two bf16 values, and which a step leaves there.
 tensor<bfloat16> halfway(int count, const adam_rounding& rounding, int step = 1) {
-  return {.param = std::vector<bfloat16>(count),
+  return {.param = std::vector(count, round_to<bfloat16>(1.0)),
           .grad = std::vector<bfloat16>(count),
           .master = std::vector(count, 1 + 0x1p-8F),
           .settings = {.step = step, .rounding = rounding}};
@@ -63,6 +63,21 @@ TEMPLATE_TEST_CASE("bf16 keeps a slow decay with a master copy or stochastic rou
   host.master.clear();
   host.settings.rounding = adam_rounding{.stochastic = true, .seed = 1, .tensor_id = 0};
   require_close({mean(doubles(stepped<TestType>(host, 10'000).param))}, {0.9048}, 0, 2.5e-3);  // 4 standard errors
+}
+
+TEMPLATE_TEST_CASE("a master copy never overrides a parameter that was written since", "[adam]", cpu_reference,
+                   compiled_gpu) {
+  // Each master lies between 1 and the next bf16, nearer to 1. The gradients are 0, so a step moves nothing.
+  constexpr double master = 1 + 0x1p-9, next = 1 + 0x1p-7;
+  tensor<bfloat16> host = {.param = elements<bfloat16>({1, next, -3, 5}),
+                           .grad = std::vector<bfloat16>(4),
+                           .master = {master, master, master, NAN},
+                           .settings = {.step = 1}};
+  const auto after = stepped<TestType>(host);
+  CHECK(doubles(after.master) == std::vector<double>{master, next, -3, 5});
+  CHECK(doubles(after.param) == std::vector<double>{1, next, -3, 5});
+  host.settings.rounding = adam_rounding{.stochastic = true, .tensor_id = 0};
+  CHECK(doubles(stepped<TestType>(host).master) == std::vector<double>{master, master, -3, 5});
 }
 
 TEMPLATE_TEST_CASE("stochastic rounding is fair, and keyed by seed, step and tensor", "[adam]", cpu_reference,

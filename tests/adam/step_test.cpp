@@ -32,6 +32,9 @@ tensor<T, Grad, State> random_tensor(random_source& random) {
   const double zeros = random.one_of({0.0, 0.5, 0.99});
   for (Grad& value : host.grad) value = random.chance(zeros) ? Grad{} : value;
   if (sizeof(T) == 2 && random.chance(0.5)) host.master = random.normal<float>(count);
+  for (std::size_t i = 0; i < host.master.size(); ++i) {
+    if (random.chance(0.8)) host.param[i] = round_to<T>(host.master[i]);  // the others have been written since
+  }
   if (random.chance(0.3)) host.lr_scale = random.normal<compute_t<T>>(count);
   if (random.chance(0.5)) host.hide_rows(random, random.one_of({0.2, 0.98}));
   if (random.chance(0.3)) host.row_steps.resize(count / width);

@@ -69,7 +69,9 @@ struct adam_args {
   const compute_t<T>* lr_scale = nullptr;  ///< optional [count]: multiplies lr
 
   State* max_exp_avg_sq = nullptr;  ///< [count], if and only if options.amsgrad
-  float* master = nullptr;          ///< optional [count], for 16-bit T: it is updated, and param is its rounded copy
+  /// Optional [count], for 16-bit T: it is updated, and param is its rounded copy. Where param is not, because it has
+  /// been written since, the step starts from param.
+  float* master = nullptr;
 
   integer row_width = 1;                    ///< divides count
   const std::uint8_t* visible = nullptr;    ///< optional [count / row_width]: a row with 0 is not touched at all

@@ -54,7 +54,9 @@ void reference_step(const adam_args<T, Grad, State>& args) {
     };
     const auto t = static_cast<double>(args.row_steps != nullptr ? std::max(args.row_steps[row], 1) : step);
     const double lr = args.lr_scale != nullptr ? base_lr * args.lr_scale[i] : base_lr;
-    double p = args.master != nullptr ? args.master[i] : to_compute(args.param[i]);
+    double p = to_compute(args.param[i]);
+    if (args.master != nullptr && rounds_to(args.master[i], args.param[i], args.rounding.stochastic))
+      p = args.master[i];
     g *= options.maximize ? -grad_scale : grad_scale;
     if (options.weight_decay != 0 && options.decay == adam_decay::l2) g += options.weight_decay * p;
     if (options.decay == adam_decay::decoupled) p *= 1 - lr * options.weight_decay;

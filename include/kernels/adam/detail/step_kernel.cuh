@@ -133,15 +133,14 @@ KERNELS_DEVICE void update_run(const step_tensor<T, Grad, State, Dense>& tensor,
   const bool has_master = Extras && is_16_bit<T> && tensor.master != nullptr;
   const bool has_largest = Extras && tensor.max_exp_avg_sq != nullptr;
   const bool has_rates = Extras && tensor.lr_scale != nullptr;
-  pack<T, N> param = {};
   pack<float, N> master = {};
   pack<State, N> largest = {};
   pack<Compute, N> rates = {};
   const pack<Grad, N> grad = kept_grad != nullptr ? *kept_grad : run.load(tensor.grad);
   const pack<State, N> first = run.load(tensor.exp_avg);
   const pack<State, N> second = run.load(tensor.exp_avg_sq);
+  const pack<T, N> param = run.load(tensor.param);
   if (has_master) master = run.load(tensor.master);
-  if (!has_master) param = run.load(tensor.param);
   if (has_largest) largest = run.load(tensor.max_exp_avg_sq);
   if (has_rates) rates = run.load(tensor.lr_scale);
 
@@ -161,7 +160,8 @@ KERNELS_DEVICE void update_run(const step_tensor<T, Grad, State, Dense>& tensor,
 #pragma unroll
   for (int i = 0; i < N; ++i) {
     if (Extras && tensor.row_steps != nullptr) correct(i, functor);
-    const adam_state<Compute> state = functor({has_master ? master.get(i) : widened(param.get(i)),
+    const bool from_master = has_master && rounds_to(master.get(i), param.get(i), group.settings.stochastic);
+    const adam_state<Compute> state = functor({from_master ? master.get(i) : widened(param.get(i)),
                                                widened(first.get(i)), widened(second.get(i)), widened(largest.get(i))},
                                               widened(grad.get(i)), has_rates ? rates.get(i) : 1);
     p[i] = state.param;

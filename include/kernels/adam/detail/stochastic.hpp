@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include <kernels/core.hpp>
+#include <kernels/detail/format.hpp>
 
 namespace kernels::detail::adam {
 
@@ -35,6 +36,14 @@ KERNELS_HOST_DEVICE inline float dither(float value, std::uint64_t noise, noise_
   const auto bits = bit_cast<std::uint32_t>(value);
   if ((bits & 0x7f800000U) == 0x7f800000U) return value;
   return bit_cast<float>((bits + static_cast<std::uint16_t>(noise >> static_cast<int>(field))) & 0xffff0000U);
+}
+
+/// Whether a step may have rounded `master` to `param`. A stochastic one gives either of the two values around it.
+template <class T>
+KERNELS_HOST_DEVICE bool rounds_to(float master, T param, bool stochastic) {
+  const auto value = to_compute(param);
+  if (!is_bfloat16<T> || !stochastic) return value == to_compute(round_to<T>(master));
+  return value == dither(master, 0, noise_field::param) || value == dither(master, UINT64_MAX, noise_field::param);
 }
 
 }  // namespace kernels::detail::adam
