@@ -130,6 +130,7 @@ static void causal_conv_update(at::TensorList parts, const at::Tensor& weight, c
     args.draft_tokens = per_sequence("draft_tokens", draft_tokens);
     args.accepted_tokens = per_sequence("accepted_tokens", accepted_tokens);
     args.positions = per_sequence("positions", positions);
+    args.mark_slot_conflicts = true;
     op.run(args);
   };
   // A 16-bit pool beside float tokens is too large to widen, and stays as it is.

@@ -91,7 +91,8 @@ static void gated_delta_step(const at::Tensor& q, const at::Tensor& k, const at:
                          .pitch = pool.rows.stride},
         .out = out_rows.data,
         .out_stride = out_rows.stride,
-        .slots = op.indices("slots", or_absent(slots), {batch.count})};
+        .slots = op.indices("slots", or_absent(slots), {batch.count}),
+        .mark_slot_conflicts = true};
     batch.describe(op, args);
     op.run(args);
   });

@@ -9,9 +9,8 @@ from itertools import compress
 
 import torch
 from torch import Tensor
-from torch.library import register_fake
 
-from ._library import ops, register_in_place
+from ._library import ops, register_in_place, register_shapes
 from ._types import autocast, cast, copy_back, float_or, is_autocast, widest
 
 _causal_conv = ops.causal_conv.default
@@ -59,11 +58,40 @@ def convolve(
     *options: object,
 ) -> list[Tensor]:
     """The operator `causal_conv` for any mix of types. `options` are its remaining arguments."""
+    results = _causal_conv(*_in_conv_types(parts, weight, bias, state), offsets, silu, *options)
+    return _in_types_of([*parts, parts[0] if state is None else state], results)
+
+
+def convolution_gradients(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    state: Tensor | None,
+    silu: bool,
+    document_ids: Tensor | None,
+    tokens_last: bool,
+    d_output: Tensor,
+    d_new_state: Tensor | None,
+    of_state: bool,
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+    """The operator `causal_conv_backward` for one part and any mix of types."""
+    (tokens,), *parameters, start = _in_conv_types([x], weight, bias, state)
+    d_results = ([cast(d_output, tokens.dtype)], cast(d_new_state, (tokens if start is None else start).dtype))
+    wanted = [True, True, bias is not None, of_state]
+    d_x, d_weight, *others = ops.causal_conv_backward(
+        *d_results, [tokens], *parameters, start, None, silu, wanted, None, document_ids, tokens_last
+    )
+    d_bias = None if bias is None else cast(others[0], bias.dtype)
+    d_state = cast(others[-1], (x if state is None else state).dtype) if of_state else None
+    return cast(d_x, x.dtype), cast(d_weight, weight.dtype), d_bias, d_state
+
+
+def _in_conv_types(
+    parts: list[Tensor], weight: Tensor, bias: Tensor | None, state: Tensor | None
+) -> tuple[list[Tensor], Tensor, Tensor | None, Tensor | None]:
     dtype = _conv_type(parts, weight, bias, state)
     start = state if state is None or state.dtype.itemsize > dtype.itemsize else cast(state, dtype)
-    tokens = [cast(part, dtype) for part in parts]
-    results = _causal_conv(tokens, float_or(weight, dtype), float_or(bias, dtype), start, offsets, silu, *options)
-    return _in_types_of([*parts, parts[0] if state is None else state], results)
+    return [cast(part, dtype) for part in parts], float_or(weight, dtype), float_or(bias, dtype), start
 
 
 def causal_conv_update(
@@ -83,8 +111,9 @@ def causal_conv_update(
     """`causal_conv` for serving: it updates `state` in place, and has no gradient.
 
     With `slots`, `state` is a pool, and a slot outside it marks padding. `write_slots` sends the new states elsewhere.
-    No sequence may write a slot that another uses. A state that is longer than the history has that first, and then
-    room for `draft_tokens`, of which the next call keeps `accepted_tokens`. All these are [sequences].
+    If a sequence uses a slot that another one writes, its outputs and its new state are NaN. A state that is longer
+    than the history has that first, and then room for `draft_tokens`, of which the next call keeps `accepted_tokens`.
+    All these are [sequences].
     Decoding is fastest if `state` is the transpose of a contiguous [slots, length, channels].
     """
     parts = _listed(parts)
@@ -186,8 +215,8 @@ def _conv_backward_fake(
     return (_like(parts, tokens_last) if wanted[0] else []) + list(compress(others, wanted[1:]))
 
 
-register_fake("kernels_torch::recurrent_state", _window_fake)
-register_fake("kernels_torch::recurrent_state_backward", _window_backward_fake)
-register_fake("kernels_torch::causal_conv", _conv_fake)
-register_fake("kernels_torch::causal_conv_backward", _conv_backward_fake)
+register_shapes("recurrent_state", _window_fake)
+register_shapes("recurrent_state_backward", _window_backward_fake)
+register_shapes("causal_conv", _conv_fake)
+register_shapes("causal_conv_backward", _conv_backward_fake)
 register_in_place("causal_conv_update")

@@ -49,6 +49,18 @@ def test_a_ragged_batch_matches_its_sequences(device):
     assert_parity(lambda x, weight: flat_conv([x], weight, silu=True, offsets=offsets), theirs, inputs)
 
 
+def test_sequences_with_one_slot_get_nan_and_the_others_their_results(device):
+    pool, x, slots = torch.ones(3, 4, 3, device=device), torch.ones(3, 1, 4, device=device), torch.tensor([0, 2, 0])
+    (out,) = kt.causal_conv_update([x], pool.new_ones(4, 4), None, pool, slots=slots.to(device))
+    assert (out.nan_to_num(-1).unique(dim=2).flatten().tolist(), pool.isnan().sum((1, 2)).tolist()) == (
+        [-1, 4, -1],
+        [12, 0, 0],
+    )
+    heads, gates, state = x[:, :, None], x[..., :1], torch.zeros(3, 1, 4, 4, device=device)
+    out = kt.gated_delta_step(heads, heads, heads, gates, gates, x[0, 0, :1], None, state, slots=slots.to(device))
+    assert (out.isnan().sum((1, 2, 3)).tolist(), state.isnan().sum((1, 2, 3)).tolist()) == ([4, 0, 4], [16, 0, 0])
+
+
 @pytest.mark.parametrize("history_first", [False, True])
 @pytest.mark.parametrize("spare", [0, 2])
 def test_decoding_in_a_pool_gives_the_bits_of_one_prefill(device, history_first, spare):

@@ -78,6 +78,9 @@ struct causal_conv_forward_args {
   token_layout layout = token_layout::channels_last;
   /// With tokens_last: the elements from one sequence to the next; 0 is dim times the stride.
   qkv_strides sequence_strides = {}, out_sequence_strides = {};
+  /// For slots that you cannot vouch for. If a sequence reads or writes a slot that another one writes, its outputs and
+  /// the state that it writes become NaN. This takes one more small launch.
+  bool mark_slot_conflicts = false;
 };
 
 /// For causal_conv_backward. Its fields mean what those of the forward pass do.

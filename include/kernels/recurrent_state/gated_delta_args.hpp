@@ -96,11 +96,12 @@ struct gated_delta_args {
   T* out = nullptr;  ///< [all tokens, value_heads * value_size]
   integer out_stride = 0;
 
-  // These are as in causal_conv_forward_args, and hold for both states. No two sequences may have one slot.
+  // These are as in causal_conv_forward_args, and hold for both states. Two sequences with one slot conflict.
   const std::int32_t* offsets = nullptr;
   const std::int32_t* slots = nullptr;
   const std::uint8_t* has_initial_state = nullptr;
   bool zero_other_tokens = false;
+  bool mark_slot_conflicts = false;
 };
 
 }  // namespace kernels

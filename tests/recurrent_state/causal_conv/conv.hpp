@@ -27,6 +27,7 @@ struct conv {
   std::vector<std::int32_t> positions = {}, documents = {};
   token_layout layout = token_layout::channels_last;
   bool channels_outermost = false;  ///< with tokens last, as [channels, sequences, tokens]
+  bool mark_slot_conflicts = false;
 
   static conv random(random_source& source, const recurrent_state_shape& shape, std::int64_t tokens,
                      std::int64_t state_size) {
@@ -126,7 +127,8 @@ std::vector<double> forward(conv<T, State>& host) {
                                             .document_ids = on.input(host.documents),
                                             .layout = host.layout,
                                             .sequence_strides = x.sequence_strides,
-                                            .out_sequence_strides = out.sequence_strides});
+                                            .out_sequence_strides = out.sequence_strides,
+                                            .mark_slot_conflicts = host.mark_slot_conflicts});
   host.state = state.read();
   return out.read();
 }

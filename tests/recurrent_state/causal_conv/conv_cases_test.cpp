@@ -41,6 +41,28 @@ TEMPLATE_TEST_CASE("padding slots give zeros and change no state", "[recurrent_s
   }
 }
 
+TEMPLATE_TEST_CASE("sequences that would race for a slot get NaN, and the others their results", "[recurrent_state]",
+                   cpu_reference, compiled_gpu) {
+  require_executor<TestType>();
+  using slots = std::vector<std::int32_t>;
+  const auto check = [](const slots& read, const slots& written, const values& outputs, const values& states) {
+    auto host = four_channels<float>(4, {10, 20, 30, 40}, {1, 1, 1, 1}, {1, 2, 3, 4, 5, 6, 7, 8, 9});
+    host.format.slots = 3;
+    host.slots = read;
+    host.write_slots = written;
+    host.mark_slot_conflicts = true;
+    const auto marked = [](values found) {
+      std::ranges::replace_if(found, [](double value) { return std::isnan(value); }, -1);
+      return found;
+    };
+    CHECK(marked(forward<TestType>(host)) == fourfold<double>(outputs));
+    CHECK(marked(doubles(host.state)) == fourfold<double>(states));
+  };
+  check({0, 2, 0, -1}, {}, {-1, 44, -1, 0}, {-1, -1, -1, 4, 5, 6, 8, 9, 20});
+  check({0, 0, -1, -1}, {1, 2, 1, 2}, {16, 26, 0, 0}, {1, 2, 3, 2, 3, 10, 2, 3, 20});
+  check({0, 1, 1, 9}, {1, 2, -1, 0}, {16, -1, -1, 0}, {1, 2, 3, 2, 3, 10, -1, -1, -1});
+}
+
 TEMPLATE_TEST_CASE("a reused slot's contents are ignored without an initial state", "[recurrent_state]", cpu_reference,
                    compiled_gpu) {
   auto host = four_channels<float>(1, {5}, {1, 1, 1, 1}, {NAN, NAN, NAN});

@@ -81,7 +81,8 @@ struct delta_layer {
             .offsets = on.input(offsets),
             .slots = on.input(slots),
             .has_initial_state = on.input(has_state),
-            .zero_other_tokens = true};
+            .zero_other_tokens = true,
+            .mark_slot_conflicts = true};
   }
 };
 

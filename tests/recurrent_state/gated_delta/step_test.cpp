@@ -2,7 +2,9 @@
 #include <string>
 #include <tuple>
 
+#include <kernels/recurrent_state/detail/gated_delta/tuning.hpp>
 #include <recurrent_state/gated_delta/step.hpp>
+#include <support/known_devices.hpp>
 
 namespace kernels::support {
 namespace {
@@ -180,6 +182,37 @@ TEMPLATE_TEST_CASE("several tokens, in any batch, have the bits of single steps"
     }
     CHECK((joined == expected && same_bits(alone.state, batched.state) &&
            same_bits(alone.conv_state, batched.conv_state)));
+  }
+}
+
+TEMPLATE_TEST_CASE("two delta sequences with one slot get NaN", "[recurrent_state][delta]", cpu_reference,
+                   compiled_gpu) {
+  require_executor<TestType>();
+  random_source random(1);
+  auto host = usual_delta<float>(random, 3, 2, 1, 2, 8);
+  host.slots = {0, 2, 0};
+  const auto thirds_with_nan = [](const std::vector<double>& all) {
+    std::vector<int> shares(3);
+    for (std::size_t i = 0; i < all.size(); ++i) shares[3 * i / all.size()] += std::isnan(all[i]) ? 3 : 0;
+    for (int& share : shares) share = share == 0 ? 0 : share == std::ssize(all) ? 1 : -1;
+    return shares;
+  };
+  CHECK(thirds_with_nan(step<TestType>(host)) == std::vector{1, 0, 1});
+  CHECK(thirds_with_nan(doubles(host.state)) == std::vector{1, 0, 0});
+  CHECK(thirds_with_nan(doubles(host.conv_state)) == std::vector{1, 0, 0});
+}
+
+TEST_CASE("a delta step's cluster is no larger than the device can place", "[recurrent_state][delta]") {
+  const auto blocks = [](int group, int fitting) {
+    const gated_delta_shape shape = {
+        .sequences = 1, .key_heads = 1, .value_heads = group, .key_size = 128, .value_size = 128};
+    return detail::recurrent_state::delta_schedule(shape, 8, h100, fitting).blocks();
+  };
+  CHECK(blocks(2, 16) == 8);
+  CHECK(blocks(2, 7) == 4);
+  CHECK(blocks(8, 3) == 2);
+  for (int fitting = 1; fitting <= 8; ++fitting) {
+    for (int group = 1; group <= 16; ++group) CHECK(blocks(group, fitting) <= fitting);
   }
 }
 

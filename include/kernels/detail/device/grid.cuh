@@ -13,16 +13,10 @@ namespace kernels::detail {
 
 /// Every kernel calls this before it touches global memory. From sm_90 on, a kernel is launched while the one
 /// before it in the stream still runs, which hides the gap between them; here it waits for that one to finish.
+/// Only then may the next kernel start, which so finds all the work before this one done.
 KERNELS_DEVICE void await_previous_kernel() {
 #if KERNELS_ARCH >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
-/// Before await_previous_kernel, in a kernel so short that the next launch should not wait for it to start.
-KERNELS_DEVICE void launch_next_kernel() {
-#if KERNELS_ARCH >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }

@@ -51,16 +51,20 @@ struct last_device {
   device_traits traits = {};
 };
 
+/// Likewise for the largest cluster of one kernel.
+struct cluster_limit {
+  int ordinal = -1, blocks = 1;
+};
+
 /// The launches of one call. After the first error it launches nothing more.
 class KERNELS_PER_LIBRARY launcher {
  public:
   KERNELS_OUT_OF_LINE launcher(cudaStream_t stream, const void* probe, last_device& last) : stream_(stream) {
-    int ordinal = 0;
-    if (!record(cudaGetDevice(&ordinal))) return;
-    if (ordinal != last.ordinal) {
-      ask_runtime(ordinal, probe);
+    if (!record(cudaGetDevice(&ordinal_))) return;
+    if (ordinal_ != last.ordinal) {
+      ask_runtime(probe);
       if (!ok()) return;
-      last = last_device{ordinal, device_};
+      last = last_device{ordinal_, device_};
     }
     device_ = last.traits;
   }
@@ -74,6 +78,22 @@ class KERNELS_PER_LIBRARY launcher {
     launch_shape shape = thread_per_item(most);
     shape.blocks = std::min(shape.blocks, most_waves * device_.wave({shape.threads, 8}));
     return shape;
+  }
+
+  /// The most blocks of `kernel` that make a cluster here. A MIG slice or a small GPU may hold fewer than 8.
+  template <class... Parameters>
+  int fitting_cluster(void (*kernel)(Parameters...), int threads, cluster_limit& last) {
+    if (device_.instructions < instruction_set::sm90) return 1;
+    if (last.ordinal != ordinal_) {
+      cudaLaunchConfig_t config{};
+      config.gridDim = dim3(840);  // any cluster of up to 8 blocks divides it
+      config.blockDim = dim3(static_cast<unsigned>(threads));
+      int blocks = 1;
+      if (!record(cudaOccupancyMaxPotentialClusterSize(&blocks, reinterpret_cast<const void*>(kernel), &config)))
+        return 1;
+      last = cluster_limit{ordinal_, blocks};
+    }
+    return last.blocks;
   }
 
   bool record(cudaError_t error) {
@@ -96,12 +116,12 @@ class KERNELS_PER_LIBRARY launcher {
  private:
   static constexpr int default_shared_bytes = 48 * 1024;
 
-  void ask_runtime(int ordinal, const void* probe) {
+  void ask_runtime(const void* probe) {
     cudaFuncAttributes attributes{};
     if (!record(cudaFuncGetAttributes(&attributes, probe))) return;
     const auto read = [&](cudaDeviceAttr attribute) {
       int value = 1;
-      record(cudaDeviceGetAttribute(&value, attribute, ordinal));
+      record(cudaDeviceGetAttribute(&value, attribute, ordinal_));
       return value;
     };
     device_ = device_traits{
@@ -139,6 +159,7 @@ class KERNELS_PER_LIBRARY launcher {
   }
 
   cudaStream_t stream_;
+  int ordinal_ = 0;
   device_traits device_;
   cudaError_t error_ = cudaSuccess;
 };

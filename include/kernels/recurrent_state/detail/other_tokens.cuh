@@ -26,8 +26,7 @@ template <class Args, class T>
 static void launch_zero_tokens(launcher& launch, const Args& args, const token_parts<T>& parts) {
   if (!args.zero_other_tokens || args.offsets == nullptr) return;
   launch(zero_tokens_kernel<T>, launch.looping_over(args.shape.tokens * warp_size), parts, args.offsets,
-         static_cast<int>(args.shape.sequences), static_cast<int>(args.shape.tokens),
-         parts.of[2].first + parts.of[2].dim);
+         static_cast<int>(args.shape.sequences), static_cast<int>(args.shape.tokens), parts.channels());
 }
 
 }  // namespace kernels::detail::recurrent_state

@@ -32,6 +32,8 @@ struct token_parts {
   };
   part of[3];
 
+  [[nodiscard]] KERNELS_HOST_DEVICE int channels() const { return of[2].first + of[2].dim; }
+
   [[nodiscard]] KERNELS_HOST_DEVICE const part& part_of(int c) const {
     return of[c < of[1].first ? 0 : c < of[2].first ? 1 : 2];
   }

@@ -41,7 +41,7 @@ void zero_other_tokens(const Args& args, const token_parts<T>& parts) {
   if (!args.zero_other_tokens || args.offsets == nullptr) return;
   for (std::int64_t t = 0; t < args.shape.tokens; ++t) {
     if (t >= args.offsets[0] && t < args.offsets[args.shape.sequences]) continue;
-    for (int c = 0; c < parts.of[2].first + parts.of[2].dim; ++c) parts.channel(c, 0, 0)[t] = round_to<T>(0.0);
+    for (int c = 0; c < parts.channels(); ++c) parts.channel(c, 0, 0)[t] = round_to<T>(0.0);
   }
 }
 

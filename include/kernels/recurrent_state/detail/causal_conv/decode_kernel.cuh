@@ -59,7 +59,6 @@ static __global__ void __launch_bounds__(causal_threads, causal_resident(width_s
   const auto out = problem.out.channel(c);
   const std::int64_t own = c * in.pool.channel_step;
   // The addresses are worked out, and the parameters fetched, while the previous kernel still runs.
-  launch_next_kernel();
   asm volatile("" ::"l"(&x[first]), "l"(&out[first]), "l"(state_in + own), "l"(state_out + own), "l"(in.weight.first),
                "l"(in.bias.second), "l"(in.has_initial_state), "l"(problem.slots), "l"(in.pool.pitch), "r"(in.history));
   await_previous_kernel();

@@ -12,6 +12,7 @@
 #include <kernels/recurrent_state/detail/causal_conv/forward_kernel.cuh>
 #include <kernels/recurrent_state/detail/causal_conv/tokens_last_kernels.cuh>
 #include <kernels/recurrent_state/detail/other_tokens.cuh>
+#include <kernels/recurrent_state/detail/slot_conflicts/launch.cuh>
 
 namespace kernels {
 namespace detail::recurrent_state {
@@ -146,6 +147,7 @@ static status causal_conv_forward(const gpu& executor, const causal_conv_forward
   launch_causal_forward(launch, problem, args.layout == token_layout::tokens_last, as_format(args.state_in),
                         as_format(args.state_out));
   launch_zero_tokens(launch, args, problem.out);
+  launch_slot_conflicts(launch, slots_of(args), sequence_list(args));
   return launch.result(check.call());
 }
 

@@ -7,6 +7,7 @@
 
 #include <kernels/recurrent_state/detail/causal_conv/validate.hpp>
 #include <kernels/recurrent_state/detail/reference.hpp>
+#include <kernels/recurrent_state/detail/slot_conflicts/reference.hpp>
 
 namespace kernels {
 namespace detail::recurrent_state {
@@ -115,6 +116,7 @@ status causal_conv_forward(cpu_reference, const causal_conv_forward_args<T, Stat
         out.channel(c, s, tokens.first)[t] = round_to<format_t<T>>(outputs[t]);
     }
   }
+  mark_slot_conflicts(args);
   return {};
 }
 

@@ -6,6 +6,7 @@
 
 #include <kernels/recurrent_state/detail/gated_delta/step_kernel.cuh>
 #include <kernels/recurrent_state/detail/other_tokens.cuh>
+#include <kernels/recurrent_state/detail/slot_conflicts/launch.cuh>
 
 namespace kernels {
 namespace detail::recurrent_state {
@@ -29,8 +30,11 @@ template <bool KeysFirst, class T, class State>
 static void launch_delta(launcher& launch, const delta_problem<T, State>& problem, const gated_delta_shape& shape) {
   const auto start = [&]<int Keys, bool Whole, bool Usual = false>() {
     using unit = state_unit<compute_t<T>, State, Keys, KeysFirst, Whole>;
-    const delta_schedule schedule(shape, unit::values, launch.device());
-    launch(gated_delta_kernel<T, State, unit, Usual>,
+    const auto kernel = gated_delta_kernel<T, State, unit, Usual>;
+    thread_local cluster_limit limit;
+    const delta_schedule schedule(shape, unit::values, launch.device(),
+                                  launch.fitting_cluster(kernel, unit::block_threads, limit));
+    launch(kernel,
            {.blocks = shape.sequences * shape.key_heads * schedule.blocks(),
             .threads = unit::block_threads,
             .cluster_blocks = schedule.blocks()},
@@ -59,6 +63,7 @@ static status gated_delta_step(const gpu& executor, const gated_delta_args<T, St
   args.state_format.layout == delta_state_layout::keys_first ? launch_delta<true>(launch, problem, args.shape)
                                                              : launch_delta<false>(launch, problem, args.shape);
   launch_zero_tokens(launch, args, outputs_of(args));
+  launch_slot_conflicts(launch, slots_of(args), sequence_list(args));
   return launch.result(check.call());
 }
 

@@ -127,6 +127,7 @@ status gated_delta_step(cpu_reference, const gated_delta_args<T, State>& args) {
     for (std::int64_t t = 0; t < padding.count; ++t)
       std::fill_n(&out.channel(0)[padding.first + t], out.of[0].dim, format_t<T>{});
   }
+  mark_slot_conflicts(args);
   return {};
 }
 

@@ -258,7 +258,6 @@ static __global__ void __launch_bounds__(Unit::most_threads, 1)
                        const __grid_constant__ delta_schedule schedule) {
   using block = delta_block<T, State, Unit, Usual>;
   __shared__ typename block::memory shared;
-  launch_next_kernel();
   const int cluster = block_index() / schedule.blocks();
   const int rank = block_index() - cluster * schedule.blocks();
   const int s = cluster / problem.key_heads;

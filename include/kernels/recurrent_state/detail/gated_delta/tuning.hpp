@@ -1,6 +1,7 @@
 // How gated_delta_step shares a key head among blocks. Plain host code.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include <kernels/detail/host/device_traits.hpp>
@@ -19,16 +20,15 @@ inline constexpr int usual_head = 128;
 struct delta_schedule {
   int owners = 1, splits = 1, values_of_split;
 
-  /// A warp holds `unit` values of a state at a time.
-  delta_schedule(const gated_delta_shape& shape, int unit, const device_traits& device) {
+  /// A warp holds `unit` values of a state at a time. The device can place a cluster of `fitting_blocks`.
+  delta_schedule(const gated_delta_shape& shape, int unit, const device_traits& device, int fitting_blocks) {
     const std::int64_t clusters = shape.sequences * shape.key_heads;
-    if (device.instructions >= instruction_set::sm90) {
-      owners = largest_cluster;
-      while (shape.value_heads / shape.key_heads % owners != 0) --owners;
-      while (2 * blocks() <= largest_cluster && 2 * blocks() * clusters <= device.multiprocessors &&
-             2 * splits * unit <= shape.value_size)
-        splits *= 2;
-    }
+    const int most_blocks = std::clamp(fitting_blocks, 1, largest_cluster);
+    owners = most_blocks;
+    while (shape.value_heads / shape.key_heads % owners != 0) --owners;
+    while (2 * blocks() <= most_blocks && 2 * blocks() * clusters <= device.multiprocessors &&
+           2 * splits * unit <= shape.value_size)
+      splits *= 2;
     values_of_split = round_up(ceil_div(static_cast<int>(shape.value_size), splits), unit);
   }
 

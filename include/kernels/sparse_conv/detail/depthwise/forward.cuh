@@ -51,7 +51,6 @@ static __global__ void widen_weights(const T* weight, const T* bias, int channel
                                      compute_t<T>* widened) {
   const auto channel = static_cast<int>(grid_thread_index() % pitch);
   const std::int64_t tap = grid_thread_index() / pitch - 1;
-  launch_next_kernel();
   await_previous_kernel();
   if (tap >= taps) return;
   const T* source = tap >= 0 ? weight + channel * taps + (mirror ? taps - 1 - tap : tap) : bias + channel;
