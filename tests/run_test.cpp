@@ -50,6 +50,7 @@ TEMPLATE_TEST_CASE("run makes the call that belongs to its arguments", "[core]",
   check(adam_advance_args{}, "adam_advance_steps");
   check(neighbor_map_args{}, "build_neighbor_map");
   check(list_repeats_args{}, "list_repeats");
+  check(check_coordinates_args{}, "check_coordinates");
   check(strided_map_args{}, "build_strided_map");
   check(map_onto_args{}, "build_map_onto");
   check(transpose_map_args{}, "transpose_neighbor_map");

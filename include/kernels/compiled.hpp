@@ -80,6 +80,10 @@ static inline status list_repeats(const compiled_gpu& executor, const list_repea
   return detail::call_compiled(executor, args);
 }
 
+static inline status check_coordinates(const compiled_gpu& executor, const check_coordinates_args& args) {
+  return detail::call_compiled(executor, args);
+}
+
 static inline status build_strided_map(const compiled_gpu& executor, const strided_map_args& args) {
   return detail::call_compiled(executor, args);
 }

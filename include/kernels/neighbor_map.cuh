@@ -20,6 +20,9 @@ template <int Lazy = 0>
 static status list_repeats(const gpu& executor, const list_repeats_args& args);
 
 template <int Lazy = 0>
+static status check_coordinates(const gpu& executor, const check_coordinates_args& args);
+
+template <int Lazy = 0>
 static status build_strided_map(const gpu& executor, const strided_map_args& args);
 
 template <int Lazy = 0>
@@ -56,12 +59,14 @@ inline std::size_t workspace_bytes(const gpu&, const coordinate_table_args& args
 inline std::size_t workspace_bytes(const gpu&, const subdivide_args& args);
 template <element T>
 std::size_t workspace_bytes(const gpu&, const voxelize_args<T>& args);
+inline std::size_t workspace_bytes(const gpu&, const check_coordinates_args&) { return 0; }
 inline std::size_t workspace_bytes(const gpu&, const transpose_map_args&) { return 0; }
 inline std::size_t workspace_bytes(const gpu&, const coordinate_lookup_args&) { return 0; }
 
 }  // namespace kernels
 
 // The bodies.
+#include <kernels/neighbor_map/detail/check/launch.cuh>
 #include <kernels/neighbor_map/detail/repeats/launch.cuh>
 #include <kernels/neighbor_map/detail/strided/launch.cuh>
 #include <kernels/neighbor_map/detail/submanifold/launch.cuh>

@@ -30,6 +30,9 @@ inline status build_neighbor_map(cpu_reference, const neighbor_map_args& args);
 /// needs the list for a map under repeat_rule::shared.
 inline status list_repeats(cpu_reference, const list_repeats_args& args);
 
+/// Adds to `faults` the number of rows that are outside the batches or the grid, or that differ from those `expected`.
+inline status check_coordinates(cpu_reference, const check_coordinates_args& args);
+
 /// Makes every cell of the output grid that a tap joins to an input row, once, in order of (batch, x, y, z), and the
 /// map from them to the inputs. Rows outside the batches or the grid are dropped.
 inline status build_strided_map(cpu_reference, const strided_map_args& args);
@@ -74,6 +77,7 @@ inline status subdivide_voxels(cpu_reference, const subdivide_args& args);
 // The reference needs no workspace.
 inline std::size_t workspace_bytes(cpu_reference, const neighbor_map_args&) { return 0; }
 inline std::size_t workspace_bytes(cpu_reference, const list_repeats_args&) { return 0; }
+inline std::size_t workspace_bytes(cpu_reference, const check_coordinates_args&) { return 0; }
 inline std::size_t workspace_bytes(cpu_reference, const strided_map_args&) { return 0; }
 inline std::size_t workspace_bytes(cpu_reference, const map_onto_args&) { return 0; }
 inline std::size_t workspace_bytes(cpu_reference, const transpose_map_args&) { return 0; }
@@ -91,6 +95,7 @@ std::size_t workspace_bytes(cpu_reference, const voxelize_args<T>&) {
 #include <kernels/neighbor_map/detail/bins/cpu.hpp>
 #include <kernels/neighbor_map/detail/bins/reference.hpp>
 #include <kernels/neighbor_map/detail/calls.hpp>
+#include <kernels/neighbor_map/detail/check/reference.hpp>
 #include <kernels/neighbor_map/detail/repeats/reference.hpp>
 #include <kernels/neighbor_map/detail/strided/reference.hpp>
 #include <kernels/neighbor_map/detail/submanifold/reference.hpp>

@@ -93,7 +93,8 @@ status sparse_pool_forward(cpu_reference, const sparse_pool_forward_args<T>& arg
 template <element T>
 status sparse_pool_backward(cpu_reference, const sparse_pool_backward_args<T>& args);
 
-/// Writes the whole tensor: each cell gets the bits of the lowest row at it, or zeros. Rows outside it are ignored.
+/// Writes the whole tensor: each cell gets the bits of the lowest row at it, or zeros. Rows outside it have no cell;
+/// check_coordinates counts them.
 template <element T>
 status sparse_to_dense(cpu_reference, const sparse_to_dense_args<T>& args);
 

@@ -67,6 +67,18 @@ struct list_repeats_args {
   const std::int32_t* row_count = nullptr;
 };
 
+/// For check_coordinates. Give `batches` and `grid`, or `expected`, or all three.
+struct check_coordinates_args {
+  detail::named_fields named_ = detail::named_fields();
+  integer rows = {};
+  const std::int32_t* coords = nullptr;  ///< [rows, 4]
+  integer batches = {};
+  size3 grid = {};
+  const std::int32_t* expected = nullptr;  ///< optional [rows, 4]
+  std::int32_t* faults = nullptr;          ///< [1]; it is added to. On the GPU it may be in pinned host memory
+  const std::int32_t* row_count = nullptr;
+};
+
 /// Finds rows by coordinate. A small value that points into the storage it was built in, and not into `coords`.
 /// Pass it to a kernel by value.
 class coordinate_table {

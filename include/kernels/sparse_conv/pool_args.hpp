@@ -41,6 +41,9 @@ struct sparse_pool_backward_args {
   T* d_input = nullptr;                       ///< [in_rows, channels]; overwritten
   integer d_output_stride = 0, d_input_stride = 0;
   const std::int32_t *in_count = nullptr, *out_count = nullptr;
+  /// For max, in place of `chosen_taps`: the forward pass's matrices, packed. Every input that equals an output then
+  /// gets the whole of its gradient, as in spconv.
+  const T *input = nullptr, *output = nullptr;
 };
 
 }  // namespace kernels

@@ -19,6 +19,7 @@ struct pool_problem {
   std::vector<T> input = {}, d_output = {};
   int padding = 0, misalign = 0;
   std::optional<int> in_count = {}, out_count = {};
+  bool all_ties = false;  ///< without padding
 };
 
 template <class Executor, class T>
@@ -54,12 +55,14 @@ pooled pool(const pool_problem<T>& host) {
       .d_output = on.input(padded(host.d_output, channels, host.padding), host.misalign),
       .neighbors = forward.neighbors,
       .transposed = on.input(transposed_map<cpu_reference>(map.neighbors, map.in_rows, map.taps)),
-      .chosen_taps = chosen,
+      .chosen_taps = host.all_ties ? nullptr : chosen.data(),
       .d_input = d_input,
       .d_output_stride = stride,
       .d_input_stride = stride,
       .in_count = forward.in_count,
-      .out_count = forward.out_count});
+      .out_count = forward.out_count,
+      .input = host.all_ties ? forward.input : nullptr,
+      .output = host.all_ties ? output.data() : nullptr});
   const auto rows_of = [&](const array<Executor, T>& matrix, int rows) {
     return doubles(written_part(unpadded(matrix.read(), channels, host.padding), rows * channels));
   };
@@ -76,6 +79,9 @@ TEMPLATE_TEST_CASE("pooling counts only the neighbours that exist", "[sparse_con
   CHECK(most.output == std::vector<double>{-2, -2, 0});
   CHECK(most.chosen_taps == std::vector{1, 0, -1});
   CHECK(most.d_input == std::vector<double>{0, 16, 0});
+  host.all_ties = true;
+  CHECK(pool<TestType>(host).d_input == std::vector<double>{0, 16, 6});
+  host.all_ties = false;
   host.kind = pooling::average;
   const pooled mean = pool<TestType>(host);
   CHECK(mean.output == std::vector<double>{-3, -2, 0});

@@ -16,6 +16,10 @@ static status call_for(by_arguments, const executor auto& on, const list_repeats
   return list_repeats(on, args);
 }
 
+static status call_for(by_arguments, const executor auto& on, const check_coordinates_args& args) {
+  return check_coordinates(on, args);
+}
+
 static status call_for(by_arguments, const executor auto& on, const strided_map_args& args) {
   return build_strided_map(on, args);
 }

@@ -77,4 +77,25 @@ static __global__ void pool_backward(row_map transposed, run_matrix<const T> d_o
   });
 }
 
+/// Max pooling's gradient, for every input that equals an output.
+template <class T>
+static __global__ void pool_backward_to_ties(row_map transposed, run_matrix<const T> d_output, run_matrix<T> d_input,
+                                             run_matrix<const T> input, run_matrix<const T> output) {
+  constexpr int n = vector_elements<T>;
+  await_previous_kernel();
+  d_input.for_each_run(transposed.rows.used(), [&](std::int64_t row, int channel) {
+    compute_t<T> sums[n] = {};
+    const pack<T, n> own = input.load(row, channel);
+    const auto load = [&](std::uint32_t source) { return d_output.load(source, channel); };
+    transposed.gather(row, load, [&](int, std::int64_t source, const pack<T, n>& gradients) {
+      const pack<T, n> largest = output.load(source, channel);
+#pragma unroll
+      for (int i = 0; i < n; ++i) {
+        if (to_compute(own.get(i)) == to_compute(largest.get(i))) sums[i] += to_compute(gradients.get(i));
+      }
+    });
+    d_input.store(row, channel, round_pack<T>(sums));
+  });
+}
+
 }  // namespace kernels::detail::sparse_conv

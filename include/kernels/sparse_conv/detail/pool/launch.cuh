@@ -58,7 +58,10 @@ static status sparse_pool_backward(const gpu& executor, const sparse_pool_backwa
   const row_map transposed = {map.sources, map.rows, map.taps, args.transposed};
   auto launch = make_launcher(executor);
   const launch_shape shape = launch.looping_over(args.in_rows * d_input.runs_per_row());
-  if (args.kind == pooling::max) {
+  if (shares_ties(args)) {
+    launch(pool_backward_to_ties<format>, shape, transposed, d_output, d_input,
+           run_matrix(as_format(args.input), 0, args.channels), run_matrix(as_format(args.output), 0, args.channels));
+  } else if (args.kind == pooling::max) {
     launch(pool_backward<format, pooling::max>, shape, transposed, d_output, d_input, args.chosen_taps);
   } else {
     carver memory(executor.workspace.data);

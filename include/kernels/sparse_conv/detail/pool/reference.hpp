@@ -67,7 +67,9 @@ status sparse_pool_backward(cpu_reference, const sparse_pool_backward_args<T>& a
     for (std::int64_t c = 0; c < channels; ++c) {
       if (args.kind == pooling::average) {
         d_input[j * channels + c] += d_output[i * channels + c] / counts[i];
-      } else if (args.chosen_taps[i * channels + c] == t) {
+      } else if (shares_ties(args)
+                     ? to_compute(args.input[j * channels + c]) == to_compute(args.output[i * channels + c])
+                     : args.chosen_taps[i * channels + c] == t) {
         d_input[j * channels + c] += d_output[i * channels + c];
       }
     }

@@ -31,13 +31,25 @@ checker validate(const sparse_pool_forward_args<T>& args) {
 }
 
 template <class T>
+bool shares_ties(const sparse_pool_backward_args<T>& args) {
+  return args.input != nullptr || args.output != nullptr;
+}
+
+template <class T>
 checker validate(const sparse_pool_backward_args<T>& args) {
   checker check = validate_pooling("sparse_pool_backward", args);
   check.stride("d_output_stride", args.d_output_stride, args.channels);
   check.stride("d_input_stride", args.d_input_stride, args.channels);
   check.reads("d_output", args.d_output, {args.out_rows, args.channels, args.d_output_stride});
   check.reads("transposed", args.transposed, {args.in_rows, args.taps});
-  if (args.kind == pooling::max) check.reads("chosen_taps", args.chosen_taps, {args.out_rows, args.channels});
+  if (shares_ties(args)) {
+    check.require(args.kind == pooling::max && args.chosen_taps == nullptr, "input",
+                  "is only for max pooling, in place of chosen_taps");
+    check.reads("input", args.input, {args.in_rows, args.channels});
+    check.reads("output", args.output, {args.out_rows, args.channels});
+  } else if (args.kind == pooling::max) {
+    check.reads("chosen_taps", args.chosen_taps, {args.out_rows, args.channels});
+  }
   check.writes("d_input", args.d_input, {args.in_rows, args.channels, args.d_input_stride});
   return check;
 }
