@@ -1,7 +1,7 @@
 // A CenterPoint-style LiDAR backbone in fp16, from points to a bird's-eye tensor, as one CUDA graph that serves sweeps
 // of any size up to its capacity. The weights are random.
 //
-//   lidar_backbone [--columns N] [SWEEP.bin [PICTURE.bmp]]
+//   lidar_backbone [--columns N] [--type float16|float32|float64] [SWEEP.bin [PICTURE.bmp]]
 //
 // A sweep is rows of N floats that start with x, y, z and intensity. By default N is 5 for nuScenes' NAME.pcd.bin, 6
 // for ScanNet's scene0000_00.bin, and else KITTI's 4. Without a sweep, it generates a street.
@@ -18,8 +18,8 @@
 
 #include "built_network.hpp"
 #include "command_line.hpp"
-#include "files.hpp"
 #include "models.hpp"
+#include "sweeps.hpp"
 
 namespace {
 
@@ -141,16 +141,18 @@ bool run(const std::string& name, const std::vector<float>& whole, kernels::netw
 }  // namespace
 
 int main(int argc, char** argv) {
-  example::command_line given(argc, argv, {"--columns"});
-  const std::size_t columns = given.columns();
+  example::command_line given(argc, argv, {"--columns", "--type"});
+  const example::sweep_format format = example::sweep_options(given);
   if (!given.valid || given.files.size() > 2) {
-    std::fputs("usage: lidar_backbone [--columns N] [SWEEP.bin [PICTURE.bmp]]   N floats per point, from 3 to 1000\n",
-               stderr);
+    std::fputs(
+        "usage: lidar_backbone [--columns N] [--type float16|float32|float64] [SWEEP.bin [PICTURE.bmp]]\n"
+        "A point has N values, from 3 to 1000.\n",
+        stderr);
     return 2;
   }
   return example::run_example([&]<class Machine>(const Machine&) {
     const std::string name = given.files.empty() ? "the street" : given.files[0];
-    const auto sweep = !given.files.empty() ? example::read_points(name, columns)
+    const auto sweep = !given.files.empty() ? example::read_points(name, format)
                        : Machine::is_gpu    ? street(32, 1024)
                                             : street(4, 24);
     kernels::network_builder layers = example::lidar_backbone(std::ssize(sweep) / 4);

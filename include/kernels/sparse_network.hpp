@@ -36,7 +36,7 @@ template <element T, detail::network_executor Executor>
 static status load_weights(const Executor& executor, const load_weights_args<T>& args);
 
 /// Builds the maps and runs the layers. It neither allocates nor synchronises. With `row_count`, one captured graph
-/// serves every input up to the capacity. More rows than that are no error: they set the network's overflow flag.
+/// serves every input up to the capacity. More rows than that set the overflow flag, and make the outputs NaN.
 template <element T, detail::network_executor Executor>
 static status network_forward(const Executor& executor, const network_forward_args<T>& args);
 

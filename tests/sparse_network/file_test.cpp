@@ -114,6 +114,20 @@ TEST_CASE("a file with a fixed grid can be resized in all but that", "[sparse_ne
   require_failure(layers.result(), "grid must be 8 x 8 x 8: the model sets its own spatial_shape");
 }
 
+TEST_CASE("a tensor of any type is ignored, unless a layer names it", "[sparse_network]") {
+  for (const auto& [type, bytes] : {std::pair{"F8_E8M0", 4}, {"F4", 2}, {"F6_E2M3", 3}, {"C64", 32}, {"BOOL", 4}}) {
+    CAPTURE(type);
+    file_parts parts;
+    parts.header["spare"] = {
+        {"dtype", type}, {"shape", {4}}, {"data_offsets", {parts.data.size(), parts.data.size() + bytes}}};
+    parts.data.append(bytes, '\0');
+    network_file file;
+    CHECK(file.parse(bytes_of(parts.joined())).ok());
+    std::swap(parts.header["spare"], parts.header["stem.bias"]);
+    require_failure(file.parse(bytes_of(parts.joined())), "'stem.bias' must be float16");
+  }
+}
+
 TEST_CASE("a bad file gets a status that names the cause", "[sparse_network]") {
   const file_parts good;
   network_file file;

@@ -141,7 +141,7 @@ TEMPLATE_TEST_CASE("overflow sets the flag, names the layer, and make_room cures
   network_builder b;
   const auto x = b.input({.channels = 1, .grid = {4}, .capacity = 3});
   b.output(b.pool(x, {.name = "coarse", .window = halving, .capacity = 1}));
-  test_network<TestType, float> small(b);
+  test_network<TestType, float> small(b, 5, true);
   CHECK(small.run(on_a_line, {1, 2, 3})[0].values == numbers{2});
   const network_report report = small.report();
   CHECK(report.overflow);
@@ -156,6 +156,38 @@ TEMPLATE_TEST_CASE("overflow sets the flag, names the layer, and make_room cures
   CHECK(!b.make_room(grown.report()));
   grown.run({0, 0, 0, 0, 0, 1, 0, 0, 0, 2, 0, 0, 0, 3, 0, 0}, {1, 2, 3, 4});
   CHECK(grown.report().levels[0].rows == produced_rows{3, 4, 1, 0});
+}
+
+TEMPLATE_TEST_CASE("a pass that loses rows gives NaN, and the next one is whole", "[sparse_network]", cpu_reference,
+                   compiled_gpu) {
+  require_executor<TestType>();
+  const auto check = []<class T>(bool strided) {
+    network_builder b;
+    const auto x = b.input({.channels = 1, .grid = {4}, .capacity = 3});
+    b.output(x);
+    b.output(b.dense(strided ? b.pool(x, {.window = halving, .capacity = 1}) : x));
+    test_network<TestType, T> model(b);
+    const auto is_spoiled = [&](const coordinates& coords) {
+      const auto outputs = model.run(coords, numbers(coords.size() / 4, 1));
+      return std::ranges::all_of(outputs, [](const found_output& output) {
+        return !output.values.empty() && std::ranges::all_of(output.values, [](double y) { return std::isnan(y); });
+      });
+    };
+    CHECK(is_spoiled(coordinates(16, 0)));
+    CHECK(is_spoiled(on_a_line) == strided);
+    for (const coordinates& outside : {coordinates{0, 0, 0, 0, 0, 4, 0, 0}, coordinates{0, 0, 0, 0, 1, 0, 0, 0}}) {
+      CHECK(is_spoiled(outside));
+      CHECK(!model.report().overflow);
+      CHECK(model.report().levels[strided ? 1 : 0].rows.dropped == 1);
+    }
+    CHECK(model.run({0, 1, 0, 0}, {7})[1].values == (strided ? numbers{7, 0} : numbers{0, 7, 0, 0}));
+  };
+  for (const bool strided : {false, true}) {
+    check.template operator()<float16>(strided);
+    check.template operator()<bfloat16>(strided);
+    check.template operator()<float>(strided);
+    check.template operator()<double>(strided);
+  }
 }
 
 TEST_CASE("maps are shared, epilogues fused, and concatenations not copied", "[sparse_network]") {

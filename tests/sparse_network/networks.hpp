@@ -45,8 +45,9 @@ struct test_network {
   network<T> net;
   Executor executor = make_executor<Executor>({});
 
-  explicit test_network(const network_builder& layers, int side_streams = 5) {
-    build_network_args<T> args = {.builder = &layers, .network = &net, .side_streams = side_streams};
+  explicit test_network(const network_builder& layers, int side_streams = 5, bool keep_what_fits = false) {
+    build_network_args<T> args = {
+        .builder = &layers, .network = &net, .side_streams = side_streams, .keep_what_fits = keep_what_fits};
     args.storage = on.bytes(network_bytes(executor, args));
     on.finish(build_network(executor, args));
   }

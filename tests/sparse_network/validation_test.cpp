@@ -66,6 +66,9 @@ TEMPLATE_TEST_CASE("bad weights are refused by name, and the old ones stay", "[s
     CHECK(model.run({0, 0, 0, 0}, {1})[0].values == std::vector<double>{3, 4});
   };
   refuses("'n.running_var' is missing", [](auto& tensors) { tensors.pop_back(); });
+  refuses("'l.weight' is missing; the nearest is 'module.l.weight'", [](auto& tensors) {
+    for (named_tensor& tensor : tensors) tensor.name.insert(0, "module.");
+  });
   refuses("'l.weight' must be [2, 1], not [1, 2]", [](auto& tensors) { tensors[0].shape = {1, 2}; });
   refuses("'n.bias' must be float16", [](auto& tensors) { tensors[2].type = tensor_type::int64; });
   refuses("'n.bias' has no data", [](auto& tensors) { tensors[2].data = nullptr; });

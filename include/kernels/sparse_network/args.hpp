@@ -57,7 +57,7 @@ class network {
  public:
   [[nodiscard]] std::span<const network_output<T>> outputs() const;
   /// [1], in the executor's memory: 1 if a level of the last pass had more rows than its capacity, else 0. The outputs
-  /// are then those of the rows that fitted.
+  /// are then NaN, unless the network was built with `keep_what_fits`.
   [[nodiscard]] const std::int32_t* overflow() const;
   [[nodiscard]] std::span<const network_step> steps() const;
   [[nodiscard]] std::span<const network_convolution<T>> convolutions() const;
@@ -78,6 +78,9 @@ struct build_network_args {
   /// How many streams of its own build the later maps while the first convolutions run, up to 16. With 0, all work is
   /// on the executor's stream. The results have the same bits either way.
   int side_streams = 5;
+  /// A pass loses rows if a level has more than its capacity, or if a window or `dense` meets a voxel outside the grid
+  /// or the batches. All its outputs are then NaN. With this, they are those of the remaining rows instead.
+  bool keep_what_fits = false;
 };
 
 /// For load_weights. Give `tensors` or `from`.

@@ -128,6 +128,8 @@ struct level_report {
   std::string name;  ///< "points", "input", or the first layer that makes it
   int level = 0;     ///< its number in the builder; -1 for points
   std::int64_t capacity = 0;
+  /// `dropped` counts what was outside the grid: the points of `voxelize`, the inputs of a window, or for the input's
+  /// level, the voxels that `dense` could not place.
   produced_rows rows = {};
 };
 

@@ -101,7 +101,7 @@ static status network_forward(const Executor& executor, const network_forward_ar
   if (check.ok()) check_input(check, *net, args);
   if (!check.ok()) return check.result();
   const bool alone = is_set(args.only_step);
-  const std::int64_t input_steps = net->takes_points ? 2 : 1, all_steps = std::ssize(net->steps);
+  const std::int64_t input_steps = net->input_steps, all_steps = std::ssize(net->steps);
   const std::int64_t end = alone ? args.only_step + 1 : args.part == network_part::input ? input_steps : all_steps;
   CUstream_st* stream = stream_of(executor);
   for (std::int64_t i = alone ? end - 1 : 0; i < end; ++i) {

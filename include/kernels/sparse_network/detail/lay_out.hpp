@@ -2,6 +2,7 @@
 // with null storage gives its size.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -36,8 +37,14 @@ class program_layout {
       if (net.nodes[i].kind == layer_kind::output) add_output(net.nodes[i]);
       if (const std::optional<operation>& launch = fused_.operations[i]) add_operation(*launch, i, source++);
     }
-    order_.add({"overflow flag"}, overflow_args{made.produced, static_cast<int>(made.levels.size()), made.overflow}, 0,
-               {});
+    const buffer all_features = {feature_memory_, static_cast<std::size_t>(features_.bytes)};
+    order_.add({"overflow flag"},
+               overflow_args{.levels = made.produced,
+                             .count = static_cast<int>(made.levels.size()),
+                             .flag = made.overflow,
+                             .counts_dropped = !made.takes_points,
+                             .spoiled = args.keep_what_fits ? buffer{} : all_features},
+               0, {});
     for (lane& each : made.lanes)
       each.workspace.data = memory.take<std::byte>(static_cast<std::int64_t>(each.workspace.bytes));
   }
@@ -115,7 +122,10 @@ class program_layout {
       return add(launch.affines.empty() ? "epilogue" : net_.nodes[launch.affines[0]].name, result, call);
     }
     switch (net_.nodes[launch.head].kind) {
-      case layer_kind::input: return add_input();
+      case layer_kind::input:
+        add_input();
+        made_.input_steps = std::ssize(made_.steps);
+        return;
       case layer_kind::pool: return add_pooling(result);
       case layer_kind::layer_norm: return add_layer_norm(launch, result, source);
       case layer_kind::concat: return add_copies(result);
@@ -139,7 +149,7 @@ class program_layout {
                                             .out_stride = out.stride,
                                             .produced = sites.produced},
                               0, {});
-      return;
+      return add_grid_check(sites);
     }
     const point_grid& grid = *net_.points;
     size3 cells = out.grid;
@@ -162,6 +172,23 @@ class program_layout {
                                              .row_count = points == nullptr ? nullptr : &points->count,
                                              .features_stride = out.stride},
                             0, {});
+  }
+
+  /// A window counts the voxels outside the grid itself, and makes none. So only `dense` on the input's needs this.
+  void add_grid_check(const placed_level& sites) {
+    const auto is_dense_of_input = [&](const std::optional<operation>& launch) {
+      return launch && launch->head != none && net_.nodes[launch->head].kind == layer_kind::dense &&
+             net_.nodes[launch->head].level == 0;
+    };
+    if (std::ranges::none_of(fused_.operations, is_dense_of_input)) return;
+    order_.add({"grid check"},
+               check_coordinates_args{.rows = sites.capacity,
+                                      .coords = sites.coords,
+                                      .batches = net_.batches,
+                                      .grid = sites.grid,
+                                      .faults = sites.produced == nullptr ? nullptr : &sites.produced->dropped,
+                                      .row_count = sites.count()},
+               0, {});
   }
 
   void add_convolution(const operation& launch, int result, int source) {

@@ -32,8 +32,8 @@ struct lane {
 
 template <class T>
 struct step {
-  std::variant<admit_args<T>, voxelize_args<T>, neighbor_map_args, strided_map_args, transpose_map_args,
-               sparse_conv_plan_args, sparse_conv_forward_args<T>, grouped_conv_forward_args<T>,
+  std::variant<admit_args<T>, voxelize_args<T>, check_coordinates_args, neighbor_map_args, strided_map_args,
+               transpose_map_args, sparse_conv_plan_args, sparse_conv_forward_args<T>, grouped_conv_forward_args<T>,
                layer_norm_forward_args<T, compute_t<T>>, sparse_pool_forward_args<T>, epilogue_args<T>,
                sparse_to_dense_args<T>, overflow_args, custom_step>
       call;
@@ -55,6 +55,7 @@ struct program {
   std::int64_t in_channels = 0;
 
   std::vector<step<T>> steps;
+  std::int64_t input_steps = 0;  ///< the first ones, which make up network_part::input
   std::vector<network_step> step_names;
   std::vector<lane> lanes;
   std::deque<sparse_conv_plan> plans;  ///< which never moves them

@@ -32,24 +32,13 @@ inline status bad_file(const std::string& cause, errc code = errc::invalid_argum
 struct stored_type {
   std::string_view name;
   std::uint64_t bytes;
-  tensor_type type = tensor_type::other;
+  tensor_type type;
 };
 
-inline constexpr stored_type stored_types[] = {{"F16", 2, tensor_type::float16},
-                                               {"BF16", 2, tensor_type::bfloat16},
-                                               {"F32", 4, tensor_type::float32},
-                                               {"F64", 8, tensor_type::float64},
-                                               {"I32", 4, tensor_type::int32},
-                                               {"I64", 8, tensor_type::int64},
-                                               {"BOOL", 1},
-                                               {"U8", 1},
-                                               {"I8", 1},
-                                               {"F8_E4M3", 1},
-                                               {"F8_E5M2", 1},
-                                               {"U16", 2},
-                                               {"I16", 2},
-                                               {"U32", 4},
-                                               {"U64", 8}};
+/// The types that can be read. A tensor of any other keeps its place in the file, and is `tensor_type::other`.
+inline constexpr stored_type stored_types[] = {{"F16", 2, tensor_type::float16}, {"BF16", 2, tensor_type::bfloat16},
+                                               {"F32", 4, tensor_type::float32}, {"F64", 8, tensor_type::float64},
+                                               {"I32", 4, tensor_type::int32},   {"I64", 8, tensor_type::int64}};
 
 inline const stored_type* find_type(std::string_view name) {
   const stored_type* found = std::ranges::find(stored_types, name, &stored_type::name);
@@ -133,23 +122,27 @@ struct safetensors {
     return entry.contains(key) && entry[key].is_array() && std::all_of(entry[key].begin(), entry[key].end(), is_size);
   }
 
+  /// Saturates just beyond `most`.
+  static std::uint64_t bytes_of(const stored_type& type, const std::vector<std::int64_t>& shape, std::uint64_t most) {
+    std::uint64_t bytes = type.bytes;
+    for (const std::uint64_t size : shape) bytes = size != 0 && bytes > most / size ? most + 1 : bytes * size;
+    return bytes;
+  }
+
   status take_tensor(const std::string& name, const nlohmann::json& entry, std::span<const std::byte> data,
                      std::vector<std::array<std::uint64_t, 3>>& ranges) {
     const std::string subject = "the tensor " + in_quotes(name);
     if (!has_sizes(entry, "shape") || !has_sizes(entry, "data_offsets") || entry["data_offsets"].size() != 2)
       return bad_file(subject + " needs a shape and two data_offsets, of whole numbers");
-    const stored_type* type =
-        entry.contains("dtype") && entry["dtype"].is_string() ? find_type(entry["dtype"].get<std::string>()) : nullptr;
-    if (type == nullptr) return bad_file(subject + " has an unknown dtype");
+    if (!entry.contains("dtype") || !entry["dtype"].is_string()) return bad_file(subject + " needs a dtype");
+    const stored_type* type = find_type(entry["dtype"].get<std::string>());
     const auto shape = entry["shape"].get<std::vector<std::int64_t>>();
     const auto [begin, end] = entry["data_offsets"].get<std::array<std::uint64_t, 2>>();
     if (end > data.size()) return bad_file("the file is truncated: " + subject + " ends beyond it");
-    std::uint64_t bytes = type->bytes;  // saturates beyond the file's size
-    for (const std::uint64_t size : shape)
-      bytes = size != 0 && bytes > data.size() / size ? data.size() + 1 : bytes * size;
-    if (begin > end || end - begin != bytes) return bad_file(subject + " has data_offsets that do not fit its shape");
+    if (begin > end || (type != nullptr && end - begin != bytes_of(*type, shape, data.size())))
+      return bad_file(subject + " has data_offsets that do not fit its shape");
     ranges.push_back({begin, end, tensors.size()});
-    tensors.push_back({name, type->type, shape, data.data() + begin});
+    tensors.push_back({name, type != nullptr ? type->type : tensor_type::other, shape, data.data() + begin});
     return {};
   }
 };

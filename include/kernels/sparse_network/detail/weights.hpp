@@ -11,6 +11,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -222,15 +223,27 @@ class weight_reader {
     return found == by_name_.end() ? nullptr : found->second;
   }
 
+  /// Names the given tensor that shares the most with `name` at its two ends, and of those the shortest. A wrapper's
+  /// prefix, such as "module.", is the usual difference.
+  [[nodiscard]] std::string nearest_to(std::string_view name) const {
+    const auto distance = [&](std::string_view other) {
+      const auto front = std::ranges::mismatch(name, other).in1 - name.begin();
+      const auto back = std::mismatch(name.rbegin(), name.rend(), other.rbegin(), other.rend()).first - name.rbegin();
+      return std::tuple(-std::min({front + back, std::ssize(name), std::ssize(other)}), other.size(), other);
+    };
+    const auto nearest = std::ranges::min_element(by_name_, {}, [&](const auto& each) { return distance(each.first); });
+    return nearest == by_name_.end() ? "" : "; the nearest is " + in_quotes(nearest->second->name);
+  }
+
   status check(const std::string& name, const std::vector<std::int64_t>& shape, bool required) const {
     const named_tensor* found = find(name);
-    if (found == nullptr) return required ? bad_tensor(name, "is missing") : status();
+    if (found == nullptr) return required ? bad_tensor(name, "is missing" + nearest_to(name)) : status();
     const named_tensor& tensor = *found;
     if (shape.empty()) return bad_tensor(name, "is given, but its layer has no bias");
-    if (tensor.shape != shape)
-      return bad_tensor(name, "must be " + to_string(shape) + ", not " + to_string(tensor.shape));
     if (tensor.type < tensor_type::float16 || tensor.type > tensor_type::float64)
       return bad_tensor(name, "must be float16, bfloat16, float32 or float64");
+    if (tensor.shape != shape)
+      return bad_tensor(name, "must be " + to_string(shape) + ", not " + to_string(tensor.shape));
     return tensor.data != nullptr ? status() : bad_tensor(name, "has no data");
   }
 

@@ -52,12 +52,19 @@ struct epilogue_args {
   double leaky_slope = 0;
 };
 
-/// Sets `flag` to whether any level overflowed.
+/// Sets `flag` to whether any level overflowed. If rows were lost, it also sets every bit of `spoiled`, which is a NaN
+/// in each element type.
 struct overflow_args {
   using is_glue = void;
   const produced_rows* levels = nullptr;
   int count = 0;
   std::int32_t* flag = nullptr;
+  bool counts_dropped = false;  ///< false for points, which the grid is meant to crop
+  buffer spoiled = {};          ///< whole, aligned vectors of 16 bytes
+
+  [[nodiscard]] KERNELS_HOST_DEVICE bool loses_rows(const produced_rows& level) const {
+    return level.overflow != 0 || (counts_dropped && level.dropped != 0);
+  }
 };
 
 /// The CUDA runtime, for code that a plain C++ compiler builds.

@@ -49,10 +49,17 @@ static __global__ void apply_epilogue(epilogue_args<T> args, run_matrix<const T>
 template <int Lazy>
 static __global__ void flag_overflow(overflow_args args) {
   await_previous_kernel();
-  int overflow = 0;
-  for (int level = lane_index(); level < args.count; level += warp_size) overflow |= args.levels[level].overflow;
+  int overflow = 0, lost = 0;
+  for (int level = lane_index(); level < args.count; level += warp_size) {
+    overflow |= args.levels[level].overflow;
+    lost |= args.loses_rows(args.levels[level]) ? 1 : 0;
+  }
   overflow = __any_sync(all_lanes, overflow);
-  if (lane_index() == 0) *args.flag = overflow != 0 ? 1 : 0;
+  if (grid_thread_index() == 0) *args.flag = overflow != 0 ? 1 : 0;
+  if (__any_sync(all_lanes, lost) == 0) return;
+  const auto vectors = static_cast<std::int64_t>(args.spoiled.bytes / sizeof(int4));
+  for (std::int64_t i = grid_thread_index(); i < vectors; i += grid_thread_count())
+    static_cast<int4*>(args.spoiled.data)[i] = int4{-1, -1, -1, -1};
 }
 
 template <class T>
@@ -81,7 +88,7 @@ static status perform(const gpu& executor, const epilogue_args<T>& given) {
 template <int Lazy = 0>
 static status perform(const gpu& executor, const overflow_args& args) {
   auto launch = make_launcher<Lazy>(executor);
-  launch(flag_overflow<Lazy>, {1, warp_size}, args);
+  launch(flag_overflow<Lazy>, {.blocks = args.spoiled.bytes > 0 ? launch.device().multiprocessors : 1}, args);
   return launch.result("overflow");
 }
 

@@ -39,6 +39,8 @@ status perform(cpu_reference, const epilogue_args<T>& args) {
 inline status perform(cpu_reference, const overflow_args& args) {
   const auto overflowed = [](const produced_rows& rows) { return rows.overflow != 0; };
   *args.flag = std::any_of(args.levels, args.levels + args.count, overflowed) ? 1 : 0;
+  if (std::any_of(args.levels, args.levels + args.count, [&](const auto& rows) { return args.loses_rows(rows); }))
+    std::fill_n(static_cast<std::byte*>(args.spoiled.data), args.spoiled.bytes, std::byte{0xff});
   return {};
 }
 
