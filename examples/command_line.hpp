@@ -47,10 +47,11 @@ struct command_line {
     return valid ? values : std::vector<std::int64_t>();
   }
 
-  /// The floats of a point in a file, or 0 if they are not given.
-  std::size_t columns() {
-    const std::vector<std::int64_t> given = numbers("--columns", 1, 3, 1000);
-    return given.empty() ? 0 : static_cast<std::size_t>(given[0]);
+  /// An option's word, which must be one of `allowed`; empty if it is absent.
+  std::string choice(const std::string& name, std::initializer_list<std::string_view> allowed) {
+    if (!options.contains(name)) return {};
+    valid = valid && std::ranges::find(allowed, options[name]) != allowed.end();
+    return options[name];
   }
 };
 

@@ -3,9 +3,7 @@
 
 #include <algorithm>
 #include <cctype>
-#include <cmath>
 #include <cstdint>
-#include <cstdio>
 #include <filesystem>
 #include <fstream>
 #include <stdexcept>
@@ -56,7 +54,7 @@ inline std::string_view foreign_format(const std::string& path, std::string_view
   return start.find('\n') != std::string_view::npos && std::ranges::all_of(start, is_text) ? "text" : "";
 }
 
-/// The little-endian values of 4 bytes that make up a file. `wanted` describes them, for a refusal.
+/// The little-endian values that make up a file. `wanted` describes them, for a refusal.
 template <class T>
 std::vector<T> read_values(const std::string& path, const std::string& wanted) {
   std::error_code error;
@@ -68,8 +66,9 @@ std::vector<T> read_values(const std::string& path, const std::string& wanted) {
   if (!file.read(start.data(), std::ssize(start))) refuse(path, "the file cannot be read");
   if (const std::string_view format = foreign_format(path, start); !format.empty())
     refuse(path, "the file's format is " + std::string(format) + ", but this program reads " + wanted);
-  if (bytes % 4 != 0) refuse(path, "the file is truncated: " + std::to_string(bytes) + " bytes are not whole values");
-  std::vector<T> values(bytes / 4);
+  if (bytes % sizeof(T) != 0)
+    refuse(path, "the file is truncated: " + std::to_string(bytes) + " bytes are not whole values of " + wanted);
+  std::vector<T> values(bytes / sizeof(T));
   if (!file.seekg(0).read(reinterpret_cast<char*>(values.data()), static_cast<std::streamsize>(bytes)))
     refuse(path, "the file cannot be read");
   return values;
@@ -77,8 +76,8 @@ std::vector<T> read_values(const std::string& path, const std::string& wanted) {
 
 inline void require_whole_rows(const std::string& path, std::size_t values, std::size_t columns, const char* advice) {
   if (values % columns == 0) return;
-  refuse(path, "the file is truncated: " + std::to_string(4 * values) + " bytes are not whole rows of " +
-                   std::to_string(4 * columns) + advice);
+  refuse(path, "the file is truncated: " + std::to_string(values) + " values are not whole rows of " +
+                   std::to_string(columns) + advice);
 }
 
 inline std::vector<std::int32_t> read_voxels(const std::string& path) {
@@ -95,65 +94,6 @@ inline std::vector<std::int32_t> read_voxels(const std::string& path) {
     refuse(path, "the values look like floats, but this program reads " + wanted);
   if (like_int64) refuse(path, "the values look like int64, but this program reads " + wanted);
   return coords;
-}
-
-/// How much values differ from those `step` later. It is least where that is the same column of the next point.
-inline double unevenness(const std::vector<float>& values, std::size_t step) {
-  double sum = 0;
-  const std::size_t count = std::min<std::size_t>(values.size() - 8, 100'000);
-  for (std::size_t i = 0; i < count; ++i) {
-    const double difference = std::abs(double{values[i]} - values[i + step]);
-    if (std::isfinite(difference)) sum += std::log1p(difference);
-  }
-  return sum;
-}
-
-/// The floats per point that a data set's file names imply. Failing that it is `usual`, unless the values say
-/// otherwise.
-inline std::size_t columns_of(const std::string& path, const std::vector<float>& values, std::size_t usual) {
-  const std::string name = lowercase_name(path);
-  if (name.ends_with(".pcd.bin")) return 5;  // nuScenes
-  const auto digits = [&](std::size_t first, std::size_t end) {
-    return name.find_first_not_of("0123456789", first) == end;
-  };
-  if (name.starts_with("scene") && digits(5, 9) && name[9] == '_' && digits(10, 12))
-    return 6;  // ScanNet's scene0000_00
-  for (const std::size_t other : {3, 4, 5, 6, 7}) {
-    if (usual <= 8 && values.size() >= 256 && values.size() % other == 0 &&
-        unevenness(values, other) < 0.85 * unevenness(values, usual)) {
-      refuse(path, "a point seems to have " + std::to_string(other) + " floats, not " + std::to_string(usual) +
-                       "; say which with --columns");
-    }
-  }
-  return usual;
-}
-
-/// The values of a sweep. If `columns`, the floats per point, is 0, it is found out.
-inline std::vector<float> read_sweep(const std::string& path, std::size_t& columns, std::size_t usual = 4) {
-  auto values = read_values<float>(path, "bare float32 rows of (x, y, z, intensity, ...), as in KITTI's .bin");
-  if (columns == 0) columns = columns_of(path, values, usual);
-  require_whole_rows(path, values.size(), columns, ". If a point has another number of floats, give --columns");
-  return values;
-}
-
-/// Rows of (x, y, z, intensity), from a file with `columns` floats per point, or 0 if that is not known.
-inline std::vector<float> read_points(const std::string& path, std::size_t columns) {
-  const std::vector<float> values = read_sweep(path, columns);
-  std::vector<float> points;
-  float brightest = 0;
-  for (std::size_t i = 0; i < values.size(); i += columns) {
-    points.insert(points.end(), {values[i], values[i + 1], values[i + 2], columns > 3 ? values[i + 3] : 0});
-    if (std::isinf(points.back())) refuse(path, "point " + std::to_string(i / columns) + " has the intensity inf");
-    brightest = std::fmax(brightest, std::abs(points.back()));
-  }
-  std::printf("%s: read %zu points of %zu floats; the first %s\n", path.c_str(), points.size() / 4, columns,
-              columns > 3 ? "four are x, y, z and intensity" : "three are x, y and z");
-  // Larger inputs could overflow a network in fp16.
-  if (constexpr float most = 255; brightest > most) {
-    std::printf("Intensities reach %g, and are scaled to at most %g\n", brightest, most);
-    for (std::size_t i = 3; i < points.size(); i += 4) points[i] *= most / brightest;
-  }
-  return points;
 }
 
 }  // namespace example

@@ -10,9 +10,16 @@
 #include <utility>
 #include <vector>
 
+#include "sweeps.hpp"
 #include "tensor_files.hpp"
 
 namespace example {
+
+struct input_options {
+  sweep_format sweep;
+  std::string ring;                ///< zero, keep, or empty
+  std::vector<std::int64_t> grid;  ///< if it is not empty, it overrides the file's and the network's
+};
 
 struct infer_input {
   std::string path;
@@ -21,21 +28,19 @@ struct infer_input {
   std::vector<std::int32_t> coords;
   std::vector<double> features, target;
 
-  /// `grid`, if it is not empty, overrides the file's and the network's.
-  infer_input(std::string file, kernels::network_builder& layers, std::size_t columns,
-              const std::vector<std::int64_t>& grid)
+  infer_input(std::string file, kernels::network_builder& layers, const input_options& options)
       : path(std::move(file)) {
     const std::string name = lowercase_name(path);
     const bool is_sweep = !name.ends_with(".safetensors") && !name.ends_with(".i32");
     std::vector<double> own_grid;
     if (is_sweep) {
-      read_points(layers, columns);
+      read_points(layers, options);
     } else if (name.ends_with(".i32")) {
       read_bare_voxels(layers.in_channels());
     } else {
       own_grid = read_tensors(layers);
     }
-    set_grid(layers, grid.empty() ? own_grid : std::vector<double>(grid.begin(), grid.end()));
+    set_grid(layers, options.grid.empty() ? own_grid : std::vector<double>(options.grid.begin(), options.grid.end()));
     const std::int64_t capacity = std::max<std::int64_t>(rows, 1);
     if (!is_sweep) layers.skip_voxelizing();
     layers.resize({.batches = count_batches(layers.grid()), .capacity = capacity, .points = capacity});
@@ -43,11 +48,12 @@ struct infer_input {
   }
 
  private:
-  void read_points(const kernels::network_builder& layers, std::size_t columns) {
+  void read_points(const kernels::network_builder& layers, const input_options& options) {
     const auto channels = static_cast<std::size_t>(layers.in_channels());
     if (!layers.takes_points())
       refuse(path, "the network was exported without a point grid, so it takes voxels: NAME.safetensors or NAME.i32");
-    const std::vector<float> values = read_sweep(path, columns, std::max<std::size_t>(channels, 4));
+    const sweep found = read_sweep(path, options.sweep, std::max<std::size_t>(channels, 4));
+    const auto& [values, columns] = found;
     if (columns < channels)
       refuse(path,
              "a point has " + std::to_string(columns) + " floats, but the network takes " + std::to_string(channels));
@@ -55,6 +61,16 @@ struct infer_input {
       points.insert(points.end(), point, point + static_cast<std::ptrdiff_t>(channels));
     std::printf("%s: read %zu points of %zu floats; the network takes the first %zu\n", path.c_str(),
                 values.size() / columns, columns, channels);
+    if (channels < 5) return;
+    if (options.ring.empty() && has_ring_numbers(found)) {
+      refuse(
+          path,
+          "the fifth column holds ring numbers, where most networks take a time lag. Give --ring zero for a lag of 0, "
+          "or --ring keep if this one takes the ring");
+    }
+    if (options.ring != "zero") return;
+    for (std::size_t i = 4; i < points.size(); i += channels) points[i] = 0;
+    std::puts("The fifth column is replaced by a time lag of 0");
   }
 
   void read_bare_voxels(std::int64_t channels) {

@@ -1,6 +1,6 @@
 // Runs a network file on sweeps or voxels, prints each layer's time and rows, and writes the outputs.
 //
-//   sparse_infer [--out FOLDER] [--grid X,Y,Z] [--columns N] MODEL INPUT...
+//   sparse_infer [--out FOLDER] [--grid X,Y,Z] [--columns N] [--type TYPE] [--ring zero|keep] MODEL INPUT...
 //
 // docs/deployment.md describes the inputs and the outputs. Unlike the other examples, it needs nlohmann/json.
 #include <algorithm>
@@ -106,13 +106,16 @@ void infer(const kernels::network_file& file, kernels::network_builder layers, c
 }  // namespace
 
 int main(int argc, char** argv) {
-  example::command_line given(argc, argv, {"--out", "--grid", "--columns"});
-  const std::size_t columns = given.columns();
-  const std::vector<std::int64_t> grid = given.numbers("--grid", 3, 1, INT32_MAX);
+  example::command_line given(argc, argv, {"--out", "--grid", "--columns", "--type", "--ring"});
+  const example::input_options options = {.sweep = example::sweep_options(given),
+                                          .ring = given.choice("--ring", {"zero", "keep"}),
+                                          .grid = given.numbers("--grid", 3, 1, INT32_MAX)};
   if (!given.valid || given.files.size() < 2) {
     std::fputs(
-        "usage: sparse_infer [--out FOLDER] [--grid X,Y,Z] [--columns N] MODEL INPUT...\n"
-        "An input is a sweep of N floats per point, or voxels: NAME.safetensors, or NAME.i32 with NAME.f32.\n",
+        "usage: sparse_infer [--out FOLDER] [--grid X,Y,Z] [--columns N] [--type TYPE] [--ring zero|keep] MODEL "
+        "INPUT...\n"
+        "An input is voxels (NAME.safetensors, or NAME.i32 with NAME.f32), or a sweep of N values per point.\n"
+        "TYPE is float16, float32 or float64. --ring says what becomes of ring numbers in the fifth column.\n",
         stderr);
     return 2;
   }
@@ -131,7 +134,7 @@ int main(int argc, char** argv) {
         if (!file.builder().result().ok()) example::refuse(given.files[0], file.builder().result().message());
         for (const std::string& path : inputs) {
           kernels::network_builder layers = file.builder();
-          const example::infer_input input(path, layers, columns, grid);
+          const example::infer_input input(path, layers, options);
           if (!folder.empty()) std::filesystem::create_directories(folder);
           kernels::with_element_type(file.type(),
                                      [&]<class T>() { infer<Machine, T>(file, layers, input, output_of(path)); });

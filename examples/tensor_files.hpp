@@ -6,11 +6,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <functional>
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <string>
+#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -74,9 +76,16 @@ class tensor_writer {
     std::string text = header_.dump();
     text.append(7 - (text.size() + 7) % 8, ' ');  // so that the data is aligned
     const std::uint64_t length = text.size();
-    std::ofstream file(path_, std::ios::binary);
+    // An earlier result stays until this one is whole.
+    const std::string partial = path_ + ".partial";
+    std::ofstream file(partial, std::ios::binary);
     file.write(reinterpret_cast<const char*>(&length), sizeof(length)) << text << data_;
-    if (!file.flush()) refuse(path_, "the file cannot be written");
+    file.close();
+    std::error_code error;
+    if (file) std::filesystem::rename(partial, path_, error);
+    if (file && !error) return;
+    std::filesystem::remove(partial, error);
+    refuse(path_, "the file cannot be written");
   }
 
  private:
