@@ -2,12 +2,13 @@ import copy
 import os
 from datetime import timedelta
 
+import pytest
 import torch
 from network import Network, batch
 from random_networks import small_scene, small_unet
 from torch import distributed
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_module, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
@@ -91,6 +92,27 @@ def check_sharded_options(mesh, options):
     torch.testing.assert_close(actual, [one.grad_norm, *whole.parameters()], rtol=0, atol=0)
 
 
+def check_clipping_under_zero(device):
+    """One rank has the large gradients, and in the third step a NaN."""
+    whole, shared = ([torch.ones(size, device=device, requires_grad=True) for size in (5, 4)] for _ in range(2))
+    options = {"lr": 0.1, "eps": 0.1, "max_grad_norm": 1.0}
+    one, zero = kt.AdamW(whole, **options), ZeroRedundancyOptimizer(shared, kt.AdamW, **options)
+    for large in (90, 50, torch.nan, 70):
+        for params, optimizer in ((whole, one), (shared, zero)):
+            params[0].grad, params[1].grad = torch.full_like(params[0], large), torch.full_like(params[1], 0.1)
+            optimizer.step()
+        torch.testing.assert_close((zero.optim.grad_norm, shared), (one.grad_norm, whole), equal_nan=True)
+
+
+def check_clipping_under_fsdp1_is_refused(device):
+    for use_orig_params in (False, True):
+        model = FullyShardedDataParallel(torch.nn.Linear(4, 4), device_id=device, use_orig_params=use_orig_params)
+        for param in model.parameters():
+            param.grad = torch.ones_like(param)
+        with pytest.raises(ValueError, match="under FullyShardedDataParallel, max_grad_norm"):
+            kt.AdamW(model.parameters(), max_grad_norm=1.0).step()
+
+
 def check_dyt_on_dtensors(mesh, placement, distributes_parameters):
     torch.manual_seed(0)
     whole, (x, residual, slopes) = kt.nn.DyT(7, function="erf"), torch.randn(3, 5, 7)
@@ -148,6 +170,8 @@ def run_rank(rank, device, folder):
         for placement in (Shard(0), Shard(1), Replicate(), Partial()):
             check_dyt_on_dtensors(mesh, placement, True)
             check_dyt_on_dtensors(mesh, placement, False)
+    check_clipping_under_zero(device)
+    check_clipping_under_fsdp1_is_refused(torch.device(device.type, 0) if device.type == "cuda" else device)
     for split in (0, 1, 11):
         check_sync_batch_norm(rank, device, split)
     distributed.destroy_process_group()

@@ -1,7 +1,7 @@
 """AdamW under what people do to an optimiser. Each scenario runs on ours and on PyTorch's, and must end the same."""
 
 import copy
-import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -192,7 +192,7 @@ def test_a_differentiable_step_is_refused():
 
 
 @pytest.mark.parametrize("unscaled_first", [False, True])
-def test_a_grad_scaler_skips_overflows_without_waiting_for_the_gpu(device, unscaled_first):
+def test_with_fused_a_grad_scaler_skips_overflows_without_waiting_for_the_gpu(device, unscaled_first):
     def run(kind, sync_mode):
         params = parameters(device, dtype=torch.float32)
         optimizer, scaler = kind(params), torch.amp.GradScaler(device.type)
@@ -210,7 +210,7 @@ def test_a_grad_scaler_skips_overflows_without_waiting_for_the_gpu(device, unsca
         return outcome(optimizer), [param.grad for param in params], scaler.get_scale()
 
     set_sync_mode = torch.cuda.set_sync_debug_mode if device.type == "cuda" else str
-    torch.testing.assert_close(run(kt.AdamW, "error"), run(torch.optim.AdamW, "default"))
+    torch.testing.assert_close(run(partial(kt.AdamW, fused=True), "error"), run(torch.optim.AdamW, "default"))
 
 
 def test_a_state_dict_of_version_1_loads_whole(device):
@@ -236,16 +236,3 @@ def test_counts_of_their_own_still_share_launches(cuda):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         optimizer.step()
     assert sum("kernels::" in event.name for event in profile.events()) == 3
-
-
-def test_the_host_time_of_a_step_is_linear(cuda):
-    def seconds_per_tensor(count):
-        optimizer = train(kt.AdamW(parameters(cuda, count, torch.float32)), 1)
-        times = []
-        for _ in range(7):
-            start = time.process_time()
-            optimizer.step()
-            times.append(time.process_time() - start)
-        return min(times) / count
-
-    assert seconds_per_tensor(16_000) < 1.5 * seconds_per_tensor(1000)

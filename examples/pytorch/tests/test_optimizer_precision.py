@@ -91,6 +91,28 @@ def test_master_weights_with_float_gradients_follow_a_float_run(device, dtype):
     assert torch.equal(narrow, ours.state[narrow]["master"].to(dtype))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda model: model.load_state_dict({"weight": torch.full_like(model.weight, 3)}),
+        lambda model: model.weight.detach().clamp_(-0.05, 0.05),
+        lambda model: model.weight.data[0].zero_(),
+    ],
+)
+def test_a_step_starts_from_a_parameter_that_was_written_since(device, dtype, write):
+    model = nn.Linear(50, 4, bias=False).to(device, dtype)
+    optimizer = kt.AdamW(model.parameters(), master_weights=True, weight_decay=0)
+    train(optimizer, [model.weight], range(3))
+    before, master = model.weight.detach().clone(), optimizer.state[model.weight]["master"]
+    write(model)
+    expected = master.where(model.weight == before, model.weight.float())
+    assert not torch.equal(expected, master)
+    optimizer.param_groups[0]["lr"] = 0
+    train(optimizer, [model.weight], [3])
+    torch.testing.assert_close((master, model.weight), (expected, expected.to(dtype)), rtol=0, atol=0)
+
+
 def test_a_float_gradient_is_not_rounded_beside_bf16_moments(device):
     weight = nn.Parameter(torch.ones(4, device=device, dtype=torch.bfloat16))
     weight.grad_dtype = torch.float32
@@ -112,14 +134,16 @@ def test_a_checkpoint_without_master_weights_gains_them(device):
 
 
 @pytest.mark.parametrize("limit", [0.5, 1e3, float("inf")])
-@pytest.mark.parametrize("scaled", [False, True])
-def test_clipping_matches_clip_grad_norm(device, limit, scaled):
+@pytest.mark.parametrize(("scaled", "fused"), [(False, None), (True, None), (True, True)])
+def test_clipping_matches_clip_grad_norm(device, limit, scaled, fused):
     def run(ours):
         torch.manual_seed(0)
         params = [nn.Parameter(torch.randn(9, 4, dtype=dtype).to(device)) for dtype in (torch.float, torch.double)]
         groups = [{"params": [param]} for param in params]
         optimizer = (
-            kt.AdamW(groups, 0.1, eps=0.1, max_grad_norm=limit) if ours else torch.optim.AdamW(groups, 0.1, eps=0.1)
+            kt.AdamW(groups, 0.1, eps=0.1, fused=fused, max_grad_norm=limit)
+            if ours
+            else torch.optim.AdamW(groups, 0.1, eps=0.1)
         )
         scaler, norms = torch.amp.GradScaler(device.type, enabled=scaled and ours), []
         for _ in range(4):

@@ -1,6 +1,7 @@
 """SelectiveAdam and MaskedAdam, against their formulas."""
 
 import copy
+import io
 
 import pytest
 import torch
@@ -84,3 +85,34 @@ def test_masked_adam_skips_zeros_and_has_a_rate_per_element(device):
     torch.testing.assert_close(params, [each[0].float() for each in exact])
     with pytest.raises(ValueError, match="count must have shape"):
         optimizer.set_pervoxel_lr(count[0])
+    with pytest.raises(ValueError, match="the largest count must be above 0"):
+        optimizer.set_pervoxel_lr(0 * count)
+
+
+def test_a_resumed_masked_adam_keeps_its_rates(device):
+    def steps(optimizer, count):
+        param = optimizer.param_groups[0]["params"][0]
+        for _ in range(count):
+            param.grad = param.detach().sin()
+            optimizer.step()
+        return param
+
+    unbroken, first = (MaskedAdam([nn.Parameter(torch.ones(2, 3, device=device))], lr=0.1) for _ in range(2))
+    without_rates = first.state_dict()
+    for optimizer in (unbroken, first):
+        optimizer.set_pervoxel_lr(torch.arange(6, device=device).view(2, 3))
+    first.load_state_dict(without_rates)
+    second = MaskedAdam([steps(first, 2)])
+    torch.save(first.state_dict(), file := io.BytesIO())
+    second.load_state_dict(torch.load(io.BytesIO(file.getvalue()), "cpu"))
+    assert torch.equal(steps(second, 2), steps(unbroken, 4))
+
+
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_a_step_that_a_cuda_graph_would_get_wrong_is_refused(cuda):
+    param = nn.Parameter(torch.ones(3, device=cuda))
+    param.grad, visible = torch.ones_like(param), param > 0
+    with pytest.raises(RuntimeError, match="count is on the host"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        MaskedAdam([param]).step()
+    with pytest.raises(RuntimeError, match="one step before capturing"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        SelectiveAdam([param], 1e-8, (0.9, 0.99)).step(visible)

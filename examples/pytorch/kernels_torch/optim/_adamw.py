@@ -1,7 +1,7 @@
 """`torch.optim.AdamW`, on our kernels."""
 
 from collections.abc import Callable
-from itertools import accumulate, chain
+from itertools import accumulate
 from math import inf
 from operator import is_, itemgetter
 from sys import float_info
@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT, StateDict
 
 from .._library import ops, register_in_place
-from ._shards import first_index, local, sum_of_squares
-from ._state import copy_like, moment_dtype, restoring
+from ._shards import clipped_together, first_index, local, sum_of_squares, watch_for_sharding
+from ._state import copy_like, is_captured, moment_dtype, restoring
 
 _MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
 _LATER_OPTIONS = {  # which older checkpoints lack
@@ -61,7 +61,7 @@ def _complete(state: dict[str, Any], group: dict[str, Any], param: Tensor, names
     if has_count and _has_moments([state], names[-1]) and not needs_master:
         return
     # What is made inside a graph would be made again by each replay.
-    if param.is_cuda and torch.cuda.is_current_stream_capturing():
+    if is_captured(param):
         raise RuntimeError("AdamW: take one step before capturing, with gradients for the same parameters")
     if count is None:
         state["step"] = torch.zeros((), dtype=torch.float32, device=param.device)
@@ -87,20 +87,21 @@ def _check_options(group: dict[str, Any]) -> None:
 class AdamW(torch.optim.AdamW):
     """The formula, arguments, defaults and state of `torch.optim.AdamW`.
 
-    `foreach`, `fused` and `capturable` change nothing: a step always takes few launches, and keeps each parameter's
-    count on its device. So it can be captured in a CUDA graph, after a first one has made the state. To change the rate
-    between replays, give `lr` as a tensor on that device.
+    A step always takes few launches, and keeps each parameter's count on its device, whatever `foreach` and
+    `capturable` say. So it can be captured in a CUDA graph, after a first one has made the state. To change the rate
+    between replays, give `lr` as a tensor on that device. As in PyTorch, with `fused=True` a GradScaler leaves it to
+    the step to unscale the gradients and to skip an overflow, and so does not wait for the GPU.
 
     These are ours, and a group may have its own:
 
     - `master_weights`: a 16-bit parameter is stepped as a float32 copy, `state["master"]`, with float32 moments.
+      Where the parameter has been written since the last step, the step starts from the parameter.
     - `stochastic_rounding`: a bfloat16 parameter and its moments are rounded up or down at random, without bias. The
       choice depends only on `seed`, the step, and the element's place among the parameters.
     - `max_grad_norm`: the step sees the gradients clipped by the norm of all of them, which is then `grad_norm`. If
       that is not finite, the group's step is skipped.
     """
 
-    _step_supports_amp_scaling = True  # GradScaler then sets `grad_scale` and `found_inf`, and does not read them back
     grad_norm: Tensor | None = None
 
     def __init__(
@@ -155,6 +156,7 @@ class AdamW(torch.optim.AdamW):
         for group in self.param_groups:
             group.update(self.defaults | group)
             _check_options(group)
+        watch_for_sharding()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Unlike the base class, it keeps the L2 decay of a checkpoint of `torch.optim.Adam`."""
@@ -199,14 +201,13 @@ class AdamW(torch.optim.AdamW):
     @torch.no_grad()
     def _update(self) -> None:
         starts = accumulate((len(group["params"]) for group in self.param_groups), initial=0)
-        work = [(group, next(starts), *self._tensors_of(i, group)) for i, group in enumerate(self.param_groups)]
-        work = [each for each in work if each[2]]
+        work = [(group, next(starts), self._tensors_of(i, group)) for i, group in enumerate(self.param_groups)]
+        work = [(group, start, lists) for group, start, lists in work if lists[0]]
         loss_scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
         squares = None
         if any(group.get("max_grad_norm") for group, *_ in work):
-            grads = chain.from_iterable(lists[1] for *_, lists in work)
-            squares = sum_of_squares(chain.from_iterable(params for _, _, params, _ in work), grads)
-        for group, start, _, lists in work:
+            squares = sum_of_squares(clipped_together(self))
+        for group, start, lists in work:
             clip_scale, skip = None, found_inf
             if limit := group.get("max_grad_norm"):
                 self.grad_norm, clip_scale, skip = ops.adam_clip(
@@ -230,9 +231,9 @@ class AdamW(torch.optim.AdamW):
                 _rounding_keys(group, start) if group.get("stochastic_rounding") else [],
             )
 
-    def _tensors_of(self, index: int, group: dict[str, Any]) -> tuple[list[Tensor], list[list[Tensor]]]:
-        """The parameters that have gradients; and this rank's part of them, the gradients, the three moments, the
-        master weights of those that have them, and the counts."""
+    def _tensors_of(self, index: int, group: dict[str, Any]) -> list[list[Tensor]]:
+        """This rank's part of the parameters that have gradients; of the gradients, the three moments, and the master
+        weights of those that have them; and the counts."""
         if group.get("differentiable"):
             raise NotImplementedError("AdamW: differentiable=True is not supported")
         _check_options(group)
@@ -254,7 +255,7 @@ class AdamW(torch.optim.AdamW):
         lists = [params, grads, *(list(map(itemgetter(name), states)) if name in names else [] for name in _MOMENTS)]
         if any(hasattr(kind, "to_local") for kind in set(map(type, params))):
             lists = [list(map(local, tensors, params)) for tensors in lists]
-        return params, [*lists, [local(states[i]["master"], params[i]) for i in masters], counts]
+        return [*lists, [local(states[i]["master"], params[i]) for i in masters], counts]
 
 
 def _rounding_keys(group: dict[str, Any], start: int) -> list[int]:

@@ -5,13 +5,14 @@ from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT, StateDict
 
 from ..adam import adam_upd, adam_upd_with_perlr, masked_adam_upd
-from ._state import restore_moment, restoring, with_moments
+from ._state import is_captured, restore_moment, restoring, with_moments
 
 
 class MaskedAdam(Optimizer):
     """In a group with `skip_zero_grad`, an element whose gradient is zero stays as it is, and so do its moments.
 
     After `set_pervoxel_lr`, the parameters of that shape have a rate per element instead, and skip nothing.
+    The rates are saved in the state dict, as `per_lr` of its first group.
     """
 
     def __init__(
@@ -32,12 +33,16 @@ class MaskedAdam(Optimizer):
         first = self.param_groups[0]["params"][0]
         if count.shape != first.shape:
             raise ValueError(f"MaskedAdam: count must have shape {list(first.shape)}, but has {list(count.shape)}")
-        self.per_lr = count.float() / count.max()
+        if not (largest := count.max()) > 0:
+            raise ValueError(f"MaskedAdam: the largest count must be above 0, but is {largest.item()}")
+        self.per_lr = count.float() / largest
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             for param in (param for param in group["params"] if param.grad is not None):
+                if is_captured(param):
+                    raise RuntimeError("MaskedAdam: a CUDA graph cannot hold a step, whose count is on the host")
                 state = with_moments(self.state[param], param, 0)
                 tensors = (param, param.grad, state["exp_avg"], state["exp_avg_sq"])
                 options = (int(state["step"]) + 1, group["betas"][0], group["betas"][1], group["lr"], group["eps"])
@@ -47,6 +52,24 @@ class MaskedAdam(Optimizer):
                     (masked_adam_upd if group["skip_zero_grad"] else adam_upd)(*tensors, *options)
                 state["step"] += 1
 
+    def state_dict(self) -> StateDict:
+        def add_rates(_: Optimizer, saved: StateDict) -> None:
+            if self.per_lr is not None:
+                saved["param_groups"][0]["per_lr"] = self.per_lr
+
+        with self.register_state_dict_post_hook(add_rates, prepend=True):
+            return super().state_dict()
+
     def load_state_dict(self, state_dict: StateDict) -> None:
-        with restoring(self, restore_moment, "skip_zero_grad"):
+        """A checkpoint without rates leaves those that were set."""
+
+        def take_rates(_: Optimizer) -> None:
+            first = self.param_groups[0]
+            if "per_lr" in first:
+                self.per_lr = first.pop("per_lr").to(first["params"][0].device)
+
+        with (
+            restoring(self, restore_moment, "skip_zero_grad"),
+            self.register_load_state_dict_post_hook(take_rates, True),
+        ):
             super().load_state_dict(state_dict)

@@ -1,15 +1,17 @@
-"""A rank's part of DTensor parameters, as under FSDP2, and the norm of all the ranks' gradients."""
+"""A rank's part of the parameters, as under FSDP2 and ZeRO, and the norm of all the ranks' gradients."""
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 from math import prod
 from typing import Any
+from weakref import WeakKeyDictionary, ref
 
 import torch
-from torch import Tensor
-from torch.library import register_fake
+from torch import Tensor, distributed
+from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
-from .._library import ops
+from .._library import ops, register_shapes
 
 
 def local(tensor: Any, param: Any) -> Any:
@@ -29,23 +31,69 @@ def first_index(param: Any) -> int:
     return int(sum(offset * prod(param.shape[dim + 1 :]) for dim, offset in enumerate(offsets)))
 
 
-def sum_of_squares(params: Iterable[Any], local_grads: Iterable[Tensor]) -> Tensor:
+_wrappers: WeakKeyDictionary[Optimizer, ref[Optimizer]] = WeakKeyDictionary()  # by the optimiser inside each
+
+
+def _has_other_ranks() -> bool:
+    return distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1
+
+
+def watch_for_sharding() -> None:
+    """ZeRO gives the optimiser inside it some of the parameters, and does not say so. Its own step shows it."""
+    if _has_other_ranks():
+        _note_wrappers()
+
+
+@cache
+def _note_wrappers() -> None:
+    def note(optimizer: Optimizer, *_: object) -> None:
+        if isinstance(inner := vars(optimizer).get("optim"), Optimizer):
+            _wrappers[inner] = ref(optimizer)
+
+    register_optimizer_step_pre_hook(note)
+
+
+def clipped_together(optimizer: Optimizer) -> list[Tensor]:
+    """The parameters whose gradients make up the norm. Under PyTorch's ZeRO, every rank has all of those."""
+    params = _parameters(optimizer)
+    wrapper = _wrappers[optimizer]() if optimizer in _wrappers else None
+    if wrapper is not None and len(_parameters(wrapper)) != len(params):
+        from torch.distributed.optim import ZeroRedundancyOptimizer
+
+        if not isinstance(wrapper, ZeroRedundancyOptimizer):
+            raise _partial_norm(type(wrapper).__name__)
+        params = _parameters(wrapper)
+    if _has_other_ranks() and any(vars(param).keys() & {"_fsdp_flattened", "_is_flat_param"} for param in params):
+        raise _partial_norm("FullyShardedDataParallel")
+    return [param for param in params if param.grad is not None]
+
+
+def _parameters(optimizer: Optimizer) -> list[Tensor]:
+    return [param for group in optimizer.param_groups for param in group["params"]]
+
+
+def _partial_norm(wrapper: str) -> ValueError:
+    return ValueError(f"AdamW: under {wrapper}, max_grad_norm would see one rank's gradients alone; use its clipping")
+
+
+def sum_of_squares(params: Iterable[Any]) -> Tensor:
     """Of the whole gradients, in double. What several ranks hold a copy of counts once."""
     kinds: defaultdict[Any, list[Tensor]] = defaultdict(list)
-    for param, grad in zip(params, local_grads, strict=True):
+    for param in params:
+        grad = local(param.grad, param)
         kinds[grad.device, getattr(param, "device_mesh", None), getattr(param, "placements", ())].append(grad)
     sums = []
     for (_, mesh, placements), grads in kinds.items():
         sums.append(ops.adam_grad_squares(grads))
         for dim, placement in enumerate(placements):
             if not placement.is_replicate():
-                torch.distributed.all_reduce(sums[-1], group=mesh.get_group(dim))
+                distributed.all_reduce(sums[-1], group=mesh.get_group(dim))
     total: Tensor = sum((each.to(sums[0].device) for each in sums[1:]), sums[0])
     return total
 
 
-register_fake("kernels_torch::adam_grad_squares", lambda grads: grads[0].new_empty((), dtype=torch.float64))
-register_fake(
-    "kernels_torch::adam_clip",
+register_shapes("adam_grad_squares", lambda grads: grads[0].new_empty((), dtype=torch.float64))
+register_shapes(
+    "adam_clip",
     lambda squares, *_: tuple(squares.new_empty((), dtype=kind) for kind in (torch.float, torch.float, torch.int)),
 )

@@ -26,9 +26,15 @@ def restore_moment(group: dict[str, Any], param: Tensor, name: str, value: Any) 
     return copy_like(param, value, moment_dtype(param)) if name in ("exp_avg", "exp_avg_sq") else None
 
 
+def is_captured(param: Tensor) -> bool:
+    return param.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
 def with_moments(state: dict[str, Any], param: Tensor, step: object) -> dict[str, Any]:
     """The state, which if it was empty now has this count and moments of zero."""
     if not state:
+        if is_captured(param):  # each replay would make them again
+            raise RuntimeError("take one step before capturing, with gradients for the same parameters")
         state["step"] = step
         for name in ("exp_avg", "exp_avg_sq"):
             state[name] = torch.zeros_like(param, dtype=moment_dtype(param))
