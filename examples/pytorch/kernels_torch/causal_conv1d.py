@@ -1,8 +1,8 @@
-"""The two functions of the package causal-conv1d. `x` is [batch, dim, seqlen], and a result is stored as `x` is."""
+"""The functions of the package causal-conv1d. `x` is [batch, dim, seqlen], and a result is stored as `x` is."""
 
 from torch import Tensor
 
-from .recurrent_state import convolve, update
+from .recurrent_state import convolution_gradients, convolve, update
 
 
 def causal_conv1d_fn(
@@ -32,6 +32,23 @@ def causal_conv1d_fn(
     if not return_final_states:
         return results[0].mT
     return results[0].mT, results[1] if final_states_out is None else final_states_out.copy_(results[1])
+
+
+def causal_conv1d_gradients(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    seq_idx: Tensor | None,
+    initial_states: Tensor | None,
+    silu: bool,
+    d_out: Tensor,
+    d_final_states: Tensor | None,
+    of_initial_states: bool,
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+    """Those of `causal_conv1d_fn`'s x, weight, bias and initial states, for a caller that is outside autograd."""
+    layer = (x.mT, weight, bias, initial_states, silu, seq_idx, _has_tokens_last(x))
+    d_x, d_weight, d_bias, d_states = convolution_gradients(*layer, d_out.mT, d_final_states, of_initial_states)
+    return d_x.mT, d_weight, d_bias, d_states
 
 
 def causal_conv1d_update(

@@ -132,6 +132,47 @@ def test_what_the_package_refuses_is_named():
         causal_conv1d_update(x[0, 0], state, weight)
 
 
+@pytest.fixture
+def stand_in(monkeypatch):
+    """Imports its modules, and forgets them afterwards: transformers looks for the package."""
+    monkeypatch.syspath_prepend(HERE.parent / "stand_ins/causal_conv1d")
+    yield importlib.import_module
+    for name in [name for name in sys.modules if name.startswith("causal_conv1d")]:
+        del sys.modules[name]
+
+
+@pytest.mark.parametrize("stored", STORED)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("with_states", [False, True])
+def test_the_passes_that_mamba_ssm_calls_match_conv1d(device, stand_in, stored, dtype, with_states):
+    passes, compiled = stand_in("causal_conv1d.cpp_functions"), stand_in("causal_conv1d_cuda")
+    assert compiled.causal_conv1d_bwd is passes.causal_conv1d_bwd_function
+    x, d_out, state, d_final = (leaf(2, 8, size, device=device, dtype=dtype).detach() for size in (19, 19, 3, 3))
+    weight, bias = (leaf(*shape, device=device, dtype=torch.float32) for shape in [(8, 4), (8,)])
+    layer = (STORED[stored](x), weight, bias)
+    states, final, dx = state if with_states else None, torch.empty_like(state), STORED[stored](torch.empty_like(x))
+    out = compiled.causal_conv1d_fwd(*layer, None, states, final, True)
+    found = compiled.causal_conv1d_bwd(
+        *layer, d_out, None, states, d_final if with_states else None, dx, with_states, True
+    )
+    assert (found[0] is dx, out.requires_grad, found[3] is None) == (True, False, not with_states)
+    exact = [each.detach().cpu().double().requires_grad_() for each in (x, weight, bias, state * with_states)]
+    results = conv1d(*exact)
+    expected = torch.autograd.grad(results, exact, [d_out.cpu().double(), d_final.cpu().double() * with_states])
+    for one, other, like in zip([out, final, *found], [*results, *expected], [x, x, *layer, states], strict=True):
+        if like is not None:
+            assert one.dtype == like.dtype
+            assert_roughly(one, other)
+    token = compiled.causal_conv1d_update(x[..., 0], final, weight, bias, True)
+    assert_roughly(token, conv1d(exact[0][..., :1], *exact[1:3], results[1])[0][..., 0])
+
+
+def test_the_states_of_a_packed_batch(device, stand_in):
+    states_of = stand_in("causal_conv1d.causal_conv1d_varlen").causal_conv1d_varlen_states
+    x, offsets = torch.arange(1.0, 7, device=device)[:, None], torch.tensor([0, 2, 2, 6], device=device)
+    assert states_of(x, offsets, 3).tolist() == [[[0, 1, 2]], [[0, 0, 0]], [[4, 5, 6]]]
+
+
 def test_it_compiles_into_one_graph(device):
     def layer(x, weight, state):
         return causal_conv1d_fn(x, weight, activation="silu"), causal_conv1d_update(x[..., 0], state, weight)
