@@ -13,9 +13,6 @@
 
 namespace kernels_torch {
 
-/// No coordinate repeats.
-struct distinct_rows {};
-
 /// A submanifold map in which repeats share their neighbours.
 struct held_map {
   at::Tensor neighbors;  ///< absent on the GPU if `facts` has a plan, which is then all that a convolution reads
@@ -56,9 +53,11 @@ class held_facts {
   std::shared_ptr<kept> kept_ = std::make_shared<kept>();
 };
 
+/// Whether no coordinate repeats. That is known only of held ones: others may be edited where PyTorch does not count
+/// it.
 inline bool is_distinct(const at::Tensor& coords) {
   const auto* held = facts_of<held_facts>(coords);
-  return held != nullptr ? held->is_distinct() : facts_of<distinct_rows>(coords) != nullptr;
+  return held != nullptr && held->is_distinct();
 }
 
 }  // namespace kernels_torch

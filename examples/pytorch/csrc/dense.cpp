@@ -8,7 +8,7 @@
 #include <kernels/sparse_conv.hpp>
 
 #include "autograd.hpp"
-#include "coords.hpp"
+#include "coords_check.hpp"
 
 namespace kernels_torch {
 
@@ -23,7 +23,7 @@ static Args<T> describe_copy(const cells& given, const at::Tensor& dense, bool c
 }
 
 static at::Tensor sparse_to_dense(const at::Tensor& feats, const at::Tensor& coords, std::int64_t batches,
-                                  at::IntArrayRef grid, bool channels_last) {
+                                  at::IntArrayRef grid, bool channels_last, bool drop_outside) {
   const operation op("sparse_to_dense", feats);
   op.require_dims("feats", feats, 2);
   const cells given(op, "coords", coords);
@@ -40,7 +40,7 @@ static at::Tensor sparse_to_dense(const at::Tensor& feats, const at::Tensor& coo
     args.features = input.data;
     args.features_stride = input.stride;
     args.dense = op.packed<T>("dense", memory, sizes);
-    op.run(args);
+    drop_outside ? op.run(args) : inside_grid(op, given, batches, grid, [&] { op.run(args); });
   });
   return dense;
 }
@@ -62,7 +62,7 @@ static at::Tensor dense_to_sparse(const at::Tensor& dense, const at::Tensor& coo
 
 static const auto& to_dense_operator() {
   static const auto found =
-      find_operator<at::Tensor(const at::Tensor&, const at::Tensor&, c10::SymInt, c10::SymIntArrayRef, bool)>(
+      find_operator<at::Tensor(const at::Tensor&, const at::Tensor&, c10::SymInt, c10::SymIntArrayRef, bool, bool)>(
           "sparse_to_dense");
   return found;
 }
@@ -81,20 +81,18 @@ static at::Tensor first_rows_of(const at::Tensor& coords) {
 static void lead_copy_to(const char* name, const at::Tensor& input, backward_function gradients,
                          const at::Tensor& coords, std::vector<c10::SymInt> sizes, const at::Tensor& output) {
   if (!torch::autograd::compute_requires_grad(input)) return;
-  sizes.emplace_back(is_distinct(coords));
   lead_to(name, input, gradients, coords.clone(), std::move(sizes), {output});
 }
 
 static at::Tensor sparse_to_dense_with_gradient(const at::Tensor& feats, const at::Tensor& coords, c10::SymInt batches,
-                                                c10::SymIntArrayRef grid, bool channels_last) {
+                                                c10::SymIntArrayRef grid, bool channels_last, bool drop_outside) {
   const auto gradients = [](const backward_inputs& in) {
     const at::Tensor d_feats = to_sparse_operator().call(in.d_results[0], in.saved[0]);
-    if (in.flag(0)) return tensors{d_feats};
     const at::Tensor first = first_rows_of(in.saved[0]);
     return tensors{d_feats.masked_fill(first.ne(at::arange(first.sym_size(0), first.options())).unsqueeze(1), 0)};
   };
   at::Tensor dense = untracked("sparse_to_dense", feats, [&] {
-    return to_dense_operator().call(feats, coords, std::move(batches), grid, channels_last);
+    return to_dense_operator().call(feats, coords, std::move(batches), grid, channels_last, drop_outside);
   });
   lead_copy_to("sparse_to_dense", feats, gradients, coords, {}, dense);
   return dense;
@@ -102,14 +100,12 @@ static at::Tensor sparse_to_dense_with_gradient(const at::Tensor& feats, const a
 
 static at::Tensor dense_to_sparse_with_gradient(const at::Tensor& dense, const at::Tensor& coords) {
   const auto gradients = [](const backward_inputs& in) {
-    const c10::SymIntArrayRef sizes(in.constants.data(), in.constants.size() - 1);
-    at::Tensor slopes = in.d_results[0];
-    if (!in.flag(sizes.size())) {
-      const at::Tensor wide = slopes.to(at::toOpMathType(slopes.scalar_type()));
-      const c10::List<optional_tensor> first({first_rows_of(in.saved[0])});
-      slopes = wide.new_zeros_symint(wide.sym_sizes()).index_put(first, wide, true).to(slopes.scalar_type());
-    }
-    return tensors{to_dense_operator().call(slopes, in.saved[0], sizes[0], sizes.slice(2), false)};
+    const c10::SymIntArrayRef sizes(in.constants);
+    const at::ScalarType type = in.d_results[0].scalar_type();
+    const at::Tensor wide = in.d_results[0].to(at::toOpMathType(type));
+    const c10::List<optional_tensor> first({first_rows_of(in.saved[0])});
+    const at::Tensor slopes = wide.new_zeros_symint(wide.sym_sizes()).index_put(first, wide, true).to(type);
+    return tensors{to_dense_operator().call(slopes, in.saved[0], sizes[0], sizes.slice(2), false, true)};
   };
   at::Tensor feats = untracked("dense_to_sparse", dense, [&] { return to_sparse_operator().call(dense, coords); });
   lead_copy_to("dense_to_sparse", dense, gradients, coords, dense.sym_sizes().vec(), feats);
@@ -117,8 +113,10 @@ static at::Tensor dense_to_sparse_with_gradient(const at::Tensor& dense, const a
 }
 
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
-  define(library, "sparse_to_dense",
-         "(Tensor feats, Tensor coords, SymInt batches, SymInt[] grid, bool channels_last) -> Tensor", sparse_to_dense);
+  define(
+      library, "sparse_to_dense",
+      "(Tensor feats, Tensor coords, SymInt batches, SymInt[] grid, bool channels_last, bool drop_outside) -> Tensor",
+      sparse_to_dense);
   define(library, "dense_to_sparse", "(Tensor dense, Tensor coords) -> Tensor", dense_to_sparse);
   library.impl("sparse_to_dense", c10::DispatchKey::Autograd, sparse_to_dense_with_gradient);
   library.impl("dense_to_sparse", c10::DispatchKey::Autograd, dense_to_sparse_with_gradient);

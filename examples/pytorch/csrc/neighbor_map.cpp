@@ -1,8 +1,10 @@
 // The operators that make neighbour maps and plans, and look up coordinates.
+#include <string_view>
 #include <tuple>
 
 #include <kernels/sparse_conv.hpp>
 
+#include "autograd.hpp"
 #include "maps.hpp"
 #include "plan.hpp"
 
@@ -25,9 +27,10 @@ static at::Tensor submanifold_map(const at::Tensor& coords, at::IntArrayRef kern
   return with_facts(neighbors, std::move(facts));
 }
 
-static at::Tensor hold_coords(const at::Tensor& coords) {
+/// `distinct` vouches that no coordinate repeats.
+static at::Tensor hold_coords(const at::Tensor& coords, bool distinct) {
   const operation op("hold_coords", coords);
-  return with_facts(cells(op, "coords", coords).copy(), held_facts(coords.device(), is_distinct(coords)));
+  return with_facts(cells(op, "coords", coords).copy(), held_facts(coords.device(), distinct));
 }
 
 /// Whether held coordinates can keep maps for the calls that this thread makes now.
@@ -56,7 +59,8 @@ static std::tuple<at::Tensor, at::Tensor> strided_map(const at::Tensor& coords, 
   op.run(args);
   const kernels::produced_rows counted = report.read();
   if (counted.dropped > 0) {
-    TORCH_WARN("strided_map: rows outside the ", batches, " batches or the grid ", grid, " are left out");
+    static const auto warn = find_operator<void(std::string_view)>("warn");
+    warn.call(c10::str("strided_map: rows outside the ", batches, " batches or the grid ", grid, " are left out"));
   }
 
   const at::Tensor out_coords = empty_indices({counted.needed, 4}, coords);
@@ -70,8 +74,7 @@ static std::tuple<at::Tensor, at::Tensor> strided_map(const at::Tensor& coords, 
   facts.in_places = given.packed();
   facts.out_places = out_coords;
   if (!coords.is_inference()) facts.in_coords.emplace(coords);
-  return {with_facts(trimmed(out_coords, counted.needed, given.axes() + 1), distinct_rows{}),
-          with_facts(neighbors, std::move(facts))};
+  return {trimmed(out_coords, counted.needed, given.axes() + 1), with_facts(neighbors, std::move(facts))};
 }
 
 static at::Tensor map_onto(const at::Tensor& in_coords, const at::Tensor& out_coords, at::IntArrayRef kernel,
@@ -145,8 +148,10 @@ static at::Tensor sparse_conv_plan(const at::Tensor& neighbors, const optional_t
 }
 
 /// What tracing sees: the sizes may be symbolic.
-static at::Tensor traced_plan(const at::Tensor& neighbors, const optional_tensor& /*coords*/) {
-  operation("sparse_conv_plan", neighbors).require_dims("neighbors", neighbors, 2);
+static at::Tensor traced_plan(const at::Tensor& neighbors, const optional_tensor& coords) {
+  const operation op("sparse_conv_plan", neighbors);
+  op.require_dims("neighbors", neighbors, 2);
+  if (coords && !neighbors.is_meta()) op.require_device("coords", *coords);
   return at::empty_symint(kernels::plan_bound(neighbors.sym_size(0), neighbors.sym_size(1)),
                           neighbors.options().dtype(at::kInt));
 }
@@ -163,7 +168,8 @@ TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   // keeps.
   define(library, "submanifold_map", "(Tensor coords, int[] kernel, int[] dilation, bool share_repeats) -> Tensor",
          submanifold_map, {at::Tag::cudagraph_unsafe});
-  define(library, "hold_coords", "(Tensor coords) -> Tensor", hold_coords, {at::Tag::cudagraph_unsafe});
+  define(library, "hold_coords", "(Tensor coords, bool distinct=False) -> Tensor", hold_coords,
+         {at::Tag::cudagraph_unsafe});
   define(library, "strided_map",
          "(Tensor coords, SymInt batches, SymInt[] grid, int[] kernel, int[] stride, int[] padding, int[] dilation, "
          "bool transposed, SymInt[]? out_grid) -> (Tensor, Tensor)",

@@ -90,6 +90,8 @@ class network : public torch::CustomClassHolder {
     }
     for (const kernels::level_report& level : report.levels) {
       if (level.rows.dropped == 0) continue;
+      op.require(level.level != 0, level.rows.dropped, " of ", rows, " rows are outside the batch_size ", batches,
+                 " or the spatial_shape ", at::IntArrayRef(shape), ", so dense() has no cell for them");
       TORCH_WARN(level.name, " left out ", level.rows.dropped,
                  " rows that are outside the spatial_shape or the batches");
     }
@@ -119,7 +121,8 @@ class network : public torch::CustomClassHolder {
     op.with_type("the network's type", like_, [&]<class T>() {
       with_executor([&](const auto& executor) {
         kernels::network<T> net;
-        kernels::build_network_args<T> args = {.builder = &builder, .network = &net, .allow_tf32 = tf32};
+        kernels::build_network_args<T> args = {
+            .builder = &builder, .network = &net, .allow_tf32 = tf32, .keep_what_fits = true};
         const auto bytes = static_cast<std::int64_t>(kernels::network_bytes<T>(executor, args));
         const at::Tensor storage = at::empty({bytes}, like_.options().dtype(at::kByte));
         args.storage = kernels::buffer{storage.mutable_data_ptr(), storage.nbytes()};

@@ -59,7 +59,7 @@ static four_tensors voxelize(const at::Tensor& points, const optional_tensor& po
     args.produced = report.data();
     op.run(args);
     const std::int64_t made = report.read().count;
-    results = {means.narrow(0, 0, made).clone(), with_facts(trimmed(coords, made, 4), distinct_rows{}), point_voxels,
+    results = {means.narrow(0, 0, made).clone(), trimmed(coords, made, 4), point_voxels,
                counts.narrow(0, 0, made).clone()};
   });
   return results;
@@ -137,7 +137,7 @@ static std::tuple<at::Tensor, at::Tensor> subdivide_voxels(const at::Tensor& coo
   args.out_coords = children.mutable_data_ptr<std::int32_t>();
   args.octants = octants.mutable_data_ptr<std::int32_t>();
   op.run(args);
-  return {is_distinct(coords) ? with_facts(children, distinct_rows{}) : children, octants};
+  return {children, octants};
 }
 
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {

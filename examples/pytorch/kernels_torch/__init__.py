@@ -1,5 +1,6 @@
 """PyTorch operators over the kernels headers. CUDA tensors run the kernels, and CPU tensors the reference."""
 
+from . import _flops as _flops  # which registers its formulas
 from . import nn, optim
 from ._fuse import fuse
 from ._library import built_architectures

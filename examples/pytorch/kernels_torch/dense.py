@@ -3,16 +3,24 @@
 from collections.abc import Sequence
 
 from torch import Tensor
-from torch.library import register_fake
 
-from ._library import ops
+from ._library import ops, register_shapes
 
 
 def sparse_to_dense(
-    feats: Tensor, coords: Tensor, batches: int, grid: Sequence[int], *, channels_last: bool = False
+    feats: Tensor,
+    coords: Tensor,
+    batches: int,
+    grid: Sequence[int],
+    *,
+    channels_last: bool = False,
+    drop_outside: bool = False,
 ) -> Tensor:
-    """Each cell gets the lowest row at it, or zeros. `channels_last` sets the order in memory, and not the shape."""
-    dense: Tensor = ops.sparse_to_dense(feats, coords, batches, grid, channels_last)
+    """Each cell gets the lowest row at it, or zeros. `channels_last` sets the order in memory, and not the shape.
+
+    A row outside the batches or the grid raises ValueError, unless `drop_outside` is set, as for rows of padding.
+    """
+    dense: Tensor = ops.sparse_to_dense(feats, coords, batches, grid, channels_last, drop_outside)
     return dense
 
 
@@ -22,11 +30,13 @@ def dense_to_sparse(dense: Tensor, coords: Tensor) -> Tensor:
     return feats
 
 
-def _dense_fake(feats: Tensor, coords: Tensor, batches: int, grid: Sequence[int], channels_last: bool) -> Tensor:
+def _dense_fake(
+    feats: Tensor, coords: Tensor, batches: int, grid: Sequence[int], channels_last: bool, _: bool
+) -> Tensor:
     if channels_last:
         return feats.new_empty(batches, *grid, feats.shape[1]).movedim(-1, 1)
     return feats.new_empty(batches, feats.shape[1], *grid)
 
 
-register_fake("kernels_torch::sparse_to_dense", _dense_fake)
-register_fake("kernels_torch::dense_to_sparse", lambda dense, coords: dense.new_empty(coords.shape[0], dense.shape[1]))
+register_shapes("sparse_to_dense", _dense_fake)
+register_shapes("dense_to_sparse", lambda dense, coords: dense.new_empty(coords.shape[0], dense.shape[1]))

@@ -5,9 +5,8 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.library import register_fake
 
-from ._library import empty_gradients, ops
+from ._library import empty_gradients, ops, register_shapes
 from ._types import cast, widest
 
 Function = Literal["tanh", "erf"]
@@ -116,6 +115,6 @@ def _backward_fake(
     return ([torch.empty_like(x)] if wanted[0] else []) + empty_gradients(alpha, shapes, [*wanted[1:], wants_shift])
 
 
-register_fake("kernels_torch::dyt", lambda x, *_: torch.empty_like(x))
-register_fake("kernels_torch::dyt_residual", lambda x, *_: (torch.empty_like(x), torch.empty_like(x)))
-register_fake("kernels_torch::dyt_backward", _backward_fake)
+register_shapes("dyt", lambda x, *_: torch.empty_like(x))
+register_shapes("dyt_residual", lambda x, *_: (torch.empty_like(x), torch.empty_like(x)))
+register_shapes("dyt_backward", _backward_fake)

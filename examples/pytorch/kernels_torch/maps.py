@@ -10,9 +10,8 @@ from math import prod
 
 import torch
 from torch import Tensor
-from torch.library import register_fake
 
-from ._library import confirmed, ops
+from ._library import confirmed, ops, register_shapes
 
 Sizes = int | Sequence[int]
 
@@ -41,12 +40,12 @@ def strided_map(
 ) -> tuple[Tensor, Tensor]:
     """The sorted cells that a dense convolution of `grid` would reach from `coords`, and the map from them.
 
-    It waits for the GPU once, to learn their number. Rows outside the batches or the grid are left out, with a warning.
-    `out_grid` replaces the size of the dense result.
+    It waits for the GPU once, to learn their number. Rows outside the batches or the grid are left out, with a
+    UserWarning. `out_grid` replaces the size of the dense result.
     """
     window = _per_axis(coords, kernel, stride, padding, dilation)
     out_coords, neighbors = ops.strided_map(coords, batches, grid, *window, transposed, out_grid)
-    return confirmed(out_coords), confirmed(neighbors)
+    return out_coords, confirmed(neighbors)
 
 
 def map_onto(
@@ -87,10 +86,13 @@ def _strided_fake(
     return out_coords, _empty_map(out_coords, kernel)
 
 
-register_fake("kernels_torch::neighbor_map", _empty_map)
-register_fake("kernels_torch::submanifold_map", _empty_map)
-register_fake("kernels_torch::hold_coords", lambda coords: coords.new_empty(coords.shape, dtype=torch.int32))
-register_fake("kernels_torch::strided_map", _strided_fake)
-register_fake("kernels_torch::map_onto", lambda _, *rest: _empty_map(*rest))
-register_fake("kernels_torch::inverse_map", lambda neighbors, coords, _: _empty_map(coords, neighbors.shape[1:]))
-register_fake("kernels_torch::lookup_coordinates", lambda _, asked: asked.new_empty(asked.shape[0], dtype=torch.int32))
+register_shapes("neighbor_map", _empty_map)
+register_shapes("submanifold_map", _empty_map)
+register_shapes("hold_coords", lambda coords, *_: coords.new_empty(coords.shape, dtype=torch.int32))
+register_shapes("strided_map", _strided_fake)
+register_shapes("map_onto", lambda _, *rest: _empty_map(*rest))
+register_shapes("inverse_map", lambda neighbors, coords, _: _empty_map(coords, neighbors.shape[1:]))
+register_shapes("lookup_coordinates", lambda _, asked: asked.new_empty(asked.shape[0], dtype=torch.int32))
+register_shapes("compare_coords", lambda coords, _: coords.new_empty(0, dtype=torch.int32))
+register_shapes("await_changed_rows", lambda _: 0)
+register_shapes("batches_of", lambda coords, *_: coords.new_empty(coords.shape[0], dtype=torch.int64))

@@ -2,9 +2,8 @@
 
 import torch
 from torch import Tensor
-from torch.library import register_fake
 
-from ._library import ops
+from ._library import ops, register_shapes
 
 
 def sparse_max_pool(feats: Tensor, neighbors: Tensor) -> Tensor:
@@ -19,14 +18,16 @@ def sparse_avg_pool(feats: Tensor, neighbors: Tensor) -> Tensor:
     return out
 
 
-def _forward_fake(feats: Tensor, neighbors: Tensor, average: bool) -> tuple[Tensor, Tensor]:
+def _forward_fake(feats: Tensor, neighbors: Tensor, average: bool, all_ties: bool = False) -> tuple[Tensor, Tensor]:
     rows, channels = neighbors.shape[0], feats.shape[1]
-    return feats.new_empty(rows, channels), feats.new_empty(rows, 0 if average else channels, dtype=torch.int32)
+    return feats.new_empty(rows, channels), feats.new_empty(
+        rows, 0 if average or all_ties else channels, dtype=torch.int32
+    )
 
 
-def _backward_fake(d_output: Tensor, neighbors: Tensor, chosen_taps: Tensor, in_rows: int, average: bool) -> Tensor:
+def _backward_fake(d_output: Tensor, neighbors: Tensor, chosen_taps: Tensor, in_rows: int, *_: object) -> Tensor:
     return d_output.new_empty(in_rows, d_output.shape[1])
 
 
-register_fake("kernels_torch::sparse_pool", _forward_fake)
-register_fake("kernels_torch::sparse_pool_backward", _backward_fake)
+register_shapes("sparse_pool", _forward_fake)
+register_shapes("sparse_pool_backward", _backward_fake)

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
-from torch.library import register_fake
 
-from ._library import confirmed, empty_gradients, ops
+from ._library import confirmed, empty_gradients, ops, register_shapes
 from ._types import autocast, cast, is_autocast, widest
 
 _sparse_conv = ops.sparse_conv.default
@@ -205,8 +204,8 @@ def _epilogue_backward_fake(d_output: Tensor, *others: object) -> list[Tensor]:
     return empty_gradients(d_output, [d_output.shape] * 2, (True, bool(others[-1])))
 
 
-register_fake("kernels_torch::sparse_conv_epilogue_backward", _epilogue_backward_fake)
-register_fake("kernels_torch::sparse_conv", _forward_fake)
-register_fake("kernels_torch::sparse_conv_fused", _forward_fake)
-register_fake("kernels_torch::sparse_conv_in_parts", _forward_fake)
-register_fake("kernels_torch::sparse_conv_backward", _backward_fake)
+register_shapes("sparse_conv_epilogue_backward", _epilogue_backward_fake)
+register_shapes("sparse_conv", _forward_fake)
+register_shapes("sparse_conv_fused", _forward_fake)
+register_shapes("sparse_conv_in_parts", _forward_fake)
+register_shapes("sparse_conv_backward", _backward_fake)

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.library import get_ctx, register_fake
+from torch.library import get_ctx
 
-from ._library import confirmed, ops
+from ._library import ops, register_shapes
 
 
 class Voxels(NamedTuple):
@@ -31,8 +31,7 @@ def voxelize(
 
     A point is dropped if it is outside the batches or the grid, or if any of its columns is NaN.
     """
-    feats, coords, *rest = ops.voxelize(points, point_batches, batches, position, origin, cell_size, grid)
-    return Voxels(feats, confirmed(coords), *rest)
+    return Voxels(*ops.voxelize(points, point_batches, batches, position, origin, cell_size, grid))
 
 
 def subdivide_voxels(coords: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
@@ -48,7 +47,7 @@ def subdivide_voxels(coords: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
         )
     masks = (keep.byte() << torch.arange(8, dtype=torch.uint8, device=keep.device)).sum(1, dtype=torch.uint8)
     children, places = ops.subdivide_voxels(coords, masks)
-    return confirmed(children), places
+    return children, places
 
 
 def _indices(beside: Tensor, *shapes: Sequence[Any]) -> tuple[Tensor, ...]:
@@ -72,6 +71,6 @@ def _subdivide_fake(coords: Tensor, masks: Tensor) -> tuple[Tensor, ...]:
     return _indices(coords, (made, 4), (made,))
 
 
-register_fake("kernels_torch::voxelize", _voxelize_fake)
-register_fake("kernels_torch::bin_points", _bin_fake)
-register_fake("kernels_torch::subdivide_voxels", _subdivide_fake)
+register_shapes("voxelize", _voxelize_fake)
+register_shapes("bin_points", _bin_fake)
+register_shapes("subdivide_voxels", _subdivide_fake)

@@ -55,8 +55,11 @@ def forward(layer, dense, mask, pairs):
     if not hasattr(layer, "weight"):
         counts = taps_of(mask, kernel, *window).sum(1)
         seen = taps_of(dense, kernel, *window)
-        is_max = "Max" in type(layer).__name__
-        return seen.max(1).values.relu() if is_max else seen.sum(1) / counts.clamp_min(1), counts.gt(0).double()
+        if "Max" not in type(layer).__name__:
+            return seen.sum(1) / counts.clamp_min(1), counts.gt(0).double()
+        largest = seen.detach().amax(1, keepdim=True).relu()
+        to_every_tie = ((seen - seen.detach()) * (seen == largest)).sum(1)
+        return largest[:, 0] + to_every_tie, counts.gt(0).double()
     weight = layer.weight
     if set(kernel) == {1} and (layer.subm or set(layer.stride) == {1}):
         out = (dense.movedim(1, -1) @ weight.view(layer.in_channels, -1)).movedim(-1, 1)

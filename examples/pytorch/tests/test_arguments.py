@@ -111,6 +111,45 @@ def test_meta_tensors_give_shapes(call):
 
 
 @pytest.mark.parametrize("call", CALLS)
+def test_a_meta_tensor_beside_real_ones_is_refused(device, call):
+    for name in list(CALLS[call][0])[1:]:
+        tensors = arguments(call, device)
+        with pytest.raises(ValueError, match=r"is on (the )?meta"):
+            results_of(call, tensors | {name: tensors[name].to("meta")})
+        torch.testing.assert_close(tensors, arguments(call, device), rtol=0, atol=0)
+
+
+def test_a_meta_map_or_gradient_beside_real_tensors_is_refused(device):
+    coords, feats = voxels(6, device), torch.ones(6, 4, device=device)
+    neighbors, params = kt.submanifold_map(coords), [feats.requires_grad_(), feats.detach().to("meta").requires_grad_()]
+    for param in params:
+        param.grad = torch.ones_like(param)
+    for call in (
+        lambda: kt.sparse_max_pool(feats, neighbors.to("meta")),
+        lambda: kt.sparse_to_dense(feats, coords.to("meta"), 2, GRID),
+        lambda: kt.sparse_conv_plan(neighbors, coords.to("meta")),
+        lambda: kt.map_onto(coords.to("meta"), coords, 3),
+        kt.AdamW(params).step,
+    ):
+        with pytest.raises(ValueError, match=r"is on (the )?meta"):
+            call()
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("call", CALLS)
+def test_torch_jit_trace_follows_new_values_or_is_refused(call):
+    def run(*values):
+        results = results_of(call, dict(zip(CALLS[call][0], values, strict=True)))
+        return (*results, *[value + 0 for value in values])
+
+    def others():
+        return [each.flip(-1) for each in arguments(call, "cpu").values()]
+
+    traced = torch.jit.trace(run, tuple(arguments(call, "cpu").values()), check_trace=False)
+    torch.testing.assert_close(traced(*others()), run(*others()))
+
+
+@pytest.mark.parametrize("call", CALLS)
 def test_forward_mode_is_refused(device, call):
     for name, tensor in arguments(call, device).items():
         if tensor.is_floating_point():

@@ -6,6 +6,7 @@ import torch
 import transformers
 from support import FLOATS, assert_parity, assert_roughly, leaf
 from torch import nn
+from transformers.models.mamba2.modeling_mamba2 import MambaRMSNormGated
 
 import kernels_torch as kt
 
@@ -121,3 +122,21 @@ def test_shared_norms_stay_shared_and_strange_ones_are_named():
     with pytest.raises(ValueError, match="1 is a SquaredLayerNorm, but no plain"):
         kt.nn.convert_to_dyt(model)
     assert model[0] is norm
+
+
+class AddingRMSNorm(nn.RMSNorm):
+    def forward(self, x, residual=None):
+        return super().forward(x) if residual is None else (super().forward(x + residual), x + residual)
+
+
+@pytest.mark.parametrize(("make", "other"), [(AddingRMSNorm, "residual"), (MambaRMSNormGated, "gate")])
+def test_a_norm_that_takes_more_than_its_input_is_refused(make, other):
+    model = nn.Sequential(nn.LayerNorm(4), make(4))
+    with pytest.raises(ValueError, match=f"1 is a {make.__name__}, .* it also takes {other}"):
+        kt.nn.convert_to_dyt(model)
+    assert type(model[0]) is nn.LayerNorm
+
+
+def test_a_fused_model_is_converted():
+    model, x = kt.nn.convert_to_dyt(kt.fuse(nn.Sequential(nn.LayerNorm(4), nn.ReLU()))), torch.randn(3, 4)
+    torch.testing.assert_close(model(x), (x / 2).tanh().relu())

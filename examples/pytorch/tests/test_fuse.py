@@ -1,10 +1,16 @@
 """fuse: what it fuses, and that no model can tell."""
 
 import copy
+import gc
 import io
+import random
+import weakref
+from contextlib import ExitStack
+from functools import partial
 
 import pytest
 import torch
+from accelerate import cpu_offload
 from dense_layers import random_cells
 from random_networks import small_scene, small_unet
 from torch import nn
@@ -32,188 +38,258 @@ def norm_calls(work):
     return calls
 
 
-def assert_same_training(fused, plain, x):
-    found = []
-    for model in (fused, plain):
-        for training in (True, True, False):
-            model.train(training).zero_grad()
-            feats = x.features.clone().requires_grad_()
-            out = model(x.replace_feature(feats))
-            out = out.features if isinstance(out, sp.SparseConvTensor) else out
-            assert type(out) is torch.Tensor
-            out.sin().sum().backward()
-            found.append([out, feats.grad, {name: each.grad for name, each in model.named_parameters()}])
-    torch.testing.assert_close(found[:3], found[3:])
-    torch.testing.assert_close(fused.state_dict(), plain.state_dict())
-
-
-def scene(device):
-    x = small_scene(sp, device, rows=60)
+def scene(device, rows=40, seed=0):
+    x = small_scene(sp, device, rows, seed)
     return x.replace_feature(x.features.double())
 
 
-class Block(sp.SparseModule):
-    def __init__(self, function):
+class Block(nn.Module):
+    """Hand-written code around a norm and an activation."""
+
+    def __init__(self, function, norm, activation):
         super().__init__()
-        self.function = function
-        self.conv = sp.SubMConv3d(4, 4, 3)
-        self.norm, self.other, self.layer = nn.BatchNorm1d(4), nn.BatchNorm1d(4), nn.LayerNorm(4)
-        self.relu = nn.ReLU(inplace=True)
-        self.register_buffer("steps", torch.zeros(()))
+        self.function, self.norm, self.activation, self.dropout = function, norm, activation, nn.Dropout(0)
+        self.kept, self.calls = {}, 0
 
     def forward(self, x):
+        self.calls += 1
         return self.function(self, x)
 
 
-class SteepRelu(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x.relu()
-
-    @staticmethod
-    def backward(ctx, slopes):
-        return 3 * slopes
-
-
-def replace_feature(out, features):
-    if "replace_feature" in out.__dir__():
-        return out.replace_feature(features)
-    out.features = features
-    return out
+def switches_mode_for_one_row(m, x):
+    if m.training and len(x) == 1:
+        m.norm.eval()
+        y = m.norm(x)
+        m.norm.train()
+        return m.activation(y)
+    return m.activation(m.norm(x))
 
 
-def step_by_step(m, x):
-    assert x.features.dim() == 2
-    out = m.conv(x)
-    out = replace_feature(out, m.norm(out.features))
-    out = replace_feature(out, out.features + m.other(x.features))
-    return replace_feature(out, m.relu(out.features))
+def keeps_the_norms_result(m, x):
+    m.kept["result"] = y = m.norm(x)
+    return y.relu()
+
+
+def edits_the_norms_input(m, x):
+    x = x * 1
+    return m.norm(m.dropout(x)) + (x.relu() if torch.is_grad_enabled() else functional.relu_(x))
+
+
+def asks_for_a_tensor(m, x):
+    y = m.norm(x)
+    return m.activation(y) if isinstance(y, torch.Tensor) else -y
 
 
 def adds_in_place(m, x):
-    out = m.norm(x.features * 2)
-    out += x.features
-    return m.relu(out)
+    y = m.norm(x * 2)
+    y += x
+    return m.activation(y)
 
 
-def used_twice(m, x):
-    out = m.norm(x.features)
-    return out.relu() * out
+def checkpoints(m, x):
+    return checkpoint(lambda x: m.activation(m.norm(x)), x, use_reentrant=False)
 
 
-def edits_the_input(m, x):
-    feats = x.features.detach() * 2
-    with torch.no_grad():
-        out = m.norm(feats)
-        feats.mul_(feats)
-        out = out.relu()
-    return out + x.features
+FUNCTIONS = [
+    switches_mode_for_one_row,
+    keeps_the_norms_result,
+    edits_the_norms_input,
+    asks_for_a_tensor,
+    adds_in_place,
+    checkpoints,
+]
 
 
-def counts_steps(m, x):
-    m.steps.add_(1)
-    return m.norm(x.features).relu()
+class OwnReLU(nn.ReLU):
+    def forward(self, x):
+        return 2 * x.relu()
 
 
-def inner(m, feats):
-    return m.norm(feats).relu()
+def random_model(draw):
+    """Some modules stand in several places."""
+    made = []
+
+    def one_of(*makers):
+        made.append(draw.choice(makers)())
+        return made[-1]
+
+    def norm():
+        momentum, affine, tracks = draw.choice([0.1, None]), draw.random() < 0.8, draw.random() < 0.8
+        return one_of(
+            lambda: nn.BatchNorm1d(4, 0.01, momentum, affine, tracks),
+            lambda: sp.SparseBatchNorm(4, 0.01, momentum, affine, tracks),
+            lambda: nn.LayerNorm(4, 0.01, affine, bias=tracks),
+            lambda: nn.RMSNorm(4, 0.01, affine),
+        )
+
+    def activation():
+        kinds = (nn.ReLU, sp.SparseReLU, nn.SiLU, nn.GELU, OwnReLU, nn.Tanh)
+        return one_of(*kinds, lambda: nn.ReLU(True), lambda: nn.LeakyReLU(-0.3), lambda: nn.GELU("tanh"))
+
+    def on_features(depth):
+        kind = draw.randrange(5 if depth < 2 else 3)
+        if kind == 0 and made:
+            return [nn.Linear(4, 4), draw.choice(made)]
+        if kind <= 1:
+            return [nn.Linear(4, 4), norm(), activation()]
+        if kind == 2:
+            return [Block(draw.choice(FUNCTIONS), norm(), activation())]
+        return [nn.Sequential(*on_features(depth + 1), *on_features(depth + 1))]
+
+    layers = [norm()]
+    for _ in range(4):
+        conv = sp.SubMConv3d(4, 4, draw.choice([1, 3]))
+        layers += [conv, norm(), activation()] if draw.random() < 0.5 else on_features(0)
+    model = sp.SparseSequential(*layers).double()
+    for param in model.parameters():
+        nn.init.normal_(param, std=0.5)
+    return model
 
 
-CASES = {
-    "method": (lambda m, x: m.norm(x.features).relu(), ["relu"]),
-    "functions": (
-        lambda m, x: functional.leaky_relu(m.norm(functional.gelu(m.layer(x.features))), 0.3),
-        ["gelu", "leaky_relu"],
-    ),
-    "residual": (lambda m, x: functional.silu(x.features + m.norm(m.conv(x).features)), ["+silu"]),
-    "residual alone": (lambda m, x: torch.add(m.norm(x.features), x.features), ["+none"]),
-    "step by step": (step_by_step, ["none", "+relu"]),
-    "in place": (adds_in_place, ["+relu"]),
-    "side effect": (counts_steps, ["relu"]),
-    "broadcast": (lambda m, x: (m.norm(x.features) + x.features[0]).relu(), ["none"]),
-    "scaled sum": (lambda m, x: torch.add(m.norm(x.features), x.features, alpha=2).relu(), ["none"]),
-    "tanh GELU": (lambda m, x: functional.gelu(m.layer(x.features), approximate="tanh"), ["none"]),
-    "used twice": (used_twice, ["none"]),
-    "edited input": (edits_the_input, ["none"]),
-    "own gradient": (lambda m, x: SteepRelu.apply(m.norm(x.features)), ["none"]),
-    "branch": (
-        lambda m, x: (torch.relu if x.features.shape[0] > 99 else SteepRelu.apply)(m.norm(x.features)),
-        ["none"],
-    ),
-    "checkpoint": (lambda m, x: checkpoint(inner, m, x.features, use_reentrant=False), ["none"]),
-    "untraceable": (lambda m, x: m.norm(x.features[: len(x.features)]).relu(), ["none"]),
-}
+def watch(draw, module, seen):
+    """Adds a hook that records what it sees, and changes it."""
+
+    def changed(value):
+        features = getattr(value, "features", value)
+        seen.append(features.detach().clone())
+        return value.replace_feature(features * 1.5) if isinstance(value, sp.SparseConvTensor) else value * 1.5
+
+    def changed_gradients(_, gradients, *__):
+        return tuple(None if each is None else changed(each) for each in gradients)
+
+    kind = draw.randrange(5 if isinstance(module, nn.SiLU | nn.GELU | nn.LeakyReLU) else 3)
+    if kind == 0:
+        return module.register_forward_hook(lambda _, inputs, out: changed(out))
+    if kind == 1:
+        return module.register_forward_pre_hook(lambda _, inputs: changed(inputs[0]))
+    if kind == 2:
+        module.forward = lambda x: changed(type(module).forward(module, x))
+        undo = ExitStack()
+        undo.callback(vars(module).pop, "forward", None)
+        return undo
+    register = module.register_full_backward_hook if kind == 3 else module.register_full_backward_pre_hook
+    return register(changed_gradients)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_fuses_what_it_can_and_changes_no_result(device, name):
-    function, expected = CASES[name]
-    plain = Block(function).to(device, torch.float64)
+def count_call(seen, *_):
+    seen.append(None)
+
+
+def history(seed, device, prepare):
+    """All that can be seen of a random model over some passes, between which its modes, hooks and weights change."""
+    draw, seen = random.Random(seed), []
+    torch.manual_seed(seed)
+    model = prepare(random_model(draw).to(device))
+    modules = list(model.modules())
+    for step in range(6):
+        model.train(draw.random() < 0.5).zero_grad()
+        draw.choice(modules).train(draw.random() < 0.5)
+        x = scene(device, 12 + step, step)
+        with ExitStack() as hooks, torch.set_grad_enabled(draw.random() < 0.6):
+            for module in draw.sample(modules, draw.randrange(3)):
+                hooks.enter_context(watch(draw, module, seen))
+            if draw.random() < 0.1:
+                hooks.enter_context(nn.modules.module.register_module_forward_hook(partial(count_call, seen)))
+            out = model(x.replace_feature(x.features.requires_grad_() * 1)).features
+            if out.requires_grad:
+                out.sin().sum().backward()
+        seen += [out, x.features.grad, [param.grad for param in model.parameters()]]
+        torch.optim.SGD(model.parameters(), lr=1e-3).step()
+        blocks = [(each.kept.copy(), each.calls) for each in modules if isinstance(each, Block)]
+        seen += [copy.deepcopy(model.state_dict()), [each.training for each in modules], blocks]
+    return seen
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_model_does_the_same_with_and_without_fuse(device, seed, monkeypatch):
+    found = history(seed, device, kt.fuse)
+    monkeypatch.setattr(sp.modules, "steps_of", lambda modules: zip(modules, modules, strict=True))
+    torch.testing.assert_close(found, history(seed, device, lambda model: model))
+
+
+def test_the_random_models_are_fused():
+    calls = norm_calls(lambda: [history(seed, "cpu", kt.fuse) for seed in range(10)])
+    assert set(calls) == {"none", "relu", "leaky_relu", "silu", "gelu"}
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_hand_written_code_is_not_run_by_fuse_and_runs_as_it_is(device, function):
+    plain = Block(function, nn.BatchNorm1d(4), nn.ReLU()).to(device)
+    plain.norm.train(function is not switches_mode_for_one_row)
     fused = kt.fuse(copy.deepcopy(plain))
-    assert_same_training(fused, plain, scene(device))
-    for training in (True, False):
-        assert norm_calls(lambda training=training: fused.train(training)(scene(device))) == expected
+    assert (fused.calls, fused.norm.training, type(fused.norm)) == (0, plain.norm.training, kt.nn.BatchNorm1d)
+    x, found = torch.randn(1 if function is switches_mode_for_one_row else 9, 4, device=device), []
+    for model in (fused, plain):
+        (out := model(x)).sum().backward()
+        torch.optim.SGD(model.parameters(), lr=1).step()
+        torch.save(model.kept, stored := io.BytesIO())
+        with torch.no_grad():
+            found.append([out, torch.load(io.BytesIO(stored.getvalue())), model.eval()(x), model.state_dict()])
+    torch.testing.assert_close(*found)
 
 
-@pytest.mark.parametrize(
-    "later",
-    [
-        used_twice,
-        lambda m, x: m.norm(x.features),
-        lambda m, x: x.replace_feature(m.norm(x.features)),
-        lambda m, x: m.conv(x.replace_feature(m.norm(x.features))),
-        lambda m, x: [m.norm(x.features), x.features * 2][1],
-        lambda m, x: torch.cat([-m.norm(x.features)[:, :2], 1 / (9 - m.norm(x.features))], 1),
-    ],
-)
-def test_a_model_that_changes_afterwards_is_still_right(later):
-    plain = Block(adds_in_place).double()
-    fused = kt.fuse(copy.deepcopy(plain))
-    fused.function = plain.function = later
-    assert_same_training(fused, plain, scene("cpu"))
+def test_an_offloaded_model_gives_the_same_result(device):
+    plain, x = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.SiLU()), torch.randn(5, 4)
+    for model in (
+        cpu_offload(kt.fuse(copy.deepcopy(plain)), device),
+        kt.fuse(cpu_offload(copy.deepcopy(plain), device)),
+    ):
+        torch.testing.assert_close(model(x).cpu(), plain(x))
 
 
-def test_hooks_and_other_callers_get_tensors():
-    model, x, seen = kt.fuse(Block(adds_in_place).double()), scene("cpu"), []
-    assert type(model.norm(x.features)) is torch.Tensor
-    with model.norm.register_forward_hook(lambda module, inputs, output: seen.append(type(output))):
-        model(x)
-    assert seen == [torch.Tensor]
-    with pytest.raises(ValueError, match="must have shape"):
-        model(x.replace_feature(x.features[:, :3]))
-    assert type(model.norm(x.features)) is torch.Tensor
+def test_an_interrupted_pass_keeps_no_activation():
+    references = []
+
+    def interrupted(m, x):
+        references.extend(weakref.ref(each) for each in (x, m.norm(x)))
+        raise KeyboardInterrupt
+
+    model = kt.fuse(nn.Sequential(nn.LayerNorm(4), nn.ReLU(), Block(interrupted, nn.BatchNorm1d(4), nn.ReLU())))
+    with pytest.raises(KeyboardInterrupt):
+        model(torch.randn(3, 4))
+    gc.collect()
+    assert [reference() for reference in references] == [None, None]
 
 
-def test_it_keeps_parameters_and_the_random_state_and_survives_copies():
-    model = Block(adds_in_place).double()
-    before, state = dict(model.named_parameters()), torch.get_rng_state()
-    assert kt.fuse(kt.fuse(model)) is model
-    assert torch.equal(torch.get_rng_state(), state)
+def test_it_keeps_parameters_survives_copies_and_warns_if_it_changes_nothing():
+    model, x = nn.Sequential(nn.LayerNorm(4), nn.SiLU(), nn.BatchNorm1d(4), nn.ReLU()), torch.randn(3, 4)
+    before = dict(model.named_parameters())
+    assert kt.fuse(model) is model
     assert all(each is before[name] for name, each in model.named_parameters())
-    assert len(model._forward_hooks) == 1
     torch.save(model, stored := io.BytesIO())
-    for each in (copy.deepcopy(model), torch.load(io.BytesIO(stored.getvalue()), weights_only=False)):
-        assert norm_calls(lambda each=each: each(scene("cpu"))) == ["+relu"]
+    for each in (copy.deepcopy(model), torch.load(io.BytesIO(stored.getvalue()), weights_only=False), model[:]):
+        assert norm_calls(lambda each=each: each(x)) == ["silu", "relu"]
+    for nothing_to_do in (model, nn.Sequential(nn.Linear(4, 4), nn.ReLU())):
+        with pytest.warns(UserWarning, match="fuse changed nothing"):
+            kt.fuse(nothing_to_do)
+
+
+def test_it_follows_later_changes_to_a_sequence_and_to_a_class(monkeypatch):
+    plain, x = nn.Sequential(nn.BatchNorm1d(4), nn.ReLU()), torch.randn(3, 4)
+    fused = kt.fuse(copy.deepcopy(plain))
+    torch.testing.assert_close(fused(x[..., None]), plain(x[..., None]))
+    monkeypatch.setattr(nn.ReLU, "forward", lambda _, x: -x)
+    torch.testing.assert_close(fused(x), plain(x))
+    fused[1] = plain[1] = nn.GELU()
+    assert norm_calls(lambda: torch.testing.assert_close(fused(x), plain(x))) == ["gelu"]
 
 
 def test_spconvs_wrappers_are_fused_and_subclasses_left_alone():
     class Own(nn.LayerNorm):
         pass
 
-    plain = sp.SparseSequential(sp.SparseBatchNorm(4), sp.SparseReLU(), Own(4), nn.RMSNorm(4), nn.SiLU()).double()
-    fused = kt.fuse(copy.deepcopy(plain))
-    assert_same_training(fused, plain, scene("cpu"))
-    assert type(fused[2]) is Own
-    assert norm_calls(lambda: fused(scene("cpu"))) == ["relu", "silu"]
+    model = sp.SparseSequential(sp.SparseBatchNorm(4), sp.SparseReLU(), Own(4), nn.RMSNorm(4), nn.SiLU()).double()
+    assert type(kt.fuse(model)[2]) is Own
+    assert norm_calls(lambda: model(scene("cpu"))) == ["relu", "silu"]
 
 
-def test_a_backbone_has_no_activation_or_sum_left(device):
+def test_a_backbones_sequences_are_joined_and_its_blocks_are_not(device):
     plain = Backbone(sp).to(device, torch.float64)
     fused = kt.fuse(copy.deepcopy(plain))
     grid = (41, 8, 8)
     x = sp.SparseConvTensor(torch.randn(9, 4).to(device, torch.float64), random_cells(9, 2, grid, device), grid, 2)
     calls = norm_calls(lambda: torch.testing.assert_close(fused(x), plain(x)))
-    assert (calls.count("relu"), calls.count("+relu"), len(calls)) == (13, 8, 21)
+    assert (calls.count("relu"), calls.count("none"), len(calls)) == (5, 16, 21)
 
 
 def test_a_fused_model_compiles_folds_and_freezes(device):

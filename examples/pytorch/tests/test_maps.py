@@ -84,10 +84,10 @@ def test_lookup_gives_the_lowest_row(device):
     assert kt.lookup_coordinates(coords, queries).tolist() == expected
 
 
-def test_rows_outside_the_grid_are_left_out_with_a_warning(device, capfd):
+def test_rows_outside_the_grid_are_left_out_with_a_warning(device):
     coords = torch.tensor([[0, -1], [0, 2], [0, 4], [1, 2]], device=device)
-    out_coords, neighbors = kt.strided_map(coords, 1, [4], 2, 2)
-    assert "outside the 1 batches or the grid [4]" in capfd.readouterr().err
+    with pytest.warns(UserWarning, match=r"outside the 1 batches or the grid \[4\]"):
+        out_coords, neighbors = kt.strided_map(coords, 1, [4], 2, 2)
     assert (out_coords.tolist(), neighbors.tolist()) == ([[0, 1]], [[1, -1]])
 
 

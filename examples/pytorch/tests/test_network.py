@@ -1,7 +1,11 @@
 """Frozen and exported networks, against their eager forms."""
 
+import copy
 import ctypes
 import json
+import os
+import pickle
+import resource
 from collections import namedtuple
 from pathlib import Path
 
@@ -242,7 +246,7 @@ INEXPRESSIBLE = {
     "changed the spatial_shape": lambda m, x: m.down(
         sp.SparseConvTensor(x.features, x.indices, [20] * 3, x.batch_size)
     ),
-    "aten::new_zeros .* no such layer": lambda m, x: sp.SparseGlobalMaxPool()(x),
+    "aten::constant_pad_nd .* no such layer": lambda m, x: sp.SparseGlobalMaxPool()(x),
     "output.1 is a tensor that does not come from the input": lambda m, x: (x, m.gain),
     "output is a set": lambda m, x: {1},
 }
@@ -351,4 +355,42 @@ def test_a_bad_file_is_named(tmp_path):
             kt.load_network(path)
     path.write_bytes(STORED.read_bytes()[:-1])
     with pytest.raises(ValueError, match=r"bad\.safetensors: .*incomplete"):
+        kt.load_network(path)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_a_copy_of_a_frozen_network_runs_by_itself(device, duplicate):
+    model, x = trained(small_unet(sp, device)), small_scene(sp, device)
+    frozen = kt.freeze(model, x)
+    expected = frozen(x).features
+    other = duplicate(nn.Sequential(frozen))
+    del frozen
+    assert torch.equal(other(x).features, expected)
+
+
+def test_an_export_has_the_umasks_mode_and_a_failed_one_leaves_the_old_file(tmp_path):
+    model, x, path = trained(small_unet(sp)), small_scene(sp), tmp_path / "model.safetensors"
+    mask, limits = os.umask(0o027), resource.getrlimit(resource.RLIMIT_FSIZE)
+    try:
+        kt.export_network(model, x, path)
+        old = path.read_bytes()
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+        with pytest.raises(OSError, match="too large"):
+            kt.export_network(model, x, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        os.umask(mask)
+    assert (list(tmp_path.iterdir()), path.read_bytes(), path.stat().st_mode & 0o777) == ([path], old, 0o640)
+
+
+def test_unused_tensors_of_any_type_are_ignored_and_a_prefix_is_pointed_out(tmp_path):
+    path, tensors = tmp_path / "model.safetensors", load_file(STORED)
+    with safe_open(STORED, "pt") as file:
+        metadata = file.metadata()
+    kinds = (torch.float8_e8m0fnu, torch.float4_e2m1fn_x2, torch.complex64)
+    save_file(tensors | {str(kind): torch.zeros(8, dtype=torch.uint8).view(kind) for kind in kinds}, path, metadata)
+    x = sp.SparseConvTensor(tensors["features"], tensors["indices"], (8, 8, 8), 1)
+    assert_same(kt.load_network(path)(x)["rows"].features, tensors["target"])
+    save_file({f"module.{name}": tensor for name, tensor in tensors.items()}, path, metadata)
+    with pytest.raises(ValueError, match=r"'stem.weight' is missing; the nearest is 'module.stem.weight'"):
         kt.load_network(path)

@@ -122,14 +122,17 @@ def samples(name, device):
         "inverse_map": [(strided, coords, True)],
         "confirm_facts": [(strided,)],
         "hold_coords": [(coords,), (coords[:, :3].long(),)],
+        "compare_coords": [(coords, coords.clone())],
+        "batches_of": [(coords, 2, GRID)],
+        "warn": [("a warning",)],
         "keeps_maps": [(coords,)],
         "lookup_coordinates": [(coords, voxels(30, device))],
         "voxelize": [(new(90, 4), None, 1, *grid)],
         "bin_points": [(torch.randn(90, 4), *grid, 20, 3)],
         "subdivide_voxels": [(coords, torch.arange(200, device=device, dtype=torch.uint8))],
-        "sparse_pool": [(new(200, 8), strided, average) for average in (False, True)],
+        "sparse_pool": [(new(200, 8), strided, *kind) for kind in ([False], [True], [False, True])],
         "sparse_pool_backward": [(new(len(strided), 8), strided, chosen, 200, average) for average in (False, True)],
-        "sparse_to_dense": [(new(200, 3), coords, 2, GRID, last) for last in (False, True)],
+        "sparse_to_dense": [(new(200, 3), coords, 2, GRID, last, last) for last in (False, True)],
         "dense_to_sparse": [(new(2, 3, *GRID), coords)],
         "sparse_conv_fused": [
             (new(200, 8), new(4, taps, 8), None, neighbors, *epilogue)
@@ -175,7 +178,16 @@ def samples(name, device):
     }[name]
 
 
-@pytest.mark.parametrize("name", OPERATORS)
+def test_a_comparison_gives_its_count_and_a_copy_of_it_is_refused(device):
+    """opcheck would copy it."""
+    coords = voxels(200, device)
+    comparison = OPS.compare_coords(torch.cat([coords[:193], coords[193:] + 1]), coords)
+    assert OPS.await_changed_rows(comparison) == 7
+    with pytest.raises(ValueError, match="must be the result of compare_coords"):
+        OPS.await_changed_rows(comparison.clone())
+
+
+@pytest.mark.parametrize("name", [name for name in OPERATORS if name != "await_changed_rows"])
 def test_opcheck(device, name):
     for args in samples(name, device):
         assert set(torch.library.opcheck(getattr(OPS, name), args).values()) == {"SUCCESS"}

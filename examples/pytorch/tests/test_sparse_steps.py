@@ -94,7 +94,9 @@ def test_dense_tensors(device, axes, channels_last):
 def test_rows_that_no_cell_shows_get_no_gradient(device):
     coords = torch.tensor([[0, 1], [0, 1], [0, 5], [0, 0]], device=device)
     feats = torch.tensor([[1.0], [2.0], [3.0], [4.0]], device=device, requires_grad=True)
-    dense = kt.sparse_to_dense(feats, coords, 1, [3])
+    with pytest.raises(ValueError, match="1 of 4 rows are outside"):
+        kt.sparse_to_dense(feats, coords, 1, [3])
+    dense = kt.sparse_to_dense(feats, coords, 1, [3], drop_outside=True)
     assert dense.tolist() == [[[4, 1, 0]]]
     coords.zero_()
     dense.square().sum().backward()

@@ -1,6 +1,7 @@
 """What the layers of kernels_torch.spconv compute, and what they refuse."""
 
 import re
+from enum import Enum
 
 import dense_layers
 import pytest
@@ -8,6 +9,7 @@ import torch
 from random_networks import BATCHES, random_layers, small_scene, small_unet
 from support import assert_near, operators_of
 
+import kernels_torch as kt
 import kernels_torch.spconv as sp
 
 
@@ -139,6 +141,34 @@ def test_pooling_of_negative_values(device):
     assert slopes == [[0, 1, 0], [0.5, 1, 0.5], [0, 1, 1], [0.5, 1, 0.5]]
 
 
+@pytest.mark.parametrize("subm", [False, True])
+def test_max_pooling_gives_every_tie_the_gradient_and_global_pooling_the_first(device, subm):
+    feats = torch.tensor([[2.0, 0], [2, 0], [1, -1], [2, 0]], device=device, requires_grad=True)
+    x = sp.SparseConvTensor(feats, torch.tensor([[0, 0], [0, 1], [0, 2], [0, 3]], device=device), [4], 1)
+    pool = sp.pool.SparseMaxPool(1, 3, subm=True) if subm else sp.SparseMaxPool1d(2)
+    slopes = [
+        torch.autograd.grad(out.sum(), feats)[0].T.tolist() for out in (pool(x).features, sp.SparseGlobalMaxPool()(x))
+    ]
+    assert slopes == [[[2, 3, 0, 2] if subm else [1, 1, 0, 1]] * 2, [[1, 0, 0, 0]] * 2]
+
+
+@pytest.mark.parametrize("kernel", [1, 3])
+@pytest.mark.parametrize("name", ["None_", "ReLU", "LeakyReLU", "Sigmoid"])
+def test_act_type_is_applied_whenever_it_is_set(device, name, kernel):
+    function = {"None_": torch.clone, "ReLU": torch.relu, "Sigmoid": torch.sigmoid}.get(name, torch.nn.LeakyReLU(0.3))
+    model = sp.SparseSequential(sp.SubMConv3d(4, 4, kernel), torch.nn.BatchNorm1d(4, eps=3)).to(device).eval()
+    x = small_scene(sp, device)
+    with torch.no_grad():
+        sums = model[0](x).features
+        model[0].act_type, model[0].act_alpha = Enum("Activation", [name])[name], 0.3
+        torch.testing.assert_close(model[0](x, x).features, function(sums + x.features))
+        for run in [model] if name == "Sigmoid" else [model, kt.freeze(model, x)]:
+            torch.testing.assert_close(run(x).features, function(sums) / 2)
+    model[0].act_type = "relu"
+    with pytest.raises(ValueError, match="act_type must be"):
+        model(x)
+
+
 def test_a_sum_over_different_cells(device):
     x, y = (small_scene(sp, device, rows, seed) for rows, seed in [(200, 1), (300, 2)])
     torch.testing.assert_close(sp.tables.AddTableMisaligned()([x, y]).dense(), x.dense() + y.dense())
@@ -148,20 +178,7 @@ def test_a_sum_over_different_cells(device):
 def test_each_layer_is_one_call(device):
     model, x = small_unet(sp, device), small_scene(sp, device)
     expected = {"hold_coords": 2, "strided_map": 1, "inverse_map": 1, "sparse_conv": 6, "sparse_conv_backward": 6}
-    assert operators_of(lambda: model(x).features.sum().backward()) == expected
-
-
-@pytest.mark.parametrize("inference", [False, True])
-@pytest.mark.parametrize("in_place", [False, True])
-@pytest.mark.parametrize("first", [sp.Identity(), sp.SparseMaxPool3d(2)])
-def test_a_map_without_a_key_follows_the_indices(device, first, in_place, inference):
-    layer = sp.SubMConv3d(4, 4, 3).to(device)
-    with torch.inference_mode(inference):
-        x = layer(first(small_scene(sp, device)))
-        moved = x.indices.roll(7, 0)
-        x.indices = x.indices.copy_(moved) if in_place else moved
-        fresh = sp.SparseConvTensor(x.features, x.indices.clone(), x.spatial_shape, BATCHES)
-        assert torch.equal(layer(x).features, layer(fresh).features)
+    assert operators_of(lambda: model(x).features.sum().backward()) == expected | {"compare_coords": 4}
 
 
 def test_indices_may_be_edited_before_the_backward_pass(device):

@@ -11,6 +11,7 @@ from support import operators_of
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+import kernels_torch as kt
 import kernels_torch.spconv as sp
 
 
@@ -62,6 +63,73 @@ def test_torch_compile(device, fullgraph):
     for seed, rows in enumerate([300, 211, 150]):
         actual, expected = (step(model, call, small_scene(sp, device, rows, seed)) for call in (compiled, model))
         torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-4)
+
+
+class FromPoints(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = sp.SubMConv3d(4, 4, 3), sp.SparseBatchNorm(4)
+        self.down = sp.SparseSequential(sp.SparseConv3d(4, 4, 2, 2), sp.SparseReLU())
+
+    def forward(self, features, indices, batches):
+        return self.down(self.norm(self.conv(sp.SparseConvTensor(features, indices, [8, 9, 10], batches)))).dense()
+
+
+def test_torch_fx_traces_a_model_that_builds_its_own_tensor(device):
+    class Tracer(torch.fx.Tracer):
+        def is_leaf_module(self, module, name):
+            return isinstance(module, sp.conv.SparseConvolution | sp.SparseBatchNorm | sp.SparseReLU)
+
+    model, x = FromPoints().to(device).eval(), small_scene(sp, device)
+    with torch.no_grad():
+        traced = torch.fx.GraphModule(model, Tracer().trace(model))
+    assert [node.target for node in traced.graph.nodes if node.op == "call_module"] == [
+        "conv",
+        "norm",
+        "down.0",
+        "down.1",
+    ]
+    torch.testing.assert_close(traced(x.features, x.indices, 2), model(x.features, x.indices, 2))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_torch_jit_trace_is_refused():
+    x, model = small_scene(sp), FromPoints()
+    with pytest.raises(ValueError, match=r"torch\.jit\.trace cannot follow"):
+        torch.jit.trace(model, (x.features, x.indices, torch.tensor(2)))
+
+
+@pytest.mark.parametrize("kind", [nn.SyncBatchNorm, kt.nn.SyncBatchNorm])
+@pytest.mark.parametrize("prepare", [copy.deepcopy, lambda model: kt.fuse(copy.deepcopy(model))])
+def test_a_converted_sparse_batch_norm_still_takes_a_sparse_tensor(device, kind, prepare):
+    model, x = FromPoints().to(device), small_scene(sp, device)
+    converted = kind.convert_sync_batchnorm(prepare(model))
+    assert isinstance(converted.norm, nn.SyncBatchNorm)
+    torch.testing.assert_close(converted(x.features, x.indices, 2), model(x.features, x.indices, 2))
+    alone = kt.nn.SyncBatchNorm.convert_sync_batchnorm(prepare(model.norm))
+    torch.testing.assert_close(alone(x).features, model.norm(x).features)
+    converted.norm = nn.SyncBatchNorm(4)
+    assert type(converted.norm) is nn.SyncBatchNorm
+
+
+@pytest.mark.parametrize("name", ["weight", "bias"])
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("training", [False, True])
+def test_a_layer_whose_weights_are_on_the_meta_device_is_refused(device, name, fused, training):
+    x = small_scene(sp, device)
+    for layers in (
+        [sp.SubMConv3d(4, 4, 3)],
+        [sp.SubMConv3d(4, 4, 1)],
+        [sp.SubMConv3d(4, 4, 1, groups=2)],
+        [sp.SparseConv3d(4, 4, 2, 2)],
+        [sp.SubMConv3d(4, 4, 3), kt.nn.BatchNorm1d(4)],
+        [kt.nn.LayerNorm(4)],
+        [kt.nn.DyT(4)],
+    ):
+        model = sp.SparseSequential(*layers, *[nn.ReLU()] * fused).to(device).train(training)
+        setattr(layers[-1], name, nn.Parameter(getattr(layers[-1], name).to("meta")))
+        with torch.set_grad_enabled(training), pytest.raises(ValueError, match="is on the meta device"):
+            model(x)
 
 
 def test_a_validation_pass_in_inference_mode_leaves_training_alone(device):
@@ -145,7 +213,7 @@ def test_other_modules_are_not_folded():
             assert "sparse_conv_fused" not in operators_of(lambda model=model: model(x))
 
 
-def test_only_a_strided_map_waits_for_the_gpu(cuda, capfd, recwarn):
+def test_only_a_strided_map_drains_the_stream(cuda, capfd, recwarn):
     """PyTorch reports a wait in an operator of ours on stderr, and one in its own as a Python warning."""
     model, x = small_unet(sp, cuda), small_scene(sp, cuda)
     torch.use_deterministic_algorithms(False)

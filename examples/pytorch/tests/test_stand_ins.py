@@ -16,7 +16,7 @@ from torch.nn import functional
 STAND_INS = Path(__file__).parents[1] / "stand_ins"
 
 PROJECT = """
-import numpy, torch, cumm.tensorview, spconv, flex_gemm, kernels_torch.spconv
+import numpy, pytest, torch, cumm.tensorview, spconv, flex_gemm, kernels_torch.spconv
 assert float(spconv.__version__[2:]) == 3.8
 spconv.constants.SPCONV_ALLOW_TF32 = True
 assert kernels_torch.spconv.constants.SPCONV_ALLOW_TF32
@@ -26,6 +26,13 @@ from spconv.pytorch import SparseConv4d, SparseConvTranspose2d
 from spconv.pytorch.conv import SparseConvolution
 from spconv.pytorch.utils import PointToVoxel
 from spconv.utils import Point2VoxelCPU3d
+from spconv.pytorch import ops
+from spconv.pytorch.hash import HashTable
+from spconv.pytorch.ops import get_indice_pairs
+assert ops.get_conv_output_size([41, 9], [3, -1], [2, 1], [1, 0], [1, 1]) == [21, 1]
+for missing, replacement in ((get_indice_pairs, "strided_map"), (HashTable, "lookup_coordinates")):
+    with pytest.raises(NotImplementedError, match=replacement):
+        missing()
 assert sp is kernels_torch.spconv and not hasattr(spconv.utils, "VoxelGenerator")
 
 points = numpy.array([[2.5, 0.5, 1.5, 7], [0.5, 0.5, 0.5, 8], [9, 0, 0, 0], [2.25, 0.5, 1.5, 9]], "float32")
@@ -40,7 +47,7 @@ assert cells.tolist() == [[1, 0, 2], [0, 0, 0]]
 loaded = []
 sp.SparseModule._version = 2
 sp.SparseModule._load_from_state_dict = lambda self, state, prefix, metadata, *rest: loaded.append(metadata)
-layer = sp.SubMConv3d(4, 4, 3)
+layer = sp.SubMConv3d(4, 4, 3, act_type=cumm.tensorview.gemm.Activation.ReLU)
 layer.load_state_dict(layer.state_dict())
 assert isinstance(layer, SparseConvolution) and loaded == [{"version": 2}]
 """

@@ -3,11 +3,13 @@
 import json
 from collections.abc import Sequence
 from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import nn
 
 from ..spconv import SparseConvTensor
@@ -38,7 +40,10 @@ def freeze(model: nn.Module, example: SparseConvTensor) -> FrozenNetwork:
 def export_network(
     model: nn.Module, example: SparseConvTensor, path: str | PathLike[str], *, points: PointGrid | None = None
 ) -> None:
-    """Writes the model as one safetensors file. With `points`, C++ can also run it from a sweep."""
+    """Writes the model as one safetensors file. With `points`, C++ can also run it from a sweep.
+
+    A file that is already at `path` is replaced only once the new one is whole.
+    """
     recording = record(model, example)
     if points is not None:
         given = {name: values for name, values in points._asdict().items() if values is not None}
@@ -52,7 +57,11 @@ def export_network(
         "layers": json.dumps(recording.layers),
         "returns": json.dumps(recording.returns),
     }
-    save_file(recording.tensors, path, metadata)
+    target = Path(path).resolve()
+    with TemporaryDirectory(dir=target.parent) as folder:
+        written = Path(folder, "network")
+        written.write_bytes(save(recording.tensors, metadata))
+        written.replace(target)
 
 
 def load_network(
@@ -68,11 +77,20 @@ def load_network(
                 raise ValueError(f"the file has the version {metadata.get('version')!r}, but this release reads only 1")
             if metadata.get("dtype") not in _TYPES:
                 raise ValueError("the dtype must be F16, BF16, F32 or F64")
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            tensors = {name: _weights(file, name) for name in file.keys()}  # noqa: SIM118
         recording = Recording(_parsed(metadata, "layers"), tensors, _parsed(metadata, "returns"))
         return FrozenNetwork(recording, device, dtype or _TYPES[metadata["dtype"]])
     except (SafetensorError, ValueError) as error:
         raise ValueError(f"{path}: {error}") from None
+
+
+def _weights(file: Any, name: str) -> torch.Tensor:
+    """PyTorch cannot read every type. What stands in for another one is refused if a layer names it."""
+    is_float = file.get_slice(name).get_dtype() in _TYPES
+    tensor: torch.Tensor = (
+        file.get_tensor(name).clone() if is_float else torch.empty(0, dtype=torch.uint8, device="cpu")
+    )
+    return tensor
 
 
 def _parsed(metadata: dict[str, str], key: str) -> Any:

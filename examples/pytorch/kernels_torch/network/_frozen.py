@@ -38,12 +38,24 @@ class FrozenNetwork(nn.Module):
         super().__init__()
         if not isinstance(recording.layers, list):
             raise ValueError("the layers must be a JSON list")
-        classes: Any = torch.classes
-        like = torch.empty(0, device=device, dtype=dtype)
-        self._run = classes.kernels_torch.Network(list(map(_fields, recording.layers)), recording.tensors, like).run
-        self._assemble = assembler(recording.returns, sum(layer["op"] == "output" for layer in recording.layers))
-        self._lock = Lock()
+        self._recording, self._like = recording, torch.empty(0, device=device, dtype=dtype)
+        self._build()
         self.eval()
+
+    def _build(self) -> None:
+        classes: Any = torch.classes
+        layers, tensors, returns = self._recording
+        self._run = classes.kernels_torch.Network(list(map(_fields, layers)), tensors, self._like).run
+        self._assemble = assembler(returns, sum(layer["op"] == "output" for layer in layers))
+        self._lock = Lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy builds a network of its own."""
+        return {name: value for name, value in vars(self).items() if name not in ("_run", "_assemble", "_lock")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._build()
 
     def forward(self, x: SparseConvTensor) -> Any:
         if not isinstance(x, SparseConvTensor):

@@ -122,8 +122,11 @@ def _copy(graph: Graph, x: Meaning, **options: Any) -> Meaning:
     return x
 
 
-def _dense(graph: Graph, x: object, level: object, batches: int, grid: Sequence[int], channels_last: bool) -> Dense:
+def _dense(
+    graph: Graph, x: object, level: object, batches: int, grid: Sequence[int], channels_last: bool, drops: bool
+) -> Dense:
     rows = rows_of(x)
+    require(not drops, "a network refuses rows outside its grid")
     require(level == rows.level, "its features and its indices must be of the same voxels")
     require(
         (batches, *grid) == (graph.layers[0]["batches"], *rows.level.grid),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from inspect import signature
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -10,8 +11,10 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from ..dyt import Function, dyt, dyt_residual, is_erf
+from ._modules import LayerNorm, RMSNorm
 
-_NORM_NAME = re.compile(r"(layer|rms)norm(2d)?(fp32)?$", re.IGNORECASE)
+_NORM_WORD = re.compile(r"(layer|rms)_?norm", re.IGNORECASE)
+_NORM_NAME = re.compile(r"(layer|rms)_?norm(2d)?(fp32)?$", re.IGNORECASE)
 
 
 class DyT(nn.Module):
@@ -86,7 +89,9 @@ class _Form(NamedTuple):
 
 
 def _is_norm(module: nn.Module) -> bool:
-    return isinstance(module, nn.LayerNorm | nn.RMSNorm) or bool(_NORM_NAME.search(type(module).__name__))
+    """A block or a model may be named after the norms inside it, so there the name must end in the word."""
+    pattern = _NORM_NAME if module._modules else _NORM_WORD
+    return isinstance(module, nn.LayerNorm | nn.RMSNorm) or bool(pattern.search(type(module).__name__))
 
 
 @torch.no_grad()
@@ -94,8 +99,11 @@ def _form_of(name: str, norm: nn.Module) -> _Form:
     """Libraries have norms of their own, so it is found by trying the module on a small input."""
     own = dict(norm.named_parameters())
     shape = tuple(own["weight"].shape if "weight" in own else getattr(norm, "normalized_shape", (4,)))
-    if type(norm) in (nn.LayerNorm, nn.RMSNorm):
+    if type(norm) in (nn.LayerNorm, nn.RMSNorm, LayerNorm, RMSNorm):
         return _Form(shape, True, 0)
+    subject = f"convert_to_dyt: {name or 'the model'} is a {type(norm).__name__}"
+    if others := list(signature(norm.forward).parameters)[1:]:
+        raise ValueError(f"{subject}, but no plain LayerNorm or RMSNorm: it also takes {', '.join(others)}")
     generator = torch.Generator().manual_seed(0)
     values = {key: torch.randn(shape, generator=generator, device="cpu") for key in own}
     for channels_last in (True, False) if own.keys() <= {"weight", "bias"} else ():
@@ -109,15 +117,14 @@ def _form_of(name: str, norm: nn.Module) -> _Form:
             expected = plain * (values.get("weight", 1) + offset) + values.get("bias", 0)
             if y.shape == x.shape and torch.allclose(y, expected, 1e-2, 1e-2):
                 return _Form(shape, channels_last, offset)
-    raise ValueError(
-        f"convert_to_dyt: {name or 'the model'} is a {type(norm).__name__}, but no plain LayerNorm or RMSNorm"
-    )
+    raise ValueError(f"{subject}, but no plain LayerNorm or RMSNorm")
 
 
 def convert_to_dyt(model: nn.Module, alpha_init_value: float = 0.5, *, function: Function = "tanh") -> nn.Module:
     """Replaces every LayerNorm and RMSNorm by a `DyT` with its weight and bias, and returns the model.
 
     Call it before you make the optimiser. The model computes something else afterwards, and needs training.
+    A norm that does more, such as gating or adding a residual, raises ValueError, and nothing is replaced.
     """
     forms = {norm: _form_of(name, norm) for name, norm in model.named_modules() if _is_norm(norm)}
     layers = {}

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.library import register_fake
 
-from .._library import empty_gradients, ops
+from .._library import empty_gradients, ops, register_shapes
 
 batch_norm = ops.batch_norm.default
 fixed_batch_norm = ops.fixed_batch_norm.default
@@ -73,12 +72,12 @@ def _batch_norm_backward_fake(
     return [*gradients, _sums_fake(x)] if take_sums else gradients
 
 
-register_fake("kernels_torch::batch_norm", _batch_norm_fake)
-register_fake("kernels_torch::fixed_batch_norm", _batch_norm_fake)
-register_fake("kernels_torch::batch_norm_sums", _sums_fake)
-register_fake("kernels_torch::batch_norm_backward", _batch_norm_backward_fake)
-register_fake("kernels_torch::layer_norm", lambda x, *_: x.new_empty(x.shape))
-register_fake(
-    "kernels_torch::layer_norm_backward",
+register_shapes("batch_norm", _batch_norm_fake)
+register_shapes("fixed_batch_norm", _batch_norm_fake)
+register_shapes("batch_norm_sums", _sums_fake)
+register_shapes("batch_norm_backward", _batch_norm_backward_fake)
+register_shapes("layer_norm", lambda x, *_: x.new_empty(x.shape))
+register_shapes(
+    "layer_norm_backward",
     lambda dy, x, weight, bias, dims, *rest: _gradients_fake(x, (weight, bias), dims, rest[-1]),
 )

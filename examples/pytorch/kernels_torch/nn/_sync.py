@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor, distributed
+from torch import Tensor, distributed, nn
 from torch.autograd.function import once_differentiable
 
 from .._library import ops
@@ -37,3 +37,24 @@ class AcrossRanks(torch.autograd.Function):
         return tuple(
             next(found) if wanted else None for wanted in (False, of_x, of_weight, of_bias, of_residual, *others)
         )
+
+
+# What convert_sync_batchnorm makes of our BatchNorms and their subclasses.
+SYNCHRONISED: dict[type, type] = {}
+
+
+def synchronised_kind(norm: object) -> type:
+    return next((SYNCHRONISED[kind] for kind in type(norm).__mro__ if kind in SYNCHRONISED), nn.SyncBatchNorm)
+
+
+def _keep_arguments(parent: nn.Module, name: str, new: nn.Module) -> None:
+    """PyTorch's conversion puts its own class in the place of every BatchNorm, which would then no longer take a
+    sparse tensor or a residual. It has no hook of its own, so this one sees each module that is registered."""
+    if type(new) is not nn.SyncBatchNorm or synchronised_kind(parent._modules.get(name)) is nn.SyncBatchNorm:
+        return
+    old: Any = parent._modules[name]
+    if new.weight is old.weight and new.running_mean is old.running_mean:  # as only a conversion leaves them
+        new.__class__ = synchronised_kind(old)
+
+
+nn.modules.module.register_module_module_registration_hook(_keep_arguments)

@@ -1,6 +1,7 @@
 """The interface of `spconv.pytorch`: write `import kernels_torch.spconv as spconv`."""
 
-from . import constants, conv, core, functional, identity, modules, pool, tables, utils
+from . import constants, conv, core, functional, identity, modules, ops, pool, tables, utils
+from . import hash as hash  # not in __all__, where it would hide Python's
 from .conv import (
     SparseConv1d,
     SparseConv2d,
@@ -92,6 +93,7 @@ __all__ = [
     "functional",
     "identity",
     "modules",
+    "ops",
     "pool",
     "tables",
     "utils",

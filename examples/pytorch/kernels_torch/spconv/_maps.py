@@ -1,4 +1,4 @@
-"""What a tensor's `indice_dict` holds, so that each map is built once."""
+"""What a layer's output carries, so that each map is built once. The caller's own input carries nothing."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,26 +10,50 @@ from .._library import confirmed, ops
 
 _hold_coords = ops.hold_coords.default
 _keeps_maps = ops.keeps_maps.default
+_compare_coords = ops.compare_coords.default
+_await_changed_rows = ops.await_changed_rows.default
+
+OTHER_ROWS = "its indice_key was made for other indices: rows have been moved or edited since"
 
 
-def edits(indices: Tensor) -> int | None:
+def _edits(indices: Tensor) -> int | None:
     """How often the tensor has been edited in place, where PyTorch counts that."""
     return None if torch.compiler.is_compiling() or indices.is_inference() else indices._version
 
 
 class Level:
-    """The maps that start from one tensor of indices. Layers find them here without any key."""
+    """The maps that start from one set of indices. Layers find them here without any key."""
 
-    def __init__(self, indices: Tensor) -> None:
-        self.indices = indices
-        self.edits = edits(indices)
-        self.coords = confirmed(_hold_coords(indices))  # a private copy, which keeps the submanifold maps
-        self.strided: dict[tuple[Any, ...], tuple[int | None, Tensor, Tensor]] = {}
+    def __init__(self, indices: Tensor, distinct: bool = False) -> None:
+        self._indices, self._edits = indices, _edits(indices)
+        self.coords = confirmed(_hold_coords(indices, distinct))  # a private copy, which keeps the submanifold maps
+        self.strided: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = {}  # by window: private indices, and the map
 
-    def is_of(self, indices: Tensor) -> bool:
-        """False also for a copy of the level, and on another stream or in another CUDA graph."""
-        unedited = self.edits is not None and self.edits == edits(indices) and self.indices is indices
-        return unedited and _keeps_maps(self.coords)
+    def seems_of(self, indices: Tensor) -> bool:
+        """Whether it was made from this very tensor, and PyTorch has counted no edit since."""
+        return self._indices is indices and self._edits is not None and self._edits == _edits(indices)
+
+    def keeps_maps(self) -> bool:
+        """False for a copy of the level, and on another stream or in another CUDA graph."""
+        keeps: bool = _keeps_maps(self.coords)
+        return keeps
+
+
+class Comparison:
+    """Of indices with a level's own copy. PyTorch counts no edit through `.data`, NumPy or an extension.
+
+    It runs on the device. Queue the layer's work before asking for the answer, and the GPU is never idle.
+    """
+
+    def __init__(self, level: Level, indices: Tensor) -> None:
+        self._started = None
+        if torch.compiler.is_compiling():
+            torch._assert_async((indices == level.coords).all(), OTHER_ROWS)
+        else:
+            self._started = _compare_coords(indices, level.coords)
+
+    def found_changes(self) -> bool:
+        return self._started is not None and _await_changed_rows(self._started) != 0
 
 
 class IndiceDict(dict[Any, Any]):
@@ -52,5 +76,6 @@ class IndiceData:
     dilation: list[int]
     is_subm: bool
     neighbors: Tensor  # for a submanifold layer, the level's `coords`
-    level: Level  # of the inputs
+    level: Level
+    out_level: Level
     inverse: Tensor | None = None  # built by the first inverse layer

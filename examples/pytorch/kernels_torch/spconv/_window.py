@@ -1,6 +1,6 @@
 """What convolutions and pooling share: a window, and finding or building its map."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from operator import index
 from typing import Any, SupportsIndex
 
@@ -9,8 +9,9 @@ from torch import Tensor
 
 from ..maps import inverse_map, strided_map
 from ._base import SparseModule
-from ._maps import IndiceData, IndiceDict, Level, edits
+from ._maps import OTHER_ROWS, Comparison, IndiceData, IndiceDict, Level
 from .core import ConvAlgo, SparseConvTensor
+from .ops import get_conv_output_size, get_deconv_output_size
 
 Sizes = SupportsIndex | Iterable[SupportsIndex]
 
@@ -81,6 +82,8 @@ class WindowLayer(SparseModule):
     def _features_of(self, input: SparseConvTensor) -> Tensor:
         if not isinstance(input, SparseConvTensor):
             raise TypeError(f"the input must be a SparseConvTensor, but is {type(input).__name__}")
+        if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+            raise ValueError("torch.jit.trace cannot follow a sparse layer; use torch.compile or kernels_torch.freeze")
         if input._features.dim() != 2:
             raise ValueError(f"features must be [rows, channels], but is {list(input._features.shape)}")
         if len(input.spatial_shape) != self.ndim:
@@ -88,46 +91,61 @@ class WindowLayer(SparseModule):
         return input._features
 
     def _out_shape(self, shape: list[int]) -> list[int]:
-        sizes = []
-        for axis, size in enumerate(shape):
-            kernel, stride, padding = self.kernel_size[axis], self.stride[axis], self.padding[axis]
-            if self.transposed:  # spconv leaves the dilation out of this, and so cuts off the far edge
-                sizes.append((size - 1) * stride - 2 * padding + kernel + self.output_padding[axis])
-            else:
-                sizes.append((size + 2 * padding - self.dilation[axis] * (kernel - 1) - 1) // stride + 1)
+        window = (shape, self.kernel_size, self.stride, self.padding, self.dilation)
+        sizes = (
+            get_deconv_output_size(*window, self.output_padding) if self.transposed else get_conv_output_size(*window)
+        )
         if any(size < 1 for size in sizes):
             raise ValueError(f"the window does not fit the spatial_shape {shape}")
         return sizes
 
-    def _map(self, input: SparseConvTensor) -> tuple[Tensor, SparseConvTensor]:
-        """The layer's map (if it is submanifold, the coordinates that keep it), and its output but for the features."""
-        rows = input.indices.shape[0]
+    def _over_map(self, input: SparseConvTensor, compute: Callable[[Tensor], Tensor]) -> SparseConvTensor:
+        """The output, whose features are `compute` of the map, or of the coordinates that keep a submanifold one."""
+        known, indices = input.indice_dict, input.indices
+        rows = indices.shape[0]
         if input._features.shape[0] != rows:
             raise ValueError(f"features has {input._features.shape[0]} rows, but indices has {rows}")
-        known = input.indice_dict
         data: IndiceData | None = None if self.indice_key is None else known.get(self.indice_key)
-        out = input.replace_feature(input._features)
-        out.indice_dict = kept = IndiceDict(known)
-        if data is None:
-            data = self._build(input)
-            if self.indice_key is not None:
-                kept[self.indice_key] = data
-        else:
+        if data is not None:
             self._check_reuse(data, input.spatial_shape, rows)
+            if self.subm and data.level.seems_of(indices):  # the key vouches for the rest, as in spconv
+                return self._output(input, data, compute)
+            comparison = Comparison(data.out_level, indices)
+            out = self._output(input, data, compute)
+            if comparison.found_changes():
+                raise ValueError(OTHER_ROWS)
+            return out
 
         if self.inverse:
+            raise ValueError(f"no strided layer has left its indice_key in the input, whose keys are {list(known)}")
+        level = known.level if isinstance(known, IndiceDict) else None
+        if level is not None and level.seems_of(indices) and level.keeps_maps():
+            comparison = Comparison(level, indices)
+            out = self._output(input, self._build(input, level), compute)
+            if not comparison.found_changes():
+                return out
+        return self._output(input, self._build(input, Level(indices)), compute)
+
+    def _output(
+        self, input: SparseConvTensor, data: IndiceData, compute: Callable[[Tensor], Tensor]
+    ) -> SparseConvTensor:
+        neighbors = data.neighbors
+        if self.inverse:
             if data.inverse is None:
-                data.inverse = inverse_map(data.neighbors, data.level.coords, share_repeats=True)
-            out.indices, out.spatial_shape, kept.level = data.indices, list(data.spatial_shape), data.level
-            return data.inverse, out
-        out.indices = data.out_indices
-        if self.subm:
-            kept.level = data.level
-        else:
-            out.spatial_shape = list(data.out_spatial_shape)
+                data.inverse = inverse_map(neighbors, data.level.coords, share_repeats=True)
+            neighbors = data.inverse
+        out = input.replace_feature(compute(neighbors))
+        out.indice_dict = kept = IndiceDict(input.indice_dict)
+        if self.indice_key is not None:
+            kept[self.indice_key] = data
+        kept.level = data.level if self.inverse else data.out_level
+        if self.inverse:
+            out.indices, out.spatial_shape = data.indices, list(data.spatial_shape)
+        elif not self.subm:
+            out.indices, out.spatial_shape = data.out_indices, list(data.out_spatial_shape)
             if self.record_voxel_count:
                 self.get_buffer(_COUNT).clamp_(min=out.indices.shape[0])
-        return data.neighbors, out
+        return out
 
     def _check_reuse(self, data: IndiceData, shape: list[int], rows: int) -> None:
         if self.inverse and data.is_subm:
@@ -144,31 +162,27 @@ class WindowLayer(SparseModule):
                 f"{rows} in {shape}"
             )
 
-    def _build(self, input: SparseConvTensor) -> IndiceData:
-        known, indices, shape = input.indice_dict, input.indices, input.spatial_shape
-        if self.inverse:
-            raise ValueError(f"no strided layer has left its indice_key in the input, whose keys are {list(known)}")
-        level = known.level if isinstance(known, IndiceDict) else None
-        if level is None or not level.is_of(indices):
-            level = Level(indices)
-            if isinstance(known, IndiceDict):
-                known.level = level
+    def _build(self, input: SparseConvTensor, level: Level) -> IndiceData:
+        indices, shape = input.indices, input.spatial_shape
         if self.subm:
-            out_indices, out_shape, neighbors = indices, shape, level.coords
+            out_indices, out_shape, neighbors, out_level = indices, shape, level.coords, level
         else:
             out_shape = self._out_shape(shape)
-            out_indices, neighbors = self._strided(level, input, out_shape)
+            out_indices, neighbors, out_level = self._strided(level, input, out_shape)
         window = (list(self.kernel_size), self.stride, self.padding, list(self.dilation))
-        return IndiceData(indices, out_indices, list(shape), list(out_shape), *window, self.subm, neighbors, level)
+        return IndiceData(
+            indices, out_indices, list(shape), list(out_shape), *window, self.subm, neighbors, level, out_level
+        )
 
-    def _strided(self, level: Level, input: SparseConvTensor, out_shape: list[int]) -> tuple[Tensor, Tensor]:
+    def _strided(self, level: Level, input: SparseConvTensor, out_shape: list[int]) -> tuple[Tensor, Tensor, Level]:
         window = (self.kernel_size, self.stride, self.padding, self.dilation)
         key = None
-        if level.edits is not None:
+        if not torch.compiler.is_compiling():
             key = (*map(tuple, window), self.transposed, input.batch_size, *input.spatial_shape, *out_shape)
-            # Models edit indices in place, so each output has its own.
-            if key in level.strided and level.strided[key][0] == edits(level.strided[key][1]):
-                return level.strided[key][1].clone(), level.strided[key][2]
+            if key in level.strided:
+                coords, neighbors = level.strided[key]
+                out_indices = coords.clone()  # models edit indices in place, so each output has its own
+                return out_indices, neighbors, Level(out_indices, distinct=True)
         out_indices, neighbors = strided_map(
             level.coords,
             input.batch_size,
@@ -177,6 +191,7 @@ class WindowLayer(SparseModule):
             transposed=self.transposed,
             out_grid=out_shape,
         )
+        out_level = Level(out_indices, distinct=True)
         if key is not None:
-            level.strided[key] = (edits(out_indices), out_indices, neighbors)
-        return out_indices, neighbors
+            level.strided[key] = (out_level.coords, neighbors)
+        return out_indices, neighbors, out_level

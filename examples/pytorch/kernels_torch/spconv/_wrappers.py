@@ -5,6 +5,9 @@ from typing import Any
 from torch import nn
 
 from ..nn import BatchNorm1d, SyncBatchNorm
+from ..nn._modules import OWN_NORMS, Norm
+from ..nn._sequence import known
+from ..nn._sync import SYNCHRONISED
 from .core import SparseConvTensor
 
 
@@ -15,22 +18,34 @@ class _OnFeatures(nn.Module):
         return super().forward(input)
 
 
+class _NormOnFeatures(_OnFeatures, Norm):
+    def _activated(self, x: Any, *activation: Any) -> Any:
+        if isinstance(x, SparseConvTensor):
+            return x.replace_feature(super()._activated(x.features, *activation))
+        return super()._activated(x, *activation)
+
+
+@known
 class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
     pass
 
 
+@known
 class SparseSyncBatchNorm(_OnFeatures, nn.SyncBatchNorm):
     pass
 
 
-class FusedSparseBatchNorm(SparseBatchNorm, BatchNorm1d):  # type: ignore[misc]
+@known
+class FusedSparseBatchNorm(_NormOnFeatures, SparseBatchNorm, BatchNorm1d):  # type: ignore[misc]
     """What `fuse` makes of a SparseBatchNorm."""
 
 
-class FusedSparseSyncBatchNorm(SparseSyncBatchNorm, SyncBatchNorm):  # type: ignore[misc]
+@known
+class FusedSparseSyncBatchNorm(_NormOnFeatures, SparseSyncBatchNorm, SyncBatchNorm):  # type: ignore[misc]
     """What `fuse` makes of a SparseSyncBatchNorm."""
 
 
+@known
 class SparseReLU(_OnFeatures, nn.ReLU):
     pass
 
@@ -39,17 +54,11 @@ class SparseIdentity(_OnFeatures, nn.Identity):
     pass
 
 
-# By exact type, since a subclass may do anything.
-OWN_BATCH_NORMS: dict[type, type] = {
-    nn.BatchNorm1d: BatchNorm1d,
-    nn.SyncBatchNorm: SyncBatchNorm,
-    SparseBatchNorm: FusedSparseBatchNorm,
-    SparseSyncBatchNorm: FusedSparseSyncBatchNorm,
-}
-ACTIVATIONS: dict[type, str] = {
-    nn.ReLU: "relu",
-    SparseReLU: "relu",
-    nn.LeakyReLU: "leaky_relu",
-    nn.SiLU: "silu",
-    nn.GELU: "gelu",
-}
+OWN_NORMS.update({SparseBatchNorm: FusedSparseBatchNorm, SparseSyncBatchNorm: FusedSparseSyncBatchNorm})
+SYNCHRONISED.update(
+    {
+        _NormOnFeatures: FusedSparseSyncBatchNorm,
+        SparseBatchNorm: SparseSyncBatchNorm,
+        SparseSyncBatchNorm: SparseSyncBatchNorm,
+    }
+)

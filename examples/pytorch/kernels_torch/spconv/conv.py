@@ -1,27 +1,42 @@
 """The convolutions."""
 
+from collections.abc import Sequence
+from functools import partial
 from math import prod
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from .._library import ops
+from .._library import ON_META, ops
 from .._types import autocast, cast, is_autocast
+from ..nn._sequence import Activation, Joining, Step, is_plain, known, leading_activation
 from . import constants
 from ._window import Sizes, WindowLayer
 from .core import ConvAlgo, SparseConvTensor
 
 _sparse_conv = ops.sparse_conv.default
 _sparse_conv_fused = ops.sparse_conv_fused.default
-_NO_EPILOGUE = (None, None, None, None, 0.0, None, "none", 0.0)
+_NO_NORM = (None, None, None, None, 0.0)
+_NO_EPILOGUE = (*_NO_NORM, None, *Activation())
 
 
-class SparseConvolution(WindowLayer):
+@known
+class SparseConvolution(WindowLayer, Joining):
     """The base of every convolution. `weight` is [out_channels, *kernel_size, in_channels / groups].
 
     `algo`, `fp32_accum` and `large_kernel_fast_algo` have no effect: sums are always in float or wider.
+    `act_type` is a member of cumm's `gemm.Activation`, which is applied last. `act_alpha` is LeakyReLU's slope.
     """
+
+    act_type: Any = None
+    act_alpha: float = 0
+    act_beta: float = 0
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.forward is _OWN_FORWARD:
+            known(cls)
 
     def __init__(
         self,
@@ -43,6 +58,9 @@ class SparseConvolution(WindowLayer):
         fp32_accum: bool | None = None,
         record_voxel_count: bool = False,
         *,
+        act_type: Any = None,
+        act_alpha: float = 0,
+        act_beta: float = 0,
         large_kernel_fast_algo: bool = False,
         name: str | None = None,
         device: torch.device | str | None = None,
@@ -65,6 +83,7 @@ class SparseConvolution(WindowLayer):
         )
         self.in_channels, self.out_channels = in_channels, out_channels
         self.groups, self.fp32_accum = groups, fp32_accum
+        self.act_type, self.act_alpha, self.act_beta = act_type, act_alpha, act_beta
         self.conv1x1 = prod(self.kernel_size) == 1 and (subm or prod(self.stride) == 1)
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(
@@ -96,7 +115,37 @@ class SparseConvolution(WindowLayer):
 
     def forward(self, input: SparseConvTensor, add_input: SparseConvTensor | None = None) -> SparseConvTensor:
         out = self._convolve(input, None)
-        return out if add_input is None else out + add_input
+        out = out if add_input is None else out + add_input
+        return out if self.act_type is None else out.replace_feature(self._activate(out._features))
+
+    def _activate(self, features: Tensor) -> Tensor:
+        """By the member's name, so that cumm's own enumeration and the stand-in's both serve."""
+        match getattr(self.act_type, "name", None):
+            case "None_":
+                return features
+            case "ReLU":
+                return features.relu()
+            case "LeakyReLU":
+                return nn.functional.leaky_relu(features, self.act_alpha)
+            case "Sigmoid":
+                return features.sigmoid()
+        kinds = "None_, ReLU, LeakyReLU or Sigmoid of cumm.tensorview.gemm.Activation"
+        raise self._named(ValueError(f"act_type must be {kinds}, but is {self.act_type!r}"))
+
+    def _join(self, later: Sequence[Any]) -> tuple[Step, int] | None:
+        """In inference, the epilogue stands for a BatchNorm with running statistics, and for an activation."""
+        if self.training or torch.is_grad_enabled() or self.act_type is not None or not later:
+            return None
+        norm, taken = later[0], 0
+        statistics: tuple[Any, ...] = _NO_NORM
+        if isinstance(norm, nn.modules.batchnorm._BatchNorm) and is_plain(norm) and not norm.training:
+            if (mean := norm.running_mean) is None:
+                return None
+            statistics, taken = (mean, norm.running_var, norm.weight, norm.bias, norm.eps), 1
+        activation = leading_activation(later[taken:])
+        taken += activation is not None
+        epilogue = (*statistics, None, *(activation or Activation()))
+        return (lambda x: self._convolve(x, epilogue), taken) if taken else None
 
     def _convolve(self, input: SparseConvTensor, epilogue: tuple[Any, ...] | None) -> SparseConvTensor:
         """`epilogue` is what the operator sparse_conv_fused takes after the map."""
@@ -111,19 +160,18 @@ class SparseConvolution(WindowLayer):
                 if self.transposed:
                     out.spatial_shape = self._out_shape(input.spatial_shape)
                 return out
-            neighbors, out = self._map(input)
-            tf32 = constants.SPCONV_ALLOW_TF32
-            window = (*self.kernel_size, *self.dilation) if self.subm else ()
-            if epilogue is None:
-                out._features = _sparse_conv(
-                    features, self.weight, self.bias, neighbors, None, False, tf32, True, window, self.groups
-                )
-            else:
-                out._features = _sparse_conv_fused(
-                    features, self.weight, self.bias, neighbors, *epilogue, tf32, window, self.groups
-                )
+            return self._over_map(input, partial(self._gather, features, epilogue))
         except (ValueError, TypeError) as error:
             raise self._named(error) from None
+
+    def _gather(self, features: Tensor, epilogue: tuple[Any, ...] | None, neighbors: Tensor) -> Tensor:
+        layer, tf32 = (features, self.weight, self.bias, neighbors), constants.SPCONV_ALLOW_TF32
+        window = (*self.kernel_size, *self.dilation) if self.subm else ()
+        out: Tensor = (
+            _sparse_conv(*layer, None, False, tf32, True, window, self.groups)
+            if epilogue is None
+            else _sparse_conv_fused(*layer, *epilogue, tf32, window, self.groups)
+        )
         return out
 
     def _multiply(self, features: Tensor, epilogue: tuple[Any, ...] | None) -> Tensor:
@@ -143,7 +191,12 @@ class SparseConvolution(WindowLayer):
             return fused
         matrix = cast(self.weight.reshape(self.in_channels, self.out_channels), features.dtype)
         bias: Tensor | None = self.bias
+        if (matrix.is_meta or (bias is not None and bias.is_meta)) and not features.is_meta:
+            raise ValueError(f"{'weight' if matrix.is_meta else 'bias'} {ON_META}")  # mm gives garbage
         return features.mm(matrix) if bias is None else torch.addmm(cast(bias, features.dtype), features, matrix)
+
+
+_OWN_FORWARD = SparseConvolution.forward  # export scripts replace it
 
 
 class _Forward(SparseConvolution):

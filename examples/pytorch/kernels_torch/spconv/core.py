@@ -6,10 +6,9 @@ from math import prod
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from ..dense import sparse_to_dense
-from ._maps import IndiceDict
 
 
 class ConvAlgo(Enum):
@@ -25,6 +24,13 @@ class SparseConvTensor:
 
     `grid`, `voxel_num` and the arguments after `indice_dict` have no effect.
     """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """Under torch.fx, making a tensor is one node of the graph."""
+        for argument in (*args, *kwargs.values()):
+            if isinstance(argument, fx.Proxy):
+                return argument.tracer.create_proxy("call_function", cls, args, kwargs)
+        return super().__new__(cls)
 
     def __init__(
         self,
@@ -52,7 +58,7 @@ class SparseConvTensor:
         self._features = features
         self.indices = indices
         self.batch_size = batch_size if isinstance(batch_size, int) else int(batch_size)
-        self.indice_dict = IndiceDict() if indice_dict is None else indice_dict
+        self.indice_dict = {} if indice_dict is None else indice_dict
         self.grid = grid
         self.voxel_num = voxel_num
         self.benchmark = benchmark
@@ -100,7 +106,7 @@ class SparseConvTensor:
         return cls(x[indices.unbind(1)], indices.int().contiguous(), x.shape[1:-1], x.shape[0])
 
     def dense(self, channels_first: bool = True) -> Tensor:
-        """Contiguous [batches, channels, *spatial_shape], or with the channels last."""
+        """Contiguous [batches, channels, *spatial_shape], or with the channels last. A row outside is an error."""
         features = self._features
         # The kernel copies bits, so labels can pass through it as doubles.
         bits = features if features.is_floating_point() else features.long().contiguous().view(torch.float64)
@@ -115,7 +121,7 @@ class SparseConvTensor:
     def select_by_index(self, valid_indices: Tensor) -> "SparseConvTensor":
         """Some of the rows, without the maps of the others."""
         new = self.replace_feature(self._features[valid_indices])
-        new.indices, new.indice_dict = self.indices[valid_indices], IndiceDict()
+        new.indices, new.indice_dict = self.indices[valid_indices], {}
         return new
 
     def minus(self) -> "SparseConvTensor":

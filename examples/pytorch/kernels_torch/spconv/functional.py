@@ -3,6 +3,7 @@
 import torch
 
 from ..maps import lookup_coordinates
+from ._absent import absent
 from .core import SparseConvTensor
 
 
@@ -22,3 +23,11 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
 
 
 sparse_add_hash_based = sparse_add
+
+indice_conv = absent("functional.indice_conv", "kernels_torch.sparse_conv")
+indice_subm_conv = absent("functional.indice_subm_conv", "kernels_torch.sparse_conv")
+indice_inverse_conv = absent(
+    "functional.indice_inverse_conv", "kernels_torch.sparse_conv over kernels_torch.inverse_map"
+)
+implicit_gemm = absent("functional.implicit_gemm", "kernels_torch.sparse_conv")
+indice_maxpool = absent("functional.indice_maxpool", "kernels_torch.sparse_max_pool")

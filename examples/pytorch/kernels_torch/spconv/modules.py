@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..nn._sequence import steps_of
 from ._base import SparseModule
-from ._folding import folded_epilogue
 from ._wrappers import SparseBatchNorm, SparseIdentity, SparseReLU, SparseSyncBatchNorm
 from .conv import SparseConvolution
 from .core import SparseConvTensor
@@ -47,8 +47,8 @@ class SparseSequential(SparseModule):
     """Runs its modules in order. A plain one gets the features, and is skipped if there are no rows, unless
     it is a SyncBatchNorm, for which the other ranks would wait.
 
-    In `eval()` without gradients, a convolution also does the work of a BatchNorm and an activation that follow it,
-    unless one of them has a hook.
+    In `eval()` without gradients, a convolution also does the work of a BatchNorm and an activation that follow it.
+    A norm of `kernels_torch.nn` always applies the activation that follows it. A module with a hook runs by itself.
     """
 
     def __init__(self, *args: Any, **kwargs: nn.Module) -> None:
@@ -74,19 +74,12 @@ class SparseSequential(SparseModule):
         return list(self._modules.values())[index]
 
     def forward(self, input: Any) -> Any:
-        modules: list[Any] = list(self._modules.values())
-        compiling = torch.compiler.is_compiling()
-        folds = not (self.training or torch.is_grad_enabled() or compiling)
-        folded = 0
-        for position, module in enumerate(modules):
-            if folded:
-                folded -= 1
-            elif is_spconv_module(module) or not isinstance(input, SparseConvTensor):
-                folded, epilogue = folded_epilogue(modules, position) if folds else (0, None)
-                input = module._convolve(input, epilogue) if folded else module(input)
+        for module, step in steps_of(list(self._modules.values())):
+            if is_spconv_module(module) or not isinstance(input, SparseConvTensor):
+                input = step(input)
             # A compiled graph cannot branch on the rows.
-            elif compiling or input.indices.shape[0] != 0 or isinstance(module, nn.SyncBatchNorm):
-                input = input.replace_feature(module(input._features))
+            elif torch.compiler.is_compiling() or input.indices.shape[0] != 0 or isinstance(module, nn.SyncBatchNorm):
+                input = input.replace_feature(step(input._features))
         return input
 
 

@@ -3,10 +3,11 @@
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from .._library import ops
 from ..maps import submanifold_map
-from ..pool import sparse_avg_pool, sparse_max_pool
+from ..pool import sparse_avg_pool
 from ._base import SparseModule
 from ._window import Sizes, WindowLayer
 from .core import ConvAlgo, SparseConvTensor
@@ -38,22 +39,27 @@ class _Pool(WindowLayer):
         return self._slide(input)
 
     def _slide(self, input: SparseConvTensor) -> SparseConvTensor:
-        try:
-            features = self._features_of(input)
-            neighbors, out = self._map(input)
+        def pool(neighbors: Tensor) -> Tensor:
             if self.subm:
                 neighbors = submanifold_map(neighbors, self.kernel_size, self.dilation, share_repeats=True)
-            out._features = self._pool(features, neighbors)
+            return self._pool(features, neighbors)
+
+        try:
+            features = self._features_of(input)
+            return self._over_map(input, pool)
         except (ValueError, TypeError) as error:
             raise self._named(error) from None
-        return out
 
 
 class SparseMaxPool(_Pool):
-    """As in spconv, the maximum starts from 0. `kernels_torch.sparse_max_pool` gives the true one."""
+    """As in spconv, the maximum starts from 0, and every input that equals it gets its gradient.
+
+    `kernels_torch.sparse_max_pool` gives the true one.
+    """
 
     def _pool(self, features: Tensor, neighbors: Tensor) -> Tensor:
-        return sparse_max_pool(features, neighbors).clamp_min(0)
+        largest: Tensor = ops.sparse_pool(features, neighbors, False, True)[0]
+        return largest.clamp_min(0)
 
 
 class SparseAvgPool(_Pool):
@@ -109,14 +115,26 @@ class SparseAvgPool3d(_Strided, SparseAvgPool):
     _axes = 3
 
 
+def _batches_of(input: SparseConvTensor) -> Tensor:
+    """Each row's batch. A row outside the batch_size or the spatial_shape is refused."""
+    batches: Tensor = ops.batches_of(input.indices, input.batch_size, input.spatial_shape)
+    if batches.shape[0] != input.features.shape[0]:
+        raise ValueError(f"features has {input.features.shape[0]} rows, but indices has {batches.shape[0]}")
+    return batches
+
+
 class SparseGlobalMaxPool(SparseModule):
     """The true maximum of each batch, as a dense [batches, channels]. A batch without rows gets 0."""
 
     def forward(self, input: SparseConvTensor) -> Tensor:
-        features = input.features
-        batches = input.indices[:, :1].long().expand_as(features)
-        zeros = features.new_zeros(input.batch_size, features.shape[1])
-        return zeros.scatter_reduce(0, batches, features, "amax", include_self=False)
+        """As in spconv, the first of equal values gets the gradient."""
+        features, values, rows = input.features, input.features.detach(), input.features.shape[0]
+        batches, shape = _batches_of(input)[:, None].expand_as(values), (input.batch_size, values.shape[1])
+        largest = values.new_zeros(shape).scatter_reduce(0, batches, values, "amax", include_self=False)
+        wins = (values == largest.gather(0, batches)) | values.isnan()
+        candidates = torch.arange(rows, device=values.device)[:, None].where(wins, rows)
+        winners = batches.new_full(shape, rows).scatter_reduce(0, batches, candidates, "amin")
+        return nn.functional.pad(features, (0, 0, 0, 1)).gather(0, winners)
 
 
 class SparseGlobalAvgPool(SparseModule):
@@ -125,7 +143,7 @@ class SparseGlobalAvgPool(SparseModule):
     def forward(self, input: SparseConvTensor) -> Tensor:
         """Sums over sorted rows have the same bits on every run, unlike atomic ones."""
         features = input.features
-        batches, order = input.indices[:, 0].long().sort(stable=True)
+        batches, order = _batches_of(input).sort(stable=True)
         offsets = torch.searchsorted(batches, torch.arange(input.batch_size + 1, device=batches.device))
         rows = features[order].to(torch.promote_types(features.dtype, torch.float32))
         sums = torch.segment_reduce(rows, "sum", offsets=offsets, unsafe=True)

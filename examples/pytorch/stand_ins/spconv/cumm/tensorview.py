@@ -1,5 +1,6 @@
-"""The arrays that spconv's voxel generators take and give."""
+"""The arrays that spconv's voxel generators take and give, and the names of its activations."""
 
+from enum import Enum
 from typing import Any
 
 from numpy.typing import NDArray
@@ -22,3 +23,13 @@ class Tensor:
 
 def from_numpy(array: NDArray[Any]) -> Tensor:
     return Tensor(array)
+
+
+class gemm:
+    class Activation(Enum):
+        """For a convolution's `act_type`."""
+
+        None_ = 0
+        ReLU = 1
+        Sigmoid = 2
+        LeakyReLU = 3
