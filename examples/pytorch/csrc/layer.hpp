@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/Context.h>
+#include <c10/util/accumulate.h>
 
 #include <optional>
 
@@ -19,21 +20,21 @@ inline at::Tensor rounded(const at::Tensor& parameter, at::ScalarType type) {
 
 struct layer {
   at::Tensor feats;
-  at::Tensor weight;  ///< [out channels, taps, in channels / groups]
+  at::Tensor weight;  ///< [out channels, taps, in channels / groups], where the taps may take several dimensions
   bool allow_tf32;
   std::int64_t groups;
 
-  /// The taps of `kernel` may take several dimensions. Unless `tf32` says, PyTorch's switch for matmul does.
+  /// Unless `tf32` says, PyTorch's switch for matmul does.
   layer(const operation& op, at::Tensor input, const at::Tensor& kernel, std::optional<bool> tf32,
         std::int64_t group_count = 1)
       : feats(std::move(input)),
-        weight(rounded(kernel.dim() > 3 ? kernel.flatten(1, -2) : kernel, feats.scalar_type())),
+        weight(rounded(kernel, feats.scalar_type())),
         allow_tf32(tf32 ? *tf32
                         : at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
                               at::Float32Precision::TF32),
         groups(group_count) {
     op.require_dims("feats", feats, 2);
-    op.require_dims("weight", weight, 3);
+    if (weight.dim() < 3) op.require_dims("weight", weight, 3);
     op.require(groups >= 1 && feats.size(1) % groups == 0 && out_channels() % groups == 0,
                "groups must divide the channels, which are ", feats.size(1), " and ", out_channels(), ", but is ",
                groups);
@@ -57,13 +58,17 @@ struct layer {
   template <class Args, class T>
   [[nodiscard]] Args describe(const operation& op, std::int64_t out_rows, std::int64_t taps) const {
     const auto input = op.rows<const T>("feats", feats, feats.sizes(), 1);
+    const at::IntArrayRef window = weight.sizes().slice(1, weight.sizes().size() - 2);
+    at::DimVector sizes(c10::multiply_integers(window) == taps ? window : at::IntArrayRef(taps));
+    sizes.insert(sizes.begin(), out_channels());
+    sizes.push_back(feats.size(1) / groups);
     return {.in_rows = feats.size(0),
             .out_rows = out_rows,
             .in_channels = feats.size(1),
             .out_channels = out_channels(),
             .taps = taps,
             .input = input.data,
-            .weight = op.packed<const T>("weight", weight, {out_channels(), taps, feats.size(1) / groups}),
+            .weight = op.packed<const T>("weight", weight, sizes),
             .allow_tf32 = allow_tf32,
             .input_stride = input.stride};
   }

@@ -1,5 +1,6 @@
 """Indices that change, or lie outside the grid: the layers follow them or refuse, and never use an old map."""
 
+import copy
 import gc
 import warnings
 import weakref
@@ -87,6 +88,25 @@ def test_rows_that_are_reordered_before_an_inverse_layer_are_refused(device, wri
         assert_same(up(reordered(moved, write)), expected)
 
 
+@pytest.mark.parametrize(
+    "reach",
+    [
+        lambda x: x.shadow_copy().indices,
+        lambda x: copy.copy(x).indices,
+        lambda x: x.find_indice_pair("a").out_indices,
+        lambda x: sp.SparseMaxPool3d(2, indice_key="b")(x).indice_dict["b"].indices,
+        lambda x: torch.compile(lambda y: (y.features + 1, y.indices), backend="eager", fullgraph=True)(x)[1],
+    ],
+)
+def test_an_edit_is_found_however_the_indices_were_reached(device, reach):
+    down, up = sp.SparseConv3d(4, 4, 2, 2, indice_key="a").to(device), sp.SparseInverseConv3d(4, 4, 2, "a").to(device)
+    x = down(small_scene(sp, device))
+    indices = reach(x)
+    indices.data.copy_(indices.flip(0))
+    with pytest.raises(ValueError, match="rows have been moved"):
+        up(x)
+
+
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("write", ["assigned", "in place"])
 def test_a_submanifold_key_is_refused_for_reordered_rows(device, write, mode):
@@ -104,6 +124,19 @@ def test_compiled_code_refuses_reordered_rows_too():
     compiled = torch.compile(lambda x: up(reordered(down(x), "assigned")).features, backend="aot_eager", fullgraph=True)
     with pytest.raises(RuntimeError, match="rows have been moved"):
         compiled(small_scene(sp))
+
+
+@pytest.mark.parametrize("name", ["features", "indices"])
+def test_compiled_code_follows_an_assignment(name):
+    first, second = sp.SubMConv3d(4, 4, 3), sp.SubMConv3d(4, 4, 3)
+
+    def model(x):
+        x = first(x)
+        setattr(x, name, getattr(x, name) * 2)
+        return second(x)
+
+    x = small_scene(sp)
+    assert_same(torch.compile(model, backend="aot_eager", fullgraph=True)(x), model(x))
 
 
 def half_outside(device, column, value):

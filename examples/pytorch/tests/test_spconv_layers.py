@@ -178,7 +178,7 @@ def test_a_sum_over_different_cells(device):
 def test_each_layer_is_one_call(device):
     model, x = small_unet(sp, device), small_scene(sp, device)
     expected = {"hold_coords": 2, "strided_map": 1, "inverse_map": 1, "sparse_conv": 6, "sparse_conv_backward": 6}
-    assert operators_of(lambda: model(x).features.sum().backward()) == expected | {"compare_coords": 4}
+    assert operators_of(lambda: model(x).features.sum().backward()) == expected | {"compare_coords": 1}
 
 
 def test_indices_may_be_edited_before_the_backward_pass(device):

@@ -21,17 +21,30 @@ def _edits(indices: Tensor) -> int | None:
     return None if torch.compiler.is_compiling() or indices.is_inference() else indices._version
 
 
+class Indices:
+    """A tensor of indices. Nobody can have edited it until it has been shown to code outside this package."""
+
+    def __init__(self, tensor: Tensor, shown: bool) -> None:
+        self.tensor, self.shown = tensor, shown or torch.compiler.is_compiling()
+
+    def show(self) -> Tensor:
+        if not self.shown:  # compiled code may assign nothing inside a checkpoint
+            self.shown = True
+        return self.tensor
+
+
 class Level:
     """The maps that start from one set of indices. Layers find them here without any key."""
 
-    def __init__(self, indices: Tensor, distinct: bool = False) -> None:
-        self._indices, self._edits = indices, _edits(indices)
-        self.coords = confirmed(_hold_coords(indices, distinct))  # a private copy, which keeps the submanifold maps
+    def __init__(self, indices: Indices, distinct: bool = False) -> None:
+        self.indices, self._edits = indices, _edits(indices.tensor)
+        self.coords = confirmed(_hold_coords(indices.tensor, distinct))  # a private copy, which keeps submanifold maps
         self.strided: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = {}  # by window: private indices, and the map
 
-    def seems_of(self, indices: Tensor) -> bool:
+    def seems_of(self, indices: Indices) -> bool:
         """Whether it was made from this very tensor, and PyTorch has counted no edit since."""
-        return self._indices is indices and self._edits is not None and self._edits == _edits(indices)
+        tensor = indices.tensor
+        return self.indices.tensor is tensor and self._edits is not None and self._edits == _edits(tensor)
 
     def keeps_maps(self) -> bool:
         """False for a copy of the level, and on another stream or in another CUDA graph."""
@@ -45,12 +58,12 @@ class Comparison:
     It runs on the device. Queue the layer's work before asking for the answer, and the GPU is never idle.
     """
 
-    def __init__(self, level: Level, indices: Tensor) -> None:
+    def __init__(self, level: Level, indices: Indices) -> None:
         self._started = None
         if torch.compiler.is_compiling():
-            torch._assert_async((indices == level.coords).all(), OTHER_ROWS)
-        else:
-            self._started = _compare_coords(indices, level.coords)
+            torch._assert_async((indices.tensor == level.coords).all(), OTHER_ROWS)
+        elif level.indices.shown or not level.seems_of(indices):
+            self._started = _compare_coords(indices.tensor, level.coords)
 
     def found_changes(self) -> bool:
         return self._started is not None and _await_changed_rows(self._started) != 0
@@ -66,8 +79,6 @@ class IndiceDict(dict[Any, Any]):
 class IndiceData:
     """What an `indice_key` names."""
 
-    indices: Tensor
-    out_indices: Tensor
     spatial_shape: list[int]
     out_spatial_shape: list[int]
     ksize: list[int]
@@ -79,3 +90,11 @@ class IndiceData:
     level: Level
     out_level: Level
     inverse: Tensor | None = None  # built by the first inverse layer
+
+    @property
+    def indices(self) -> Tensor:
+        return self.level.indices.show()
+
+    @property
+    def out_indices(self) -> Tensor:
+        return self.out_level.indices.show()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..maps import inverse_map, strided_map
 from ._base import SparseModule
-from ._maps import OTHER_ROWS, Comparison, IndiceData, IndiceDict, Level
+from ._maps import OTHER_ROWS, Comparison, IndiceData, IndiceDict, Indices, Level
 from .core import ConvAlgo, SparseConvTensor
 from .ops import get_conv_output_size, get_deconv_output_size
 
@@ -101,8 +101,8 @@ class WindowLayer(SparseModule):
 
     def _over_map(self, input: SparseConvTensor, compute: Callable[[Tensor], Tensor]) -> SparseConvTensor:
         """The output, whose features are `compute` of the map, or of the coordinates that keep a submanifold one."""
-        known, indices = input.indice_dict, input.indices
-        rows = indices.shape[0]
+        known, indices = input.indice_dict, input._indices
+        rows = indices.tensor.shape[0]
         if input._features.shape[0] != rows:
             raise ValueError(f"features has {input._features.shape[0]} rows, but indices has {rows}")
         data: IndiceData | None = None if self.indice_key is None else known.get(self.indice_key)
@@ -140,11 +140,11 @@ class WindowLayer(SparseModule):
             kept[self.indice_key] = data
         kept.level = data.level if self.inverse else data.out_level
         if self.inverse:
-            out.indices, out.spatial_shape = data.indices, list(data.spatial_shape)
+            out._indices, out.spatial_shape = data.level.indices, list(data.spatial_shape)
         elif not self.subm:
-            out.indices, out.spatial_shape = data.out_indices, list(data.out_spatial_shape)
+            out._indices, out.spatial_shape = data.out_level.indices, list(data.out_spatial_shape)
             if self.record_voxel_count:
-                self.get_buffer(_COUNT).clamp_(min=out.indices.shape[0])
+                self.get_buffer(_COUNT).clamp_(min=neighbors.shape[0])
         return out
 
     def _check_reuse(self, data: IndiceData, shape: list[int], rows: int) -> None:
@@ -163,26 +163,24 @@ class WindowLayer(SparseModule):
             )
 
     def _build(self, input: SparseConvTensor, level: Level) -> IndiceData:
-        indices, shape = input.indices, input.spatial_shape
+        shape = input.spatial_shape
         if self.subm:
-            out_indices, out_shape, neighbors, out_level = indices, shape, level.coords, level
+            out_shape, neighbors, out_level = shape, level.coords, level
         else:
             out_shape = self._out_shape(shape)
-            out_indices, neighbors, out_level = self._strided(level, input, out_shape)
+            neighbors, out_level = self._strided(level, input, out_shape)
         window = (list(self.kernel_size), self.stride, self.padding, list(self.dilation))
-        return IndiceData(
-            indices, out_indices, list(shape), list(out_shape), *window, self.subm, neighbors, level, out_level
-        )
+        return IndiceData(list(shape), list(out_shape), *window, self.subm, neighbors, level, out_level)
 
-    def _strided(self, level: Level, input: SparseConvTensor, out_shape: list[int]) -> tuple[Tensor, Tensor, Level]:
+    def _strided(self, level: Level, input: SparseConvTensor, out_shape: list[int]) -> tuple[Tensor, Level]:
         window = (self.kernel_size, self.stride, self.padding, self.dilation)
         key = None
         if not torch.compiler.is_compiling():
             key = (*map(tuple, window), self.transposed, input.batch_size, *input.spatial_shape, *out_shape)
             if key in level.strided:
                 coords, neighbors = level.strided[key]
-                out_indices = coords.clone()  # models edit indices in place, so each output has its own
-                return out_indices, neighbors, Level(out_indices, distinct=True)
+                # Models edit indices in place, so each output has its own.
+                return neighbors, Level(Indices(coords.clone(), shown=False), distinct=True)
         out_indices, neighbors = strided_map(
             level.coords,
             input.batch_size,
@@ -191,7 +189,7 @@ class WindowLayer(SparseModule):
             transposed=self.transposed,
             out_grid=out_shape,
         )
-        out_level = Level(out_indices, distinct=True)
+        out_level = Level(Indices(out_indices, shown=False), distinct=True)
         if key is not None:
             level.strided[key] = (out_level.coords, neighbors)
-        return out_indices, neighbors, out_level
+        return neighbors, out_level

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from enum import Enum
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, fx
 
 from ..dense import sparse_to_dense
+from ._maps import Indices
 
 
 class ConvAlgo(Enum):
@@ -17,6 +18,17 @@ class ConvAlgo(Enum):
     Native = 0
     MaskImplicitGemm = 1
     MaskSplitImplicitGemm = 2
+
+
+if TYPE_CHECKING:
+    _Property = property
+else:
+
+    class _Property(property):
+        """torch.compile skips the setter of a plain property, but follows a `__set__` that is written in Python."""
+
+        def __set__(self, instance: object, value: object) -> None:
+            self.fset(instance, value)
 
 
 class SparseConvTensor:
@@ -56,7 +68,7 @@ class SparseConvTensor:
                 f"{self.spatial_shape}, but is {list(indices.shape)}"
             )
         self._features = features
-        self.indices = indices
+        self._indices = Indices(indices, shown=True)
         self.batch_size = batch_size if isinstance(batch_size, int) else int(batch_size)
         self.indice_dict = {} if indice_dict is None else indice_dict
         self.grid = grid
@@ -70,7 +82,7 @@ class SparseConvTensor:
         """A tensor with other features, which shares the indices and `indice_dict` of this one."""
         new = object.__new__(SparseConvTensor)
         new._features = feature
-        new.indices = self.indices
+        new._indices = self._indices
         new.spatial_shape = list(self.spatial_shape)
         new.batch_size = self.batch_size
         new.indice_dict = self.indice_dict
@@ -87,13 +99,21 @@ class SparseConvTensor:
     def shadow_copy(self) -> "SparseConvTensor":
         return self.replace_feature(self._features)
 
-    @property
+    @_Property
     def features(self) -> Tensor:
         return self._features
 
     @features.setter
     def features(self, value: Tensor) -> None:
         self._features = value
+
+    @_Property
+    def indices(self) -> Tensor:
+        return self._indices.show()
+
+    @indices.setter
+    def indices(self, value: Tensor) -> None:
+        self._indices = Indices(value, shown=True)
 
     @property
     def spatial_size(self) -> int:

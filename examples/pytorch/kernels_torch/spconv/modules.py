@@ -78,7 +78,9 @@ class SparseSequential(SparseModule):
             if is_spconv_module(module) or not isinstance(input, SparseConvTensor):
                 input = step(input)
             # A compiled graph cannot branch on the rows.
-            elif torch.compiler.is_compiling() or input.indices.shape[0] != 0 or isinstance(module, nn.SyncBatchNorm):
+            elif (
+                torch.compiler.is_compiling() or input._indices.tensor.shape[0] or isinstance(module, nn.SyncBatchNorm)
+            ):
                 input = input.replace_feature(step(input._features))
         return input
 
