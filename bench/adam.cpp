@@ -159,7 +159,7 @@ void register_benchmarks() {
                                        .exp_avg_sq = state.exp_avg_sq,
                                        .step = 10,
                                        .master = state.param},
-                   28.0 * dense_count);
+                   30.0 * dense_count);
   });
   add_masked("masked_1pct_runs", 0.01, 64);
   add_masked("masked_10pct_runs", 0.1, 64);
