@@ -77,17 +77,20 @@ static at::Tensor first_rows_of(const at::Tensor& coords) {
   return lookup.call(coords, coords);
 }
 
-/// Both gradients keep a copy of the coordinates, since models edit those in place before the backward pass.
+/// Both gradients keep a copy of the coordinates, since models edit those in place before the backward pass. Held ones
+/// are such a copy.
 static void lead_copy_to(const char* name, const at::Tensor& input, backward_function gradients,
                          const at::Tensor& coords, std::vector<c10::SymInt> sizes, const at::Tensor& output) {
   if (!torch::autograd::compute_requires_grad(input)) return;
-  lead_to(name, input, gradients, coords.clone(), std::move(sizes), {output});
+  lead_to(name, input, gradients, facts_of<held_facts>(coords) != nullptr ? coords : coords.clone(), std::move(sizes),
+          {output});
 }
 
 static at::Tensor sparse_to_dense_with_gradient(const at::Tensor& feats, const at::Tensor& coords, c10::SymInt batches,
                                                 c10::SymIntArrayRef grid, bool channels_last, bool drop_outside) {
   const auto gradients = [](const backward_inputs& in) {
     const at::Tensor d_feats = to_sparse_operator().call(in.d_results[0], in.saved[0]);
+    if (is_distinct(in.saved[0])) return tensors{d_feats};
     const at::Tensor first = first_rows_of(in.saved[0]);
     return tensors{d_feats.masked_fill(first.ne(at::arange(first.sym_size(0), first.options())).unsqueeze(1), 0)};
   };

@@ -44,7 +44,7 @@ def strided_map(
     UserWarning. `out_grid` replaces the size of the dense result.
     """
     window = _per_axis(coords, kernel, stride, padding, dilation)
-    out_coords, neighbors = ops.strided_map(coords, batches, grid, *window, transposed, out_grid)
+    out_coords, neighbors = ops.strided_map.default(coords, batches, grid, *window, transposed, out_grid)
     return out_coords, confirmed(neighbors)
 
 

@@ -126,7 +126,7 @@ def test_compiled_code_refuses_reordered_rows_too():
         compiled(small_scene(sp))
 
 
-@pytest.mark.parametrize("name", ["features", "indices"])
+@pytest.mark.parametrize("name", ["features", "_features", "indices"])
 def test_compiled_code_follows_an_assignment(name):
     first, second = sp.SubMConv3d(4, 4, 3), sp.SubMConv3d(4, 4, 3)
 

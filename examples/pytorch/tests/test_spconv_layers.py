@@ -26,10 +26,10 @@ def test_random_networks_have_the_gradients_of_dense_ones(device, seed):
     for layer in exact_layers:
         dense, mask = dense_layers.forward(layer, dense, mask, pairs)
     out = model(x)
-    assert sorted(out.indices.tolist()) == mask[:, 0].nonzero().tolist()
     slopes = torch.randn_like(dense)
     actual = torch.autograd.grad(out.dense(), [feats, *model.parameters()], slopes.to(device))
     expected = torch.autograd.grad(dense, [exact_feats, *exact_model.parameters()], slopes)
+    assert sorted(out.indices.tolist()) == mask[:, 0].nonzero().tolist()
     for one, other in zip([out.dense(), *actual], [dense, *expected], strict=True):
         assert_near(one, other)
 

@@ -57,10 +57,11 @@ class Activation(NamedTuple):
 
 def leading_activation(modules: Sequence[Any]) -> Activation | None:
     """That of the first module, if a kernel can stand for it."""
-    if not modules or not is_plain(modules[0]) or vars(modules[0]).get("approximate", "none") != "none":
-        return None
-    name = next((name for kind, name in _ACTIVATIONS.items() if isinstance(modules[0], kind)), None)
-    return None if name is None else Activation(name, vars(modules[0]).get("negative_slope", 0.0))
+    if modules and is_plain(first := modules[0]) and vars(first).get("approximate", "none") == "none":
+        for kind, name in _ACTIVATIONS.items():
+            if isinstance(first, kind):
+                return Activation(name, vars(first).get("negative_slope", 0.0))
+    return None
 
 
 class Joining(nn.Module):

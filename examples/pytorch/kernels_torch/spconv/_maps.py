@@ -41,6 +41,9 @@ class Level:
         self.coords = confirmed(_hold_coords(indices.tensor, distinct))  # a private copy, which keeps submanifold maps
         self.strided: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = {}  # by window: private indices, and the map
 
+    def is_surely_of(self, indices: Indices) -> bool:
+        return self.indices is indices and not indices.shown
+
     def seems_of(self, indices: Indices) -> bool:
         """Whether it was made from this very tensor, and PyTorch has counted no edit since."""
         tensor = indices.tensor
@@ -62,7 +65,7 @@ class Comparison:
         self._started = None
         if torch.compiler.is_compiling():
             torch._assert_async((indices.tensor == level.coords).all(), OTHER_ROWS)
-        elif level.indices.shown or not level.seems_of(indices):
+        elif not level.is_surely_of(indices):
             self._started = _compare_coords(indices.tensor, level.coords)
 
     def found_changes(self) -> bool:

@@ -82,13 +82,13 @@ class WindowLayer(SparseModule):
     def _features_of(self, input: SparseConvTensor) -> Tensor:
         if not isinstance(input, SparseConvTensor):
             raise TypeError(f"the input must be a SparseConvTensor, but is {type(input).__name__}")
-        if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        if torch._C._get_tracing_state():
             raise ValueError("torch.jit.trace cannot follow a sparse layer; use torch.compile or kernels_torch.freeze")
-        if input._features.dim() != 2:
-            raise ValueError(f"features must be [rows, channels], but is {list(input._features.shape)}")
+        if input.features.ndim != 2:
+            raise ValueError(f"features must be [rows, channels], but is {list(input.features.shape)}")
         if len(input.spatial_shape) != self.ndim:
             raise ValueError(f"the input must have {self.ndim} axes, but its spatial_shape is {input.spatial_shape}")
-        return input._features
+        return input.features
 
     def _out_shape(self, shape: list[int]) -> list[int]:
         window = (shape, self.kernel_size, self.stride, self.padding, self.dilation)
@@ -103,12 +103,13 @@ class WindowLayer(SparseModule):
         """The output, whose features are `compute` of the map, or of the coordinates that keep a submanifold one."""
         known, indices = input.indice_dict, input._indices
         rows = indices.tensor.shape[0]
-        if input._features.shape[0] != rows:
-            raise ValueError(f"features has {input._features.shape[0]} rows, but indices has {rows}")
+        if input.features.shape[0] != rows:
+            raise ValueError(f"features has {input.features.shape[0]} rows, but indices has {rows}")
         data: IndiceData | None = None if self.indice_key is None else known.get(self.indice_key)
         if data is not None:
             self._check_reuse(data, input.spatial_shape, rows)
-            if self.subm and data.level.seems_of(indices):  # the key vouches for the rest, as in spconv
+            # As in spconv, the key vouches for what PyTorch does not count.
+            if self.subm and (data.level.is_surely_of(indices) or data.level.seems_of(indices)):
                 return self._output(input, data, compute)
             comparison = Comparison(data.out_level, indices)
             out = self._output(input, data, compute)

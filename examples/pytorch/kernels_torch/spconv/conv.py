@@ -116,7 +116,7 @@ class SparseConvolution(WindowLayer, Joining):
     def forward(self, input: SparseConvTensor, add_input: SparseConvTensor | None = None) -> SparseConvTensor:
         out = self._convolve(input, None)
         out = out if add_input is None else out + add_input
-        return out if self.act_type is None else out.replace_feature(self._activate(out._features))
+        return out if self.act_type is None else out.replace_feature(self._activate(out.features))
 
     def _activate(self, features: Tensor) -> Tensor:
         """By the member's name, so that cumm's own enumeration and the stand-in's both serve."""

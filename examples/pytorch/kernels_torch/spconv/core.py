@@ -67,7 +67,7 @@ class SparseConvTensor:
                 f"SparseConvTensor: indices must be [rows, {len(self.spatial_shape) + 1}] for the spatial_shape "
                 f"{self.spatial_shape}, but is {list(indices.shape)}"
             )
-        self._features = features
+        self.features = features
         self._indices = Indices(indices, shown=True)
         self.batch_size = batch_size if isinstance(batch_size, int) else int(batch_size)
         self.indice_dict = {} if indice_dict is None else indice_dict
@@ -81,7 +81,7 @@ class SparseConvTensor:
     def replace_feature(self, feature: Tensor) -> "SparseConvTensor":
         """A tensor with other features, which shares the indices and `indice_dict` of this one."""
         new = object.__new__(SparseConvTensor)
-        new._features = feature
+        new.features = feature
         new._indices = self._indices
         new.spatial_shape = list(self.spatial_shape)
         new.batch_size = self.batch_size
@@ -97,15 +97,16 @@ class SparseConvTensor:
         return new
 
     def shadow_copy(self) -> "SparseConvTensor":
-        return self.replace_feature(self._features)
+        return self.replace_feature(self.features)
 
     @_Property
-    def features(self) -> Tensor:
-        return self._features
+    def _features(self) -> Tensor:
+        """spconv's `features` cannot be assigned, so its users assign this."""
+        return self.features
 
-    @features.setter
-    def features(self, value: Tensor) -> None:
-        self._features = value
+    @_features.setter
+    def _features(self, value: Tensor) -> None:
+        self.features = value
 
     @_Property
     def indices(self) -> Tensor:
@@ -127,10 +128,13 @@ class SparseConvTensor:
 
     def dense(self, channels_first: bool = True) -> Tensor:
         """Contiguous [batches, channels, *spatial_shape], or with the channels last. A row outside is an error."""
-        features = self._features
+        features = self.features
         # The kernel copies bits, so labels can pass through it as doubles.
         bits = features if features.is_floating_point() else features.long().contiguous().view(torch.float64)
-        indices = self.indices.to(features.device)
+        level = getattr(self.indice_dict, "level", None)
+        # The level's own copy tells the gradient that no rows repeat.
+        indices = level.coords if level is not None and level.is_surely_of(self._indices) else self.indices
+        indices = indices.to(features.device)
         dense = sparse_to_dense(bits, indices, self.batch_size, self.spatial_shape, channels_last=not channels_first)
         dense = dense if channels_first else dense.movedim(1, -1)
         return dense if features.is_floating_point() else dense.view(torch.int64).to(features.dtype)
@@ -140,24 +144,24 @@ class SparseConvTensor:
 
     def select_by_index(self, valid_indices: Tensor) -> "SparseConvTensor":
         """Some of the rows, without the maps of the others."""
-        new = self.replace_feature(self._features[valid_indices])
+        new = self.replace_feature(self.features[valid_indices])
         new.indices, new.indice_dict = self.indices[valid_indices], {}
         return new
 
     def minus(self) -> "SparseConvTensor":
-        return self.replace_feature(-self._features)
+        return self.replace_feature(-self.features)
 
     def __add__(self, other: "SparseConvTensor | Tensor") -> "SparseConvTensor":
-        return self.replace_feature(self._features + _features_of(other))
+        return self.replace_feature(self.features + _features_of(other))
 
     __radd__ = __add__
 
     def __iadd__(self, other: "SparseConvTensor | Tensor") -> "SparseConvTensor":
-        self._features += _features_of(other)
+        self.features += _features_of(other)
         return self
 
     def __repr__(self) -> str:
-        return f"SparseConvTensor[shape={self._features.shape}]"
+        return f"SparseConvTensor[shape={self.features.shape}]"
 
 
 def _features_of(value: SparseConvTensor | Tensor) -> Tensor:

@@ -81,7 +81,7 @@ class SparseSequential(SparseModule):
             elif (
                 torch.compiler.is_compiling() or input._indices.tensor.shape[0] or isinstance(module, nn.SyncBatchNorm)
             ):
-                input = input.replace_feature(step(input._features))
+                input = input.replace_feature(step(input.features))
         return input
 
 
