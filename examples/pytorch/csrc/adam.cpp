@@ -35,18 +35,6 @@ static std::vector<adam_tensors> zipped(const operation& op, at::TensorList para
   return all;
 }
 
-static kernels::adam_options adamw_options(double lr, double beta1, double beta2, double eps, double weight_decay,
-                                           bool decoupled, bool amsgrad, bool maximize) {
-  return {.lr = lr,
-          .beta1 = beta1,
-          .beta2 = beta2,
-          .eps = eps,
-          .weight_decay = weight_decay,
-          .decay = decoupled ? kernels::adam_decay::decoupled : kernels::adam_decay::l2,
-          .amsgrad = amsgrad,
-          .maximize = maximize};
-}
-
 static void adam_upd(const at::Tensor& param, const at::Tensor& grad, const at::Tensor& exp_avg,
                      const at::Tensor& exp_avg_sq, const optional_tensor& perlr, std::int64_t step, double beta1,
                      double beta2, double lr, double eps, bool skip_zero_grad) {
@@ -63,37 +51,6 @@ static void adam_upd(const at::Tensor& param, const at::Tensor& grad, const at::
                                          .form = kernels::adam_form::folded_epsilon,
                                          .skip_zero_grad = skip_zero_grad};
     op.run(args);
-  });
-}
-
-/// Adds 1 to `step`, which the tensors share, and takes that step.
-static void adam_step(at::TensorList param, at::TensorList grad, at::TensorList exp_avg, at::TensorList exp_avg_sq,
-                      at::TensorList max_exp_avg_sq, const at::Tensor& step, const optional_tensor& lr_tensor,
-                      double lr, double beta1, double beta2, double eps, double weight_decay, bool decoupled,
-                      bool maximize) {
-  const operation op("adam_step", param.empty() ? step : param[0]);
-  std::deque<at::Tensor> views;
-  const auto all = zipped(op, param, grad, exp_avg, exp_avg_sq, max_exp_avg_sq, views);
-  if (all.empty()) return;
-  const auto options = adamw_options(lr, beta1, beta2, eps, weight_decay, decoupled, !max_exp_avg_sq.empty(), maximize);
-  auto* const count = op.data<std::int32_t>("step", step, {});
-  const kernels::adam_scalars scalars = {.step = count, .lr = op.data<const float>("lr", or_absent(lr_tensor), {})};
-  all[0].with_types(op, [&]<class T, class Grad, class State>() {
-    std::vector<kernels::adam_args<T, Grad, State>> list;
-    for (const adam_tensors& own : all) {
-      TORCH_CHECK_TYPE(own.param.dtype() == all[0].param.dtype(), "adam_step: ", label("param", own.index),
-                       " must have the type of the first");
-      list.push_back(own.describe<T, Grad, State>(op));
-      list.back().options = options;
-      list.back().scalars = scalars;
-    }
-    const auto advanced = op.attempt(kernels::adam_advance_args{.rows = 1, .steps = count});
-    const auto outcome =
-        advanced.ok()
-            ? op.attempt(kernels::adam_list_args<T, Grad, State>{.count = list.size(), .tensors = list.data()})
-            : advanced;
-    if (advanced.ok() && !outcome.ok()) step.sub_(1);  // a refused step does not count
-    op.finish(outcome);
   });
 }
 
@@ -118,12 +75,12 @@ static kernels::status step_in_parts(const operation& op, std::span<const kernel
 /// are divided by `loss_scale`, in place, and nothing changes if `found_inf` is not 0. `clip_scale`, from adam_clip,
 /// replaces that factor. `master` is empty, or has a tensor for each 16-bit parameter. `rounding_keys` is empty, or has
 /// each parameter's tensor_id and first_index.
-static void adamw_mixed(at::TensorList param, at::TensorList grad, at::TensorList exp_avg, at::TensorList exp_avg_sq,
-                        at::TensorList max_exp_avg_sq, at::TensorList master, at::TensorList step,
-                        const optional_tensor& lr_tensor, const optional_tensor& loss_scale,
-                        const optional_tensor& found_inf, const optional_tensor& clip_scale, double lr, double beta1,
-                        double beta2, double eps, double weight_decay, bool decoupled, bool maximize, std::int64_t seed,
-                        at::IntArrayRef rounding_keys) {
+static void adamw(at::TensorList param, at::TensorList grad, at::TensorList exp_avg, at::TensorList exp_avg_sq,
+                  at::TensorList max_exp_avg_sq, at::TensorList master, at::TensorList step,
+                  const optional_tensor& lr_tensor, const optional_tensor& loss_scale, const optional_tensor& found_inf,
+                  const optional_tensor& clip_scale, double lr, double beta1, double beta2, double eps,
+                  double weight_decay, bool decoupled, bool maximize, std::int64_t seed,
+                  at::IntArrayRef rounding_keys) {
   if (param.empty()) return;
   const operation whole("AdamW", param[0]);
   whole.require(step.size() == param.size(), "step must be as long as param");
@@ -138,7 +95,14 @@ static void adamw_mixed(at::TensorList param, at::TensorList grad, at::TensorLis
     for (std::size_t i = 0, next = 0; i < param.size(); ++i)
       all[i].master = is_narrow(param[i]) ? &master[next++] : &absent;
   }
-  const auto options = adamw_options(lr, beta1, beta2, eps, weight_decay, decoupled, !max_exp_avg_sq.empty(), maximize);
+  const kernels::adam_options options = {.lr = lr,
+                                         .beta1 = beta1,
+                                         .beta2 = beta2,
+                                         .eps = eps,
+                                         .weight_decay = weight_decay,
+                                         .decay = decoupled ? kernels::adam_decay::decoupled : kernels::adam_decay::l2,
+                                         .amsgrad = !max_exp_avg_sq.empty(),
+                                         .maximize = maximize};
   std::map<std::tuple<int, at::ScalarType, at::ScalarType, at::ScalarType>, std::vector<const adam_tensors*>> kinds;
   for (const adam_tensors& own : all) {
     kinds[{own.param.get_device(), own.param.scalar_type(), own.grad.scalar_type(), own.exp_avg.scalar_type()}]
@@ -177,14 +141,6 @@ static void adamw_mixed(at::TensorList param, at::TensorList grad, at::TensorLis
       op.finish(step_in_parts<T, Grad, State>(op, list));
     });
   }
-}
-
-static void adamw(at::TensorList param, at::TensorList grad, at::TensorList exp_avg, at::TensorList exp_avg_sq,
-                  at::TensorList max_exp_avg_sq, at::TensorList step, const optional_tensor& lr_tensor,
-                  const optional_tensor& loss_scale, const optional_tensor& found_inf, double lr, double beta1,
-                  double beta2, double eps, double weight_decay, bool decoupled, bool maximize) {
-  adamw_mixed(param, grad, exp_avg, exp_avg_sq, max_exp_avg_sq, {}, step, lr_tensor, loss_scale, found_inf, {}, lr,
-              beta1, beta2, eps, weight_decay, decoupled, maximize, 0, {});
 }
 
 /// Steps the visible rows. With `row_steps` it advances their counts, and corrects the bias by them.
@@ -230,33 +186,20 @@ TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
          "(Tensor(a!) param, Tensor grad, Tensor(b!) exp_avg, Tensor(c!) exp_avg_sq, Tensor? perlr, SymInt step, "
          "float beta1, float beta2, float lr, float eps, bool skip_zero_grad) -> ()",
          adam_upd);
-  define(library, "adam_step",
-         "(Tensor(a!)[] param, Tensor[] grad, Tensor(b!)[] exp_avg, Tensor(c!)[] exp_avg_sq, "
-         "Tensor(d!)[] max_exp_avg_sq, Tensor(e!) step, Tensor? lr_tensor, "
-         " float lr, float beta1, float beta2, float eps, "
-         "float weight_decay, bool decoupled, bool maximize) -> ()",
-         adam_step);
   define(library, "adamw",
-         "(Tensor(a!)[] param, Tensor(b!)[] grad, Tensor(c!)[] exp_avg, Tensor(d!)[] exp_avg_sq, "
-         "Tensor(e!)[] max_exp_avg_sq, Tensor(f!)[] step, Tensor? lr_tensor, Tensor? loss_scale, Tensor? found_inf, "
-         "float lr, float beta1, float beta2, float eps, float weight_decay, bool decoupled, bool maximize) -> ()",
-         adamw);
-  define(library, "adamw_mixed",
          "(Tensor(a!)[] param, Tensor(b!)[] grad, Tensor(c!)[] exp_avg, Tensor(d!)[] exp_avg_sq, "
          "Tensor(e!)[] max_exp_avg_sq, Tensor(f!)[] master, Tensor(g!)[] step, Tensor? lr_tensor, Tensor? loss_scale, "
          "Tensor? found_inf, Tensor? clip_scale, float lr, float beta1, float beta2, float eps, float weight_decay, "
          "bool decoupled, bool maximize, int seed, int[] rounding_keys) -> ()",
-         adamw_mixed);
+         adamw);
   define(library, "selective_adam",
          "(Tensor(a!) param, Tensor grad, Tensor(b!) exp_avg, Tensor(c!) exp_avg_sq, Tensor(d!)? row_steps, "
          "Tensor visible, float lr, float beta1, float beta2, float eps) -> ()",
          selective_adam);
   in_place(library, "selective_adam");
   in_place(library, "adam_upd");
-  in_place(library, "adam_step");
-  // These are called under no_grad, and with too many tensors to look through.
-  for (const char* name : {"adamw", "adamw_mixed"})
-    library.impl(name, torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
+  // It is called under no_grad, and with too many tensors to look through.
+  library.impl("adamw", torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
 }
 
 }  // namespace kernels_torch

@@ -14,13 +14,13 @@ namespace kernels_torch {
 
 /// See map_argument for `private_map` and `window`.
 static at::Tensor sparse_conv(const at::Tensor& feats, const at::Tensor& weight, const optional_tensor& bias,
-                              const at::Tensor& neighbors, const optional_tensor& plan, bool symmetric,
-                              std::optional<bool> tf32, bool private_map, at::IntArrayRef window, std::int64_t groups) {
+                              const at::Tensor& neighbors, const optional_tensor& plan, std::optional<bool> tf32,
+                              bool private_map, at::IntArrayRef window, std::int64_t groups) {
   const operation op("sparse_conv", feats);
   const layer conv(op, feats, weight, tf32, groups);
   op.require_dims("neighbors", neighbors, 2);
-  op.require((!symmetric && window.empty()) || feats.size(0) == neighbors.size(0),
-             "feats must have a row for each of the map's ", neighbors.size(0), ", but has ", feats.size(0));
+  op.require(window.empty() || feats.size(0) == neighbors.size(0), "feats must have a row for each of the map's ",
+             neighbors.size(0), ", but has ", feats.size(0));
   const planned_map planned(op, {neighbors, window, conv.is_depthwise(), or_absent(plan), private_map});
   const at::Tensor offsets = rounded(or_absent(bias), feats.scalar_type());
   at::Tensor output = empty_as(feats, {planned.rows(), conv.out_channels()});
@@ -35,7 +35,7 @@ static at::Tensor sparse_conv(const at::Tensor& feats, const at::Tensor& weight,
 
 /// With `float_gradients`, those of the parameters of a 16-bit layer are float.
 static tensors sparse_conv_backward(const at::Tensor& d_output, const at::Tensor& feats, const at::Tensor& weight,
-                                    const at::Tensor& neighbors, const optional_tensor& plan, bool /*symmetric*/,
+                                    const at::Tensor& neighbors, const optional_tensor& plan,
                                     std::array<bool, 3> wanted, std::optional<bool> tf32, bool float_gradients,
                                     bool private_map, at::IntArrayRef window, std::int64_t groups) {
   const operation op("sparse_conv_backward", feats);
@@ -71,15 +71,15 @@ static tensors sparse_conv_backward(const at::Tensor& d_output, const at::Tensor
 /// Rounding the weight here, and not before the call, saves autograd a node and the gradient a second rounding.
 static at::Tensor sparse_conv_with_gradient(const at::Tensor& feats, const at::Tensor& weight,
                                             const optional_tensor& bias, const at::Tensor& neighbors,
-                                            const optional_tensor& plan, bool symmetric, std::optional<bool> tf32,
-                                            bool private_map, at::IntArrayRef window, std::int64_t groups) {
+                                            const optional_tensor& plan, std::optional<bool> tf32, bool private_map,
+                                            at::IntArrayRef window, std::int64_t groups) {
   static const auto forward = find_operator<conv_signature>("sparse_conv");
   const auto gradients = [](const backward_inputs& in) { return conv_gradients(in, in.d_results[0], 0); };
   const std::array inputs = {feats, weight, or_absent(bias)};
   at::Tensor taps;
   at::Tensor output = untracked("sparse_conv", inputs, [&] {
     taps = rounded(weight, feats.scalar_type());
-    return forward.call(feats, taps, bias, neighbors, plan, symmetric, tf32, private_map, window, groups);
+    return forward.call(feats, taps, bias, neighbors, plan, tf32, private_map, window, groups);
   });
   lead_to("sparse_conv", inputs, gradients, {feats, taps, neighbors, or_absent(plan)},
           with_conv_constants({}, feats, weight, tf32, private_map, window, groups), {output});
@@ -122,14 +122,13 @@ static at::Tensor sparse_conv_in_parts(const at::Tensor& feats, const at::Tensor
 
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   define(library, "sparse_conv",
-         "(Tensor feats, Tensor weight, Tensor? bias, Tensor neighbors, Tensor? plan, bool symmetric, bool? tf32=None, "
+         "(Tensor feats, Tensor weight, Tensor? bias, Tensor neighbors, Tensor? plan, bool? tf32=None, "
          "bool private_map=False, int[] window=[], int groups=1) -> Tensor",
          sparse_conv);
   define(library, "sparse_conv_backward",
-         "(Tensor d_output, Tensor feats, Tensor weight, Tensor neighbors, Tensor? plan, bool symmetric, "
-         "bool[3] wanted, bool? tf32=None, bool float_gradients=False, bool private_map=False, int[] window=[], int "
-         "groups=1) -> "
-         "Tensor[]",
+         "(Tensor d_output, Tensor feats, Tensor weight, Tensor neighbors, Tensor? plan, "
+         "bool[3] wanted, bool? tf32=None, bool float_gradients=False, bool private_map=False, int[] window=[], "
+         "int groups=1) -> Tensor[]",
          sparse_conv_backward);
   define(library, "sparse_conv_in_parts",
          "(Tensor feats, Tensor weight, Tensor? bias, Tensor coords, int[] kernel, int[] dilation, bool? tf32) "

@@ -201,7 +201,7 @@ static at::Tensor sparse_conv_fused_with_gradient(
   const at::Tensor map =
       neighbors ? *neighbors : at::arange(feats.sym_size(0), feats.options().dtype(at::kInt)).unsqueeze(1);
   if (trains_norm) {
-    const at::Tensor sums = convolve.call(feats, weight, bias, map, std::nullopt, false, tf32, false, window, groups);
+    const at::Tensor sums = convolve.call(feats, weight, bias, map, std::nullopt, tf32, false, window, groups);
     return activated(normalised_by_steps(sums, norm, residual), kind, leaky_slope).to(feats.scalar_type());
   }
   const bool apart = kernels::needs_pre_activation(kind, leaky_slope);

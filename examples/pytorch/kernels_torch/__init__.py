@@ -10,7 +10,7 @@ from .dyt import dyt, dyt_residual
 from .gated_delta import gated_delta_step
 from .maps import inverse_map, lookup_coordinates, map_onto, strided_map, submanifold_map
 from .network import ExportError, FrozenNetwork, PointGrid, export_network, freeze, load_network
-from .optimizer import AdamW
+from .optim import AdamW
 from .pool import sparse_avg_pool, sparse_max_pool
 from .recurrent_state import causal_conv, causal_conv_update, recurrent_state
 from .sparse_conv import (

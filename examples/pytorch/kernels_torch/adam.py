@@ -52,4 +52,3 @@ def adam_upd_with_perlr(
 
 
 register_in_place("adam_upd")
-register_in_place("adam_step")

@@ -72,19 +72,17 @@ def sparse_conv(
     bias: Tensor | None,
     neighbors: Tensor,
     plan: Tensor | None = None,
-    symmetric: bool = False,
     *,
     allow_tf32: bool | None = None,
     groups: int = 1,
 ) -> Tensor:
     """`out[i] = bias + sum over t of weight[:, t] @ feats[neighbors[i, t]]`, over any map.
 
-    An entry outside the rows of `feats` adds nothing. The result has the type of `feats`. `symmetric` only checks
-    that the map has as many rows as `feats`: submanifold maps get the cheaper gradient by themselves. Unless
-    `allow_tf32` is given, `torch.backends.cuda.matmul` decides. `weight` is [out, taps, in / groups].
+    An entry outside the rows of `feats` adds nothing. The result has the type of `feats`. Unless `allow_tf32` is
+    given, `torch.backends.cuda.matmul` decides. `weight` is [out, taps, in / groups].
     """
     feats, dtype = _input_and_result_type(feats, weight, bias)
-    out: Tensor = _sparse_conv(feats, weight, bias, neighbors, plan, symmetric, allow_tf32, False, (), groups)
+    out: Tensor = _sparse_conv(feats, weight, bias, neighbors, plan, allow_tf32, False, (), groups)
     return cast(out, dtype)
 
 
@@ -169,7 +167,7 @@ def sparse_submanifold_conv3d(
         raise ValueError(f"{name}: neighbor_cache was built for other coords")
     if not _is_current(cache, coords):
         cache = build_neighbor_cache(coords, kernel, dilation)
-    out = _sparse_conv(feats, weight, bias, cache.neighbors, cache.plan, True, allow_tf32, True)
+    out = _sparse_conv(feats, weight, bias, cache.neighbors, cache.plan, allow_tf32, True)
     return cast(out, dtype), cache if cache_neighbor_map else neighbor_cache
 
 
@@ -187,7 +185,6 @@ def _backward_fake(
     weight: Tensor,
     neighbors: Tensor,
     plan: Tensor | None,
-    symmetric: bool,
     wanted: Sequence[bool],
     tf32: bool | None = None,
     float_gradients: bool = False,

@@ -149,8 +149,12 @@ def test_a_step_that_makes_state_cannot_be_captured(cuda):
 @pytest.mark.parametrize("moment", ["exp_avg", "exp_avg_sq", "max_exp_avg_sq"])
 def test_a_half_moment_is_refused_wherever_it_is_in_the_list(moment):
     lists = {name: [torch.ones(3), torch.ones(3)] for name in ("param", "grad", "exp_avg", "exp_avg_sq")}
-    lists |= {"max_exp_avg_sq": [torch.ones(3), torch.ones(3)], "step": [torch.zeros(()), torch.zeros(())]}
+    lists |= {
+        "max_exp_avg_sq": [torch.ones(3), torch.ones(3)],
+        "master": [],
+        "step": [torch.zeros(()), torch.zeros(())],
+    }
     lists[moment][1] = lists[moment][1].half()
     with pytest.raises(TypeError, match=rf"{moment}\[1\] must be Float"):
-        torch.ops.kernels_torch.adamw(*lists.values(), None, None, None, 0.1, 0.9, 0.99, 1e-8, 0.1, True, False)
+        torch.ops.kernels_torch.adamw(*lists.values(), *[None] * 4, 0.1, 0.9, 0.99, 1e-8, 0.1, True, False, 0, [])
     assert all(param.eq(1).all() for param in lists["param"])

@@ -28,8 +28,8 @@ def samples(name, device):
         return torch.tensor(values, device=device, dtype=torch.int32)
 
     cache = kt.build_neighbor_cache(voxels(200, device))
-    mapped = (cache.neighbors, cache.plan, True)
-    held = (OPS.hold_coords(voxels(200, device)), None, False, None, True, [3, 3, 3, 1, 1, 2])
+    mapped = (cache.neighbors, cache.plan)
+    held = (OPS.hold_coords(voxels(200, device)), None, None, True, [3, 3, 3, 1, 1, 2])
     parts = [new(2, 5, 4), new(2, 5, 8)]
     layer = (parts, new(12, 4), new(12), new(2, 12, 3), None)
     d_results = ([new(2, 5, 4), new(2, 5, 8)], new(2, 12, 3))
@@ -70,11 +70,7 @@ def samples(name, device):
         "layer_norm_backward": [(half, half, new(2), None, 1, False, 0.1, "gelu", 0.0, [True] * 3)],
         "sparse_conv_epilogue_backward": [(x, x, new(8), "relu", 0.0, wants) for wants in (False, True)],
         "adam_upd": [(*torch.rand(5, 9, device=device).unbind(), 2, 0.9, 0.99, 0.1, 1e-8, True)],
-        "adam_step": [(*(moments() for _ in range(5)), indices(2), None, 0.1, 0.9, 0.99, 1e-8, 0.1, True, False)],
         "adamw": [
-            (*(moments() for _ in range(5)), counts(3, 7), None, *counts(2, 0), 0.1, 0.9, 0.99, 1e-8, 0.1, True, False)
-        ],
-        "adamw_mixed": [
             (
                 *[[each.bfloat16() for each in moments()] for _ in range(4)],
                 [],

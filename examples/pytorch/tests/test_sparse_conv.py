@@ -109,10 +109,10 @@ def test_the_plan_tensor_is_large_enough_at_any_size(cuda, taps):
         assert out.eq(taps).all()
 
 
-def assert_follows(neighbors, plan, in_rows, symmetric=False):
+def assert_follows(neighbors, plan, in_rows):
     inputs = [leaf(*s, device=neighbors.device, dtype=torch.half) for s in [(in_rows, 16), (8, neighbors.shape[1], 16)]]
     assert_parity(
-        lambda feats, weight: kt.sparse_conv(feats, weight, None, neighbors, plan, symmetric),
+        lambda feats, weight: kt.sparse_conv(feats, weight, None, neighbors, plan),
         lambda feats, weight: gathered(feats, weight, neighbors.cpu()),
         inputs,
     )
@@ -158,8 +158,8 @@ def test_rows_may_share_an_input(device):
     assert_follows(torch.randint(-1, 45, (500, 3), device=device), None, 40)
 
 
-def test_a_false_claim_of_symmetry_is_harmless(device):
-    assert_follows(torch.randint(-1, 200, (200, 27), device=device, dtype=torch.int32), None, 200, symmetric=True)
+def test_a_square_map_need_not_be_symmetric(device):
+    assert_follows(torch.randint(-1, 200, (200, 27), device=device, dtype=torch.int32), None, 200)
 
 
 def test_an_entry_beyond_int32_adds_nothing(device):
@@ -168,13 +168,13 @@ def test_an_entry_beyond_int32_adds_nothing(device):
 
 def test_a_plan_follows_its_map_when_that_is_edited_moved_or_swapped(device):
     cache, other = (kt.build_neighbor_cache(voxels(300, device)) for _ in range(2))
-    assert_follows(cache.neighbors, other.plan, 300, symmetric=True)
+    assert_follows(cache.neighbors, other.plan, 300)
     loaded = kt.build_neighbor_cache(voxels(300, "cpu"))
-    assert_follows(loaded.neighbors.to(device), loaded.plan.to(device), 300, symmetric=True)
+    assert_follows(loaded.neighbors.to(device), loaded.plan.to(device), 300)
     cache.neighbors[:, 3] = 5
-    assert_follows(cache.neighbors, cache.plan, 300, symmetric=True)
+    assert_follows(cache.neighbors, cache.plan, 300)
     other.plan.zero_()
-    assert_follows(other.neighbors, other.plan, 300, symmetric=True)
+    assert_follows(other.neighbors, other.plan, 300)
     with torch.inference_mode():
         neighbors = other.neighbors.clone()
         plan = kt.sparse_conv_plan(neighbors)

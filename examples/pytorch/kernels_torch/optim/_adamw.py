@@ -215,7 +215,7 @@ class AdamW(torch.optim.AdamW):
                 )
             lr = group["lr"]
             lr_on_device = isinstance(lr, Tensor) and not lr.is_cpu
-            ops.adamw_mixed.default(
+            ops.adamw.default(
                 *lists,
                 lr if lr_on_device else None,
                 loss_scale,
@@ -264,5 +264,4 @@ def _rounding_keys(group: dict[str, Any], start: int) -> list[int]:
     return [number for i, param in stepped for number in (i, first_index(param))]
 
 
-register_in_place("adamw_mixed")
 register_in_place("adamw")

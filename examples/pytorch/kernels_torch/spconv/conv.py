@@ -168,7 +168,7 @@ class SparseConvolution(WindowLayer, Joining):
         layer, tf32 = (features, self.weight, self.bias, neighbors), constants.SPCONV_ALLOW_TF32
         window = (*self.kernel_size, *self.dilation) if self.subm else ()
         out: Tensor = (
-            _sparse_conv(*layer, None, False, tf32, True, window, self.groups)
+            _sparse_conv(*layer, None, tf32, True, window, self.groups)
             if epilogue is None
             else _sparse_conv_fused(*layer, *epilogue, tf32, window, self.groups)
         )
