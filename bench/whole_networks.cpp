@@ -4,7 +4,7 @@
 
 #include <support/scene.hpp>
 
-#include "../examples/models.hpp"
+#include "../examples/support/models.hpp"
 
 namespace kernels::support {
 namespace {

@@ -12,7 +12,7 @@
 #include <thrust/transform.h>
 #endif
 
-#include "machine.hpp"
+#include "support/machine.hpp"
 
 namespace {
 

@@ -11,7 +11,7 @@
 #include <kernels/adam.hpp>
 #endif
 
-#include "machine.hpp"
+#include "support/machine.hpp"
 
 namespace {
 

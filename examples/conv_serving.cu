@@ -13,8 +13,8 @@
 #include <kernels/recurrent_state.hpp>
 #endif
 
-#include "data.hpp"
-#include "machine.hpp"
+#include "support/data.hpp"
+#include "support/machine.hpp"
 
 namespace {
 

@@ -12,7 +12,7 @@
 #include <kernels/dyt.hpp>
 #endif
 
-#include "machine.hpp"
+#include "support/machine.hpp"
 
 namespace {
 

@@ -16,10 +16,10 @@
 #include <string>
 #include <vector>
 
-#include "built_network.hpp"
-#include "command_line.hpp"
-#include "models.hpp"
-#include "sweeps.hpp"
+#include "support/built_network.hpp"
+#include "support/command_line.hpp"
+#include "support/models.hpp"
+#include "support/sweeps.hpp"
 
 namespace {
 

@@ -14,9 +14,9 @@
 #include <string>
 #include <vector>
 
-#include "built_network.hpp"
-#include "command_line.hpp"
-#include "infer_input.hpp"
+#include "support/built_network.hpp"
+#include "support/command_line.hpp"
+#include "support/infer_input.hpp"
 
 namespace {
 

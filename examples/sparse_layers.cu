@@ -14,9 +14,9 @@
 #include <kernels/sparse_conv.hpp>
 #endif
 
-#include "data.hpp"
-#include "files.hpp"
-#include "machine.hpp"
+#include "support/data.hpp"
+#include "support/files.hpp"
+#include "support/machine.hpp"
 
 namespace {
 

@@ -14,8 +14,8 @@
 #include <kernels/adam.hpp>
 #endif
 
-#include "built_network.hpp"
-#include "models.hpp"
+#include "support/built_network.hpp"
+#include "support/models.hpp"
 
 namespace {
 

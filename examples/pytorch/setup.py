@@ -46,7 +46,8 @@ def generated(name: str, text: str) -> str:
 
 def binding_source() -> str:
     """All the bindings as one, since PyTorch's headers take longer than they do. Another PyTorch makes it another."""
-    includes = "".join(f'#include "../../csrc/{path.name}"\n' for path in sorted(HERE.glob("csrc/*.cpp")))
+    paths = sorted(path.relative_to(HERE).as_posix() for path in HERE.glob("csrc/*/*.cpp"))
+    includes = "".join(f'#include "../../{path}"\n' for path in paths)
     return generated("bindings.cpp", f"// For PyTorch {torch.__version__}\n{includes}")
 
 

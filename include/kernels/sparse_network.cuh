@@ -10,6 +10,6 @@
 #include <kernels/sparse_norm.cuh>
 
 // The bodies.
-#include <kernels/sparse_network/detail/glue/launch.cuh>
+#include <kernels/sparse_network/detail/runtime/glue/launch.cuh>
 
 #include <kernels/detail/restore_macros.hpp>

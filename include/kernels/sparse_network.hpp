@@ -51,8 +51,8 @@ inline std::vector<named_tensor> network_tensors(const network_builder& builder,
 }  // namespace kernels
 
 // The bodies.
-#include <kernels/sparse_network/detail/build.hpp>
 #include <kernels/sparse_network/detail/calls.hpp>
-#include <kernels/sparse_network/detail/forward.hpp>
+#include <kernels/sparse_network/detail/runtime/build.hpp>
+#include <kernels/sparse_network/detail/runtime/forward.hpp>
 
 #include <kernels/detail/restore_macros.hpp>

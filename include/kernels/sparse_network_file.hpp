@@ -46,6 +46,6 @@ class network_file {
 }  // namespace kernels
 
 // The bodies.
-#include <kernels/sparse_network/detail/file.hpp>
+#include <kernels/sparse_network/detail/file/file.hpp>
 
 #include <kernels/detail/restore_macros.hpp>

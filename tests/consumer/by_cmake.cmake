@@ -56,8 +56,9 @@ if(NOT ARCHITECTURE)
 endif()
 if(PROGRAM)
   list(JOIN FLAGS " " flags)
-  list(APPEND options -DPROGRAM=${PROGRAM} -DHOLDS=${HOLDS} -DEXAMPLES=${SOURCE}/examples -DCMAKE_CUDA_COMPILER=${CUDA}
-       -DCMAKE_CUDA_ARCHITECTURES=${ARCHITECTURE} "-DCMAKE_CUDA_FLAGS=--Werror=all-warnings ${flags}")
+  list(APPEND options -DPROGRAM=${PROGRAM} -DHOLDS=${HOLDS} -DEXAMPLES=${SOURCE}/examples/support
+       -DCMAKE_CUDA_COMPILER=${CUDA} -DCMAKE_CUDA_ARCHITECTURES=${ARCHITECTURE}
+       "-DCMAKE_CUDA_FLAGS=--Werror=all-warnings ${flags}")
 else()
   list(APPEND options -DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON)
   foreach(variable CPATH CPLUS_INCLUDE_PATH LIBRARY_PATH)

@@ -19,7 +19,8 @@ foreach(copy FIRST SECOND)
     list(APPEND copies ${copy}.o)
   endif()
   # Unoptimised, so that inlining hides no function that two copies would share.
-  run(${nvcc} ${target} -I${SOURCE}/examples -DCONSUMER_${copy} ${CMAKE_CURRENT_LIST_DIR}/${PROGRAM} ${kind} -o ${file})
+  run(${nvcc} ${target} -I${SOURCE}/examples/support -DCONSUMER_${copy} ${CMAKE_CURRENT_LIST_DIR}/${PROGRAM}
+      ${kind} -o ${file})
   run(readelf --symbols --wide ${file} OUTPUT_FILE symbols.txt)
   file(STRINGS ${WORK}/symbols.txt shared REGEX "(WEAK|GLOBAL) +DEFAULT .*(launcher|describe_tensor)")
   if(shared)

@@ -7,7 +7,7 @@
 
 #include <support/random.hpp>
 
-#include "../../examples/sweeps.hpp"
+#include "../../examples/support/sweeps.hpp"
 
 namespace {
 

@@ -6,7 +6,7 @@
 
 #include <sparse_network/networks.hpp>
 
-#include "../../examples/tensor_files.hpp"
+#include "../../examples/support/tensor_files.hpp"
 
 namespace kernels::support {
 namespace {

@@ -11,7 +11,7 @@
 #include <support/harness.hpp>
 #include <support/voxels.hpp>
 
-#include "../../examples/models.hpp"
+#include "../../examples/support/models.hpp"
 
 namespace kernels::support {
 

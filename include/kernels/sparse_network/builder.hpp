@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include <kernels/sparse_network/detail/graph.hpp>
+#include <kernels/sparse_network/detail/graph/graph.hpp>
 #include <kernels/sparse_network/layers.hpp>
 
 namespace kernels {
@@ -108,6 +108,6 @@ class network_builder {
 
 }  // namespace kernels
 
-#include <kernels/sparse_network/detail/builder.hpp>
+#include <kernels/sparse_network/detail/graph/builder.hpp>
 
 #include <kernels/detail/restore_macros.hpp>

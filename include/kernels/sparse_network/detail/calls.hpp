@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include <kernels/run.hpp>
-#include <kernels/sparse_network/detail/program.hpp>
+#include <kernels/sparse_network/detail/runtime/program.hpp>
 
 namespace kernels {
 

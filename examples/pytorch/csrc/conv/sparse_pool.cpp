@@ -1,0 +1,136 @@
+// Pooling over a neighbour map.
+#include <ATen/OpMathType.h>
+
+#include <tuple>
+
+#include <kernels/sparse_conv.hpp>
+
+#include "../core/autograd.hpp"
+#include "../maps/plan.hpp"
+
+namespace kernels_torch {
+
+static kernels::pooling pooling_of(bool average) { return average ? kernels::pooling::average : kernels::pooling::max; }
+
+/// The second result is each maximum's tap. It has no columns for an average, or with `all_ties`, under which every
+/// input that equals a maximum gets its gradient.
+static std::tuple<at::Tensor, at::Tensor> sparse_pool(const at::Tensor& feats, const at::Tensor& neighbors,
+                                                      bool average, bool all_ties) {
+  const operation op("sparse_pool", feats);
+  op.require_dims("feats", feats, 2);
+  op.require_dims("neighbors", neighbors, 2);
+  const at::Tensor output = empty_as(feats, {neighbors.size(0), feats.size(1)});
+  const bool chooses = !average && !all_ties;
+  const at::Tensor chosen = empty_indices({neighbors.size(0), chooses ? feats.size(1) : 0}, feats);
+  op.with_type("feats", feats, [&]<class T>() {
+    const auto input = op.rows<const T>("feats", feats, feats.sizes(), 1);
+    op.run(
+        kernels::sparse_pool_forward_args<T>{.in_rows = feats.size(0),
+                                             .out_rows = neighbors.size(0),
+                                             .channels = feats.size(1),
+                                             .taps = neighbors.size(1),
+                                             .kind = pooling_of(average),
+                                             .input = input.data,
+                                             .neighbors = op.indices("neighbors", neighbors, neighbors.sizes()),
+                                             .output = op.packed<T>("output", output, output.sizes()),
+                                             .chosen_taps = chooses ? chosen.mutable_data_ptr<std::int32_t>() : nullptr,
+                                             .input_stride = input.stride});
+  });
+  return {output, chosen};
+}
+
+/// What tells which inputs get a maximum's gradient: `chosen`, or else the other two. An average has none of them.
+struct pool_winners {
+  at::Tensor chosen, feats, output;
+};
+
+/// For a map that may have no transpose.
+static at::Tensor scattered_gradient(const at::Tensor& d_output, const at::Tensor& neighbors,
+                                     const pool_winners& winners, std::int64_t in_rows) {
+  const at::Tensor entries = neighbors.to(at::kLong);
+  const at::Tensor exists = entries.ge(0).logical_and(entries.lt(in_rows));
+  at::Tensor slopes = d_output.to(at::toOpMathType(d_output.scalar_type()));
+  if (!winners.chosen.defined() && !winners.feats.defined()) slopes = slopes.div(exists.sum(1, true).clamp_min(1));
+  const at::Tensor sums = slopes.new_zeros({in_rows, slopes.size(1)});
+  for (std::int64_t tap = 0; tap < entries.size(1); ++tap) {
+    const at::Tensor rows = exists.select(1, tap).nonzero().squeeze(1);
+    const at::Tensor sources = entries.select(1, tap).index_select(0, rows);
+    const at::Tensor passed = slopes.index_select(0, rows);
+    if (winners.chosen.defined()) passed.masked_fill_(winners.chosen.index_select(0, rows).ne(tap), 0);
+    if (winners.feats.defined())
+      passed.masked_fill_(winners.feats.index_select(0, sources).ne(winners.output.index_select(0, rows)), 0);
+    sums.index_put_(c10::List<optional_tensor>({sources}), passed, true);
+  }
+  return sums.to(d_output.scalar_type());
+}
+
+/// The forward pass's `feats` and `output` are given if it had `all_ties`.
+static at::Tensor sparse_pool_backward(const at::Tensor& d_output, const at::Tensor& neighbors,
+                                       const at::Tensor& chosen_taps, std::int64_t in_rows, bool average,
+                                       const optional_tensor& feats, const optional_tensor& output) {
+  const operation op("sparse_pool_backward", d_output);
+  op.require_dims("d_output", d_output, 2);
+  op.require_dims("neighbors", neighbors, 2);
+  op.require(feats.has_value() == output.has_value(), "feats and output must be given together");
+  const std::array sizes = {neighbors.size(0), d_output.size(1)};
+  const pool_winners winners = {average || feats ? at::Tensor() : chosen_taps, or_absent(feats), or_absent(output)};
+  const auto* facts = facts_of<map_facts>(neighbors);
+  at::Tensor d_feats;
+  op.with_type("d_output", d_output, [&]<class T>() {
+    const auto slopes = op.rows<const T>("d_output", d_output, sizes, 1);
+    kernels::sparse_pool_backward_args<T> args = {
+        .in_rows = in_rows,
+        .out_rows = sizes[0],
+        .channels = sizes[1],
+        .taps = neighbors.size(1),
+        .kind = pooling_of(average),
+        .d_output = slopes.data,
+        .neighbors = op.indices("neighbors", neighbors, neighbors.sizes()),
+        .chosen_taps = op.indices("chosen_taps", winners.chosen, sizes),
+        .d_output_stride = slopes.stride,
+        .input = op.packed<const T>("feats", winners.feats, {in_rows, sizes[1]}),
+        .output = op.packed<const T>("output", winners.output, sizes)};
+    if (facts == nullptr || facts->first_rows.defined()) {
+      d_feats = scattered_gradient(d_output, neighbors, winners, in_rows);
+      return;
+    }
+    const at::Tensor transposed = transposed_map(op, neighbors, in_rows);
+    d_feats = empty_as(d_output, {in_rows, sizes[1]});
+    args.transposed = transposed.const_data_ptr<std::int32_t>();
+    args.d_input = op.packed<T>("d_feats", d_feats, d_feats.sizes());
+    op.run(args);
+  });
+  return d_feats;
+}
+
+static std::tuple<at::Tensor, at::Tensor> sparse_pool_with_gradient(const at::Tensor& feats,
+                                                                    const at::Tensor& neighbors, bool average,
+                                                                    bool all_ties) {
+  static const auto forward = find_operator<decltype(sparse_pool)>("sparse_pool");
+  static const auto backward =
+      find_operator<at::Tensor(const at::Tensor&, const at::Tensor&, const at::Tensor&, c10::SymInt, bool,
+                               const optional_tensor&, const optional_tensor&)>("sparse_pool_backward");
+  const auto gradients = [](const backward_inputs& in) {
+    return tensors{backward.call(in.d_results[0], in.saved[0], in.saved[1], in.constants[0], in.flag(1),
+                                 if_present(in.saved[2]), if_present(in.saved[3]))};
+  };
+  const auto [output, chosen] =
+      untracked("sparse_pool", feats, [&] { return forward.call(feats, neighbors, average, all_ties); });
+  lead_to("sparse_pool", feats, gradients,
+          {neighbors, chosen, all_ties ? feats : at::Tensor(), all_ties ? output.detach() : at::Tensor()},
+          {feats.sym_size(0), average}, {output});
+  return {output, chosen};
+}
+
+TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
+  define(library, "sparse_pool",
+         "(Tensor feats, Tensor neighbors, bool average, bool all_ties=False) -> (Tensor, Tensor)", sparse_pool);
+  define(library, "sparse_pool_backward",
+         "(Tensor d_output, Tensor neighbors, Tensor chosen_taps, SymInt in_rows, bool average, Tensor? feats=None, "
+         "Tensor? output=None) -> Tensor",
+         sparse_pool_backward, {at::Tag::cudagraph_unsafe});
+  library.impl("sparse_pool", c10::DispatchKey::Autograd, sparse_pool_with_gradient);
+  without_gradient(library, "sparse_pool_backward");
+}
+
+}  // namespace kernels_torch

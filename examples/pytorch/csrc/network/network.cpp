@@ -1,0 +1,230 @@
+// A C++ network for kernels_torch.freeze and load_network: it owns the storage, and builds again when that must grow.
+#include <torch/custom_class.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include <kernels/sparse_network.hpp>
+#include <kernels/sparse_network/detail/file/description.hpp>
+
+#include "../maps/coords.hpp"
+#include "captured_work.hpp"
+
+namespace kernels_torch {
+
+class network : public torch::CustomClassHolder {
+ public:
+  using words = c10::Dict<std::string, std::string>;
+  using numbers = c10::Dict<std::string, std::vector<double>>;
+  /// The values, the indices and the grid of each output.
+  using outputs = std::tuple<std::vector<at::Tensor>, std::vector<at::Tensor>, std::vector<std::vector<std::int64_t>>>;
+
+  /// A layer is its fields that are words, and those that are numbers. `like` gives the device and the element type.
+  network(const std::vector<std::tuple<words, numbers>>& layers, const c10::Dict<std::string, at::Tensor>& weights,
+          const at::Tensor& like)
+      : like_(like) {
+    using namespace kernels::detail::sparse_network;
+    const operation op("network", like_);
+    op.require(like.is_cpu() || like.is_cuda(), "the device must be the CPU or a CUDA GPU, but is ", like.device());
+    kernels::network_builder builder;
+    for (const auto& [given_words, given_numbers] : layers) {
+      layer_description layer;
+      for (const auto& field : given_words) layer.words[field.key()] = field.value();
+      for (const auto& field : given_numbers) layer.numbers[field.key()] = field.value();
+      op.finish(add_described(builder, layer));
+    }
+    builder.skip_voxelizing();
+
+    std::vector<at::Tensor> packed;
+    std::vector<kernels::named_tensor> named;
+    for (const auto& entry : weights) {
+      const at::Tensor& values = packed.emplace_back(entry.value().cpu().contiguous());
+      named.push_back({entry.key(), type_of(values), values.sizes().vec(), values.const_data_ptr()});
+    }
+    op.finish(check_network(builder, named));
+    build(op, builder, false, named);
+  }
+
+  /// Builds again if the input needs another grid or more room. The outputs are copies, and complete on return.
+  outputs run(const at::Tensor& indices, const at::Tensor& features, std::int64_t batches,
+              const std::vector<std::int64_t>& shape, bool tf32) {
+    const operation op("network", like_);
+    const cells given(op, "indices", indices);
+    const std::int64_t rows = given.rows();
+    op.require(given.axes() == builder_.axes(), "indices must have ", builder_.axes(), " axes, but has ", given.axes());
+    op.require_device("features", features);
+    TORCH_CHECK_TYPE(features.is_floating_point(), "network: features must be floating-point, but is ",
+                     features.dtype());
+    op.require(features.sizes() == at::IntArrayRef{rows, builder_.in_channels()}, "features must have shape [", rows,
+               ", ", builder_.in_channels(), "], but has ", features.sizes());
+    const kernels::size3 grid = given.per_axis("spatial_shape", shape);
+    const bool fits = rows <= builder_.capacity();
+    if (!fits || batches != builder_.batches() || !kernels::detail::sparse_network::same(grid, builder_.grid()) ||
+        tf32 != tf32_) {
+      kernels::network_builder resized = builder_;
+      resized.resize({.grid = grid, .batches = batches, .capacity = fits ? builder_.capacity() : rows + rows / 4});
+      build(op, resized, tf32);
+    }
+    outputs found;
+    kernels::network_report report;
+    while (true) {
+      with_executor([&](const auto& executor) {
+        std::visit(
+            [&](auto& net) {
+              launch(op, executor, net, given, features);
+              found = collect(op, executor, net, indices, report);
+            },
+            built_);
+      });
+      if (!report.overflow) break;
+      kernels::network_builder grown = builder_;
+      grown.make_room(report);
+      build(op, grown, tf32_);
+    }
+    for (const kernels::level_report& level : report.levels) {
+      if (level.rows.dropped == 0) continue;
+      op.require(level.level != 0, level.rows.dropped, " of ", rows, " rows are outside the batch_size ", batches,
+                 " or the spatial_shape ", at::IntArrayRef(shape), ", so dense() has no cell for them");
+      TORCH_WARN(level.name, " left out ", level.rows.dropped,
+                 " rows that are outside the spatial_shape or the batches");
+    }
+    return found;
+  }
+
+ private:
+  static kernels::tensor_type type_of(const at::Tensor& tensor) {
+    switch (tensor.scalar_type()) {
+      case at::kHalf: return kernels::tensor_type::float16;
+      case at::kBFloat16: return kernels::tensor_type::bfloat16;
+      case at::kFloat: return kernels::tensor_type::float32;
+      case at::kDouble: return kernels::tensor_type::float64;
+      default: return kernels::tensor_type::other;
+    }
+  }
+
+  template <class Body>
+  void with_executor(const Body& body) const {
+    if (like_.is_cpu()) return body(kernels::cpu_reference{});
+    body(kernels::compiled_gpu{c10::cuda::getCurrentCUDAStream(like_.device().index()).stream()});
+  }
+
+  /// The first build takes `weights`, and a later one those of the last. After an error, the last one still stands.
+  void build(const operation& op, const kernels::network_builder& builder, bool tf32,
+             const std::vector<kernels::named_tensor>& weights = {}) {
+    op.with_type("the network's type", like_, [&]<class T>() {
+      with_executor([&](const auto& executor) {
+        kernels::network<T> net;
+        kernels::build_network_args<T> args = {
+            .builder = &builder, .network = &net, .allow_tf32 = tf32, .keep_what_fits = true};
+        const auto bytes = static_cast<std::int64_t>(kernels::network_bytes<T>(executor, args));
+        const at::Tensor storage = at::empty({bytes}, like_.options().dtype(at::kByte));
+        args.storage = kernels::buffer{storage.mutable_data_ptr(), storage.nbytes()};
+        op.finish(kernels::build_network<T>(executor, args));
+        const kernels::network<T>* last = storage_.defined() ? &std::get<kernels::network<T>>(built_) : nullptr;
+        op.finish(kernels::load_weights<T>(executor, {.network = &net, .tensors = weights, .from = last}));
+        rest_ = captured_work();
+        built_ = std::move(net);
+        storage_ = storage;
+      });
+    });
+    builder_ = builder;
+    tf32_ = tf32;
+  }
+
+  template <class Executor, class T>
+  void launch(const operation& op, const Executor& executor, kernels::network<T>& net, const cells& given,
+              const at::Tensor& features) {
+    const T* values = features.scalar_type() == dtype_of<T>()
+                          ? op.packed<const T>("features", features, features.sizes())
+                          : op.through<const T>(empty_as(like_, features.sizes()), "features", features);
+    op.finish(kernels::network_forward<T>(executor, {.network = &net,
+                                                     .rows = given.rows(),
+                                                     .coords = given.data(),
+                                                     .features = values,
+                                                     .part = kernels::network_part::input}));
+    const auto rest = [&](const Executor& on) {
+      return kernels::network_forward<T>(on, {.network = &net, .part = kernels::network_part::rest});
+    };
+    if constexpr (std::is_same_v<Executor, kernels::compiled_gpu>) {
+      rest_.run(op, executor, rest);
+    } else {
+      op.finish(rest(executor));
+    }
+  }
+
+  /// Outputs whose rows are known are copied before the wait for the report, while the GPU is still at work.
+  template <class Executor, class T>
+  outputs collect(const operation& op, const Executor& executor, const kernels::network<T>& net,
+                  const at::Tensor& in_indices, kernels::network_report& report) const {
+    const auto is_known = [](const auto& output) { return output.dense != nullptr || output.level == 0; };
+    std::vector<at::Tensor> values, indices(net.outputs().size(), in_indices);
+    std::vector<std::vector<std::int64_t>> grids;
+    for (const kernels::network_output<T>& output : net.outputs()) {
+      values.push_back(is_known(output) ? values_of(output, in_indices.size(0)) : at::Tensor());
+      grids.push_back(grid_of(output.rows));
+    }
+    op.finish(kernels::read_network_report<T>(executor, {.network = &net, .report = &report}));
+    if (report.overflow || std::ranges::all_of(net.outputs(), is_known)) return {values, indices, grids};
+    for (std::size_t i = 0; const kernels::network_output<T>& output : net.outputs()) {
+      if (const std::int64_t count = report.levels[output.level].rows.count; !is_known(output)) {
+        values[i] = values_of(output, count);
+        indices[i] = view_of(output.rows.coords, {count, 4})
+                         .narrow(1, 0, builder_.axes() + 1)
+                         .clone(at::MemoryFormat::Contiguous);
+      }
+      ++i;
+    }
+    // The next pass may be on another stream.
+    if (like_.is_cuda()) c10::cuda::getCurrentCUDAStream(like_.device().index()).synchronize();
+    return {values, indices, grids};
+  }
+
+  template <class Value>
+  [[nodiscard]] at::Tensor view_of(const Value* data, at::IntArrayRef sizes) const {
+    const std::int64_t offset =
+        reinterpret_cast<const char*>(data) - static_cast<const char*>(storage_.const_data_ptr());
+    const auto bytes = c10::multiply_integers(sizes) * static_cast<std::int64_t>(sizeof(Value));
+    return storage_.narrow(0, offset, bytes).view(dtype_of<Value>()).view(sizes);
+  }
+
+  template <class T>
+  [[nodiscard]] std::vector<std::int64_t> grid_of(const kernels::network_rows<T>& rows) const {
+    std::vector<std::int64_t> grid = {rows.grid.x, rows.grid.y, rows.grid.z};
+    grid.resize(builder_.axes());
+    return grid;
+  }
+
+  template <class T>
+  [[nodiscard]] at::Tensor values_of(const kernels::network_output<T>& output, std::int64_t count) const {
+    if (output.dense == nullptr) return view_of(output.rows.features, {count, output.rows.channels}).clone();
+    std::vector<std::int64_t> sizes = grid_of(output.rows);
+    sizes.insert(output.layout == kernels::dense_layout::channels_last ? sizes.end() : sizes.begin(),
+                 output.rows.channels);
+    sizes.insert(sizes.begin(), output.rows.batches);
+    return view_of(output.dense, sizes).clone();
+  }
+
+  at::Tensor like_, storage_;
+  kernels::network_builder builder_;
+  std::variant<kernels::network<kernels::float16>, kernels::network<kernels::bfloat16>, kernels::network<float>,
+               kernels::network<double>>
+      built_;
+  bool tf32_ = false;
+  captured_work rest_;  ///< all of a pass but its input
+};
+
+TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
+  library.class_<network>("Network")
+      .def(torch::init<std::vector<std::tuple<network::words, network::numbers>>, c10::Dict<std::string, at::Tensor>,
+                       at::Tensor>())
+      .def("run", &network::run);
+}
+
+}  // namespace kernels_torch

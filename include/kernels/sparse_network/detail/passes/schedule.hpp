@@ -1,0 +1,63 @@
+// Puts a network's steps on lanes, and makes each wait for what it reads.
+//
+// Maps depend on coordinates alone. Each is a chain of small kernels that leaves most of the device idle, so they run
+// beside each other and beside the first convolutions.
+#pragma once
+
+#include <algorithm>
+#include <initializer_list>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include <kernels/sparse_network/detail/runtime/program.hpp>
+
+namespace kernels::detail::sparse_network {
+
+template <class T, class Executor>
+class schedule {
+ public:
+  schedule(const Executor& executor, program<T>& made, int side_lanes)
+      : executor_(executor), made_(made), side_lanes_(side_lanes), seen_((side_lanes + 1) * (side_lanes + 1), none) {
+    made.lanes.resize(side_lanes + 1);
+  }
+
+  /// From here on, the main lane has work that maps can run beside. Before, it would only wait for them.
+  void open_side_lanes() { open_ = side_lanes_ > 0; }
+
+  /// Each level is made from another, so they share a lane, which nothing else delays.
+  [[nodiscard]] int lane_for_level() const { return open_ ? 1 : 0; }
+
+  int next_lane() { return !open_ ? 0 : side_lanes_ == 1 ? 1 : 2 + turn_++ % (side_lanes_ - 1); }
+
+  [[nodiscard]] int lane_of(int step) const { return made_.steps[step].lane; }
+
+  /// Returns the step's number. `after` may hold `none`.
+  template <class Call>
+  int add(network_step name, Call call, int lane, const std::vector<int>& after) {
+    if constexpr (!glue<Call> && !std::is_same_v<Call, custom_step>) {
+      std::size_t& bytes = made_.lanes[lane].workspace.bytes;
+      bytes = std::max(bytes, workspace_bytes(executor_, call));
+    }
+    step<T> next = {std::move(call), lane};
+    for (const int earlier : after) {
+      if (earlier == none || lane_of(earlier) == lane) continue;
+      int& latest = seen_[lane * (side_lanes_ + 1) + lane_of(earlier)];
+      if (earlier > latest) next.waits.push_back(latest = earlier);
+    }
+    made_.steps.push_back(std::move(next));
+    made_.step_names.push_back(std::move(name));
+    return static_cast<int>(made_.steps.size()) - 1;
+  }
+
+ private:
+  const Executor& executor_;
+  program<T>& made_;
+  int side_lanes_, turn_ = 0;
+  bool open_ = false;
+  std::vector<int> seen_;  ///< [lane, other lane]: the latest step there that it has waited for
+};
+
+}  // namespace kernels::detail::sparse_network
