@@ -29,7 +29,8 @@ void mark_slot_conflicts(const Args& args) {
   for (std::int64_t s = 0; s < args.shape.sequences; ++s) {
     const std::int64_t read = read_by(s), written = written_by(s);
     const bool reads = problem.reads_what_it_writes && entry_or(problem.has_state, s, 1) != 0;
-    if (!exists(read) || !(writers[written] > 1 || (reads && read != written && writers[read] > 0))) continue;
+    const bool conflicts = writers[written] > 1 || (reads && read != written && writers[read] > 0);
+    if (!exists(read) || !conflicts) continue;
     const reference_sequence tokens(args, s);
     for (int c = 0; c < problem.out.channels(); ++c) {
       for (std::int64_t t = 0; t < tokens.count; ++t) spoil(problem.out.channel(c, s, tokens.first)[t]);
