@@ -60,7 +60,7 @@ kernels_add_consumer(matrix_older_nvcc ${whole} FIRST=90a CUDA=${KERNELS_OLDER_N
 
 set(plain by_cmake PROGRAM plain.cpp METHOD=find_package)
 kernels_add_consumer(matrix_compiled_convolution ${plain} HOLDS=convolution ARCHITECTURE=90)
-foreach(architecture 75 80 90-virtual 120)
+foreach(architecture 75 80 90-virtual 100 120)
   kernels_add_consumer(matrix_every_call_sm${architecture} ${plain} BUILD_ONLY HOLDS=everything
                        ARCHITECTURE=${architecture})
 endforeach()

@@ -17,7 +17,7 @@ constexpr conv_shape wide = {.rows = 500'000, .in_channels = 256, .out_channels 
 TEST_CASE("the kernel follows the compiled architecture, the type and the alignment", "[sparse_conv]") {
   CHECK(choose_config(wide, h100).path == path::wgmma);
   device_traits without_the_a = h100;
-  without_the_a.instructions = instruction_set::sm90;
+  without_the_a.instructions.wgmma = false;
   CHECK(choose_config(wide, without_the_a).path == path::mma);
   CHECK(choose_config(wide, a100).path == path::mma);
   CHECK(choose_config(wide, t4).path == path::simt);
@@ -107,7 +107,7 @@ TEST_CASE("a wave of mma blocks is what the device's shared memory holds", "[spa
 
 TEST_CASE("a device takes the last row of a table that is not newer than it", "[sparse_conv]") {
   for (const auto& [capability, row] :
-       {std::pair{70, 75}, {75, 75}, {80, 80}, {89, 86}, {90, 90}, {100, 90}, {121, 120}}) {
+       {std::pair{70, 75}, {75, 75}, {80, 80}, {89, 86}, {90, 90}, {100, 100}, {121, 120}}) {
     CHECK(row_for(forward_table, {.capability = capability}).from_capability == row);
   }
 }
@@ -127,6 +127,7 @@ TEST_CASE("any shape has a kernel, and its partial sums do not grow with the row
     const conv_config config = choose_config(shape, device);
     REQUIRE(config.path != path::automatic);
     REQUIRE((device.capability >= 80 || config.path == path::simt));
+    REQUIRE((device.capability == 90 || config.path != path::wgmma));
     REQUIRE((config.splits == 1) == (config.whole_tiles == ceil_div(shape.rows, tile_rows)));
     REQUIRE(partial_sum_count(config, shape) <= std::int64_t{max_split_k} * device.multiprocessors * tile_rows * 320);
   }

@@ -9,7 +9,12 @@
 namespace kernels::detail {
 
 /// The instructions in the code that the device will run: what was compiled counts, not what the device could do.
-enum class instruction_set { sm75, sm80, sm90, sm90a };
+/// A newer architecture need not have all that an older one has.
+struct instruction_set {
+  bool mma = false;       ///< mma.sync on bfloat16 and TF32, and cp.async: from sm_80 on
+  bool clusters = false;  ///< and launches that overlap: from sm_90 on
+  bool wgmma = false;     ///< sm_90a alone
+};
 
 /// What a kernel's blocks take of a multiprocessor.
 struct block_needs {
@@ -19,7 +24,7 @@ struct block_needs {
 };
 
 struct device_traits {
-  instruction_set instructions = instruction_set::sm75;
+  instruction_set instructions = {};
   int capability = 75;  ///< the device's own, as 10 * major + minor
   int multiprocessors = 1;
   int l2_bytes = 0;

@@ -17,19 +17,25 @@
 
 namespace kernels::detail {
 
-#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
-#define KERNELS_INSTRUCTION_SET 3
-#elif KERNELS_ARCH >= 900
-#define KERNELS_INSTRUCTION_SET 2
-#elif KERNELS_ARCH >= 800
-#define KERNELS_INSTRUCTION_SET 1
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define KERNELS_HAS_WGMMA 1
 #else
-#define KERNELS_INSTRUCTION_SET 0
+#define KERNELS_HAS_WGMMA 0
 #endif
 
-/// Never launched. Its launch bound tells the host which of this source file's images the device has loaded.
+/// Never launched. Its launch bound tells the host which of this source file's images the device has loaded: one warp,
+/// and then a bit for each member of instruction_set.
 template <int Lazy>
-static __global__ void __launch_bounds__(warp_size*(KERNELS_INSTRUCTION_SET + 1)) instruction_set_probe() {}
+static __global__ void __launch_bounds__(warp_size * (1 + (KERNELS_ARCH >= 800 ? 1 : 0) +
+                                                      (KERNELS_ARCH >= 900 ? 2 : 0) + 4 * KERNELS_HAS_WGMMA))
+    instruction_set_probe() {}
+
+#undef KERNELS_HAS_WGMMA
+
+inline instruction_set probed_instructions(const cudaFuncAttributes& probe) {
+  const int bits = probe.maxThreadsPerBlock / warp_size - 1;
+  return {.mma = (bits & 1) != 0, .clusters = (bits & 2) != 0, .wgmma = (bits & 4) != 0};
+}
 
 struct launch_shape {
   std::int64_t blocks = 1;
@@ -83,7 +89,7 @@ class KERNELS_PER_LIBRARY launcher {
   /// The most blocks of `kernel` that make a cluster here. A MIG slice or a small GPU may hold fewer than 8.
   template <class... Parameters>
   int fitting_cluster(void (*kernel)(Parameters...), int threads, cluster_limit& last) {
-    if (device_.instructions < instruction_set::sm90) return 1;
+    if (!device_.instructions.clusters) return 1;
     if (last.ordinal != ordinal_) {
       cudaLaunchConfig_t config{};
       config.gridDim = dim3(840);  // any cluster of up to 8 blocks divides it
@@ -125,7 +131,7 @@ class KERNELS_PER_LIBRARY launcher {
       return value;
     };
     device_ = device_traits{
-        .instructions = static_cast<instruction_set>(attributes.maxThreadsPerBlock / warp_size - 1),
+        .instructions = probed_instructions(attributes),
         .capability = 10 * read(cudaDevAttrComputeCapabilityMajor) + read(cudaDevAttrComputeCapabilityMinor),
         .multiprocessors = read(cudaDevAttrMultiProcessorCount),
         .l2_bytes = read(cudaDevAttrL2CacheSize),
@@ -154,7 +160,7 @@ class KERNELS_PER_LIBRARY launcher {
     config.dynamicSmemBytes = static_cast<std::size_t>(shape.shared_bytes);
     config.stream = stream_;
     config.attrs = attributes;
-    config.numAttrs = device_.instructions < instruction_set::sm90 ? 0 : shape.cluster_blocks > 1 ? 2 : 1;
+    config.numAttrs = !device_.instructions.clusters ? 0 : shape.cluster_blocks > 1 ? 2 : 1;
     if (ok()) record(cudaLaunchKernelExC(&config, kernel, const_cast<void**>(arguments)));
   }
 

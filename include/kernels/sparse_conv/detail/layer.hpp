@@ -87,12 +87,12 @@ inline int padded_pitch(int channels, element_format format) {
 }
 
 inline bool has_mma(const conv_shape& shape, const device_traits& device) {
-  return shape.format != element_format::f64 && shape.in_channels > 0 && device.instructions >= instruction_set::sm80 &&
+  return shape.format != element_format::f64 && shape.in_channels > 0 && device.instructions.mma &&
          (can_align(shape) || !is_full_float(shape));
 }
 
 inline bool has_wgmma(const conv_shape& shape, const device_traits& device) {
-  return has_mma(shape, device) && can_align(shape) && device.instructions == instruction_set::sm90a;
+  return has_mma(shape, device) && can_align(shape) && device.instructions.wgmma;
 }
 
 inline constexpr const char* cannot_run = "names a kernel that cannot run this type, shape or alignment in this build";

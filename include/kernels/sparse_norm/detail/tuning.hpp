@@ -84,7 +84,7 @@ tiling batch_tiling(std::int64_t rows, std::int64_t channels, bool whole_runs, b
           static_cast<int>(channels),
           runs,
           ceil_div(runs, tiles),
-          batch_resident(whole_runs && device.instructions >= instruction_set::sm80),
+          batch_resident(whole_runs && device.instructions.mma),
           small ? 1 : row_for(norm_table, device).least_steps,
           device};
 }

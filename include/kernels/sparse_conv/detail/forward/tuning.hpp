@@ -33,11 +33,13 @@ struct forward_tuning {
 };
 
 /// Hopper's row was measured on an H100. The others scale it by each architecture's multiply-adds per cycle.
+/// A B200 has no wgmma, and its mma.sync is taken to be as fast as an A100's.
 inline constexpr std::array forward_table = {
     forward_tuning{.from_capability = 75, .tensor_cycles = 16, .simt_cycles = 4},   // T4
     forward_tuning{.from_capability = 80, .tensor_cycles = 8, .simt_cycles = 4},    // A100
     forward_tuning{.from_capability = 86, .tensor_cycles = 16, .simt_cycles = 2},   // RTX 30 and 40, Orin
     forward_tuning{.from_capability = 90, .tensor_cycles = 4, .simt_cycles = 2},    // H100
+    forward_tuning{.from_capability = 100, .tensor_cycles = 8, .simt_cycles = 2},   // B200
     forward_tuning{.from_capability = 120, .tensor_cycles = 16, .simt_cycles = 2},  // RTX 50
 };
 
