@@ -23,6 +23,8 @@ from .sparse_conv import (
 )
 from .voxels import Voxels, subdivide_voxels, voxelize
 
+__version__ = "0.3.0"
+
 __all__ = [
     "AdamW",
     "ExportError",

@@ -1,6 +1,7 @@
 """What the package is built for, and what it says where that does not fit."""
 
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -53,3 +54,8 @@ def test_a_gpu_that_it_was_not_built_for_names_the_setting(cuda):
         "TORCH_CUDA_ARCH_LIST"
         in subprocess.run([sys.executable, "-c", call], env=env, capture_output=True, text=True).stderr
     )
+
+
+def test_the_package_has_the_version_of_the_headers():
+    header = (Path(__file__).parents[3] / "include/kernels/version.hpp").read_text()
+    assert kt.__version__ == ".".join(re.findall(r"^#define KERNELS_VERSION_\w+ (\d+)", header, re.MULTILINE))
