@@ -44,6 +44,26 @@ def test_activation_checkpointing(device, reentrant):
     torch.testing.assert_close(actual, gradients(lambda function, feats: function(feats)), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_a_checkpoint_in_compiled_code_may_return_a_sparse_tensor(device, fullgraph):
+    convolutions = [
+        sp.SubMConv3d(4, 4, size, indice_key=key) for size, key in [(3, "a"), (3, "a"), (1, None), (3, None)]
+    ]
+    model, x = sp.SparseSequential(*convolutions).to(device), small_scene(sp, device)
+
+    def rebuild(x):
+        return sp.SparseConvTensor(x.features + 0, x.indices, x.spatial_shape, x.batch_size)
+
+    def checkpointed(x):
+        for layer in (*convolutions, rebuild):
+            x = checkpoint(layer, x, use_reentrant=False)
+        return x
+
+    torch.compiler.reset()
+    compiled = torch.compile(checkpointed, backend="aot_eager", fullgraph=fullgraph)
+    torch.testing.assert_close(step(model, compiled, x), step(model, model, x))
+
+
 def test_saved_tensors_may_be_moved_away_and_back(device):
     model, x = small_unet(sp, device), small_scene(sp, device)
     x.indices[:20] = x.indices[20:40]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, fx
+from torch.compiler import is_dynamo_compiling
 
 from ..dense import sparse_to_dense
 from ._maps import Indices
@@ -29,6 +30,11 @@ else:
 
         def __set__(self, instance: object, value: object) -> None:
             self.fset(instance, value)
+
+
+def _may_leave_a_checkpoint() -> None:
+    """torch.compile finds no tensor inside an object that a checkpoint returns. After this, it keeps them all."""
+    torch._dynamo.utils._disable_side_effect_safety_checks_for_current_subtracer(lambda: None)
 
 
 class SparseConvTensor:
@@ -67,6 +73,8 @@ class SparseConvTensor:
                 f"SparseConvTensor: indices must be [rows, {len(self.spatial_shape) + 1}] for the spatial_shape "
                 f"{self.spatial_shape}, but is {list(indices.shape)}"
             )
+        if is_dynamo_compiling():
+            _may_leave_a_checkpoint()
         self.features = features
         self._indices = Indices(indices, shown=True)
         self.batch_size = batch_size if isinstance(batch_size, int) else int(batch_size)
@@ -80,6 +88,8 @@ class SparseConvTensor:
 
     def replace_feature(self, feature: Tensor) -> "SparseConvTensor":
         """A tensor with other features, which shares the indices and `indice_dict` of this one."""
+        if is_dynamo_compiling():
+            _may_leave_a_checkpoint()
         new = object.__new__(SparseConvTensor)
         new.features = feature
         new._indices = self._indices
