@@ -12,8 +12,7 @@ set(kernels_config_dir ${CMAKE_INSTALL_DATADIR}/cmake/kernels)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} ${kernels_when})
 install(TARGETS kernels EXPORT kernels)
 install(EXPORT kernels NAMESPACE kernels:: FILE kernels-targets.cmake DESTINATION ${kernels_config_dir} ${kernels_when})
-install(FILES cmake/kernels-config.cmake cmake/compiled.cmake cmake/compiled_calls.txt cmake/compiled_library.cmake
-              cmake/cuda.cmake
+install(FILES cmake/kernels-config.cmake cmake/compiled.cmake cmake/compiled_library.cmake cmake/cuda.cmake
         DESTINATION ${kernels_config_dir} ${kernels_when})
 # A release keeps every program that was written against an earlier one working.
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/kernels-config-version.cmake

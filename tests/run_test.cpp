@@ -20,12 +20,21 @@ std::string_view run(const Executor& /*executor*/, const Args& /*args*/) {
 template <class... Arguments>
 concept runs = requires(const Arguments&... arguments) { kernels::run(arguments...); };
 
+template <class... Arguments>
+concept has_workspace_bytes = requires(const Arguments&... arguments) { kernels::workspace_bytes(arguments...); };
+
 }  // namespace
 
 template <>
 struct kernels::element_traits<own_half> {
   using format = kernels::float16;
 };
+
+// Without the family's .cuh, a call that needs workspace on `gpu` has no answer, and not the default's 0.
+static_assert(!has_workspace_bytes<kernels::gpu, kernels::neighbor_map_args>);
+static_assert(has_workspace_bytes<kernels::gpu, kernels::transpose_map_args>);
+static_assert(has_workspace_bytes<kernels::cpu_reference, kernels::neighbor_map_args>);
+static_assert(!has_workspace_bytes<kernels::cpu_reference, kernels::conv_window>);
 
 static_assert(runs<kernels::cpu_reference, kernels::subdivide_args>);
 static_assert(!runs<kernels::cpu_reference, kernels::conv_window> && !runs<int, kernels::subdivide_args>);

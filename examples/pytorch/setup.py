@@ -1,6 +1,6 @@
 """Compiles csrc/ against the installed PyTorch, and links the kernels of kernels::compiled.
 
-Those are compiled here too, from the target's own table, so that CMake is not needed. KERNELS_COMPILED_LIBRARY may
+Those are compiled here too, so that CMake is not needed. KERNELS_COMPILED_LIBRARY may
 instead name the libkernels_compiled.a of a CMake build of the same sources.
 """
 
@@ -8,7 +8,6 @@ import json
 import os
 import re
 import shutil
-from collections import defaultdict
 from pathlib import Path
 
 import torch
@@ -18,7 +17,6 @@ from torch.utils import cpp_extension
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE if (HERE / "PKG-INFO").exists() else HERE.parents[1]  # an sdist has its own copy of the library
-TABLE = "cmake/compiled_calls.txt"
 PREBUILT = [library] if (library := os.environ.get("KERNELS_COMPILED_LIBRARY")) else []
 
 
@@ -52,15 +50,13 @@ def binding_source() -> str:
 
 
 def kernel_sources() -> list[str]:
-    """Those that the table lists."""
-    calls: defaultdict[tuple[str, str], str] = defaultdict(str)
-    for line in (ROOT / TABLE).read_text().splitlines():
-        if not line.startswith("#"):
-            family, name, types, arguments = line.split(maxsplit=3)
-            for element in types.replace("all", "float16,bfloat16,float,double").split(","):
-                calls[name.replace("T", element), family] += f"KERNELS_COMPILE({arguments.replace('T', element)});\n"
-    text = "#include <kernels/{}.cuh>\n#include <kernels/compiled.cuh>\nnamespace kernels {{\n{}}}\n"
-    return [generated(f"{name}.cu", text.format(family, lines)) for (name, family), lines in calls.items()]
+    """One for each element type of each family that has a table of calls."""
+    text = "#include <kernels/{}.cuh>\n#include <kernels/compiled.cuh>\nKERNELS_COMPILE_FAMILY({}, {}, {})\n"
+    return [
+        generated(f"{family}_{kind}.cu", text.format(family, family.upper(), int(kind == "double"), kind))
+        for family in sorted(table.parents[1].name for table in ROOT.glob("include/kernels/*/detail/calls.hpp"))
+        for kind in ("float16", "bfloat16", "float", "double")
+    ]
 
 
 FLAGS = architecture_flags()
@@ -80,8 +76,6 @@ class SdistWithLibrary(sdist):
         super().make_release_tree(base_dir, files)
         for source in (ROOT / "include", HERE / "csrc"):
             shutil.copytree(source, Path(base_dir, source.name), dirs_exist_ok=True)
-        Path(base_dir, TABLE).parent.mkdir(exist_ok=True)
-        shutil.copy(ROOT / TABLE, Path(base_dir, TABLE))
 
 
 if __name__ == "__main__":

@@ -28,17 +28,6 @@ static status adam_advance_steps(const gpu& executor, const adam_advance_args& a
 template <class T, class Grad, class State>
 std::size_t workspace_bytes(const gpu&, const adam_grad_norm_args<T, Grad, State>& args);
 
-// The other calls need no workspace.
-template <class T, class Grad, class State>
-std::size_t workspace_bytes(const gpu&, const adam_args<T, Grad, State>&) {
-  return 0;
-}
-template <class T, class Grad, class State>
-std::size_t workspace_bytes(const gpu&, const adam_list_args<T, Grad, State>&) {
-  return 0;
-}
-inline std::size_t workspace_bytes(const gpu&, const adam_advance_args&) { return 0; }
-
 }  // namespace kernels
 
 // The bodies.

@@ -6,8 +6,6 @@
 
 #include <kernels/detail/hide_macros.hpp>
 
-#include <cstddef>
-
 #include <kernels/adam/args.hpp>
 #include <kernels/adam/functor.hpp>
 #include <kernels/core.hpp>
@@ -36,21 +34,6 @@ status adam_grad_norm(cpu_reference, const adam_grad_norm_args<T, Grad, State>& 
 /// Adds 1 to each step count whose row is visible, unless *skip; a count stops at INT32_MAX. Call it before the step.
 /// With one row, it advances the count that adam_scalars::step points to.
 inline status adam_advance_steps(cpu_reference, const adam_advance_args& args);
-
-// The reference needs no workspace.
-template <class T, class Grad, class State>
-std::size_t workspace_bytes(cpu_reference, const adam_args<T, Grad, State>&) {
-  return 0;
-}
-template <class T, class Grad, class State>
-std::size_t workspace_bytes(cpu_reference, const adam_list_args<T, Grad, State>&) {
-  return 0;
-}
-template <class T, class Grad, class State>
-std::size_t workspace_bytes(cpu_reference, const adam_grad_norm_args<T, Grad, State>&) {
-  return 0;
-}
-inline std::size_t workspace_bytes(cpu_reference, const adam_advance_args&) { return 0; }
 
 }  // namespace kernels
 

@@ -23,7 +23,7 @@ struct compiled_gpu {
 
 // These give the sizes that they give for `gpu`.
 
-template <class Args>
+template <detail::takes_gpu_workspace Args>
 static std::size_t workspace_bytes(const compiled_gpu& executor, const Args& args) {
   using formats = detail::in_formats_t<Args>;
   return detail::in_compiled_target<formats>::workspace({executor.stream}, detail::bit_cast<formats>(args));
@@ -37,187 +37,27 @@ static inline std::size_t table_bytes(const compiled_gpu& executor, const coordi
   return detail::in_compiled_target<coordinate_table_args>::storage({executor.stream}, args);
 }
 
-// adam.hpp
+// Each call of the families, with the name and the template arguments that it has for `gpu`.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names and types
+#define KERNELS_ON_COMPILED(name, arguments, ...)                                  \
+  static inline status name(const compiled_gpu& executor, const arguments& args) { \
+    return detail::call_compiled(executor, args);                                  \
+  }
+#define KERNELS_TYPED_ON_COMPILED(name, arguments, ...)                           \
+  template <element... T>                                                         \
+  static status name(const compiled_gpu& executor, const arguments<T...>& args) { \
+    return detail::call_compiled(executor, args);                                 \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
 
-template <element T, element Grad = T, element State = compute_t<T>>
-static status adam_step(const compiled_gpu& executor, const adam_args<T, Grad, State>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T, element Grad = T, element State = compute_t<T>>
-static status adam_step_list(const compiled_gpu& executor, const adam_list_args<T, Grad, State>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T, element Grad = T, element State = compute_t<T>>
-static status adam_grad_norm(const compiled_gpu& executor, const adam_grad_norm_args<T, Grad, State>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-static inline status adam_advance_steps(const compiled_gpu& executor, const adam_advance_args& args) {
-  return detail::call_compiled(executor, args);
-}
-
-// dyt.hpp
-
-template <element T, detail::dyt::dyt_parameter<T> W = T>
-static status dyt_forward(const compiled_gpu& executor, const dyt_forward_args<T, W>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T, detail::dyt::dyt_parameter<T> W = T>
-static status dyt_backward(const compiled_gpu& executor, const dyt_backward_args<T, W>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-// neighbor_map.hpp
-
-static inline status build_neighbor_map(const compiled_gpu& executor, const neighbor_map_args& args) {
-  return detail::call_compiled(executor, args);
-}
-
-static inline status list_repeats(const compiled_gpu& executor, const list_repeats_args& args) {
-  return detail::call_compiled(executor, args);
-}
-
-static inline status check_coordinates(const compiled_gpu& executor, const check_coordinates_args& args) {
-  return detail::call_compiled(executor, args);
-}
-
-static inline status build_strided_map(const compiled_gpu& executor, const strided_map_args& args) {
-  return detail::call_compiled(executor, args);
-}
-
-static inline status build_map_onto(const compiled_gpu& executor, const map_onto_args& args) {
-  return detail::call_compiled(executor, args);
-}
-
-static inline status transpose_neighbor_map(const compiled_gpu& executor, const transpose_map_args& args) {
-  return detail::call_compiled(executor, args);
-}
-
-static inline status build_coordinate_table(const compiled_gpu& executor, const coordinate_table_args& args) {
-  return detail::call_compiled(executor, args);
-}
-
-static inline status lookup_coordinates(const compiled_gpu& executor, const coordinate_lookup_args& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T>
-static status voxelize(const compiled_gpu& executor, const voxelize_args<T>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-static inline status subdivide_voxels(const compiled_gpu& executor, const subdivide_args& args) {
-  return detail::call_compiled(executor, args);
-}
-
-// sparse_conv.hpp
-
-static inline status build_sparse_conv_plan(const compiled_gpu& executor, const sparse_conv_plan_args& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T>
-static status sparse_conv_forward(const compiled_gpu& executor, const sparse_conv_forward_args<T>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T>
-static status fold_batch_norm(const compiled_gpu& executor, const fold_batch_norm_args<T>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T, gradient_of<T> W = T>
-static status sparse_conv_backward(const compiled_gpu& executor, const sparse_conv_backward_args<T, W>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T>
-static status sparse_conv_epilogue_backward(const compiled_gpu& executor,
-                                            const sparse_conv_epilogue_backward_args<T>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T>
-static status grouped_conv_forward(const compiled_gpu& executor, const grouped_conv_forward_args<T>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T, gradient_of<T> W = T>
-static status grouped_conv_backward(const compiled_gpu& executor, const grouped_conv_backward_args<T, W>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T>
-static status sparse_pool_forward(const compiled_gpu& executor, const sparse_pool_forward_args<T>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T>
-static status sparse_pool_backward(const compiled_gpu& executor, const sparse_pool_backward_args<T>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T>
-static status sparse_to_dense(const compiled_gpu& executor, const sparse_to_dense_args<T>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T>
-static status dense_to_sparse(const compiled_gpu& executor, const dense_to_sparse_args<T>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-// sparse_norm.hpp
-
-template <element T, norm_parameter_of<T> W = T>
-static status batch_norm_forward(const compiled_gpu& executor, const batch_norm_forward_args<T, W>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T, norm_parameter_of<T> W = T>
-static status batch_norm_backward(const compiled_gpu& executor, const batch_norm_backward_args<T, W>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T, norm_parameter_of<T> W = T>
-static status layer_norm_forward(const compiled_gpu& executor, const layer_norm_forward_args<T, W>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T, norm_parameter_of<T> W = T>
-static status layer_norm_backward(const compiled_gpu& executor, const layer_norm_backward_args<T, W>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-// recurrent_state.hpp
-
-template <element T>
-static status recurrent_state_forward(const compiled_gpu& executor, const recurrent_state_forward_args<T>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T>
-static status recurrent_state_backward(const compiled_gpu& executor, const recurrent_state_backward_args<T>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T, element State = T>
-static status causal_conv_forward(const compiled_gpu& executor, const causal_conv_forward_args<T, State>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T, element State = T>
-static status causal_conv_backward(const compiled_gpu& executor, const causal_conv_backward_args<T, State>& args) {
-  return detail::call_compiled(executor, args);
-}
-
-template <element T, element State = compute_t<T>>
-static status gated_delta_step(const compiled_gpu& executor, const gated_delta_args<T, State>& args) {
-  return detail::call_compiled(executor, args);
-}
+KERNELS_ADAM_CALLS(KERNELS_ON_COMPILED, KERNELS_TYPED_ON_COMPILED)
+KERNELS_DYT_CALLS(KERNELS_ON_COMPILED, KERNELS_TYPED_ON_COMPILED)
+KERNELS_NEIGHBOR_MAP_CALLS(KERNELS_ON_COMPILED, KERNELS_TYPED_ON_COMPILED)
+KERNELS_RECURRENT_STATE_CALLS(KERNELS_ON_COMPILED, KERNELS_TYPED_ON_COMPILED)
+KERNELS_SPARSE_CONV_CALLS(KERNELS_ON_COMPILED, KERNELS_TYPED_ON_COMPILED)
+KERNELS_SPARSE_NORM_CALLS(KERNELS_ON_COMPILED, KERNELS_TYPED_ON_COMPILED)
+#undef KERNELS_ON_COMPILED
+#undef KERNELS_TYPED_ON_COMPILED
 
 }  // namespace kernels
 

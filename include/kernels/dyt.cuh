@@ -17,11 +17,6 @@ static status dyt_forward(const gpu& executor, const dyt_forward_args<T, W>& arg
 template <element T, detail::dyt::dyt_parameter<T> W = T>
 static status dyt_backward(const gpu& executor, const dyt_backward_args<T, W>& args);
 
-template <class T, class W>
-std::size_t workspace_bytes(const gpu&, const dyt_forward_args<T, W>&) {
-  return 0;
-}
-
 /// For the current device. It stops growing with the rows, and a call that wants only dx does not use it.
 template <class T, class W>
 static std::size_t workspace_bytes(const gpu& executor, const dyt_backward_args<T, W>& args);

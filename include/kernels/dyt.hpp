@@ -6,8 +6,6 @@
 
 #include <kernels/detail/hide_macros.hpp>
 
-#include <cstddef>
-
 #include <kernels/core.hpp>
 #include <kernels/dyt/args.hpp>
 #include <kernels/dyt/detail/parameter.hpp>
@@ -24,16 +22,6 @@ status dyt_forward(cpu_reference, const dyt_forward_args<T, W>& args);
 /// The gradients of dyt_forward, given dy. Each is optional, and replaces its array unless `accumulate` says to add.
 template <element T, detail::dyt::dyt_parameter<T> W = T>
 status dyt_backward(cpu_reference, const dyt_backward_args<T, W>& args);
-
-// The reference needs no workspace.
-template <class T, class W>
-std::size_t workspace_bytes(cpu_reference, const dyt_forward_args<T, W>&) {
-  return 0;
-}
-template <class T, class W>
-std::size_t workspace_bytes(cpu_reference, const dyt_backward_args<T, W>&) {
-  return 0;
-}
 
 }  // namespace kernels
 

@@ -59,9 +59,6 @@ inline std::size_t workspace_bytes(const gpu&, const coordinate_table_args& args
 inline std::size_t workspace_bytes(const gpu&, const subdivide_args& args);
 template <element T>
 std::size_t workspace_bytes(const gpu&, const voxelize_args<T>& args);
-inline std::size_t workspace_bytes(const gpu&, const check_coordinates_args&) { return 0; }
-inline std::size_t workspace_bytes(const gpu&, const transpose_map_args&) { return 0; }
-inline std::size_t workspace_bytes(const gpu&, const coordinate_lookup_args&) { return 0; }
 
 }  // namespace kernels
 

@@ -74,21 +74,6 @@ status bin_points(const cpu&, const bin_points_args<T>& args);
 /// order of parent, then k. A row is dropped if twice its coordinates are not in int32.
 inline status subdivide_voxels(cpu_reference, const subdivide_args& args);
 
-// The reference needs no workspace.
-inline std::size_t workspace_bytes(cpu_reference, const neighbor_map_args&) { return 0; }
-inline std::size_t workspace_bytes(cpu_reference, const list_repeats_args&) { return 0; }
-inline std::size_t workspace_bytes(cpu_reference, const check_coordinates_args&) { return 0; }
-inline std::size_t workspace_bytes(cpu_reference, const strided_map_args&) { return 0; }
-inline std::size_t workspace_bytes(cpu_reference, const map_onto_args&) { return 0; }
-inline std::size_t workspace_bytes(cpu_reference, const transpose_map_args&) { return 0; }
-inline std::size_t workspace_bytes(cpu_reference, const coordinate_table_args&) { return 0; }
-inline std::size_t workspace_bytes(cpu_reference, const coordinate_lookup_args&) { return 0; }
-inline std::size_t workspace_bytes(cpu_reference, const subdivide_args&) { return 0; }
-template <element T>
-std::size_t workspace_bytes(cpu_reference, const voxelize_args<T>&) {
-  return 0;
-}
-
 }  // namespace kernels
 
 // The bodies.

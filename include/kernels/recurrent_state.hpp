@@ -7,9 +7,6 @@
 
 #include <kernels/detail/hide_macros.hpp>
 
-#include <concepts>
-#include <cstddef>
-
 #include <kernels/core.hpp>
 #include <kernels/recurrent_state/args.hpp>
 #include <kernels/recurrent_state/conv_args.hpp>
@@ -59,32 +56,6 @@ status causal_conv_backward(cpu_reference, const causal_conv_backward_args<T, St
 /// into calls nor on the other sequences. The tokens of a sequence are taken in turn, so it is slow for a long prefill.
 template <element T, element State = compute_t<T>>
 status gated_delta_step(cpu_reference, const gated_delta_args<T, State>& args);
-
-// Only causal_conv_backward needs workspace, and only on the GPU. compiled.hpp answers for compiled_gpu.
-template <class Executor, class T>
-  requires(!std::same_as<Executor, compiled_gpu>)
-std::size_t workspace_bytes(const Executor&, const recurrent_state_forward_args<T>&) {
-  return 0;
-}
-template <class Executor, class T>
-  requires(!std::same_as<Executor, compiled_gpu>)
-std::size_t workspace_bytes(const Executor&, const recurrent_state_backward_args<T>&) {
-  return 0;
-}
-template <class Executor, class T, class State>
-  requires(!std::same_as<Executor, compiled_gpu>)
-std::size_t workspace_bytes(const Executor&, const causal_conv_forward_args<T, State>&) {
-  return 0;
-}
-template <class Executor, class T, class State>
-  requires(!std::same_as<Executor, compiled_gpu>)
-std::size_t workspace_bytes(const Executor&, const gated_delta_args<T, State>&) {
-  return 0;
-}
-template <class T, class State>
-std::size_t workspace_bytes(cpu_reference, const causal_conv_backward_args<T, State>&) {
-  return 0;
-}
 
 }  // namespace kernels
 

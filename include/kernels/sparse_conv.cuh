@@ -77,24 +77,6 @@ std::size_t workspace_bytes(const gpu&, const sparse_pool_backward_args<T>& args
 template <element T>
 std::size_t workspace_bytes(const gpu&, const sparse_to_dense_args<T>& args);
 
-// The other calls need no workspace.
-template <element T>
-std::size_t workspace_bytes(const gpu&, const sparse_conv_epilogue_backward_args<T>&) {
-  return 0;
-}
-template <element T>
-std::size_t workspace_bytes(const gpu&, const fold_batch_norm_args<T>&) {
-  return 0;
-}
-template <element T>
-std::size_t workspace_bytes(const gpu&, const sparse_pool_forward_args<T>&) {
-  return 0;
-}
-template <element T>
-std::size_t workspace_bytes(const gpu&, const dense_to_sparse_args<T>&) {
-  return 0;
-}
-
 }  // namespace kernels
 
 // The bodies.

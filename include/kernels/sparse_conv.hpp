@@ -103,49 +103,6 @@ status sparse_to_dense(cpu_reference, const sparse_to_dense_args<T>& args);
 template <element T>
 status dense_to_sparse(cpu_reference, const dense_to_sparse_args<T>& args);
 
-// The reference needs no workspace.
-inline std::size_t workspace_bytes(cpu_reference, const sparse_conv_plan_args&) { return 0; }
-template <element T, gradient_of<T> W>
-std::size_t workspace_bytes(cpu_reference, const sparse_conv_backward_args<T, W>&) {
-  return 0;
-}
-template <element T>
-std::size_t workspace_bytes(cpu_reference, const sparse_conv_forward_args<T>&) {
-  return 0;
-}
-template <element T>
-std::size_t workspace_bytes(cpu_reference, const sparse_conv_epilogue_backward_args<T>&) {
-  return 0;
-}
-template <element T>
-std::size_t workspace_bytes(cpu_reference, const grouped_conv_forward_args<T>&) {
-  return 0;
-}
-template <element T, gradient_of<T> W>
-std::size_t workspace_bytes(cpu_reference, const grouped_conv_backward_args<T, W>&) {
-  return 0;
-}
-template <element T>
-std::size_t workspace_bytes(cpu_reference, const fold_batch_norm_args<T>&) {
-  return 0;
-}
-template <element T>
-std::size_t workspace_bytes(cpu_reference, const sparse_pool_forward_args<T>&) {
-  return 0;
-}
-template <element T>
-std::size_t workspace_bytes(cpu_reference, const sparse_pool_backward_args<T>&) {
-  return 0;
-}
-template <element T>
-std::size_t workspace_bytes(cpu_reference, const sparse_to_dense_args<T>&) {
-  return 0;
-}
-template <element T>
-std::size_t workspace_bytes(cpu_reference, const dense_to_sparse_args<T>&) {
-  return 0;
-}
-
 }  // namespace kernels
 
 // The bodies.

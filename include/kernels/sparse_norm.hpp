@@ -8,8 +8,6 @@
 
 #include <kernels/detail/hide_macros.hpp>
 
-#include <cstddef>
-
 #include <kernels/core.hpp>
 #include <kernels/run.hpp>
 #include <kernels/sparse_norm/args.hpp>
@@ -37,24 +35,6 @@ status layer_norm_forward(cpu_reference, const layer_norm_forward_args<T, W>& ar
 /// The gradients of layer_norm_forward. It finds each row's statistics again. d_input may be d_output.
 template <element T, norm_parameter_of<T> W = T>
 status layer_norm_backward(cpu_reference, const layer_norm_backward_args<T, W>& args);
-
-// The reference needs no workspace.
-template <element T, norm_parameter_of<T> W>
-std::size_t workspace_bytes(cpu_reference, const batch_norm_forward_args<T, W>&) {
-  return 0;
-}
-template <element T, norm_parameter_of<T> W>
-std::size_t workspace_bytes(cpu_reference, const batch_norm_backward_args<T, W>&) {
-  return 0;
-}
-template <element T, norm_parameter_of<T> W>
-std::size_t workspace_bytes(cpu_reference, const layer_norm_forward_args<T, W>&) {
-  return 0;
-}
-template <element T, norm_parameter_of<T> W>
-std::size_t workspace_bytes(cpu_reference, const layer_norm_backward_args<T, W>&) {
-  return 0;
-}
 
 }  // namespace kernels
 

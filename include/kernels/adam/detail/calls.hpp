@@ -1,28 +1,23 @@
-// Which of adam's calls kernels::run makes, for each type of arguments.
+// The table of adam's calls. detail/call_table.hpp explains its columns.
 #pragma once
 
 #include <kernels/adam/args.hpp>
-#include <kernels/run.hpp>
+#include <kernels/detail/call_table.hpp>
+
+#define KERNELS_ADAM_CALLS(CALL, TYPED_CALL)                                  \
+  TYPED_CALL(adam_step, adam_args, no_workspace, adam_mixes)                  \
+  TYPED_CALL(adam_step_list, adam_list_args, no_workspace, adam_mixes)        \
+  TYPED_CALL(adam_grad_norm, adam_grad_norm_args, uses_workspace, adam_mixes) \
+  CALL(adam_advance_steps, adam_advance_args, no_workspace)
 
 namespace kernels::detail {
 
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const adam_args<T...>& args) {
-  return adam_step(on, args);
-}
+/// Only bfloat16 has the range to hold the moments too.
+template <template <class...> class Args, class T>
+using adam_mixes = std::conditional_t<std::is_same_v<T, bfloat16>,
+                                      argument_list<Args<T>, Args<T, float>, Args<T, T, T>, Args<T, float, T>>,
+                                      or_with_float<Args, T>>;
 
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const adam_list_args<T...>& args) {
-  return adam_step_list(on, args);
-}
-
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const adam_grad_norm_args<T...>& args) {
-  return adam_grad_norm(on, args);
-}
-
-static status call_for(by_arguments, const executor auto& on, const adam_advance_args& args) {
-  return adam_advance_steps(on, args);
-}
+KERNELS_ADAM_CALLS(KERNELS_REGISTER, KERNELS_REGISTER_TYPED)
 
 }  // namespace kernels::detail

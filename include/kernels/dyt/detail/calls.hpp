@@ -1,19 +1,15 @@
-// Which of dyt's calls kernels::run makes, for each type of arguments.
+// The table of dyt's calls. detail/call_table.hpp explains its columns.
 #pragma once
 
+#include <kernels/detail/call_table.hpp>
 #include <kernels/dyt/args.hpp>
-#include <kernels/run.hpp>
+
+#define KERNELS_DYT_CALLS(CALL, TYPED_CALL)                              \
+  TYPED_CALL(dyt_forward, dyt_forward_args, no_workspace, or_with_float) \
+  TYPED_CALL(dyt_backward, dyt_backward_args, uses_workspace, or_with_float)
 
 namespace kernels::detail {
 
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const dyt_forward_args<T...>& args) {
-  return dyt_forward(on, args);
-}
-
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const dyt_backward_args<T...>& args) {
-  return dyt_backward(on, args);
-}
+KERNELS_DYT_CALLS(KERNELS_REGISTER, KERNELS_REGISTER_TYPED)
 
 }  // namespace kernels::detail

@@ -1,57 +1,28 @@
-// Which of neighbor_map's calls kernels::run makes, for each type of arguments.
+// The table of neighbor_map's calls. detail/call_table.hpp explains its columns.
 #pragma once
 
+#include <kernels/detail/call_table.hpp>
 #include <kernels/neighbor_map/args.hpp>
 #include <kernels/neighbor_map/strided_args.hpp>
 #include <kernels/neighbor_map/voxel_args.hpp>
-#include <kernels/run.hpp>
+
+#define KERNELS_NEIGHBOR_MAP_CALLS(CALL, TYPED_CALL)                  \
+  CALL(build_neighbor_map, neighbor_map_args, uses_workspace)         \
+  CALL(list_repeats, list_repeats_args, uses_workspace)               \
+  CALL(check_coordinates, check_coordinates_args, no_workspace)       \
+  CALL(build_strided_map, strided_map_args, uses_workspace)           \
+  CALL(build_map_onto, map_onto_args, uses_workspace)                 \
+  CALL(transpose_neighbor_map, transpose_map_args, no_workspace)      \
+  CALL(build_coordinate_table, coordinate_table_args, uses_workspace) \
+  CALL(lookup_coordinates, coordinate_lookup_args, no_workspace)      \
+  CALL(subdivide_voxels, subdivide_args, uses_workspace)              \
+  TYPED_CALL(voxelize, voxelize_args, uses_workspace, one_type)
 
 namespace kernels::detail {
 
-static status call_for(by_arguments, const executor auto& on, const neighbor_map_args& args) {
-  return build_neighbor_map(on, args);
-}
+KERNELS_NEIGHBOR_MAP_CALLS(KERNELS_REGISTER, KERNELS_REGISTER_TYPED)
 
-static status call_for(by_arguments, const executor auto& on, const list_repeats_args& args) {
-  return list_repeats(on, args);
-}
-
-static status call_for(by_arguments, const executor auto& on, const check_coordinates_args& args) {
-  return check_coordinates(on, args);
-}
-
-static status call_for(by_arguments, const executor auto& on, const strided_map_args& args) {
-  return build_strided_map(on, args);
-}
-
-static status call_for(by_arguments, const executor auto& on, const map_onto_args& args) {
-  return build_map_onto(on, args);
-}
-
-static status call_for(by_arguments, const executor auto& on, const transpose_map_args& args) {
-  return transpose_neighbor_map(on, args);
-}
-
-static status call_for(by_arguments, const executor auto& on, const coordinate_table_args& args) {
-  return build_coordinate_table(on, args);
-}
-
-static status call_for(by_arguments, const executor auto& on, const coordinate_lookup_args& args) {
-  return lookup_coordinates(on, args);
-}
-
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const voxelize_args<T...>& args) {
-  return voxelize(on, args);
-}
-
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const bin_points_args<T...>& args) {
-  return bin_points(on, args);
-}
-
-static status call_for(by_arguments, const executor auto& on, const subdivide_args& args) {
-  return subdivide_voxels(on, args);
-}
+// It runs on the host alone, so kernels::compiled does not hold it.
+KERNELS_REGISTER_TYPED(bin_points, bin_points_args, no_workspace, one_type)
 
 }  // namespace kernels::detail

@@ -1,36 +1,28 @@
-// Which of recurrent_state's calls kernels::run makes, for each type of arguments.
+// The table of recurrent_state's calls. detail/call_table.hpp explains its columns.
 #pragma once
 
+#include <kernels/detail/call_table.hpp>
 #include <kernels/recurrent_state/args.hpp>
 #include <kernels/recurrent_state/conv_args.hpp>
 #include <kernels/recurrent_state/gated_delta_args.hpp>
-#include <kernels/run.hpp>
+
+#define KERNELS_RECURRENT_STATE_CALLS(CALL, TYPED_CALL)                                       \
+  TYPED_CALL(recurrent_state_forward, recurrent_state_forward_args, no_workspace, one_type)   \
+  TYPED_CALL(recurrent_state_backward, recurrent_state_backward_args, no_workspace, one_type) \
+  TYPED_CALL(causal_conv_forward, causal_conv_forward_args, no_workspace, or_either_float)    \
+  TYPED_CALL(causal_conv_backward, causal_conv_backward_args, uses_workspace, or_with_float)  \
+  TYPED_CALL(gated_delta_step, gated_delta_args, no_workspace, or_with_own_state)
 
 namespace kernels::detail {
 
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const recurrent_state_forward_args<T...>& args) {
-  return recurrent_state_forward(on, args);
-}
+/// Also a float state beside 16-bit tokens, and a 16-bit state beside float tokens.
+template <template <class...> class Args, class T>
+using or_either_float = argument_list<Args<T>, Args<T, compute_t<T>>, Args<compute_t<T>, T>>;
 
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const recurrent_state_backward_args<T...>& args) {
-  return recurrent_state_backward(on, args);
-}
+/// Also a state in the type of the tokens.
+template <template <class...> class Args, class T>
+using or_with_own_state = argument_list<Args<T>, Args<T, T>>;
 
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const causal_conv_forward_args<T...>& args) {
-  return causal_conv_forward(on, args);
-}
-
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const causal_conv_backward_args<T...>& args) {
-  return causal_conv_backward(on, args);
-}
-
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const gated_delta_args<T...>& args) {
-  return gated_delta_step(on, args);
-}
+KERNELS_RECURRENT_STATE_CALLS(KERNELS_REGISTER, KERNELS_REGISTER_TYPED)
 
 }  // namespace kernels::detail

@@ -1,68 +1,34 @@
-// Which of sparse_conv's calls kernels::run makes, for each type of arguments.
+// The table of sparse_conv's calls. detail/call_table.hpp explains its columns.
 #pragma once
 
-#include <kernels/run.hpp>
+#include <kernels/detail/call_table.hpp>
 #include <kernels/sparse_conv/args.hpp>
 #include <kernels/sparse_conv/backward_args.hpp>
 #include <kernels/sparse_conv/dense_args.hpp>
 #include <kernels/sparse_conv/grouped_args.hpp>
 #include <kernels/sparse_conv/pool_args.hpp>
 
+#define KERNELS_SPARSE_CONV_CALLS(CALL, TYPED_CALL)                                                     \
+  CALL(build_sparse_conv_plan, sparse_conv_plan_args, uses_workspace)                                   \
+  TYPED_CALL(sparse_conv_forward, sparse_conv_forward_args, uses_workspace, one_type)                   \
+  TYPED_CALL(sparse_conv_backward, sparse_conv_backward_args, uses_workspace, or_with_float)            \
+  TYPED_CALL(sparse_conv_epilogue_backward, sparse_conv_epilogue_backward_args, no_workspace, one_type) \
+  TYPED_CALL(grouped_conv_forward, grouped_conv_forward_args, uses_workspace, one_type)                 \
+  TYPED_CALL(grouped_conv_backward, grouped_conv_backward_args, uses_workspace, or_with_float)          \
+  TYPED_CALL(fold_batch_norm, fold_batch_norm_args, no_workspace, one_type)                             \
+  TYPED_CALL(sparse_pool_forward, sparse_pool_forward_args, no_workspace, one_type)                     \
+  TYPED_CALL(sparse_pool_backward, sparse_pool_backward_args, uses_workspace, one_type)                 \
+  TYPED_CALL(sparse_to_dense, sparse_to_dense_args, uses_workspace, one_type)                           \
+  TYPED_CALL(dense_to_sparse, dense_to_sparse_args, no_workspace, one_type)
+
 namespace kernels::detail {
 
-static status call_for(by_arguments, const executor auto& on, const sparse_conv_plan_args& args) {
-  return build_sparse_conv_plan(on, args);
-}
+KERNELS_SPARSE_CONV_CALLS(KERNELS_REGISTER, KERNELS_REGISTER_TYPED)
 
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const sparse_conv_forward_args<T...>& args,
-                       const auto&... epilogue) {
-  return sparse_conv_forward(on, args, epilogue...);
-}
-
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const sparse_conv_backward_args<T...>& args) {
-  return sparse_conv_backward(on, args);
-}
-
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const sparse_conv_epilogue_backward_args<T...>& args) {
-  return sparse_conv_epilogue_backward(on, args);
-}
-
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const grouped_conv_forward_args<T...>& args) {
-  return grouped_conv_forward(on, args);
-}
-
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const grouped_conv_backward_args<T...>& args) {
-  return grouped_conv_backward(on, args);
-}
-
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const fold_batch_norm_args<T...>& args) {
-  return fold_batch_norm(on, args);
-}
-
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const sparse_pool_forward_args<T...>& args) {
-  return sparse_pool_forward(on, args);
-}
-
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const sparse_pool_backward_args<T...>& args) {
-  return sparse_pool_backward(on, args);
-}
-
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const sparse_to_dense_args<T...>& args) {
-  return sparse_to_dense(on, args);
-}
-
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const dense_to_sparse_args<T...>& args) {
-  return dense_to_sparse(on, args);
+template <class T>
+static status call_for(by_arguments, const executor auto& on, const sparse_conv_forward_args<T>& args,
+                       const auto& epilogue) {
+  return sparse_conv_forward(on, args, epilogue);
 }
 
 }  // namespace kernels::detail

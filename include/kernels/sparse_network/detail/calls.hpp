@@ -1,11 +1,17 @@
-// The network's calls through kernels::run, and without their template argument.
+// The network's calls through kernels::run and without their template argument, and the table of the glue's calls.
 #pragma once
 
-#include <cstddef>
 #include <type_traits>
 
-#include <kernels/run.hpp>
+#include <kernels/detail/call_table.hpp>
 #include <kernels/sparse_network/detail/runtime/program.hpp>
+
+// The network's own calls are host code, so kernels::compiled holds only these. glue/args.hpp makes them.
+#define KERNELS_SPARSE_NETWORK_CALLS(CALL, TYPED_CALL)                    \
+  CALL(perform, sparse_network::overflow_args, no_workspace)              \
+  CALL(perform, sparse_network::runtime_args, no_workspace)               \
+  TYPED_CALL(perform, sparse_network::admit_args, no_workspace, one_type) \
+  TYPED_CALL(perform, sparse_network::epilogue_args, no_workspace, one_type)
 
 namespace kernels {
 
@@ -30,44 +36,12 @@ namespace detail {
 template <class T, class Executor>
 using dependent = std::conditional_t<std::is_void_v<Executor>, void, T>;
 
-template <class T>
-static status call_for(by_arguments, const network_executor auto& on, const build_network_args<T>& args) {
-  return build_network<T>(on, args);
-}
-
-template <class T>
-static status call_for(by_arguments, const network_executor auto& on, const load_weights_args<T>& args) {
-  return load_weights<T>(on, args);
-}
-
-template <class T>
-static status call_for(by_arguments, const network_executor auto& on, const network_forward_args<T>& args) {
-  return network_forward<T>(on, args);
-}
-
-template <class T>
-static status call_for(by_arguments, const network_executor auto& on, const network_report_args<T>& args) {
-  return read_network_report<T>(on, args);
-}
-
-template <class Args>
-concept network_call = requires(const Args& args) { sparse_network::network_access::program_of(*args.network); };
+KERNELS_REGISTER_TYPED(build_network, build_network_args, no_workspace, one_type)
+KERNELS_REGISTER_TYPED(load_weights, load_weights_args, no_workspace, one_type)
+KERNELS_REGISTER_TYPED(network_forward, network_forward_args, no_workspace, one_type)
+KERNELS_REGISTER_TYPED(read_network_report, network_report_args, no_workspace, one_type)
 
 }  // namespace detail
-
-// All of a network's memory is in its storage.
-template <detail::network_call Args>
-std::size_t workspace_bytes(cpu_reference, const Args&) {
-  return 0;
-}
-template <detail::network_call Args>
-std::size_t workspace_bytes(const gpu&, const Args&) {
-  return 0;
-}
-template <detail::network_call Args>
-std::size_t workspace_bytes(const compiled_gpu&, const Args&) {
-  return 0;
-}
 
 KERNELS_CALLS_FOR_TYPE(float16)
 KERNELS_CALLS_FOR_TYPE(bfloat16)

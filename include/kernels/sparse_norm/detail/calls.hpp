@@ -1,29 +1,17 @@
-// Which of sparse_norm's calls kernels::run makes, for each type of arguments.
+// The table of sparse_norm's calls. detail/call_table.hpp explains its columns.
 #pragma once
 
-#include <kernels/run.hpp>
+#include <kernels/detail/call_table.hpp>
 #include <kernels/sparse_norm/args.hpp>
+
+#define KERNELS_SPARSE_NORM_CALLS(CALL, TYPED_CALL)                                        \
+  TYPED_CALL(batch_norm_forward, batch_norm_forward_args, uses_workspace, or_with_float)   \
+  TYPED_CALL(batch_norm_backward, batch_norm_backward_args, uses_workspace, or_with_float) \
+  TYPED_CALL(layer_norm_forward, layer_norm_forward_args, uses_workspace, or_with_float)   \
+  TYPED_CALL(layer_norm_backward, layer_norm_backward_args, uses_workspace, or_with_float)
 
 namespace kernels::detail {
 
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const batch_norm_forward_args<T...>& args) {
-  return batch_norm_forward(on, args);
-}
-
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const batch_norm_backward_args<T...>& args) {
-  return batch_norm_backward(on, args);
-}
-
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const layer_norm_forward_args<T...>& args) {
-  return layer_norm_forward(on, args);
-}
-
-template <class... T>
-static status call_for(by_arguments, const executor auto& on, const layer_norm_backward_args<T...>& args) {
-  return layer_norm_backward(on, args);
-}
+KERNELS_SPARSE_NORM_CALLS(KERNELS_REGISTER, KERNELS_REGISTER_TYPED)
 
 }  // namespace kernels::detail

@@ -37,7 +37,7 @@ class schedule {
   /// Returns the step's number. `after` may hold `none`.
   template <class Call>
   int add(network_step name, Call call, int lane, const std::vector<int>& after) {
-    if constexpr (!glue<Call> && !std::is_same_v<Call, custom_step>) {
+    if constexpr (!std::is_same_v<Call, custom_step>) {
       std::size_t& bytes = made_.lanes[lane].workspace.bytes;
       bytes = std::max(bytes, workspace_bytes(executor_, call));
     }

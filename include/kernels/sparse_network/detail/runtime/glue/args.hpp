@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include <kernels/activation.hpp>
+#include <kernels/detail/call_table.hpp>
 #include <kernels/detail/compiled_call.hpp>
 #include <kernels/detail/counted_rows.hpp>
 #include <kernels/neighbor_map/strided_args.hpp>
@@ -95,8 +96,6 @@ static status call_for(by_arguments, const Executor& on, const Args& args) {
 }
 
 template <glue Args>
-std::size_t workspace_bytes(const gpu&, const Args&) {
-  return 0;
-}
+no_workspace workspace_of(by_arguments, const Args&);
 
 }  // namespace kernels::detail::sparse_network
