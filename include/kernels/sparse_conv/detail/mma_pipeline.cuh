@@ -36,7 +36,10 @@ struct direct_sums {
     for (int c = 0; c < 2 * Columns; ++c) {
       const std::uint32_t* right = factors.right[c / 2] + c % 2 * 2;
 #pragma unroll
-      for (int r = 0; r < Rows; ++r) ptx::mma<T>(totals[r] + 4 * c, factors.left[r], right[0], right[1]);
+      for (int i = 0; i < Rows; ++i) {
+        const int r = c % 2 == 0 ? i : Rows - 1 - i;  // to and fro, so that each product reuses an operand of the last
+        ptx::mma<T>(totals[r] + 4 * c, factors.left[r], right[0], right[1]);
+      }
     }
   }
 

@@ -60,7 +60,7 @@ class state_unit {
 #pragma unroll
     for (int r = 0; r < runs; ++r) {
       if constexpr (Whole) {
-        if (elements_of(head, r) > 0) store_global<n, true>(address_of(head, r), round_pack<State>(state_[r]));
+        if (elements_of(head, r) > 0) store_global<n>(address_of(head, r), round_pack<State>(state_[r]));
       } else {
         store_elements<n>(address_of(head, r), round_pack<State>(state_[r]), elements_of(head, r));
       }
