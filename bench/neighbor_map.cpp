@@ -28,9 +28,10 @@ void add_map_and_plan(const std::string& voxels, bool sort_rows = true) {
 }
 
 template <class Executor = compiled_gpu>
-void add_strided(const std::string& voxels, int batches, size3 grid, int kernel, int padding) {
+void add_strided(const std::string& voxels, integer batches, size3 grid, int kernel, int padding) {
   std::ostringstream name;
-  name << "strided_map_and_plan/" << voxels << "/k" << kernel << "s2p" << padding;
+  name << "strided_map_and_plan/" << voxels << "/k" << kernel << "s2p" << padding
+       << (batches == integer::unset ? "/no_grid" : "");
   add<Executor>(name.str(), [=] {
     const strided_scene<Executor> set(voxels, batches, grid, kernel, padding);
     const double seconds = seconds_per_call(is_gpu<Executor>, [&] {
@@ -126,6 +127,9 @@ void register_benchmarks() {
   add_strided("lidar_x6_shuffled", 6, {41, 1440, 1440}, 3, 1);
   add_strided("spot_256", 1, {256, 256, 256}, 2, 0);
   add_strided("shell_512", 1, {512, 512, 512}, 3, 1);
+  add_strided("lidar_x6", {}, {}, 3, 1);
+  add_strided("spot_256", {}, {}, 2, 0);
+  add_strided("shell_512", {}, {}, 3, 1);
   add_strided<cpu_reference>("shell_64", 1, {64, 64, 64}, 3, 1);
   for (const std::string points : {"lidar_sweep", "lidar_merged"}) {
     add<compiled_gpu>("voxelize/" + points, [=] { return measure_voxelize(required(point_set(points)), 4); });

@@ -67,7 +67,8 @@ struct strided_scene {
   sparse_conv_plan plan;
   std::function<void()> build_map, build_plan;
 
-  strided_scene(const std::string& name, int batches, size3 grid, int kernel, int padding)
+  /// With `batches` and `grid` unset, there is no grid.
+  strided_scene(const std::string& name, integer batches, size3 grid, int kernel, int padding)
       : in_coords(required(voxel_set(name))),
         rows(static_cast<std::int64_t>(in_coords.size() / 4)),
         taps(std::int64_t{kernel} * kernel * kernel),
@@ -83,7 +84,8 @@ struct strided_scene {
             .out_capacity = rows,
             .out_coords = out_coords,
             .neighbors = neighbors,
-            .produced = produced})),
+            .produced = produced,
+            .no_grid = batches == integer::unset})),
         build_plan(prepare<Executor>(sparse_conv_plan_args{.rows = rows,
                                                            .taps = taps,
                                                            .neighbors = neighbors,

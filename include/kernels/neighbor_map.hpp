@@ -34,7 +34,7 @@ inline status list_repeats(cpu_reference, const list_repeats_args& args);
 inline status check_coordinates(cpu_reference, const check_coordinates_args& args);
 
 /// Makes every cell of the output grid that a tap joins to an input row, once, in order of (batch, x, y, z), and the
-/// map from them to the inputs. Rows outside the batches or the grid are dropped.
+/// map from them to the inputs. Rows outside the batches or the grid are dropped; `no_grid` lifts those bounds.
 inline status build_strided_map(cpu_reference, const strided_map_args& args);
 
 /// The map of a window onto output coordinates that the caller gives. There is no grid. `on_repeat` decides what

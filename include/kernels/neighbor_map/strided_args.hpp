@@ -64,6 +64,9 @@ struct strided_map_args {
   /// Says that the workspace is as the last call left it, and that this call differs from that one only in its capacity
   /// and outputs. It then skips most of the work. So a call with a capacity of 0 can find out how much room is needed.
   bool resume = false;
+  /// Takes batches and cells of any sign, and makes every cell that a tap reaches. Leave `batches` and both grids
+  /// unset. An input is dropped only if it reaches a cell beyond int32. With a grid, the call is faster.
+  bool no_grid = false;
 };
 
 /// For build_map_onto.

@@ -124,6 +124,52 @@ TEST_CASE("random strided maps match the reference", "[neighbor_map][long]") {
   }
 }
 
+TEMPLATE_TEST_CASE("without a grid, a strided map takes any sign and drops only what leaves int32", "[neighbor_map]",
+                   cpu_reference, compiled_gpu) {
+  require_executor<TestType>();
+  strided_map_args args = {.window = {.kernel = {2, 1, 1}, .stride = {2, 1, 1}}, .no_grid = true};
+  CHECK(strided_map_of<TestType>({}, args) == strided_sites{});
+  CHECK(strided_map_of<TestType>(along_x({5, -3, INT32_MIN, -4}), args) ==
+        strided_sites{along_x({-(1 << 30), -2, 2}), {2, -1, 3, 1, -1, 0}, {3, 3, 0, 0}});
+  args.window.transposed = true;
+  CHECK(strided_map_of<TestType>(along_x({1 << 30, -1}), args) ==
+        strided_sites{along_x({-2, -1}), {1, -1, -1, 1}, {2, 2, 0, 1}});
+}
+
+TEMPLATE_TEST_CASE("without a grid, a strided map is that of a grid that holds it, moved", "[neighbor_map]",
+                   cpu_reference, compiled_gpu) {
+  require_executor<TestType>();
+  const auto moved = [](coordinates coords, int by) {
+    for (std::int32_t& value : coords) value += by;
+    return coords;
+  };
+  const coordinates coords = shuffled(moved(shell(16), 4));
+  auto expected = strided_map_of<cpu_reference>(coords, {.batches = 5, .grid = {24, 24, 24}, .window = cube(3, 2, 1)});
+  expected.coords = moved(expected.coords, -6);
+  for (std::size_t i = 0; i < expected.coords.size(); i += 4) expected.coords[i] -= 6;  // a batch has no stride
+  CHECK((strided_map_of<TestType>(moved(coords, -12), {.window = cube(3, 2, 1), .no_grid = true}) == expected));
+}
+
+TEST_CASE("random strided maps without a grid match the reference, however far apart their rows are",
+          "[neighbor_map]") {
+  require_gpu();
+  random_source random(4);
+  for (int trial = 0; trial < 24; ++trial) {
+    strided_map_args args = {.window = random_window(random), .no_grid = true};
+    const int count = random.between(0, random.one_of({20, 1500}));
+    coordinates coords = voxels_in_grid(random, count + 50, 6);
+    const int apart = random.one_of({0, 1000, 1 << 16, 1 << 28, INT32_MAX - 8});
+    for (std::int32_t& value : coords) {
+      const std::int64_t moved = value + std::int64_t{random.between(-1, 1)} * apart - 3;
+      value = static_cast<std::int32_t>(std::clamp<std::int64_t>(moved, INT32_MIN, INT32_MAX));
+    }
+    if (trial % 3 == 0) args.out_capacity = random.between(0, count);
+    CAPTURE(trial, apart);
+    CHECK((strided_map_of<compiled_gpu>(coords, args, count, trial % 4) ==
+           strided_map_of<cpu_reference>(first_rows(coords, count), args)));
+  }
+}
+
 TEST_CASE("a strided map of over a million pairs matches the reference", "[neighbor_map][long]") {
   require_gpu();
   const coordinates coords = shuffled(shell(192));
@@ -241,6 +287,7 @@ TEMPLATE_TEST_CASE("strided maps name a bad argument and write nothing", "[neigh
   refuses("grid", [](auto& args) { args.grid.y = integer(); });
   refuses("grid", [](auto& args) { args.grid = size3{INT32_MAX, INT32_MAX, INT32_MAX}; });
   refuses("out_grid", [](auto& args) { args.out_grid.z = -1; });
+  refuses("no_grid", [](auto& args) { args.no_grid = true; });
   refuses("out_grid", [](auto& args) { args.window = cube(2, INT32_MAX, 0, true); });
   refuses("window.kernel", [](auto& args) { args.window.kernel = size3{}; });
   refuses("window.kernel", [](auto& args) { args.window.kernel = size3{256, 256, 256}; });

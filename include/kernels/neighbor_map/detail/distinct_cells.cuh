@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <utility>
 
 #include <kernels/detail/device/fill.cuh>
 #include <kernels/detail/scan/enumerate.cuh>
@@ -33,8 +32,18 @@ struct row_report {
   }
 };
 
-struct visit_scratch {
+/// The cells of visits whose keys are their numbers in a grid.
+struct numbered_cells {
   cell_grid grid;
+
+  [[nodiscard]] int sort_passes() const {
+    return ceil_div(static_cast<int>(std::bit_width(std::max<std::uint64_t>(grid.cells(), 1) - 1)), radix_bits);
+  }
+  KERNELS_DEVICE voxel cell_of(const visit& own) const { return grid.cell_at(own.key); }
+  KERNELS_DEVICE static bool differ(const visit& one, const visit& other) { return one.key != other.key; }
+};
+
+struct visit_scratch {
   radix_shape shape;
   int passes;
   enumeration of_inputs, of_visits;
@@ -42,10 +51,9 @@ struct visit_scratch {
   visit *visits, *spare;
   int *chunk_counts, *run_counts;
 
-  visit_scratch(carver& memory, const cell_grid& cells, std::int64_t inputs, std::int64_t most_visits)
-      : grid(cells),
-        shape(one_span(most_visits)),
-        passes(ceil_div(static_cast<int>(std::bit_width(std::max<std::uint64_t>(cells.cells(), 1) - 1)), radix_bits)),
+  visit_scratch(carver& memory, int sort_passes, std::int64_t inputs, std::int64_t most_visits)
+      : shape(one_span(most_visits)),
+        passes(sort_passes),
         of_inputs(memory, inputs),
         of_visits(memory, most_visits),
         listed(memory.take<produced_rows>(1)),
@@ -54,56 +62,71 @@ struct visit_scratch {
         chunk_counts(memory.take<int>(shape.chunk_counters())),
         run_counts(memory.take<int>(passes * shape.run_counters())) {}
 
-  /// Where sorted_visits leaves them.
+  /// Where the sort leaves the visits.
   [[nodiscard]] const visit* sorted() const { return passes % 2 == 0 ? visits : spare; }
+  [[nodiscard]] counted_rows listed_visits() const { return {shape.count, &listed->count}; }
+
+  /// The sort's pass of that number, by the digit at `shift`. Even ones move the visits to `spare`, and odd ones back.
+  [[nodiscard]] radix_pass<visit> pass(int number, int shift, counted_rows moved) const {
+    const bool back = number % 2 != 0;
+    return {moved,
+            0,
+            shape.span_chunks,
+            shift,
+            back ? spare : visits,
+            back ? visits : spare,
+            chunk_counts,
+            run_counts + number * shape.run_counters()};
+  }
 };
 
 /// The sorted visits as a source to enumerate: the first of each cell has one output. A `Writer` is called as
 /// (visit, its position, the cell's row, whether it is the cell's first), also for rows beyond the capacity.
-template <class Writer>
+template <class Cells, class Writer>
 struct visit_runs {
   const visit* visits;
   counted_rows count;
-  cell_grid grid;
+  Cells cells;
   std::int64_t capacity;
   std::int32_t* coords;
   Writer writer;
 
   KERNELS_DEVICE std::int64_t items() const { return count.used(); }
-  KERNELS_DEVICE int outputs_of(std::int64_t i) const { return i == 0 || visits[i].key != visits[i - 1].key ? 1 : 0; }
+  KERNELS_DEVICE int outputs_of(std::int64_t i) const {
+    return i == 0 || cells.differ(visits[i], visits[i - 1]) ? 1 : 0;
+  }
   KERNELS_DEVICE void emit(std::int64_t i, std::int32_t rows_before, int starts_run) const {
     const visit own = visits[i];
     const std::int32_t row = rows_before + starts_run - 1;
-    if (starts_run != 0 && row < capacity) store_voxel(coords, row, grid.cell_at(own.key));
+    if (starts_run != 0 && row < capacity) store_voxel(coords, row, cells.cell_of(own));
     writer(own, i, row, starts_run != 0);
   }
 };
 
-/// Enumerates `inputs`, a source that emits into scratch.visits, and sorts the visits stably. Returns where they are.
+/// Enumerates `inputs`, a source that emits into scratch.visits, and prepares the sort.
 template <int Lazy, class Inputs>
-static const visit* sorted_visits(launcher& launch, visit_scratch scratch, const Inputs& inputs) {
-  const counted_rows visits = {scratch.shape.count, &scratch.listed->count};
+static void list_visits(launcher& launch, const visit_scratch& scratch, const Inputs& inputs) {
   if (scratch.shape.chunks() > 1) {
     fill_rows<Lazy>(launch, scratch.run_counts, {scratch.passes}, scratch.shape.run_counters(), 0);
   }
-  count_outputs(launch, scratch.of_inputs, inputs, row_report{scratch.listed, visits.capacity});
+  count_outputs(launch, scratch.of_inputs, inputs, row_report{scratch.listed, scratch.shape.count});
   emit_outputs(launch, scratch.of_inputs, inputs);
-  for (int pass = 0; pass < scratch.passes; ++pass) {
-    sort_by_digit<visit>(launch,
-                         {visits, 0, scratch.shape.span_chunks, pass * radix_bits, scratch.visits, scratch.spare,
-                          scratch.chunk_counts, scratch.run_counts + pass * scratch.shape.run_counters()});
-    std::swap(scratch.visits, scratch.spare);
-  }
-  return scratch.visits;
+}
+
+/// Lists the visits, and sorts them stably by their keys into scratch.sorted().
+template <int Lazy, class Inputs>
+static void sort_visits(launcher& launch, const visit_scratch& scratch, const Inputs& inputs) {
+  list_visits<Lazy>(launch, scratch, inputs);
+  for (int pass = 0; pass < scratch.passes; ++pass)
+    sort_by_digit(launch, scratch.pass(pass, pass * radix_bits, scratch.listed_visits()));
 }
 
 /// Writes `produced`. The result is for emit_outputs on scratch.of_visits, which writes the rest.
-template <class Writer>
-static visit_runs<Writer> count_distinct_cells(launcher& launch, const visit_scratch& scratch, const visit* sorted,
-                                               std::int64_t capacity, std::int32_t* coords, produced_rows* produced,
-                                               const Writer& writer) {
-  const visit_runs<Writer> runs = {
-      sorted, {scratch.shape.count, &scratch.listed->count}, scratch.grid, capacity, coords, writer};
+template <class Cells, class Writer>
+static visit_runs<Cells, Writer> count_distinct_cells(launcher& launch, const visit_scratch& scratch,
+                                                      const Cells& cells, std::int64_t capacity, std::int32_t* coords,
+                                                      produced_rows* produced, const Writer& writer) {
+  const visit_runs<Cells, Writer> runs = {scratch.sorted(), scratch.listed_visits(), cells, capacity, coords, writer};
   count_outputs(launch, scratch.of_visits, runs, row_report{produced, capacity, scratch.listed});
   return runs;
 }

@@ -23,7 +23,8 @@ struct repeat_visits {
 };
 
 struct repeat_workspace : visit_scratch {
-  repeat_workspace(carver& memory, std::int64_t rows) : visit_scratch(memory, {1, {1, 1, rows}}, rows, rows) {}
+  repeat_workspace(carver& memory, std::int64_t rows)
+      : visit_scratch(memory, numbered_cells{{1, {1, 1, rows}}}.sort_passes(), rows, rows) {}
 };
 
 template <int Lazy>
@@ -52,9 +53,8 @@ static status list_repeats(const gpu& executor, const list_repeats_args& args) {
   carver memory(executor.workspace.data);
   const repeat_workspace scratch(memory, args.rows);
   auto launch = make_launcher<Lazy>(executor);
-  const visit* sorted =
-      sorted_visits<Lazy>(launch, scratch, repeat_visits{{args.rows, args.row_count}, args.first_rows, scratch.visits});
-  launch(write_repeats<Lazy>, launch.looping_over(args.rows + 1), sorted, scratch.listed, args.repeats,
+  sort_visits<Lazy>(launch, scratch, repeat_visits{{args.rows, args.row_count}, args.first_rows, scratch.visits});
+  launch(write_repeats<Lazy>, launch.looping_over(args.rows + 1), scratch.sorted(), scratch.listed, args.repeats,
          args.repeat_count);
   return launch.result(check.call());
 }

@@ -6,6 +6,7 @@
 
 #include <kernels/neighbor_map/detail/general_map.cuh>
 #include <kernels/neighbor_map/detail/strided/bitmap.cuh>
+#include <kernels/neighbor_map/detail/strided/no_grid.cuh>
 #include <kernels/neighbor_map/detail/strided/validate.hpp>
 #include <kernels/neighbor_map/detail/strided/visits.cuh>
 #include <kernels/neighbor_map/detail/table/build.cuh>
@@ -15,8 +16,8 @@ namespace detail::neighbor_map {
 
 struct strided_workspace : visit_scratch {
   strided_workspace(carver& memory, const strided_map_args& args)
-      : visit_scratch(memory, {args.batches, out_grid_of(args)}, args.in_rows,
-                      args.in_rows * most_pairs_per_input(args.window)) {}
+      : visit_scratch(memory, numbered_cells{{args.batches, out_grid_of(args)}}.sort_passes(), args.in_rows,
+                      most_pairs(args)) {}
 };
 
 struct onto_workspace {
@@ -31,7 +32,9 @@ struct onto_workspace {
 inline std::size_t workspace_bytes(const gpu&, const strided_map_args& args) {
   using namespace detail;
   using namespace detail::neighbor_map;
-  return validate_shape(args).ok() ? carved_bytes<strided_workspace>(args) : 0;
+  if (!validate_shape(args).ok()) return 0;
+  return args.no_grid ? carved_bytes<gridless_workspace>(args.in_rows, most_pairs(args))
+                      : carved_bytes<strided_workspace>(args);
 }
 
 inline std::size_t workspace_bytes(const gpu&, const map_onto_args& args) {
@@ -51,17 +54,27 @@ static status build_strided_map(const gpu& executor, const strided_map_args& arg
   if (!check.ok()) return check.result();
 
   carver memory(executor.workspace.data);
+  auto launch = make_launcher<Lazy>(executor);
+  if (args.no_grid) {
+    const gridless_workspace scratch(memory, args.in_rows, most_pairs(args));
+    const gridless_visits source = {
+        {args.in_rows, args.in_count}, args.in_coords, window_rule(args.window), scratch.visits};
+    if (!args.resume) sort_without_grid<Lazy>(launch, scratch, source);
+    map_from_visits<Lazy>(launch, scratch, source, args);
+    return launch.result(check.call());
+  }
   const window_reach reach = {{args.in_rows, args.in_count},
                               args.in_coords,
                               {args.batches, args.grid},
                               {args.batches, out_grid_of(args)},
                               window_rule(args.window)};
-  auto launch = make_launcher<Lazy>(executor);
   // A bitmap that fits in the sort's workspace moves fewer bytes than the sort would, in fewer launches.
   if (carved_bytes<cell_bitmap>(reach.out_grid) <= bytes) {
     map_by_bitmap<Lazy>(launch, {memory, reach.out_grid}, reach, args);
   } else {
-    map_by_sorting<Lazy>(launch, strided_workspace(memory, args), reach, args);
+    const strided_workspace scratch(memory, args);
+    if (!args.resume) sort_visits<Lazy>(launch, scratch, window_visits{reach, scratch.visits});
+    map_from_visits<Lazy>(launch, scratch, numbered_cells{reach.out_grid}, args);
   }
   return launch.result(check.call());
 }

@@ -26,6 +26,15 @@ inline std::optional<wide_coordinate> output_through(const conv_window& window, 
   return at;
 }
 
+/// Whether every cell that the window joins an input to has coordinates in int32.
+inline bool stays_in_int32(const conv_window& window, const wide_coordinate& at) {
+  for (std::int64_t tap = 0; tap < tap_count(window.kernel); ++tap) {
+    const auto out = output_through(window, at, tap);
+    if (out && (std::ranges::min(*out) < INT32_MIN || std::ranges::max(*out) > INT32_MAX)) return false;
+  }
+  return true;
+}
+
 }  // namespace detail::neighbor_map
 
 inline status build_strided_map(cpu_reference, const strided_map_args& args) {
@@ -39,11 +48,11 @@ inline status build_strided_map(cpu_reference, const strided_map_args& args) {
     std::int32_t dropped = 0;
     for (std::int32_t row = 0; row < in_rows; ++row) {
       const auto at = sorted_rows::coordinate(args.in_coords, row);
-      const bool inside = is_inside(at, args.batches, args.grid);
+      const bool inside = args.no_grid ? stays_in_int32(args.window, at) : is_inside(at, args.batches, args.grid);
       dropped += inside ? 0 : 1;
       for (std::int64_t tap = 0; inside && tap < taps; ++tap) {
         const auto out = output_through(args.window, at, tap);
-        if (out && is_inside(*out, args.batches, out_grid)) use(*out, tap, row);
+        if (out && (args.no_grid || is_inside(*out, args.batches, out_grid))) use(*out, tap, row);
       }
     }
     return dropped;

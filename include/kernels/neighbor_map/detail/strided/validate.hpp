@@ -35,16 +35,25 @@ inline std::int64_t most_pairs_per_input(const conv_window& window) {
   return pairs;
 }
 
+inline std::int64_t most_pairs(const strided_map_args& args) {
+  return args.in_rows * most_pairs_per_input(args.window);
+}
+
 inline checker validate_shape(const strided_map_args& args) {
   checker check("build_strided_map");
   check.size("in_rows", args.in_rows, 0, max_sparse_rows);
-  check_grid(check, "grid", args.batches, args.grid);
+  if (args.no_grid) {
+    for (const integer size :
+         {args.batches, args.grid.x, args.grid.y, args.grid.z, args.out_grid.x, args.out_grid.y, args.out_grid.z})
+      check.require(size == integer::unset, "no_grid", "excludes batches, grid and out_grid");
+  } else {
+    check_grid(check, "grid", args.batches, args.grid);
+  }
   check_window(check, args.window);
   check.size("out_capacity", args.out_capacity, 0, max_sparse_rows);
   if (!check.ok()) return check;
-  check_grid(check, "out_grid", args.batches, out_grid_of(args));
-  check.require(args.in_rows * most_pairs_per_input(args.window) <= INT32_MAX, "in_rows",
-                "x the outputs that one input can reach must be under 2^31");
+  if (!args.no_grid) check_grid(check, "out_grid", args.batches, out_grid_of(args));
+  check.require(most_pairs(args) <= INT32_MAX, "in_rows", "x the outputs that one input can reach must be under 2^31");
   return check;
 }
 

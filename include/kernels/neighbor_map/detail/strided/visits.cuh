@@ -7,6 +7,7 @@
 #include <kernels/neighbor_map/detail/distinct_cells.cuh>
 #include <kernels/neighbor_map/detail/strided/reach.cuh>
 #include <kernels/neighbor_map/detail/strided/transpose.cuh>
+#include <kernels/neighbor_map/detail/validate.hpp>
 
 namespace kernels::detail::neighbor_map {
 
@@ -38,14 +39,13 @@ struct map_writer {
   }
 };
 
-template <int Lazy>
-static void map_by_sorting(launcher& launch, const visit_scratch& scratch, const window_reach& reach,
-                           const strided_map_args& args) {
-  const map_writer writer = {args.neighbors, args.out_capacity, reach.window.taps()};
-  const visit* sorted =
-      args.resume ? scratch.sorted() : sorted_visits<Lazy>(launch, scratch, window_visits{reach, scratch.visits});
+/// Writes the call's outputs from the sorted visits.
+template <int Lazy, class Cells>
+static void map_from_visits(launcher& launch, const visit_scratch& scratch, const Cells& cells,
+                            const strided_map_args& args) {
+  const map_writer writer = {args.neighbors, args.out_capacity, tap_count(args.window.kernel)};
   const auto runs =
-      count_distinct_cells(launch, scratch, sorted, args.out_capacity, args.out_coords, args.produced, writer);
+      count_distinct_cells(launch, scratch, cells, args.out_capacity, args.out_coords, args.produced, writer);
   if (args.out_capacity == 0) return;
   fill_rows<Lazy>(launch, args.neighbors, {args.out_capacity, &args.produced->count}, writer.taps, no_neighbor);
   emit_outputs(launch, scratch.of_visits, runs);

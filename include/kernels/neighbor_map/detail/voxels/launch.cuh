@@ -18,7 +18,7 @@ struct voxelize_workspace : visit_scratch {
   compute_t<T>* chunk_sums;
 
   voxelize_workspace(carver& memory, const voxelize_args<T>& args)
-      : visit_scratch(memory, {args.batches, args.grid}, args.rows, args.rows),
+      : visit_scratch(memory, numbered_cells{{args.batches, args.grid}}.sort_passes(), args.rows, args.rows),
         starts(memory.take<std::int32_t>(args.rows)),
         chunk_sums(
             memory.take<compute_t<T>>(args.rows / mean_chunk * round_up<std::int64_t>(args.channels, mean_run))) {}
@@ -58,7 +58,7 @@ static status voxelize(const gpu& executor, const voxelize_args<T>& args) {
                                .position = to_int3(args.position),
                                .origin = args.origin,
                                .cell_size = args.cell_size,
-                               .grid = scratch.grid,
+                               .grid = {args.batches, args.grid},
                                .visits = scratch.visits,
                                .point_voxels = args.point_voxels,
                                .nan_flags = cloud.channels > lanes_per_wide_point ? scratch.starts : nullptr};
@@ -67,9 +67,10 @@ static status voxelize(const gpu& executor, const voxelize_args<T>& args) {
     launch(flag_nan_points<Lazy>, launch.looping_over(args.rows * lanes_per_wide_point), cloud, inputs.rows,
            scratch.starts);
   }
-  const auto runs = count_distinct_cells(launch, scratch, sorted_visits<Lazy>(launch, scratch, inputs),
-                                         args.out_capacity, args.out_coords, args.produced,
-                                         voxel_writer{args.out_capacity, args.point_voxels, scratch.starts});
+  sort_visits<Lazy>(launch, scratch, inputs);
+  const auto runs =
+      count_distinct_cells(launch, scratch, numbered_cells{inputs.grid}, args.out_capacity, args.out_coords,
+                           args.produced, voxel_writer{args.out_capacity, args.point_voxels, scratch.starts});
   emit_outputs(launch, scratch.of_visits, runs);
   if (args.features != nullptr || args.voxel_points != nullptr) {
     const voxel_means<format_t<T>> means = {.cloud = cloud,
