@@ -17,6 +17,7 @@
 #include <kernels/sparse_conv/backward_args.hpp>
 #include <kernels/sparse_conv/dense_args.hpp>
 #include <kernels/sparse_conv/grouped_args.hpp>
+#include <kernels/sparse_conv/level.hpp>
 #include <kernels/sparse_conv/pool_args.hpp>
 
 namespace kernels {

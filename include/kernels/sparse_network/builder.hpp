@@ -12,6 +12,9 @@
 
 namespace kernels {
 
+/// The capacity that suits inputs of about `rows`: a quarter more, and a little.
+inline std::int64_t capacity_for(std::int64_t rows);
+
 /// It keeps its first error, and ignores the layers after that; build_network then returns the error.
 ///
 /// A BatchNorm, a sum or an activation runs in the epilogue of the convolution before it, whether it is a field of that
@@ -75,7 +78,7 @@ class network_builder {
   /// Grows the capacities that overflowed, and returns whether any did. Build and run the network again until none do.
   bool make_room(const network_report& report);
 
-  /// Sets every capacity to what a pass needed, and a quarter more. Kernels are chosen by capacity, so this is faster.
+  /// Sets every capacity to capacity_for what a pass needed. Kernels are chosen by capacity, so this is faster.
   void fit(const network_report& report);
 
   status result() const { return status_; }

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include <kernels/detail/host/launcher.cuh>
+#include <kernels/sparse_conv/detail/fold/channel_affine.hpp>
 #include <kernels/sparse_conv/detail/fold/validate.hpp>
 
 namespace kernels {
@@ -14,12 +15,12 @@ static __global__ void fold_channels(fold_batch_norm_args<T> args) {
   await_previous_kernel();
   const std::int64_t c = grid_thread_index();
   if (c >= args.channels) return;
-  double scale = rsqrt(to_compute(args.variance[c]) + args.eps);
-  if (args.gamma != nullptr) scale *= to_compute(args.gamma[c]);
-  double shift = -scale * to_compute(args.mean[c]);
-  if (args.beta != nullptr) shift += to_compute(args.beta[c]);
-  args.scale[c] = static_cast<compute_t<T>>(scale);
-  args.shift[c] = static_cast<compute_t<T>>(shift);
+  channel_affine folded;
+  folded.normalise(to_compute(args.mean[c]), to_compute(args.variance[c]), args.eps);
+  folded.multiply_and_add(args.gamma != nullptr ? to_compute(args.gamma[c]) : 1,
+                          args.beta != nullptr ? to_compute(args.beta[c]) : 0);
+  args.scale[c] = static_cast<compute_t<T>>(folded.scale);
+  args.shift[c] = static_cast<compute_t<T>>(folded.shift);
 }
 
 }  // namespace detail::sparse_conv

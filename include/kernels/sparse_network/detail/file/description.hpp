@@ -1,6 +1,4 @@
-// A layer as a network file describes it, and the builder's call for it. docs/network_file.md lists the fields.
-//
-// It knows no JSON, so that the PyTorch package, which parses files in Python, shares these rules.
+// The bodies of description.hpp: from a layer's fields to the builder's call for it.
 #pragma once
 
 #include <algorithm>
@@ -8,26 +6,34 @@
 #include <cmath>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include <kernels/sparse_network/builder.hpp>
+#include <kernels/sparse_network/description.hpp>
 
-namespace kernels::detail::sparse_network {
+namespace kernels {
+namespace detail::sparse_network {
 
-/// A field is a word, or any number of numbers. True and false are 1 and 0.
-struct layer_description {
-  std::map<std::string, std::string> words;
-  std::map<std::string, std::vector<double>> numbers;
-};
+inline constexpr std::string_view network_format = "kernels.sparse_network";
+
+inline status bad_file(const std::string& cause, errc code = errc::invalid_argument) {
+  return {code, "file", {cause.c_str()}};
+}
 
 /// Takes fields from a description, and keeps the first complaint.
 class field_reader {
  public:
-  field_reader(const layer_description& layer, int axes) : layer_(layer), axes_(axes) {}
+  field_reader(const layer_description& layer, int axes) : layer_(layer), axes_(axes) {
+    for (const auto& [key, values] : layer.numbers) {
+      require(std::ranges::none_of(values, [](double x) { return std::isnan(x); }), key,
+              "must be a string, a number, or a list of numbers");
+    }
+  }
 
   [[nodiscard]] bool has(const std::string& key) const {
     return layer_.words.contains(key) || layer_.numbers.contains(key);
@@ -210,13 +216,41 @@ inline void describe(network_builder& builder, field_reader& fields) {
   if (op == "output") builder.output(x, fields.word("name"));
 }
 
-/// Adds one layer, so the `inputs` of later ones are places in the file's list. After a failure, discard the builder.
-inline status add_described(network_builder& builder, const layer_description& layer) {
-  const std::string label = "layer " + std::to_string(builder_access::graph_of(builder).nodes.size());
-  field_reader fields(layer, builder.axes());
+/// Adds one layer, so the `inputs` of later ones are places in the file's list.
+inline status add_described(network_builder& builder, const std::optional<layer_description>& layer) {
+  if (!layer) return bad_file("each layer must be a JSON object");
+  field_reader fields(*layer, builder.axes());
   describe(builder, fields);
   const status outcome = fields.finish();
-  return about(label, outcome.ok() ? builder.result() : outcome);
+  return outcome.ok() ? builder.result() : outcome;
 }
 
-}  // namespace kernels::detail::sparse_network
+}  // namespace detail::sparse_network
+
+inline status read_network_metadata(std::map<std::string, std::string> metadata, tensor_type& type) {
+  using namespace detail::sparse_network;
+  if (metadata["format"] != network_format)
+    return bad_file("the file has tensors but no layers; kernels_torch.export_network writes both");
+  if (const std::string& version = metadata["version"]; version != "1")
+    return bad_file("the file has the version " + in_quotes(version) + ", but this release reads only 1",
+                    errc::unsupported);
+  constexpr std::array<std::string_view, 4> names = {"F16", "BF16", "F32", "F64"};  // in the order of tensor_type
+  const auto found = std::ranges::find(names, metadata["dtype"]) - names.begin();
+  if (found == std::ssize(names)) return bad_file("the dtype must be F16, BF16, F32 or F64");
+  type = static_cast<tensor_type>(found);
+  return {};
+}
+
+inline status read_network_layers(const layer_descriptions& layers, std::span<const named_tensor> tensors,
+                                  network_builder& builder) {
+  using namespace detail::sparse_network;
+  if (!layers) return bad_file("the layers must be a JSON list");
+  if (layers->size() > max_network_layers) return bad_file("the file has more than 4096 layers");
+  for (std::size_t i = 0; i < layers->size(); ++i) {
+    if (const status outcome = add_described(builder, (*layers)[i]); !outcome.ok())
+      return about("layer " + std::to_string(i), outcome);
+  }
+  return check_network(builder, tensors);
+}
+
+}  // namespace kernels

@@ -2,63 +2,50 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
+#include <optional>
 #include <string>
 #include <system_error>
 #include <utility>
 #include <vector>
 
-#include <kernels/sparse_network/detail/file/description.hpp>
 #include <kernels/sparse_network/detail/file/safetensors.hpp>
 
 namespace kernels {
 namespace detail::sparse_network {
 
-inline status describe_json(const nlohmann::json& entry, layer_description& layer) {
-  if (!entry.is_object()) return bad_file("each layer must be a JSON object");
+inline std::optional<layer_description> describe_json(const nlohmann::json& entry) {
+  if (!entry.is_object()) return {};
+  layer_description layer;
   for (const auto& [key, value] : entry.items()) {
     if (value.is_string()) {
       layer.words[key] = value.get<std::string>();
       continue;
     }
     std::vector<double>& numbers = layer.numbers[key];
-    for (const nlohmann::json& item : value.is_array() ? value : nlohmann::json::array({value})) {
-      if (!item.is_number() && !item.is_boolean())
-        return bad_file("the field " + in_quotes(key) + " must be a string, a number, or a list of numbers");
-      numbers.push_back(item.is_number() ? item.get<double>() : item.get<bool>() ? 1 : 0);
-    }
+    for (const nlohmann::json& item : value.is_array() ? value : nlohmann::json::array({value}))
+      numbers.push_back(item.is_number()    ? item.get<double>()
+                        : item.is_boolean() ? (item.get<bool>() ? 1 : 0)
+                                            : std::nan(""));
   }
-  return {};
+  return layer;
 }
 
-inline status read_layers(const std::string& text, network_builder& builder) {
-  nlohmann::json layers;
-  status outcome = parse_json("the list of layers", text, layers);
-  if (!outcome.ok()) return outcome;
-  if (!layers.is_array()) return bad_file("the layers must be a JSON list");
-  if (layers.size() > max_network_layers) return bad_file("the file has more than 4096 layers");
-  for (std::size_t i = 0; i < layers.size() && outcome.ok(); ++i) {
-    layer_description layer;
-    outcome = about("layer " + std::to_string(i), describe_json(layers[i], layer));
-    if (outcome.ok()) outcome = add_described(builder, layer);
+inline status read_layers(safetensors& file, network_builder& builder) {
+  nlohmann::json list;
+  if (const status outcome = parse_json("the list of layers", file.metadata["layers"], list); !outcome.ok())
+    return outcome;
+  layer_descriptions layers;
+  if (list.is_array()) {
+    // One more than the limit is enough to be refused.
+    layers.emplace(std::min<std::size_t>(list.size(), max_network_layers + 1));
+    for (std::size_t i = 0; i < layers->size(); ++i) (*layers)[i] = describe_json(list[i]);
   }
-  return outcome;
-}
-
-inline status read_network(safetensors& file, network_builder& builder, tensor_type& type) {
-  if (const std::string& version = file.metadata["version"]; version != "1")
-    return bad_file("the file has the version " + in_quotes(version) + ", but this release reads only 1",
-                    errc::unsupported);
-  const stored_type* element = find_type(file.metadata["dtype"]);
-  if (element == nullptr || element->type > tensor_type::float64)
-    return bad_file("the dtype must be F16, BF16, F32 or F64");
-  type = element->type;
-  const status outcome = read_layers(file.metadata["layers"], builder);
-  return outcome.ok() ? check_network(builder, file.tensors) : outcome;
+  return read_network_layers(layers, file.tensors, builder);
 }
 
 inline status read_bytes(const std::filesystem::path& path, std::vector<std::byte>& bytes) {
@@ -94,12 +81,10 @@ inline status network_file::parse(std::vector<std::byte> bytes) {
   tensor_type type = tensor_type::float32;
   status outcome = file.parse(bytes);
   if (!outcome.ok()) return outcome;
-  if (file.metadata["format"] == "kernels.sparse_network") {
-    outcome = read_network(file, builder, type);
-    if (!outcome.ok()) return outcome;
-  } else {
-    builder = network_builder(bad_file("the file has tensors but no layers; kernels_torch.export_network writes both"));
-  }
+  outcome = read_network_metadata(file.metadata, type);
+  if (outcome.ok()) outcome = read_layers(file, builder);
+  if (!outcome.ok() && file.metadata["format"] == network_format) return outcome;
+  if (!outcome.ok()) builder = network_builder(outcome);  // a file of tensors alone
   bytes_ = std::move(bytes);
   tensors_ = std::move(file.tensors);
   builder_ = std::move(builder);

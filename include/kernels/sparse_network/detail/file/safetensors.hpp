@@ -15,8 +15,7 @@
 #include <utility>
 #include <vector>
 
-#include <kernels/sparse_network/detail/graph/graph.hpp>
-#include <kernels/sparse_network/tensors.hpp>
+#include <kernels/sparse_network/description.hpp>
 
 namespace kernels::detail::sparse_network {
 
@@ -24,10 +23,6 @@ static_assert(std::endian::native == std::endian::little, "safetensors is little
 
 inline constexpr std::uint64_t max_header_bytes = 8 << 20;
 inline constexpr int max_nesting = 8;
-
-inline status bad_file(const std::string& cause, errc code = errc::invalid_argument) {
-  return {code, "file", {cause.c_str()}};
-}
 
 struct stored_type {
   std::string_view name;

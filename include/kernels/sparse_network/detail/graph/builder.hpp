@@ -40,12 +40,12 @@ inline std::int64_t scaled(std::int64_t value, std::int64_t to, std::int64_t fro
   return std::clamp<std::int64_t>(ceil_div(value * to, std::max<std::int64_t>(from, 1)), 1, max_sparse_rows);
 }
 
-inline std::int64_t with_margin(std::int64_t rows) { return scaled(rows + 64, 5, 4); }
-
-/// A capacity is taken to have that margin.
+/// A capacity is taken to have capacity_for's margin.
 inline std::int64_t usual_rows(std::int64_t capacity) { return scaled(capacity, 4, 5); }
 
 }  // namespace detail::sparse_network
+
+inline std::int64_t capacity_for(std::int64_t rows) { return detail::sparse_network::scaled(rows + 64, 5, 4); }
 
 template <class Rules>
 network_tensor network_builder::append(const char* call, node layer, const std::vector<network_tensor>& inputs,
@@ -174,15 +174,8 @@ inline network_tensor network_builder::inverse_conv(network_tensor x, const conv
     check.require(same(layer.window, {}), "window", "must be unset: it is the one that made the input's voxels");
     check.require(coarse.parent != none, "inputs", "must be on voxels that a window made");
     if (!check.ok()) return;
-    voxel_map map = {map_kind::inverse, made.level, coarse.parent, coarse.window.kernel};
-    if (map.out == 0) {
-      const auto found = std::ranges::find_if(
-          graph_.maps, [](const voxel_map& known) { return known.kind == map_kind::submanifold && known.out == 0; });
-      map.repeats_from = found != graph_.maps.end() ? static_cast<int>(found - graph_.maps.begin())
-                                                    : graph_.shared_map({map_kind::submanifold, 0, 0});
-    }
-    made.map = graph_.shared_map(map);
-    made.level = map.out;
+    made.map = graph_.shared_map({map_kind::inverse, made.level, coarse.parent, coarse.window.kernel});
+    made.level = coarse.parent;
   });
 }
 
@@ -314,17 +307,16 @@ inline integer* network_builder::capacity_of(const level_report& level) {
 }
 
 inline bool network_builder::make_room(const network_report& report) {
-  using namespace detail::sparse_network;
   for (const level_report& level : report.levels) {
     integer* capacity = capacity_of(level);
-    if (capacity != nullptr && level.rows.overflow != 0) *capacity = with_margin(level.rows.needed);
+    if (capacity != nullptr && level.rows.overflow != 0) *capacity = capacity_for(level.rows.needed);
   }
   return report.overflow;
 }
 
 inline void network_builder::fit(const network_report& report) {
   for (const level_report& level : report.levels) {
-    if (integer* capacity = capacity_of(level)) *capacity = detail::sparse_network::with_margin(level.rows.needed);
+    if (integer* capacity = capacity_of(level)) *capacity = capacity_for(level.rows.needed);
   }
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <kernels/detail/host/checker.hpp>
+#include <kernels/sparse_conv/level.hpp>
 #include <kernels/sparse_network/layers.hpp>
 
 namespace kernels::detail::sparse_network {
@@ -45,13 +46,10 @@ struct level {
   int map = none;  ///< from the parent
 };
 
-enum class map_kind { submanifold, strided, inverse, identity };
-
 struct voxel_map {
   map_kind kind;
   int in, out;  ///< levels
   size3 kernel = {1, 1, 1}, dilation = {1, 1, 1};
-  int repeats_from = none;  ///< of an inverse map onto level 0: a submanifold map there, which finds repeated rows
 };
 
 enum class layer_kind {

@@ -76,13 +76,13 @@ class program_layout {
     const feature_buffer& buffer = features_.buffers[slice.buffer];
     const placed_level& sites = maps_.level_at(net_.nodes[value].level);
     return {.features = moved(reinterpret_cast<T*>(moved(feature_memory_, buffer.offset)), slice.column),
-            .capacity = sites.capacity,
+            .capacity = sites.voxels.rows,
             .channels = value == 0 ? features_.input_channels : net_.nodes[value].channels,
             .stride = buffer.channels,
             .coords = sites.coords,
-            .count = sites.count(),
+            .count = sites.voxels.count,
             .batches = net_.batches,
-            .grid = sites.grid};
+            .grid = sites.voxels.grid};
   }
 
   /// Features are all computed on the main lane, so only maps and plans need to be waited for.
@@ -182,30 +182,31 @@ class program_layout {
     };
     if (std::ranges::none_of(fused_.operations, is_dense_of_input)) return;
     order_.add({"grid check"},
-               check_coordinates_args{.rows = sites.capacity,
+               check_coordinates_args{.rows = sites.voxels.rows,
                                       .coords = sites.coords,
                                       .batches = net_.batches,
-                                      .grid = sites.grid,
+                                      .grid = sites.voxels.grid,
                                       .faults = sites.produced == nullptr ? nullptr : &sites.produced->dropped,
-                                      .row_count = sites.count()},
+                                      .row_count = sites.voxels.count},
                0, {});
   }
 
   void add_convolution(const operation& launch, int result, int source) {
     const node& layer = net_.nodes[launch.head];
-    const bool needs_plan = !is_depthwise(layer.groups, net_.nodes[layer.inputs[0]].channels, layer.channels) ||
-                            net_.maps[layer.map].kind == map_kind::identity;
-    const placed_map& map = needs_plan ? maps_.plan_at(layer.map, layer.name) : maps_.map_at(layer.map, layer.name);
+    const map_reader reader = {.by_rows =
+                                   is_depthwise(layer.groups, net_.nodes[layer.inputs[0]].channels, layer.channels)};
+    const placed_map& map = maps_.map_for(layer.map, reader, layer.name);
+    const bool needs_plan = map.links.needs(reader).plan;
     const network_rows<T> in = rows_of(layer.inputs[0]), out = rows_of(result);
     T* weight = parameter<T>(made_.places[source].weight);
     sparse_conv_forward_args<T> call = {.in_rows = in.capacity,
                                         .out_rows = out.capacity,
                                         .in_channels = in.channels,
                                         .out_channels = out.channels,
-                                        .taps = map.taps,
+                                        .taps = map.links.taps,
                                         .input = in.features,
                                         .weight = weight,
-                                        .neighbors = map.neighbors,
+                                        .neighbors = map.links.neighbors,
                                         .output = out.features,
                                         .plan = needs_plan ? map.plan : nullptr,
                                         .allow_tf32 = allow_tf32_,
@@ -243,16 +244,16 @@ class program_layout {
   void add_pooling(int result) {
     const node& layer = net_.nodes[result];
     const std::string name = layer.name.empty() ? "pool" : layer.name;
-    const placed_map& map = maps_.map_at(layer.map, name);
+    const placed_map& map = maps_.map_for(layer.map, {.by_rows = true}, name);
     const network_rows<T> in = rows_of(layer.inputs[0]), out = rows_of(result);
     add(name, result,
         sparse_pool_forward_args<T>{.in_rows = in.capacity,
                                     .out_rows = out.capacity,
                                     .channels = in.channels,
-                                    .taps = map.taps,
+                                    .taps = map.links.taps,
                                     .kind = layer.pool,
                                     .input = in.features,
-                                    .neighbors = map.neighbors,
+                                    .neighbors = map.links.neighbors,
                                     .output = out.features,
                                     .input_stride = in.stride,
                                     .output_stride = out.stride,

@@ -18,21 +18,17 @@ T* moved(T* pointer, std::int64_t offset) {
 }
 
 struct placed_level {
-  int report = none;  ///< its place in the report
-  int step = none;    ///< that makes it
-  std::int64_t capacity = 0;
-  size3 grid = {};
-  std::int32_t* coords = nullptr;
+  sparse_level voxels = {};
+  std::int32_t* coords = nullptr;  ///< voxels.coords, for the step that writes them
   produced_rows* produced = nullptr;
-
-  [[nodiscard]] const std::int32_t* count() const { return produced == nullptr ? nullptr : &produced->count; }
+  int report = none;                        ///< its place in the report
+  int step = none, first_rows_step = none;  ///< that write its coordinates, and voxels.first_rows
 };
 
 struct placed_map {
-  int step = none, plan_step = none;
-  std::int64_t taps = 1;
-  std::int32_t *neighbors = nullptr, *first_rows = nullptr;
+  level_map links = {};
   sparse_conv_plan* plan = nullptr;
+  int step = none, plan_step = none;
 };
 
 template <class T, class Executor>
@@ -60,99 +56,74 @@ class map_steps {
   /// Gives a level its memory. The caller sets its step.
   placed_level& place_level(int index) {
     const level_size& size = sizes_[index];
-    return levels_[index] = placed_level{.report = static_cast<int>(made_.levels.size()),
-                                         .capacity = size.capacity,
-                                         .grid = size.grid,
-                                         .coords = memory_.take<std::int32_t>(4 * size.capacity),
-                                         .produced = report(net_.levels[index].name, index, size.capacity)};
+    placed_level& made = levels_[index];
+    made.report = static_cast<int>(made_.levels.size());
+    made.coords = memory_.take<std::int32_t>(4 * size.capacity);
+    made.produced = report(net_.levels[index].name, index, size.capacity);
+    made.voxels = sparse_level{.rows = size.capacity,
+                               .coords = made.coords,
+                               .count = made.produced == nullptr ? nullptr : &made.produced->count,
+                               .batches = net_.batches,
+                               .grid = size.grid,
+                               .distinct = index > 0 || net_.points};
+    return made;
   }
 
   /// Of a tensor that has been computed, or a map that has been asked for.
   [[nodiscard]] const placed_level& level_at(int index) const { return levels_[index]; }
 
-  /// `user` names the layer that needs it.
-  const placed_map& map_at(int index, const std::string& user) {
-    const voxel_map& map = net_.maps[index];
+  /// The map, with what `reader` needs of it. `user` names the layer.
+  const placed_map& map_for(int index, map_reader reader, const std::string& user) {
     placed_map& own = maps_[index];
-    if (own.step != none || map.kind == map_kind::identity) return own;
-    own.taps = neighbor_map::tap_count(map.kernel);
-    own.neighbors = memory_.take<std::int32_t>(sizes_[map.out].capacity * own.taps);
-    if (map.kind == map_kind::submanifold) add_submanifold(map, own, "map for " + user);
-    if (map.kind == map_kind::strided) add_strided(map, own, "strided map for " + user);
-    if (map.kind == map_kind::inverse) add_inverse(map, own, user);
-    return own;
-  }
-
-  const placed_map& plan_at(int index, const std::string& user) {
-    const voxel_map& map = net_.maps[index];
-    placed_map& own = maps_[index];
-    if (own.plan != nullptr) return own;
-    map_at(index, user);
-    const placed_level& out = levels_[map.out];
-    own.plan = &made_.plans.emplace_back();
-    sparse_conv_plan_args call = {.rows = out.capacity,
-                                  .taps = own.taps,
-                                  .neighbors = own.neighbors,
-                                  .plan = own.plan,
-                                  .row_count = out.count(),
-                                  .identity = map.kind == map_kind::identity,
-                                  .coords = out.coords};
-    const std::size_t bytes = plan_bytes(executor_, call);
-    call.storage = buffer{memory_.take<std::byte>(static_cast<std::int64_t>(bytes)), bytes};
-    const bool follows_map = map.kind == map_kind::submanifold || map.kind == map_kind::inverse;
-    own.plan_step = order_.add({"plan for " + user, out.report}, call,
-                               follows_map ? order_.lane_of(own.step) : order_.next_lane(), {own.step, out.step});
+    if (!is_set(own.links.taps)) add_map(net_.maps[index], own, user);
+    if (own.links.needs(reader).plan && own.plan == nullptr) add_plan(levels_[net_.maps[index].out], own, user);
     return own;
   }
 
  private:
-  void add_submanifold(const voxel_map& map, placed_map& own, const std::string& name) {
-    const placed_level& sites = levels_[map.out];
-    if (map.out == 0 && !net_.points) own.first_rows = memory_.take<std::int32_t>(sites.capacity);
-    own.step = order_.add({name, sites.report},
-                          neighbor_map_args{.rows = sites.capacity,
-                                            .coords = sites.coords,
-                                            .kernel = map.kernel,
-                                            .dilation = map.dilation,
-                                            .neighbors = own.neighbors,
-                                            .row_count = sites.count(),
-                                            .on_repeat = repeat_rule::shared,
-                                            .first_rows = own.first_rows},
-                          order_.next_lane(), {sites.step});
+  void add_map(const voxel_map& map, placed_map& own, const std::string& user) {
+    const bool is_strided = map.kind == map_kind::strided;
+    placed_level &in = levels_[map.in], &out = is_strided ? place_level(map.out) : levels_[map.out];
+    level_map& links = own.links =
+        level_map{.kind = map.kind,
+                  .in = in.voxels,
+                  .out = out.voxels,
+                  .taps = neighbor_map::tap_count(map.kernel),
+                  .window = is_strided ? net_.levels[map.out].window
+                                       : conv_window{.kernel = map.kernel, .dilation = map.dilation}};
+    if (map.kind == map_kind::identity) return;
+    links.neighbors = memory_.take<std::int32_t>(out.voxels.rows * links.taps);
+    const bool finds_first_rows = links.shares_repeats() && out.first_rows_step == none;
+    if (finds_first_rows) links.out.first_rows = out.voxels.first_rows = memory_.take<std::int32_t>(out.voxels.rows);
+
+    if (is_strided) {
+      own.step = out.step =
+          order_.add({"strided map for " + user, out.report}, links.strided_call(out.coords, out.produced),
+                     order_.lane_for_level(), {in.step});
+    } else if (map.kind == map_kind::submanifold) {
+      neighbor_map_args call = links.submanifold_call();
+      if (!finds_first_rows) call.first_rows = nullptr;  // another stream may be reading them
+      own.step = order_.add({"map for " + user, out.report}, call, order_.next_lane(), {out.step});
+      if (finds_first_rows) out.first_rows_step = own.step;
+    } else {
+      if (finds_first_rows) {
+        out.first_rows_step = order_.add({"repeats for " + user, out.report},
+                                         out.voxels.first_rows_call(links.neighbors), order_.next_lane(), {out.step});
+      }
+      const placed_map& onward = maps_[net_.levels[map.in].map];
+      own.step = order_.add({"inverse map for " + user, out.report}, links.inverse_call(onward.links.neighbors),
+                            order_.next_lane(), {onward.step, out.first_rows_step});
+    }
   }
 
-  void add_strided(const voxel_map& map, placed_map& own, const std::string& name) {
-    const placed_level& in = levels_[map.in];
-    placed_level& out = place_level(map.out);
-    own.step = out.step = order_.add({name, out.report},
-                                     strided_map_args{.in_rows = in.capacity,
-                                                      .in_coords = in.coords,
-                                                      .batches = net_.batches,
-                                                      .grid = in.grid,
-                                                      .window = net_.levels[map.out].window,
-                                                      .out_capacity = out.capacity,
-                                                      .out_coords = out.coords,
-                                                      .neighbors = own.neighbors,
-                                                      .produced = out.produced,
-                                                      .out_grid = out.grid,
-                                                      .in_count = in.count()},
-                                     order_.lane_for_level(), {in.step});
-  }
-
-  void add_inverse(const voxel_map& map, placed_map& own, const std::string& user) {
-    const placed_level &coarse = levels_[map.in], &fine = levels_[map.out];
-    const placed_map& onward = maps_[net_.levels[map.in].map];
-    const placed_map repeats = map.repeats_from != none && !net_.points ? map_at(map.repeats_from, user) : placed_map{};
-    own.step = order_.add({"inverse map for " + user, fine.report},
-                          transpose_map_args{.in_rows = fine.capacity,
-                                             .out_rows = coarse.capacity,
-                                             .taps = own.taps,
-                                             .neighbors = onward.neighbors,
-                                             .transposed = own.neighbors,
-                                             .in_count = fine.count(),
-                                             .out_count = coarse.count(),
-                                             .first_rows = repeats.first_rows},
-                          order_.next_lane(), {onward.step, repeats.step});
+  void add_plan(const placed_level& out, placed_map& own, const std::string& user) {
+    sparse_conv_plan_args call = own.links.plan_call();
+    call.plan = own.plan = &made_.plans.emplace_back();
+    const std::size_t bytes = plan_bytes(executor_, call);
+    call.storage = buffer{memory_.take<std::byte>(static_cast<std::int64_t>(bytes)), bytes};
+    const bool follows_map = own.links.kind == map_kind::submanifold || own.links.kind == map_kind::inverse;
+    own.plan_step = order_.add({"plan for " + user, out.report}, call,
+                               follows_map ? order_.lane_of(own.step) : order_.next_lane(), {own.step, out.step});
   }
 
   const Executor& executor_;

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -16,6 +15,7 @@
 #include <vector>
 
 #include <kernels/neighbor_map/detail/validate.hpp>
+#include <kernels/sparse_conv/detail/fold/channel_affine.hpp>
 #include <kernels/sparse_network/detail/passes/fuse.hpp>
 #include <kernels/sparse_network/tensors.hpp>
 
@@ -192,26 +192,20 @@ class weight_reader {
                        find(affine.name + ".running_var")});
     }
     for (std::int64_t c = 0; c < source.out_channels; ++c) {
-      double factor = 1;
-      double offset = bias != nullptr ? value_of(*bias, c) : 0;
+      sparse_conv::channel_affine folded = {.shift = bias != nullptr ? value_of(*bias, c) : 0};
       const auto is_usable = [&] {
-        return is_finite(round_to<Compute>(factor)) && is_finite(round_to<Compute>(offset));
+        return is_finite(round_to<Compute>(folded.scale)) && is_finite(round_to<Compute>(folded.shift));
       };
       if (!is_usable()) return bad_tensor(source.name + ".bias", "has a value that is not finite");
       for (std::size_t i = 0; i < found.size(); ++i) {
         const affine_source& affine = source.affines[i];
         const auto [gains, offsets, means, variances] = found[i];
-        double gain = value_of(*gains, c);
-        if (affine.eps) {
-          gain /= std::sqrt(value_of(*variances, c) + *affine.eps);
-          offset -= value_of(*means, c);
-        }
-        factor *= gain;
-        offset = offset * gain + (offsets != nullptr ? value_of(*offsets, c) : 0);
+        if (affine.eps) folded.normalise(value_of(*means, c), value_of(*variances, c), *affine.eps);
+        folded.multiply_and_add(value_of(*gains, c), offsets != nullptr ? value_of(*offsets, c) : 0);
         if (!is_usable()) return bad_tensor(affine.name + ".*", "gives a scale or a shift that is not finite");
       }
-      if (scale != nullptr) scale[c] = static_cast<Compute>(factor);
-      shift[c] = static_cast<Compute>(offset);
+      if (scale != nullptr) scale[c] = static_cast<Compute>(folded.scale);
+      shift[c] = static_cast<Compute>(folded.shift);
     }
     return {};
   }
