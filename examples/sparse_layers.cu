@@ -8,7 +8,7 @@
 #include <random>
 #include <vector>
 
-#ifdef __CUDACC__
+#if defined(__CUDACC__) && !defined(EXAMPLE_LINKS_COMPILED)
 #include <kernels/sparse_conv.cuh>
 #else
 #include <kernels/sparse_conv.hpp>

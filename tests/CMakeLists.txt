@@ -1,3 +1,5 @@
+option(KERNELS_TEST_MATRIX "Also test every architecture, flag and compiler, which is slow" OFF)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(kernels_tests support/harness.cpp ${sources})
 target_link_libraries(kernels_tests PRIVATE kernels_support Catch2::Catch2WithMain nlohmann_json::nlohmann_json)
@@ -16,15 +18,6 @@ if(KERNELS_HAVE_CUDA)
   file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS *_test.cu)
   target_sources(kernels_tests PRIVATE ${device_sources} adam/rare_types.cu)
   set_source_files_properties(dyt/fast_math_test.cu PROPERTIES COMPILE_OPTIONS --use_fast_math)
-
-  # The same calls for older architectures, in the same program. PTX, so that any newer GPU runs them.
-  foreach(architecture 75 80)
-    add_library(kernels_sm${architecture} OBJECT sparse_conv/older_architecture.cu)
-    set_target_properties(kernels_sm${architecture} PROPERTIES CUDA_ARCHITECTURES ${architecture}-virtual)
-    target_compile_definitions(kernels_sm${architecture} PRIVATE KERNELS_TEST_ARCHITECTURE=${architecture})
-    target_link_libraries(kernels_sm${architecture} PRIVATE kernels_support)
-    target_link_libraries(kernels_tests PRIVATE kernels_sm${architecture})
-  endforeach()
 endif()
 
 set(summary ${CMAKE_CURRENT_BINARY_DIR}/summary.txt)
@@ -47,6 +40,9 @@ function(kernels_add_script_test name script)
 endfunction()
 
 include(consumer/cases.cmake)
+if(KERNELS_HAVE_CUDA)
+  include(architectures/cases.cmake)
+endif()
 set(json "JSON=$<JOIN:$<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>,:>")
 kernels_add_script_test(consumer_headers_alone consumer/headers_alone.cmake ${json})
 if(KERNELS_HAVE_CUDA)

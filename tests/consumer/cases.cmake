@@ -1,6 +1,5 @@
 # The outside projects. A script builds each in a folder of its own, and checks its calls on the host. Its calls on the
 # GPU are further tests, which are skipped if there is none.
-option(KERNELS_TEST_MATRIX "Also test every architecture, flag and compiler, which is slow" OFF)
 set(KERNELS_OLDER_NVCC "" CACHE FILEPATH "An nvcc 12.8 for KERNELS_TEST_MATRIX")
 
 # PROGRAM is the source with the GPU code, if any. BUILD_ONLY is for code that few GPUs can run.
@@ -29,23 +28,24 @@ function(kernels_add_consumer name script)
   endif()
 endfunction()
 
-kernels_add_consumer(consumer_add_subdirectory by_cmake PROGRAM whole.cu METHOD=add_subdirectory)
-set_tests_properties(consumer_add_subdirectory PROPERTIES COST 100)  # the longest, so it starts first
-foreach(method find_package cpack fetch_content)
-  kernels_add_consumer(consumer_${method} by_cmake PROGRAM small.cu METHOD=${method})
-endforeach()
 kernels_add_consumer(consumer_without_toolkit by_cmake METHOD=add_subdirectory)
+kernels_add_consumer(consumer_cpack by_cmake METHOD=cpack)
 if(NOT KERNELS_HAVE_CUDA)
   return()
 endif()
-
-kernels_add_consumer(consumer_bare_nvcc by_nvcc PROGRAM small.cu FIRST=90a)
-kernels_add_consumer(consumer_compiled_add_subdirectory by_cmake PROGRAM plain.cpp METHOD=add_subdirectory HOLDS=dyt)
+kernels_add_consumer(consumer_fetch_content by_cmake PROGRAM small.cu METHOD=fetch_content)
 kernels_add_consumer(consumer_compiled_find_package by_cmake PROGRAM plain.cpp METHOD=find_package HOLDS=dyt NESTED=ON
                      ARCHITECTURE=90)
 if(NOT KERNELS_TEST_MATRIX)
   return()
 endif()
+
+kernels_add_consumer(matrix_add_subdirectory by_cmake PROGRAM whole.cu METHOD=add_subdirectory)
+foreach(method find_package cpack)
+  kernels_add_consumer(matrix_${method} by_cmake PROGRAM small.cu METHOD=${method})
+endforeach()
+kernels_add_consumer(matrix_bare_nvcc by_nvcc PROGRAM small.cu FIRST=90a)
+kernels_add_consumer(matrix_compiled_add_subdirectory by_cmake PROGRAM plain.cpp METHOD=add_subdirectory HOLDS=dyt)
 
 set(half_macros "-D__CUDA_NO_HALF_OPERATORS__ -D__CUDA_NO_HALF_CONVERSIONS__ -D__CUDA_NO_HALF2_OPERATORS__ \
 -D__CUDA_NO_BFLOAT16_CONVERSIONS__ --expt-relaxed-constexpr")

@@ -1,5 +1,5 @@
+#include <architectures/older_architecture.hpp>
 #include <sparse_conv/backward/gradients.hpp>
-#include <sparse_conv/older_architecture.hpp>
 #include <sparse_norm/norm.hpp>
 
 namespace kernels::support {

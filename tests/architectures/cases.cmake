@@ -1,0 +1,21 @@
+# The convolution for older architectures. Compiling it again takes minutes, so by default only nvcc's front end reads it.
+add_test(NAME sm75_front_end
+         COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 --Werror=all-warnings -arch=compute_75 -ptx -fdevice-syntax-only
+                 -I${PROJECT_SOURCE_DIR}/include -I${CMAKE_CURRENT_SOURCE_DIR} -DKERNELS_TEST_ARCHITECTURE=75
+                 ${CMAKE_CURRENT_LIST_DIR}/older_architecture.cu)
+if(NOT KERNELS_TEST_MATRIX)
+  return()
+endif()
+
+# The same calls for three architectures in one program. The older two are PTX, so that any newer GPU runs them.
+add_executable(matrix_architectures support/harness.cpp architectures/one_program.cpp)
+target_link_libraries(matrix_architectures PRIVATE kernels_support Catch2::Catch2WithMain)
+foreach(architecture 75 80)
+  add_library(kernels_sm${architecture} OBJECT architectures/older_architecture.cu)
+  set_target_properties(kernels_sm${architecture} PROPERTIES CUDA_ARCHITECTURES ${architecture}-virtual)
+  target_compile_definitions(kernels_sm${architecture} PRIVATE KERNELS_TEST_ARCHITECTURE=${architecture})
+  target_link_libraries(kernels_sm${architecture} PRIVATE kernels_support)
+  target_link_libraries(matrix_architectures PRIVATE kernels_sm${architecture})
+endforeach()
+add_test(NAME matrix_architectures COMMAND matrix_architectures)
+set_tests_properties(matrix_architectures PROPERTIES SKIP_RETURN_CODE 4)  # Catch2's, if its one case is skipped
