@@ -1,19 +1,16 @@
 """PyTorch operators over the kernels headers. CUDA tensors run the kernels, and CPU tensors the reference."""
 
-from . import _flops as _flops  # which registers its formulas
 from . import nn, optim
-from ._fuse import fuse
-from ._library import built_architectures
-from .adam import adam_upd, adam_upd_with_perlr, masked_adam_upd
-from .dense import dense_to_sparse, sparse_to_dense
-from .dyt import dyt, dyt_residual
-from .gated_delta import gated_delta_step
-from .maps import inverse_map, lookup_coordinates, map_onto, strided_map, submanifold_map
-from .network import ExportError, FrozenNetwork, PointGrid, export_network, freeze, load_network
+from ._ops import flops as _flops  # noqa: F401  # which registers its formulas
+from ._ops.library import built_architectures
+from .capture import ExportError, FrozenNetwork, PointGrid, export_network, freeze, load_network
+from .nn._dyt_functions import dyt, dyt_residual
+from .nn._fuse import fuse
 from .optim import AdamW
-from .pool import sparse_avg_pool, sparse_max_pool
-from .recurrent_state import causal_conv, causal_conv_update, recurrent_state
-from .sparse_conv import (
+from .optim._functions import adam_upd, adam_upd_with_perlr, masked_adam_upd
+from .recurrent.conv import causal_conv, causal_conv_update, recurrent_state
+from .recurrent.gated_delta import gated_delta_step
+from .sparse.conv import (
     NeighborCache,
     build_neighbor_cache,
     sparse_conv,
@@ -21,7 +18,10 @@ from .sparse_conv import (
     sparse_conv_plan,
     sparse_submanifold_conv3d,
 )
-from .voxels import Voxels, subdivide_voxels, voxelize
+from .sparse.dense import dense_to_sparse, sparse_to_dense
+from .sparse.maps import inverse_map, lookup_coordinates, map_onto, strided_map, submanifold_map
+from .sparse.pool import sparse_avg_pool, sparse_max_pool
+from .sparse.voxels import Voxels, subdivide_voxels, voxelize
 
 __version__ = "0.3.0"
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from .recurrent_state import convolution_gradients, convolve, update
+from .recurrent.conv import convolution_gradients, convolve, update
 
 
 def causal_conv1d_fn(

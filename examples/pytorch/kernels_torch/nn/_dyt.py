@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from ..dyt import Function, dyt, dyt_residual, is_erf
+from ._dyt_functions import Function, dyt, dyt_residual, is_erf
 from ._modules import LayerNorm, RMSNorm
 
 _NORM_WORD = re.compile(r"(layer|rms)_?norm", re.IGNORECASE)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, distributed, nn
 
-from .._types import cast
+from .._ops.casts import cast
 from ._operators import batch_norm, fixed_batch_norm, layer_norm
 from ._sequence import Joining, Step, known, leading_activation
 from ._sync import SYNCHRONISED, AcrossRanks, synchronised_kind

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .._library import empty_gradients, ops, register_shapes
+from .._ops.library import empty_gradients, ops, register_shapes
 
 batch_norm = ops.batch_norm.default
 fixed_batch_norm = ops.fixed_batch_norm.default

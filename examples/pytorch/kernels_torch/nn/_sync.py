@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.autograd.function import once_differentiable
 
-from .._library import ops
+from .._ops.library import ops
 
 
 def _gathered(sums: Tensor, group: Any) -> Tensor:

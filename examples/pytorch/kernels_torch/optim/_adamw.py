@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT, StateDict
 
-from .._library import ops, register_in_place
+from .._ops.library import ops, register_in_place
 from ._shards import clipped_together, first_index, local, sum_of_squares, watch_for_sharding
 from ._state import copy_like, is_captured, moment_dtype, restoring
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT, StateDict
 
-from ..adam import adam_upd, adam_upd_with_perlr, masked_adam_upd
+from ._functions import adam_upd, adam_upd_with_perlr, masked_adam_upd
 from ._state import is_captured, restore_moment, restoring, with_moments
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT, StateDict
 
-from .._library import ops, register_in_place
+from .._ops.library import ops, register_in_place
 from ._state import restore_moment, restoring, with_moments
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, distributed
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
-from .._library import ops, register_shapes
+from .._ops.library import ops, register_shapes
 
 
 def local(tensor: Any, param: Any) -> Any:

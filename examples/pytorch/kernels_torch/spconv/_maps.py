@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._library import confirmed, ops
+from .._ops.library import confirmed, ops
 
 _hold_coords = ops.hold_coords.default
 _keeps_maps = ops.keeps_maps.default

@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 import torch
 from torch import Tensor
 
-from ..maps import inverse_map, strided_map
+from ..sparse.maps import inverse_map, strided_map
 from ._base import SparseModule
 from ._maps import OTHER_ROWS, Comparison, IndiceData, IndiceDict, Indices, Level
 from .core import ConvAlgo, SparseConvTensor

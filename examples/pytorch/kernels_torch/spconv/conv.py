@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from .._library import ON_META, ops
-from .._types import autocast, cast, is_autocast
+from .._ops.casts import autocast, cast, is_autocast
+from .._ops.library import ON_META, ops
 from ..nn._sequence import Activation, Joining, Step, is_plain, known, leading_activation
 from . import constants
 from ._window import Sizes, WindowLayer

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, fx
 from torch.compiler import is_dynamo_compiling
 
-from ..dense import sparse_to_dense
+from ..sparse.dense import sparse_to_dense
 from ._maps import Indices
 
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from ..maps import lookup_coordinates
+from ..sparse.maps import lookup_coordinates
 from ._absent import absent
 from .core import SparseConvTensor
 

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from .._library import ops
-from ..maps import submanifold_map
-from ..pool import sparse_avg_pool
+from .._ops.library import ops
+from ..sparse.maps import submanifold_map
+from ..sparse.pool import sparse_avg_pool
 from ._base import SparseModule
 from ._window import Sizes, WindowLayer
 from .core import ConvAlgo, SparseConvTensor

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from .._library import ops
-from ..voxels import voxelize
+from .._ops.library import ops
+from ..sparse.voxels import voxelize
 
 
 class PointToVoxel:

@@ -135,7 +135,7 @@ def test_what_the_package_refuses_is_named():
 @pytest.fixture
 def stand_in(monkeypatch):
     """Imports its modules, and forgets them afterwards: transformers looks for the package."""
-    monkeypatch.syspath_prepend(HERE.parent / "stand_ins/causal_conv1d")
+    monkeypatch.syspath_prepend(HERE.parents[1] / "stand_ins/causal_conv1d")
     yield importlib.import_module
     for name in [name for name in sys.modules if name.startswith("causal_conv1d")]:
         del sys.modules[name]
@@ -184,7 +184,7 @@ def test_it_compiles_into_one_graph(device):
 
 
 def test_transformers_models_give_the_same_logits_through_it(device, tmp_path):
-    source = shutil.copytree(HERE.parent / "stand_ins/causal_conv1d", tmp_path / "source")
+    source = shutil.copytree(HERE.parents[1] / "stand_ins/causal_conv1d", tmp_path / "source")
     site = tmp_path / "site"
     options = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--target", site]
     subprocess.run([sys.executable, "-m", "pip", "install", *options, source], check=True)

@@ -6,8 +6,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from ._library import empty_gradients, ops, register_shapes
-from ._types import cast, widest
+from .._ops.casts import cast, widest
+from .._ops.library import empty_gradients, ops, register_shapes
 
 Function = Literal["tanh", "erf"]
 

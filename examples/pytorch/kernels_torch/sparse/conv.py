@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from ._library import confirmed, empty_gradients, ops, register_shapes
-from ._types import autocast, cast, is_autocast, widest
+from .._ops.casts import autocast, cast, is_autocast, widest
+from .._ops.library import confirmed, empty_gradients, ops, register_shapes
 
 _sparse_conv = ops.sparse_conv.default
 

@@ -5,8 +5,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ._library import ops, register_in_place
-from ._types import cast, copy_back, float_or, widest
+from .._ops.casts import cast, copy_back, float_or, widest
+from .._ops.library import ops, register_in_place
 
 _step = ops.gated_delta_step.default
 

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from torch import nn
 
-from .nn._modules import OWN_NORMS, Norm
-from .nn._sequence import Sequential, is_known, leading_activation
+from ._modules import OWN_NORMS, Norm
+from ._sequence import Sequential, is_known, leading_activation
 
 Model = TypeVar("Model", bound=nn.Module)
 

@@ -10,8 +10,8 @@ from itertools import compress
 import torch
 from torch import Tensor
 
-from ._library import ops, register_in_place, register_shapes
-from ._types import autocast, cast, copy_back, float_or, is_autocast, widest
+from .._ops.casts import autocast, cast, copy_back, float_or, is_autocast, widest
+from .._ops.library import ops, register_in_place, register_shapes
 
 _causal_conv = ops.causal_conv.default
 _causal_conv_update = ops.causal_conv_update.default

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils.flop_counter import register_flop_formula
 
-from ._library import ops
+from .library import ops
 
 
 def _counts(*names: str) -> Callable[[Callable[..., Any]], None]:

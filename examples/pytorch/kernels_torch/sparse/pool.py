@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ._library import ops, register_shapes
+from .._ops.library import ops, register_shapes
 
 
 def sparse_max_pool(feats: Tensor, neighbors: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ PACKAGE = Path(kt.__file__).parent
 def test_hopper_is_always_built_with_wgmma(monkeypatch, setting, built):
     monkeypatch.delenv("KERNELS_COMPILED_LIBRARY", raising=False)
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", setting)
-    flags = runpy.run_path(str(Path(__file__).parents[1] / "setup.py"))["FLAGS"]
+    flags = runpy.run_path(str(Path(__file__).parents[2] / "setup.py"))["FLAGS"]
     assert {flag.rpartition("=")[2] for flag in flags} == built
 
 
@@ -41,7 +41,7 @@ def test_the_binary_has_the_architectures_that_python_names():
 def test_another_pytorch_is_refused_by_name(monkeypatch):
     monkeypatch.setattr(torch, "__version__", "9.9.9")
     with pytest.raises(ImportError, match=r"was built for PyTorch 2\..* but this is 9\.9\.9"):
-        runpy.run_path(str(PACKAGE / "_library.py"), run_name="kernels_torch._library")
+        runpy.run_path(str(PACKAGE / "_ops/library.py"), run_name="kernels_torch._ops.library")
 
 
 def test_a_gpu_that_it_was_not_built_for_names_the_setting(cuda):
@@ -57,5 +57,5 @@ def test_a_gpu_that_it_was_not_built_for_names_the_setting(cuda):
 
 
 def test_the_package_has_the_version_of_the_headers():
-    header = (Path(__file__).parents[3] / "include/kernels/version.hpp").read_text()
+    header = (Path(__file__).parents[4] / "include/kernels/version.hpp").read_text()
     assert kt.__version__ == ".".join(re.findall(r"^#define KERNELS_VERSION_\w+ (\d+)", header, re.MULTILINE))

@@ -22,7 +22,7 @@ import kernels_torch as kt
 import kernels_torch.spconv as sp
 from bench.peers.models import Backbone, UNet
 
-STORED = Path(__file__).parents[3] / "tests/sparse_network/version_1.safetensors"
+STORED = Path(__file__).parents[4] / "tests/sparse_network/version_1.safetensors"
 Pair = namedtuple("Pair", "first second")
 
 

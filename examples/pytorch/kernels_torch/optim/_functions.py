@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from ._library import ops, register_in_place
+from .._ops.library import ops, register_in_place
 
 
 def adam_upd(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from ._library import ops, register_shapes
+from .._ops.library import ops, register_shapes
 
 
 def sparse_to_dense(

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-_compiled = find_spec(f"{__package__}._C")
+_compiled = find_spec("kernels_torch._C")
 if _compiled is None or _compiled.origin is None:
     raise ImportError("kernels_torch is not built: install it with pip, and import it from outside its source folder")
 _build = json.loads(Path(_compiled.origin).with_name("_build.json").read_text())

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 import kernels_torch as kt
 import kernels_torch.spconv as sp
 
-INFER = Path(__file__).parents[3] / "build/test/examples/sparse_infer"
+INFER = Path(__file__).parents[4] / "build/test/examples/sparse_infer"
 
 pytestmark = pytest.mark.skipif(not INFER.exists(), reason="the test preset builds sparse_infer")
 

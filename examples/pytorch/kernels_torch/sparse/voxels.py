@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.library import get_ctx
 
-from ._library import ops, register_shapes
+from .._ops.library import ops, register_shapes
 
 
 class Voxels(NamedTuple):

@@ -11,7 +11,7 @@ from math import prod
 import torch
 from torch import Tensor
 
-from ._library import confirmed, ops, register_shapes
+from .._ops.library import confirmed, ops, register_shapes
 
 Sizes = int | Sequence[int]
 

@@ -1,0 +1,1 @@
+"""The compiled operators: loading them, their shapes and FLOPs for tracing, and casts to the types they take."""

@@ -1,0 +1,1 @@
+"""Levels, maps, and the calls over them."""
