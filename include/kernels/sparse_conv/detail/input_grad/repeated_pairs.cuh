@@ -19,7 +19,7 @@ using neighbor_map::visit;
 template <class Args>
 neighbor_map::visit_scratch repeat_scratch(carver& memory, const Args& args) {
   const std::int64_t entries = args.repeated_inputs ? args.out_rows * args.taps : 0;
-  return {memory, {1, {1, args.in_rows, args.taps}}, entries, entries};
+  return {memory, neighbor_map::numbered_cells{{1, {1, args.in_rows, args.taps}}}.sort_passes(), entries, entries};
 }
 
 /// The map's entries, as a source for enumerate.cuh. One that the transposed map lacks has an output.
@@ -137,8 +137,9 @@ static void launch_repeated_pairs(launcher& launch, const sparse_conv_backward_a
   const auto taps = static_cast<int>(args.taps);
   const left_out_pairs source = {
       {args.in_rows, args.in_count}, {args.out_rows, args.out_count}, taps, args.neighbors, transposed, scratch.visits};
+  neighbor_map::sort_visits<0>(launch, scratch, source);
   const repeated_pairs_problem<format_t<T>> problem = {
-      .pairs = neighbor_map::sorted_visits<0>(launch, scratch, source),
+      .pairs = scratch.sorted(),
       .pair_count = &scratch.listed->count,
       .transposed = transposed,
       .d_output = as_format(args.d_output),
