@@ -45,7 +45,7 @@ def _dyt() -> tuple[Step, Step]:
 
 def _sparse_conv() -> tuple[Step, Step]:
     coords = voxel_set("shell_16").to(torch.get_default_device())
-    cache = kernels_torch.build_neighbor_cache(coords)
+    cache = kernels_torch.Level(coords).submanifold(share_repeats=False)
     feats, weight, matrix, bias = _leaves([len(coords), 64], [64, 3, 3, 3, 64], [64, 64], [64])
 
     def layer(feats: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

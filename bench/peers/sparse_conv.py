@@ -48,7 +48,7 @@ def _layer_contenders(backward: bool, voxels: str, channels: int) -> Contenders:
     inputs = [feats.requires_grad_(), weight, bias]
 
     def ours() -> Work:
-        cache = kernels_torch.build_neighbor_cache(coords)
+        cache = kernels_torch.Level(coords).submanifold(share_repeats=False)
         layer = partial(kernels_torch.sparse_submanifold_conv3d, feats, coords, grid, weight, bias, cache)
         return forward_or_backward(backward, lambda: layer()[:1], inputs, [d_out])
 
@@ -77,7 +77,12 @@ def _map_contenders(voxels: str) -> Contenders:
         build = partial(ops.get_indice_pairs_implicit_gemm, coords, batches, grid, algorithm, **window)
         return lambda: [build(subm=True, is_train=False, alloc=allocator)[2].T]
 
-    return _with_peers(lambda: lambda: [kernels_torch.build_neighbor_cache(coords).neighbors], theirs)
+    def ours() -> list[Tensor]:
+        neighbors = kernels_torch.submanifold_map(coords)
+        kernels_torch.sparse_conv_plan(neighbors, coords)
+        return [neighbors]
+
+    return _with_peers(lambda: ours, theirs)
 
 
 def cases() -> Iterator[Case]:

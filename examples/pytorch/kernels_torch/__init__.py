@@ -1,7 +1,7 @@
 """PyTorch operators over the kernels headers. CUDA tensors run the kernels, and CPU tensors the reference."""
 
-from . import nn, optim
-from ._ops import flops as _flops  # noqa: F401  # which registers its formulas
+from . import nn, optim, spconv
+from ._flex_gemm import sparse_submanifold_conv3d
 from ._ops.library import built_architectures
 from .capture import ExportError, FrozenNetwork, PointGrid, export_network, freeze, load_network
 from .nn._dyt_functions import dyt, dyt_residual
@@ -10,16 +10,10 @@ from .optim import AdamW
 from .optim._functions import adam_upd, adam_upd_with_perlr, masked_adam_upd
 from .recurrent.conv import causal_conv, causal_conv_update, recurrent_state
 from .recurrent.gated_delta import gated_delta_step
-from .sparse.conv import (
-    NeighborCache,
-    build_neighbor_cache,
-    sparse_conv,
-    sparse_conv_fused,
-    sparse_conv_plan,
-    sparse_submanifold_conv3d,
-)
+from .sparse.conv import sparse_conv, sparse_conv_fused
 from .sparse.dense import dense_to_sparse, sparse_to_dense
-from .sparse.maps import inverse_map, lookup_coordinates, map_onto, strided_map, submanifold_map
+from .sparse.level import Level, Map, Window
+from .sparse.maps import inverse_map, lookup_coordinates, map_onto, sparse_conv_plan, strided_map, submanifold_map
 from .sparse.pool import sparse_avg_pool, sparse_max_pool
 from .sparse.voxels import Voxels, subdivide_voxels, voxelize
 
@@ -29,12 +23,13 @@ __all__ = [
     "AdamW",
     "ExportError",
     "FrozenNetwork",
-    "NeighborCache",
+    "Level",
+    "Map",
     "PointGrid",
     "Voxels",
+    "Window",
     "adam_upd",
     "adam_upd_with_perlr",
-    "build_neighbor_cache",
     "built_architectures",
     "causal_conv",
     "causal_conv_update",
@@ -60,6 +55,7 @@ __all__ = [
     "sparse_max_pool",
     "sparse_submanifold_conv3d",
     "sparse_to_dense",
+    "spconv",
     "strided_map",
     "subdivide_voxels",
     "submanifold_map",

@@ -2,7 +2,11 @@
 
 from torch import Tensor
 
-from .recurrent.conv import convolution_gradients, convolve, update
+from ._ops.casts import cast
+from ._ops.library import ops
+from .recurrent.conv import convolve, in_conv_types, update
+
+__all__ = ["causal_conv1d_fn", "causal_conv1d_update"]
 
 
 def causal_conv1d_fn(
@@ -15,9 +19,24 @@ def causal_conv1d_fn(
     final_states_out: Tensor | None = None,
     activation: str | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """Convolves each channel with its row of `weight`. The states are [batch, dim, width - 1].
+    """Convolves each channel with its row of `weight`.
 
-    `seq_idx` is [batch, seqlen]: tokens with different values do not see each other, and a negative one gives 0.
+    Args:
+        x: [batch, dim, seqlen], with either of the last two adjacent in memory.
+        weight: [dim, width], of any width.
+        bias: [dim].
+        seq_idx: [batch, seqlen]. Tokens with different values do not see each other, and a negative one gives 0.
+        initial_states: [batch, dim, width - 1].
+        return_final_states: Also returns the new states.
+        final_states_out: Where to write those.
+        activation: None, "silu" or "swish".
+
+    Returns:
+        A tensor that is stored as `x` is, and if asked for, the new states.
+
+    Raises:
+        ValueError: A shape does not fit, or `seq_idx` is given together with states.
+        NotImplementedError: The activation is unknown.
     """
     if x.dim() != 3:
         raise ValueError(f"x must be [batch, dim, seqlen], but has shape {list(x.shape)}")
@@ -46,9 +65,12 @@ def causal_conv1d_gradients(
     of_initial_states: bool,
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
     """Those of `causal_conv1d_fn`'s x, weight, bias and initial states, for a caller that is outside autograd."""
-    layer = (x.mT, weight, bias, initial_states, silu, seq_idx, _has_tokens_last(x))
-    d_x, d_weight, d_bias, d_states = convolution_gradients(*layer, d_out.mT, d_final_states, of_initial_states)
-    return d_x.mT, d_weight, d_bias, d_states
+    (tokens,), start = in_conv_types([x.mT], weight, bias, initial_states)
+    d_results = ([cast(d_out.mT, tokens.dtype)], cast(d_final_states, (tokens if start is None else start).dtype))
+    layer, wanted = ([tokens], weight, bias, start, None, silu), [True, True, bias is not None, of_initial_states]
+    d_x, d_weight, *others = ops.causal_conv_backward(*d_results, *layer, wanted, None, seq_idx, _has_tokens_last(x))
+    d_states = cast(others[-1], (x if initial_states is None else initial_states).dtype) if of_initial_states else None
+    return cast(d_x, x.dtype).mT, d_weight, None if bias is None else others[0], d_states
 
 
 def causal_conv1d_update(
@@ -60,10 +82,20 @@ def causal_conv1d_update(
     cache_seqlens: Tensor | None = None,
     conv_state_indices: Tensor | None = None,
 ) -> Tensor:
-    """Continues from `conv_state`, and updates that in place. `x` may also be [batch, dim].
+    """Continues from `conv_state`, and updates that in place. It has no gradient.
 
-    The state is [batch, dim, at least width - 1], with its newest entry last. With `cache_seqlens` it is circular, and
-    the next token goes to that index. `conv_state_indices` picks each sequence's state; a negative one gives 0.
+    Args:
+        x: [batch, dim] or [batch, dim, seqlen].
+        conv_state: [batch or slots, dim, at least width - 1], with its newest entry last.
+        weight, bias, activation: As in `causal_conv1d_fn`.
+        cache_seqlens: [batch]. With it the state is circular, and the next token goes to this index.
+        conv_state_indices: [batch]: each sequence's slot. A negative one gives 0.
+
+    Returns:
+        A tensor with the shape of `x`.
+
+    Raises:
+        ValueError: A shape or a device does not fit.
     """
     if x.dim() not in (2, 3):
         raise ValueError(f"x must be [batch, dim] or [batch, dim, seqlen], but has shape {list(x.shape)}")

@@ -1,14 +1,9 @@
 // The Adam operators.
 #include <ATen/ops/view_as_real.h>
 
-#include <algorithm>
 #include <deque>
 #include <map>
 #include <span>
-#include <tuple>
-#include <vector>
-
-#include <kernels/adam.hpp>
 
 #include "adam_tensors.hpp"
 
@@ -171,11 +166,10 @@ static void selective_adam(const at::Tensor& param, const at::Tensor& grad, cons
       // A step of no elements checks the options, so that a refused one does not count.
       auto nothing = args;
       nothing.count = 0;
-      if (const auto outcome = op.attempt(nothing); !outcome.ok()) op.finish(outcome);
-      if (const auto outcome =
-              op.attempt(kernels::adam_advance_args{.rows = rows, .steps = counts, .visible = args.visible});
-          !outcome.ok())
-        op.finish(outcome);
+      kernels::status outcome = op.attempt(nothing);
+      if (outcome.ok())
+        outcome = op.attempt(kernels::adam_advance_args{.rows = rows, .steps = counts, .visible = args.visible});
+      if (!outcome.ok()) op.finish(outcome);
     }
     op.run(args);
   });
@@ -185,21 +179,18 @@ TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   define(library, "adam_upd",
          "(Tensor(a!) param, Tensor grad, Tensor(b!) exp_avg, Tensor(c!) exp_avg_sq, Tensor? perlr, SymInt step, "
          "float beta1, float beta2, float lr, float eps, bool skip_zero_grad) -> ()",
-         adam_upd);
+         adam_upd, in_place());
   define(library, "adamw",
          "(Tensor(a!)[] param, Tensor(b!)[] grad, Tensor(c!)[] exp_avg, Tensor(d!)[] exp_avg_sq, "
          "Tensor(e!)[] max_exp_avg_sq, Tensor(f!)[] master, Tensor(g!)[] step, Tensor? lr_tensor, Tensor? loss_scale, "
          "Tensor? found_inf, Tensor? clip_scale, float lr, float beta1, float beta2, float eps, float weight_decay, "
          "bool decoupled, bool maximize, int seed, int[] rounding_keys) -> ()",
-         adamw);
+         adamw,
+         torch::CppFunction::makeFallthrough());  // it is called under no_grad, with too many tensors to look through
   define(library, "selective_adam",
          "(Tensor(a!) param, Tensor grad, Tensor(b!) exp_avg, Tensor(c!) exp_avg_sq, Tensor(d!)? row_steps, "
          "Tensor visible, float lr, float beta1, float beta2, float eps) -> ()",
-         selective_adam);
-  in_place(library, "selective_adam");
-  in_place(library, "adam_upd");
-  // It is called under no_grad, and with too many tensors to look through.
-  library.impl("adamw", torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
+         selective_adam, in_place());
 }
 
 }  // namespace kernels_torch

@@ -3,10 +3,6 @@
 #include <ATen/ops/zeros.h>
 
 #include <map>
-#include <tuple>
-#include <vector>
-
-#include <kernels/adam.hpp>
 
 #include "../core/autograd.hpp"
 
@@ -60,8 +56,6 @@ TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   define(library, "adam_clip",
          "(Tensor squares, Tensor? loss_scale, Tensor? found_inf, float max_norm) -> (Tensor, Tensor, Tensor)",
          adam_clip);
-  without_gradient(library, "adam_grad_squares");
-  without_gradient(library, "adam_clip");
 }
 
 }  // namespace kernels_torch

@@ -3,8 +3,6 @@
 
 #include <ATen/ops/empty_like.h>
 
-#include <kernels/adam.hpp>
-
 #include "../core/autograd.hpp"
 
 namespace kernels_torch {

@@ -2,11 +2,6 @@
 #include <ATen/OpMathType.h>
 #include <ATen/ops/arange.h>
 
-#include <algorithm>
-#include <vector>
-
-#include <kernels/sparse_conv.hpp>
-
 #include "../core/autograd.hpp"
 #include "../maps/coords_check.hpp"
 
@@ -22,8 +17,9 @@ static Args<T> describe_copy(const cells& given, const at::Tensor& dense, bool c
           .layout = channels_last ? kernels::dense_layout::channels_last : kernels::dense_layout::channels_first};
 }
 
+/// `of_level` says that `coords` is a level's handle, and that no rows repeat.
 static at::Tensor sparse_to_dense(const at::Tensor& feats, const at::Tensor& coords, std::int64_t batches,
-                                  at::IntArrayRef grid, bool channels_last, bool drop_outside) {
+                                  at::IntArrayRef grid, bool channels_last, bool drop_outside, bool /*of_level*/) {
   const operation op("sparse_to_dense", feats);
   op.require_dims("feats", feats, 2);
   const cells given(op, "coords", coords);
@@ -61,9 +57,8 @@ static at::Tensor dense_to_sparse(const at::Tensor& dense, const at::Tensor& coo
 }
 
 static const auto& to_dense_operator() {
-  static const auto found =
-      find_operator<at::Tensor(const at::Tensor&, const at::Tensor&, c10::SymInt, c10::SymIntArrayRef, bool, bool)>(
-          "sparse_to_dense");
+  static const auto found = find_operator<at::Tensor(const at::Tensor&, const at::Tensor&, c10::SymInt,
+                                                     c10::SymIntArrayRef, bool, bool, bool)>("sparse_to_dense");
   return found;
 }
 
@@ -77,52 +72,63 @@ static at::Tensor first_rows_of(const at::Tensor& coords) {
   return lookup.call(coords, coords);
 }
 
-/// Both gradients keep a copy of the coordinates, since models edit those in place before the backward pass. Held ones
-/// are such a copy.
-static void lead_copy_to(const char* name, const at::Tensor& input, backward_function gradients,
-                         const at::Tensor& coords, std::vector<c10::SymInt> sizes, const at::Tensor& output) {
-  if (!torch::autograd::compute_requires_grad(input)) return;
-  lead_to(name, input, gradients, facts_of<held_facts>(coords) != nullptr ? coords : coords.clone(), std::move(sizes),
-          {output});
-}
+struct to_dense_state {
+  at::Tensor coords;
+  bool distinct;
+
+  auto fields() { return std::tie(coords, distinct); }
+
+  [[nodiscard]] tensors gradients(const backward_inputs& in) const {
+    const at::Tensor d_feats = to_sparse_operator().call(in.d_results[0], coords);
+    if (distinct) return {d_feats};
+    const at::Tensor first = first_rows_of(coords);
+    return {d_feats.masked_fill(first.ne(at::arange(first.sym_size(0), first.options())).unsqueeze(1), 0)};
+  }
+};
+
+struct to_sparse_state {
+  at::Tensor coords;
+  std::vector<c10::SymInt> dense_sizes;
+
+  auto fields() { return std::tie(coords, dense_sizes); }
+
+  [[nodiscard]] tensors gradients(const backward_inputs& in) const {
+    const at::ScalarType type = in.d_results[0].scalar_type();
+    const at::Tensor wide = in.d_results[0].to(at::toOpMathType(type));
+    const c10::List<optional_tensor> first({first_rows_of(coords)});
+    const at::Tensor merged = wide.new_zeros_symint(wide.sym_sizes()).index_put(first, wide, true).to(type);
+    return {to_dense_operator().call(merged, coords, dense_sizes[0], c10::SymIntArrayRef(dense_sizes).slice(2), false,
+                                     true, false)};
+  }
+};
+
+// Both gradients keep a copy of the coordinates, since models edit those in place before the backward pass.
 
 static at::Tensor sparse_to_dense_with_gradient(const at::Tensor& feats, const at::Tensor& coords, c10::SymInt batches,
-                                                c10::SymIntArrayRef grid, bool channels_last, bool drop_outside) {
-  const auto gradients = [](const backward_inputs& in) {
-    const at::Tensor d_feats = to_sparse_operator().call(in.d_results[0], in.saved[0]);
-    if (is_distinct(in.saved[0])) return tensors{d_feats};
-    const at::Tensor first = first_rows_of(in.saved[0]);
-    return tensors{d_feats.masked_fill(first.ne(at::arange(first.sym_size(0), first.options())).unsqueeze(1), 0)};
-  };
+                                                c10::SymIntArrayRef grid, bool channels_last, bool drop_outside,
+                                                bool of_level) {
   at::Tensor dense = untracked("sparse_to_dense", feats, [&] {
-    return to_dense_operator().call(feats, coords, std::move(batches), grid, channels_last, drop_outside);
+    return to_dense_operator().call(feats, coords, std::move(batches), grid, channels_last, drop_outside, of_level);
   });
-  lead_copy_to("sparse_to_dense", feats, gradients, coords, {}, dense);
+  if (torch::autograd::compute_requires_grad(feats))
+    lead_to("sparse_to_dense", feats, to_dense_state{of_level ? coords : coords.clone(), of_level}, {dense});
   return dense;
 }
 
 static at::Tensor dense_to_sparse_with_gradient(const at::Tensor& dense, const at::Tensor& coords) {
-  const auto gradients = [](const backward_inputs& in) {
-    const c10::SymIntArrayRef sizes(in.constants);
-    const at::ScalarType type = in.d_results[0].scalar_type();
-    const at::Tensor wide = in.d_results[0].to(at::toOpMathType(type));
-    const c10::List<optional_tensor> first({first_rows_of(in.saved[0])});
-    const at::Tensor slopes = wide.new_zeros_symint(wide.sym_sizes()).index_put(first, wide, true).to(type);
-    return tensors{to_dense_operator().call(slopes, in.saved[0], sizes[0], sizes.slice(2), false, true)};
-  };
   at::Tensor feats = untracked("dense_to_sparse", dense, [&] { return to_sparse_operator().call(dense, coords); });
-  lead_copy_to("dense_to_sparse", dense, gradients, coords, dense.sym_sizes().vec(), feats);
+  if (torch::autograd::compute_requires_grad(dense))
+    lead_to("dense_to_sparse", dense, to_sparse_state{coords.clone(), dense.sym_sizes().vec()}, {feats});
   return feats;
 }
 
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
-  define(
-      library, "sparse_to_dense",
-      "(Tensor feats, Tensor coords, SymInt batches, SymInt[] grid, bool channels_last, bool drop_outside) -> Tensor",
-      sparse_to_dense);
-  define(library, "dense_to_sparse", "(Tensor dense, Tensor coords) -> Tensor", dense_to_sparse);
-  library.impl("sparse_to_dense", c10::DispatchKey::Autograd, sparse_to_dense_with_gradient);
-  library.impl("dense_to_sparse", c10::DispatchKey::Autograd, dense_to_sparse_with_gradient);
+  define(library, "sparse_to_dense",
+         "(Tensor feats, Tensor coords, SymInt batches, SymInt[] grid, bool channels_last, bool drop_outside, bool "
+         "of_level=False) -> Tensor",
+         sparse_to_dense, sparse_to_dense_with_gradient);
+  define(library, "dense_to_sparse", "(Tensor dense, Tensor coords) -> Tensor", dense_to_sparse,
+         dense_to_sparse_with_gradient);
 }
 
 }  // namespace kernels_torch

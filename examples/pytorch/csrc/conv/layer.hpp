@@ -4,10 +4,6 @@
 #include <ATen/Context.h>
 #include <c10/util/accumulate.h>
 
-#include <optional>
-
-#include <kernels/sparse_conv.hpp>
-
 #include "../core/binding.hpp"
 
 namespace kernels_torch {
@@ -73,12 +69,12 @@ struct layer {
             .input_stride = input.stride};
   }
 
-  /// All but the map and the epilogue. `bias` must outlive the call.
+  /// All but the map and the epilogue.
   template <class T>
   [[nodiscard]] kernels::sparse_conv_forward_args<T> forward(const operation& op, std::int64_t taps,
                                                              const at::Tensor& bias, const at::Tensor& output) const {
     auto args = describe<kernels::sparse_conv_forward_args<T>, T>(op, output.size(0), taps);
-    args.bias = op.packed<const T>("bias", bias, {out_channels()});
+    args.bias = op.converted<const T>("bias", bias, {out_channels()});
     args.output = op.packed<T>("output", output, output.sizes());
     return args;
   }

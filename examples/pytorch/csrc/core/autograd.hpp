@@ -9,29 +9,14 @@
 #include <torch/csrc/autograd/saved_variable.h>
 #include <torch/csrc/dynamo/compiled_autograd.h>
 
-#include <algorithm>
-#include <array>
-#include <memory>
-#include <string>
-#include <type_traits>
-#include <utility>
-#include <vector>
-
-#include "binding.hpp"
+#include "saved_state.hpp"
 
 namespace kernels_torch {
 
-using tensors = std::vector<at::Tensor>;
-
-/// What a backward pass gets. A result that the loss does not depend on has an absent gradient.
+/// What a backward pass gets beside its saved state. A result that the loss does not depend on has an absent gradient.
 struct backward_inputs {
-  const tensors &d_results, &saved;
-  const std::vector<c10::SymInt>& constants;
+  const tensors& d_results;
   const std::vector<bool>& wanted;  ///< for each differentiable input
-
-  [[nodiscard]] bool flag(std::size_t index) const { return constants[index] != 0; }
-
-  [[nodiscard]] std::int64_t integer(std::size_t index) const { return constants[index].guard_int(__FILE__, __LINE__); }
 
   template <std::size_t N>
   [[nodiscard]] std::array<bool, N> wanted_from(std::size_t first = 0) const {
@@ -42,14 +27,14 @@ struct backward_inputs {
 };
 
 /// Returns the wanted gradients alone, in order.
-using backward_function = tensors (*)(const backward_inputs&);
+using backward_function = tensors (*)(flat_state, const backward_inputs&);
 
 class backward_node : public torch::autograd::TraceableFunction {
  public:
-  backward_node(const char* name, backward_function function, at::TensorList saved, std::vector<c10::SymInt> constants)
-      : name_(name), function_(function), constants_(std::move(constants)) {
-    saved_.reserve(saved.size());
-    for (const at::Tensor& tensor : saved) {
+  backward_node(const char* name, backward_function function, flat_state state)
+      : name_(name), function_(function), constants_(std::move(state.numbers)) {
+    saved_.reserve(state.saved.size());
+    for (const at::Tensor& tensor : state.saved) {
       // Autograd cannot save what inference mode made, such as a map from a validation pass.
       const bool copy = tensor.defined() && tensor.is_inference() && !tensor.is_floating_point();
       saved_.emplace_back(copy ? tensor.clone() : tensor, false);
@@ -60,7 +45,7 @@ class backward_node : public torch::autograd::TraceableFunction {
 
   tensors apply(tensors&& d_results) override {
     const std::scoped_lock lock(mutex_);
-    return gradients(function_, {d_results, unpacked(), constants_, wanted()});
+    return gradients(function_, {unpacked(), constants_}, {d_results, wanted()});
   }
 
   void release_variables() override {
@@ -86,9 +71,8 @@ class backward_node : public torch::autograd::TraceableFunction {
     packed.pack(wanted());
     const auto replay = [function = function_](const tensors& d, const std::vector<c10::IValue>& values) {
       PackedArgs given(values);
-      const auto saved = given.unpack<tensors>();
-      const auto constants = given.unpack<std::vector<c10::SymInt>>();
-      return gradients(function, {d, saved, constants, given.unpack<std::vector<bool>>()});
+      flat_state state = {given.unpack<tensors>(), given.unpack<std::vector<c10::SymInt>>()};
+      return gradients(function, std::move(state), {d, given.unpack<std::vector<bool>>()});
     };
     const auto& compiler = getPyCompilerInterface();
     const std::string bound = compiler->bind_function(
@@ -106,10 +90,10 @@ class backward_node : public torch::autograd::TraceableFunction {
   }
 
  private:
-  static tensors gradients(backward_function function, const backward_inputs& inputs) {
+  static tensors gradients(backward_function function, flat_state state, const backward_inputs& inputs) {
     tensors all(inputs.wanted.size());
     if (std::ranges::none_of(inputs.d_results, [](const at::Tensor& d) { return d.defined(); })) return all;
-    tensors found = function(inputs);
+    tensors found = function(std::move(state), inputs);
     for (std::size_t i = 0, next = 0; i < all.size(); ++i) {
       if (inputs.wanted[i]) all[i] = std::move(found.at(next++));
     }
@@ -158,23 +142,22 @@ Pointer own_node(std::unique_ptr<Node> node) {
   }
 }
 
-/// If one of `inputs` needs a gradient, makes `results` lead to `backward`.
-inline void lead_to(const char* name, at::TensorList inputs, backward_function backward, at::TensorList saved,
-                    std::vector<c10::SymInt> constants, const tensors& results) {
+/// If one of `inputs` needs a gradient, makes `results` lead to `state.gradients(backward_inputs)`.
+template <class State>
+void lead_to(const char* name, at::TensorList inputs, State state, const tensors& results) {
   if (!torch::autograd::compute_requires_grad(inputs)) return;
+  flat_state flat;
+  flat.exchange(state);
+  const auto backward = [](flat_state lists, const backward_inputs& in) -> tensors {
+    State restored = {};
+    lists.restores = true;
+    lists.exchange(restored);
+    return restored.gradients(in);
+  };
   const auto node = own_node<decltype(torch::autograd::Edge::function)>(
-      std::make_unique<backward_node>(name, backward, saved, std::move(constants)));
+      std::make_unique<backward_node>(name, backward, std::move(flat)));
   node->set_next_edges(torch::autograd::collect_next_edges(inputs));
   torch::autograd::set_history(results, node);
-}
-
-/// Both, for an operator that saves nothing that it makes.
-template <class Forward>
-tensors differentiate(const char* name, at::TensorList inputs, backward_function backward, at::TensorList saved,
-                      std::vector<c10::SymInt> constants, const Forward& forward) {
-  tensors results = untracked(name, inputs, forward);
-  lead_to(name, inputs, backward, saved, std::move(constants), results);
-  return results;
 }
 
 /// One of our operators, to be called through the dispatcher so that tracing sees it.
@@ -185,10 +168,8 @@ c10::TypedOperatorHandle<Signature> find_operator(const char* name) {
       .typed<Signature>();
 }
 
-/// For a backward operator: a second derivative then raises an error, once it is asked for.
-inline void without_gradient(torch::Library& library, const char* name) {
-  library.impl(name, torch::dispatch(c10::DispatchKey::Autograd, torch::autograd::autogradNotImplementedFallback()));
-}
+/// For an operator without a gradient, such as a backward one. Asking for it then raises an error.
+inline torch::CppFunction no_gradient() { return torch::autograd::autogradNotImplementedFallback(); }
 
 inline void call_untracked(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   for (const c10::IValue& argument : torch::jit::last(stack, op.schema().arguments().size())) {
@@ -201,9 +182,17 @@ inline void call_untracked(const c10::OperatorHandle& op, torch::jit::Stack* sta
 }
 
 /// For an operator that only writes its arguments. Autograd passes over it, as under torch.no_grad.
-inline void in_place(torch::Library& library, const char* name) {
-  library.impl(
-      name, torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFromBoxedFunction<call_untracked>()));
+inline torch::CppFunction in_place() { return torch::CppFunction::makeFromBoxedFunction<call_untracked>(); }
+
+/// Registers an operator for both devices. Autograd calls `with_gradient` in its place.
+template <class Function, class Gradient = torch::CppFunction>
+void define(torch::Library& library, const char* name, const char* signature, Function* function,
+            Gradient with_gradient = no_gradient(), std::vector<at::Tag> tags = {}) {
+  tags.insert(tags.end(), {at::Tag::pt2_compliant_tag, at::Tag::needs_exact_strides});
+  library.def((std::string(name) + signature).c_str(), std::as_const(tags));
+  library.impl(name, c10::DispatchKey::CPU, function);
+  library.impl(name, c10::DispatchKey::CUDA, function);
+  library.impl(name, c10::DispatchKey::Autograd, std::move(with_gradient));
 }
 
 }  // namespace kernels_torch

@@ -1,4 +1,4 @@
-// From tensors to the library's pointers, and from its status to an exception.
+// What every binding includes: from tensors to the library's pointers, and from its status to an exception.
 #pragma once
 
 #include <ATen/MemoryOverlap.h>
@@ -6,13 +6,19 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/DeviceGuard.h>
+#include <c10/core/InferenceMode.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAStream.h>
 #include <torch/library.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
-#include <ostream>
+#include <string>
+#include <string_view>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -22,6 +28,7 @@
 namespace kernels_torch {
 
 using optional_tensor = std::optional<at::Tensor>;
+using tensors = std::vector<at::Tensor>;
 
 template <class T>
 constexpr at::ScalarType dtype_of() {
@@ -130,6 +137,14 @@ class operation {
     return through<T>(at::empty(sizes, tensor.options()), name, tensor);
   }
 
+  /// The same, from a tensor of any floating-point type.
+  template <class T>
+  T* converted(label name, const at::Tensor& tensor, at::IntArrayRef sizes) const {
+    constexpr at::ScalarType type = dtype_of<std::remove_const_t<T>>();
+    if (!tensor.defined() || tensor.scalar_type() == type) return packed<T>(name, tensor, sizes);
+    return through<T>(at::empty(sizes, tensor.options().dtype(type)), name, tensor);
+  }
+
   /// The dimensions from `first` on make a packed row. Rows may lie any one distance apart, as in a column slice.
   template <class T>
   strided_rows<T> rows(label name, const at::Tensor& tensor, at::IntArrayRef sizes, std::int64_t first) const {
@@ -222,6 +237,12 @@ inline at::Tensor or_absent(const optional_tensor& tensor) { return tensor.value
 
 inline at::Tensor empty_as(const at::Tensor& like, at::IntArrayRef sizes) { return at::empty(sizes, like.options()); }
 
+/// Int32 that counts its edits, and that autograd can save, even if inference mode is on now.
+inline at::Tensor empty_indices(at::IntArrayRef sizes, const at::Tensor& beside) {
+  const c10::InferenceMode off(false);
+  return at::empty(sizes, beside.options().dtype(at::kInt));
+}
+
 inline optional_tensor if_present(const at::Tensor& tensor) {
   return tensor.defined() ? optional_tensor(tensor) : std::nullopt;
 }
@@ -232,18 +253,9 @@ inline at::Tensor empty_if(bool wanted, const at::Tensor& like, at::IntArrayRef 
 }
 
 /// The results of an operator with optional ones: those that are present, in order.
-inline std::vector<at::Tensor> present(std::vector<at::Tensor> tensors) {
-  std::erase_if(tensors, [](const at::Tensor& tensor) { return !tensor.defined(); });
-  return tensors;
-}
-
-template <class Function>
-void define(torch::Library& library, const char* name, const char* signature, Function* function,
-            std::vector<at::Tag> tags = {}) {
-  tags.insert(tags.end(), {at::Tag::pt2_compliant_tag, at::Tag::needs_exact_strides});
-  library.def((std::string(name) + signature).c_str(), std::as_const(tags));
-  library.impl(name, c10::DispatchKey::CPU, function);
-  library.impl(name, c10::DispatchKey::CUDA, function);
+inline tensors present(tensors all) {
+  std::erase_if(all, [](const at::Tensor& tensor) { return !tensor.defined(); });
+  return all;
 }
 
 }  // namespace kernels_torch

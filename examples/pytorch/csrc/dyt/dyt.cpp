@@ -3,13 +3,7 @@
 #include <ATen/ops/zeros_like.h>
 #include <c10/util/accumulate.h>
 
-#include <algorithm>
-#include <array>
 #include <numeric>
-#include <tuple>
-#include <vector>
-
-#include <kernels/dyt.hpp>
 
 #include "../core/autograd.hpp"
 
@@ -55,12 +49,12 @@ struct memory_order {
   }
 };
 
-/// The sum, which without a residual is absent, and y.
-static std::tuple<at::Tensor, at::Tensor> dyt_pass(const char* name, const at::Tensor& x, const at::Tensor& residual,
-                                                   const at::Tensor& alpha, const optional_tensor& gamma,
-                                                   const optional_tensor& beta, std::int64_t dim,
-                                                   const optional_tensor& shift, bool erf) {
-  const operation op(name, x);
+/// Returns y, and with a residual, the sum that it is of.
+static tensors dyt(const at::Tensor& x, const optional_tensor& term_to_add, const at::Tensor& alpha,
+                   const optional_tensor& gamma, const optional_tensor& beta, std::int64_t dim,
+                   const optional_tensor& shift, bool erf) {
+  const operation op(term_to_add ? "dyt_residual" : "dyt", x);
+  const at::Tensor residual = or_absent(term_to_add);
   const memory_order order(op, x, dim);
   const at::Tensor input = order(x);
   op.require(!residual.defined() || residual.sizes() == x.sizes(), "residual must have the shape of x, ", x.sizes());
@@ -75,19 +69,7 @@ static std::tuple<at::Tensor, at::Tensor> dyt_pass(const char* name, const at::T
     args.sum = op.packed<T>("sum", order(sum), input.sizes());
     op.run(args);
   });
-  return {sum, y};
-}
-
-static at::Tensor dyt(const at::Tensor& x, const at::Tensor& alpha, const optional_tensor& gamma,
-                      const optional_tensor& beta, std::int64_t dim, const optional_tensor& shift, bool erf) {
-  return std::get<1>(dyt_pass("dyt", x, {}, alpha, gamma, beta, dim, shift, erf));
-}
-
-static std::tuple<at::Tensor, at::Tensor> dyt_residual(const at::Tensor& x, const at::Tensor& residual,
-                                                       const at::Tensor& alpha, const optional_tensor& gamma,
-                                                       const optional_tensor& beta, std::int64_t dim,
-                                                       const optional_tensor& shift, bool erf) {
-  return dyt_pass("dyt_residual", x, residual, alpha, gamma, beta, dim, shift, erf);
+  return present({y, sum});
 }
 
 /// The wanted ones of the gradients of x, alpha, gamma, beta and the shift. `dsum` is added to the first.
@@ -123,58 +105,47 @@ static tensors dyt_backward(const at::Tensor& dy, const at::Tensor& x, const at:
   return present({dx, dalpha, dgamma, dbeta, dshift});
 }
 
-/// The inputs are x, the residual, alpha, gamma, beta and the shift. The layer's input, alpha, gamma and the shift are
-/// saved. The results are y, and with a residual the sum.
-static tensors dyt_gradients(const backward_inputs& in) {
-  static const auto backward = find_operator<decltype(dyt_backward)>("dyt_backward");
-  const auto [of_x, of_residual, of_alpha, of_gamma, of_beta, of_shift] = in.wanted_from<6>();
-  tensors found = backward.call(in.d_results[0].defined() ? in.d_results[0] : at::zeros_like(in.saved[0]), in.saved[0],
-                                in.saved[1], if_present(in.saved[2]), in.integer(0),
-                                {of_x || of_residual, of_alpha, of_gamma, of_beta}, if_present(in.saved[3]), in.flag(1),
-                                of_shift, in.d_results.size() > 1 ? if_present(in.d_results[1]) : std::nullopt);
-  if (of_x && of_residual) found.insert(found.begin(), at::Tensor(found[0]));
-  return found;
-}
+/// The inputs are x, the residual, alpha, gamma, beta and the shift.
+struct dyt_state {
+  at::Tensor input, alpha;  ///< `input` is x, or the sum
+  optional_tensor gamma, shift;
+  std::int64_t dim;
+  bool erf;
 
-static at::Tensor dyt_with_gradient(const at::Tensor& x, const at::Tensor& alpha, const optional_tensor& gamma,
-                                    const optional_tensor& beta, std::int64_t dim, const optional_tensor& shift,
-                                    bool erf) {
+  auto fields() { return std::tie(input, alpha, gamma, shift, dim, erf); }
+
+  [[nodiscard]] tensors gradients(const backward_inputs& in) const {
+    static const auto backward = find_operator<decltype(dyt_backward)>("dyt_backward");
+    const auto [of_x, of_residual, of_alpha, of_gamma, of_beta, of_shift] = in.wanted_from<6>();
+    tensors found = backward.call(in.d_results[0].defined() ? in.d_results[0] : at::zeros_like(input), input, alpha,
+                                  gamma, dim, {of_x || of_residual, of_alpha, of_gamma, of_beta}, shift, erf, of_shift,
+                                  in.d_results.size() > 1 ? if_present(in.d_results[1]) : std::nullopt);
+    if (of_x && of_residual) found.insert(found.begin(), at::Tensor(found[0]));
+    return found;
+  }
+};
+
+static tensors dyt_with_gradient(const at::Tensor& x, const optional_tensor& residual, const at::Tensor& alpha,
+                                 const optional_tensor& gamma, const optional_tensor& beta, std::int64_t dim,
+                                 const optional_tensor& shift, bool erf) {
   static const auto forward = find_operator<decltype(dyt)>("dyt");
-  return differentiate("dyt", {x, at::Tensor(), alpha, or_absent(gamma), or_absent(beta), or_absent(shift)},
-                       dyt_gradients, {x, alpha, or_absent(gamma), or_absent(shift)}, {dim, erf ? 1 : 0},
-                       [&] { return tensors{forward.call(x, alpha, gamma, beta, dim, shift, erf)}; })[0];
-}
-
-static std::tuple<at::Tensor, at::Tensor> dyt_residual_with_gradient(const at::Tensor& x, const at::Tensor& residual,
-                                                                     const at::Tensor& alpha,
-                                                                     const optional_tensor& gamma,
-                                                                     const optional_tensor& beta, std::int64_t dim,
-                                                                     const optional_tensor& shift, bool erf) {
-  static const auto forward = find_operator<decltype(dyt_residual)>("dyt_residual");
-  const tensors inputs = {x, residual, alpha, or_absent(gamma), or_absent(beta), or_absent(shift)};
-  const auto [sum, y] =
-      untracked("dyt_residual", inputs, [&] { return forward.call(x, residual, alpha, gamma, beta, dim, shift, erf); });
+  const std::array inputs = {x, or_absent(residual), alpha, or_absent(gamma), or_absent(beta), or_absent(shift)};
+  tensors results =
+      untracked("dyt", inputs, [&] { return forward.call(x, residual, alpha, gamma, beta, dim, shift, erf); });
   // A detached sum makes no cycle with its own node.
-  lead_to("dyt_residual", inputs, dyt_gradients, {sum.detach(), alpha, or_absent(gamma), or_absent(shift)},
-          {dim, erf ? 1 : 0}, {y, sum});
-  return {sum, y};
+  lead_to("dyt", inputs, dyt_state{residual ? results[1].detach() : x, alpha, gamma, shift, dim, erf}, results);
+  return results;
 }
 
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   define(library, "dyt",
-         "(Tensor x, Tensor alpha, Tensor? gamma, Tensor? beta, int dim, Tensor? shift=None, bool erf=False) -> Tensor",
-         dyt);
-  define(library, "dyt_residual",
-         "(Tensor x, Tensor residual, Tensor alpha, Tensor? gamma, Tensor? beta, int dim, Tensor? shift, bool erf) -> "
-         "(Tensor, Tensor)",
-         dyt_residual);
+         "(Tensor x, Tensor? residual, Tensor alpha, Tensor? gamma, Tensor? beta, int dim, Tensor? shift, bool erf) -> "
+         "Tensor[]",
+         dyt, dyt_with_gradient);
   define(library, "dyt_backward",
-         "(Tensor dy, Tensor x, Tensor alpha, Tensor? gamma, int dim, bool[4] wanted, Tensor? shift=None, bool "
-         "erf=False, bool wants_shift=False, Tensor? dsum=None) -> Tensor[]",
+         "(Tensor dy, Tensor x, Tensor alpha, Tensor? gamma, int dim, bool[4] wanted, Tensor? shift, bool erf, "
+         "bool wants_shift, Tensor? dsum) -> Tensor[]",
          dyt_backward);
-  library.impl("dyt", c10::DispatchKey::Autograd, dyt_with_gradient);
-  library.impl("dyt_residual", c10::DispatchKey::Autograd, dyt_residual_with_gradient);
-  without_gradient(library, "dyt_backward");
 }
 
 }  // namespace kernels_torch

@@ -5,12 +5,9 @@
 #include <ATen/ops/_assert_async.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 
-#include <cstdint>
 #include <cstring>
 
-#include <kernels/neighbor_map.hpp>
-
-#include "coords_facts.hpp"
+#include "../core/binding.hpp"
 
 namespace kernels_torch {
 
@@ -43,11 +40,6 @@ class cells {
   [[nodiscard]] const std::int32_t* data() const { return packed_.const_data_ptr<std::int32_t>(); }
 
   [[nodiscard]] const at::Tensor& packed() const { return packed_; }
-
-  /// As int32, with as many axes as were given.
-  [[nodiscard]] at::Tensor copy() const {
-    return empty_indices({rows(), axes_ + 1}, packed_).copy_(axes_ == 3 ? packed_ : packed_.narrow(1, 0, axes_ + 1));
-  }
 
   [[nodiscard]] kernels::size3 per_axis(const char* name, at::IntArrayRef values, std::int64_t missing = 1) const {
     op_.require(std::ssize(values) == axes_, name, " must have an entry for each of the ", axes_, " axes of ", name_,

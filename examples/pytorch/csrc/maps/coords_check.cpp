@@ -1,8 +1,7 @@
 // The operators that look at the values of coordinates.
 #include "coords_check.hpp"
 
-#include <cstdint>
-#include <memory>
+#include "../core/autograd.hpp"
 
 namespace kernels_torch {
 
@@ -12,16 +11,15 @@ static at::Tensor compare_coords(const at::Tensor& coords, const at::Tensor& hel
   op.require_device("held", held);
   op.require(coords.sizes() == held.sizes(), "coords must have shape ", held.sizes(), ", but has ", coords.sizes());
   const cells given(op, "coords", coords), expected(op, "held", held);
-  return with_facts(
-      empty_indices({0}, coords),
-      std::make_shared<coords_check>(op, given, kernels::check_coordinates_args{.expected = expected.data()},
-                                     "indices must be those that the layer's map was built for"));
+  return attach(empty_indices({0}, coords),
+                std::make_shared<coords_check>(op, given, kernels::check_coordinates_args{.expected = expected.data()},
+                                               "indices must be those that the layer's map was built for"));
 }
 
 static std::int64_t await_changed_rows(const at::Tensor& comparison) {
-  const auto* check = facts_of<std::shared_ptr<coords_check>>(comparison, true);
+  const auto check = attached<coords_check>(comparison);
   TORCH_CHECK_VALUE(check != nullptr, "await_changed_rows: comparison must be the result of compare_coords");
-  return (*check)->faulty_rows();
+  return check->faulty_rows();
 }
 
 /// Each row's batch, as int64.

@@ -6,10 +6,8 @@
 #include <ATen/ops/zeros.h>
 #include <c10/core/Event.h>
 
-#include <cstdint>
-#include <memory>
-
 #include "coords.hpp"
+#include "held.hpp"
 
 namespace kernels_torch {
 
@@ -18,7 +16,7 @@ class coords_check {
   /// A CUDA graph cannot wait. There, a fault is a device assertion that says `rule`.
   coords_check(const operation& op, const cells& given, kernels::check_coordinates_args args, const char* rule) {
     const at::Device device = given.packed().device();
-    const bool captured = work_queue(device).is_captured();
+    const bool captured = work_queue(device).capture != 0;
     const auto options = given.packed().options();
     faults_ = at::empty({1}, options.device(at::kCPU).pinned_memory(device.is_cuda() && !captured));
     *faults_.mutable_data_ptr<std::int32_t>() = 0;

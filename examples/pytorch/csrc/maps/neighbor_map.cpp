@@ -1,121 +1,129 @@
-// The operators that make neighbour maps and plans, and look up coordinates.
-#include <string_view>
-#include <tuple>
-
-#include <kernels/sparse_conv.hpp>
-
+// The operators behind Level and Map, and looking up coordinates. A `level` is a handle, and so is a map's last result.
 #include "../core/autograd.hpp"
-#include "maps.hpp"
-#include "plan.hpp"
+#include "held_map.hpp"
 
 namespace kernels_torch {
 
-/// This map keeps no tensors, so torch.compile may put it in a CUDA graph. Its plan comes from sparse_conv_plan.
-static at::Tensor neighbor_map(const at::Tensor& coords, at::IntArrayRef kernel, at::IntArrayRef dilation) {
-  map_facts facts;
-  const at::Tensor neighbors =
-      submanifold_neighbors(operation("neighbor_map", coords), coords, kernel, dilation, facts);
-  return with_facts(neighbors, std::move(facts));
+using array_and_handle = std::tuple<at::Tensor, at::Tensor>;
+
+static at::Tensor handle_of(const held_map& map, const at::Tensor& beside) {
+  return attach(empty_indices({0}, beside), std::make_shared<held_map>(map));
 }
 
-static at::Tensor submanifold_map(const at::Tensor& coords, at::IntArrayRef kernel, at::IntArrayRef dilation,
-                                  bool share_repeats) {
-  const operation op("submanifold_map", coords);
-  op.require_dims("coords", coords, 2);
-  map_facts facts = new_facts(coords.size(0), coords, share_repeats);
-  const at::Tensor neighbors = submanifold_neighbors(op, coords, kernel, dilation, facts);
-  return with_facts(neighbors, std::move(facts));
+/// A level's handle has its coordinates, with as many axes as were given.
+static at::Tensor handle_of(const held_level& level, std::int64_t axes) {
+  return attach(trimmed(level.coords, level.coords.size(0), axes + 1).detach(), std::make_shared<held_level>(level));
 }
 
-/// `distinct` vouches that no coordinate repeats.
-static at::Tensor hold_coords(const at::Tensor& coords, bool distinct) {
-  const operation op("hold_coords", coords);
-  return with_facts(cells(op, "coords", coords).copy(), held_facts(coords.device(), distinct));
-}
-
-/// Whether held coordinates can keep maps for the calls that this thread makes now.
-static bool keeps_maps(const at::Tensor& coords) {
-  const auto* held = facts_of<held_facts>(coords);
-  return held != nullptr && held->keeps_maps(coords.device());
-}
-
-static std::tuple<at::Tensor, at::Tensor> strided_map(const at::Tensor& coords, std::int64_t batches,
-                                                      at::IntArrayRef grid, at::IntArrayRef kernel,
-                                                      at::IntArrayRef stride, at::IntArrayRef padding,
-                                                      at::IntArrayRef dilation, bool transposed,
-                                                      at::OptionalIntArrayRef out_grid) {
-  const operation op("strided_map", coords);
+static at::Tensor hold_level(const at::Tensor& coords) {
+  const operation op("Level", coords);
   const cells given(op, "coords", coords);
+  return handle_of(held_level{empty_indices({given.rows(), 4}, coords).copy_(given.packed())}, given.axes());
+}
+
+/// Whether the maps that a level has made so far are in order before the calls that this thread makes now.
+static bool keeps_maps(const at::Tensor& level) {
+  const auto found = attached<held_level>(level);
+  return found != nullptr && found->queue == work_queue(level.device());
+}
+
+static array_and_handle submanifold_map(const at::Tensor& level, at::IntArrayRef kernel, at::IntArrayRef dilation,
+                                        bool share_repeats, bool planned) {
+  const auto [neighbors, map] =
+      build_submanifold(operation("submanifold_map", level), level, kernel, dilation, share_repeats, planned);
+  return {neighbors, handle_of(map, level)};
+}
+
+/// The new level, and a copy of its coordinates for the caller, come before the map.
+static std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> strided_map(
+    const at::Tensor& level, std::optional<std::int64_t> batches, at::OptionalIntArrayRef grid, at::IntArrayRef kernel,
+    at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef dilation, bool transposed,
+    at::OptionalIntArrayRef out_grid) {
+  const operation op("strided_map", level);
+  const cells given(op, "coords", level);
+  const held_level in = level_of(level, given);
+  const row_report report(level);
   const std::int64_t taps = taps_of(op, kernel);
-  const row_report report(coords);
-  kernels::strided_map_args args = {.in_rows = given.rows(),
-                                    .in_coords = given.data(),
-                                    .batches = batches,
-                                    .grid = given.per_axis("grid", grid),
-                                    .window = given.window(kernel, stride, padding, dilation, transposed),
-                                    .out_capacity = 0,
-                                    .produced = report.data(),
-                                    .out_grid = out_grid ? given.per_axis("out_grid", *out_grid) : kernels::size3{}};
+  kernels::level_map bounded = {
+      .in = in.voxels(), .out = {.rows = 0}, .window = given.window(kernel, stride, padding, dilation, transposed)};
+  if (batches) bounded.in.batches = *batches;
+  if (grid) bounded.in.grid = given.per_axis("grid", *grid);
+  if (out_grid) bounded.out.grid = given.per_axis("out_grid", *out_grid);
+  kernels::strided_map_args args = bounded.strided_call(nullptr, report.data());
   op.run(args);
   const kernels::produced_rows counted = report.read();
+  op.require(counted.dropped == 0 || !args.no_grid, "the window must not reach a cell beyond int32");
   if (counted.dropped > 0) {
     static const auto warn = find_operator<void(std::string_view)>("warn");
-    warn.call(c10::str("strided_map: rows outside the ", batches, " batches or the grid ", grid, " are left out"));
+    warn.call(c10::str("strided_map: rows outside the ", batches.value_or(0), " batches or the grid ",
+                       grid.value_or(at::IntArrayRef()), " are left out"));
   }
 
-  const at::Tensor out_coords = empty_indices({counted.needed, 4}, coords);
-  const at::Tensor neighbors = empty_indices({counted.needed, taps}, coords);
+  const held_level out = {empty_indices({counted.needed, 4}, level), true};
+  held_map map = map_between(kernels::map_kind::strided, in, out, taps, bounded.window, false);
+  const at::Tensor neighbors = new_neighbors(map);
   args.out_capacity = counted.needed;
-  args.out_coords = out_coords.mutable_data_ptr<std::int32_t>();
-  args.neighbors = neighbors.mutable_data_ptr<std::int32_t>();
+  args.out_coords = out.coords.mutable_data_ptr<std::int32_t>();
+  args.neighbors = map.links.neighbors;
   args.resume = true;
   op.run(args);
-  map_facts facts = new_facts(given.rows(), coords, false);
-  facts.in_places = given.packed();
-  facts.out_places = out_coords;
-  if (!coords.is_inference()) facts.in_coords.emplace(coords);
-  return {trimmed(out_coords, counted.needed, given.axes() + 1), with_facts(neighbors, std::move(facts))};
+  const at::Tensor out_level = handle_of(out, given.axes());
+  return {out_level, empty_indices(out_level.sizes(), level).copy_(out_level), neighbors, handle_of(map, level)};
 }
 
-static at::Tensor map_onto(const at::Tensor& in_coords, const at::Tensor& out_coords, at::IntArrayRef kernel,
-                           at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef dilation, bool transposed,
-                           bool share_repeats) {
-  const operation op("map_onto", in_coords);
-  const cells inputs(op, "in_coords", in_coords);
-  const cells outputs(op, "out_coords", out_coords);
+static array_and_handle map_onto(const at::Tensor& in_level, const at::Tensor& out_level, at::IntArrayRef kernel,
+                                 at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef dilation,
+                                 bool transposed, bool share_repeats) {
+  const operation op("map_onto", in_level);
+  const cells inputs(op, "in_coords", in_level), outputs(op, "out_coords", out_level);
   outputs.require_axes_of(inputs);
-  const kernels::map_onto_args args = {.in_rows = inputs.rows(),
-                                       .out_rows = outputs.rows(),
-                                       .in_coords = inputs.data(),
-                                       .out_coords = outputs.data(),
-                                       .window = inputs.window(kernel, stride, padding, dilation, transposed)};
-  const at::Tensor neighbors = empty_indices({outputs.rows(), taps_of(op, kernel)}, in_coords);
-  map_facts facts = new_facts(inputs.rows(), out_coords, share_repeats);
-  facts.in_places = inputs.packed();
-  facts.out_places = outputs.packed();
-  run_map(op, args, neighbors, facts);
-  return with_facts(neighbors, std::move(facts));
+  const held_level out = level_of(out_level, outputs);
+  held_map map = map_between(kernels::map_kind::onto, level_of(in_level, inputs), out, taps_of(op, kernel),
+                             inputs.window(kernel, stride, padding, dilation, transposed), share_repeats);
+  const at::Tensor neighbors = search_neighbors(op, map, out, [&] { return map.links.onto_call(); });
+  return {neighbors, handle_of(map, in_level)};
 }
 
-static at::Tensor inverse_map(const at::Tensor& neighbors, const at::Tensor& coords, bool share_repeats) {
-  const operation op("inverse_map", neighbors);
-  op.require_dims("neighbors", neighbors, 2);
-  const cells given(op, "coords", coords);
-  map_facts facts = new_facts(neighbors.size(0), coords, share_repeats);
-  facts.out_places = given.packed();
-  if (facts.first_rows.defined()) {
-    const kernels::neighbor_map_args centres = {.rows = given.rows(), .coords = given.data(), .kernel = {1, 1, 1}};
-    run_map(op, centres, empty_indices({given.rows()}, coords), facts);
-  }
+/// `level` has the inputs of the `onward` map.
+static array_and_handle inverse_map(const at::Tensor& onward, const optional_tensor& handle, const at::Tensor& level,
+                                    bool share_repeats) {
+  const operation op("inverse_map", onward);
+  op.require_dims("neighbors", onward, 2);
+  const held_level out = level_of(level, cells(op, "coords", level));
+  held_map map = map_between(kernels::map_kind::inverse, out, out, onward.size(1), {}, share_repeats);
+  map.links.in = {.rows = onward.size(0)};
+  if (out.repeats.use([](const found_repeats& found) { return found.report.says_none(); }))
+    map.links.out.distinct = true;
+  const at::Tensor neighbors = new_neighbors(map);
+  find_repeats(op, map, out, [&] { return map.links.out.first_rows_call(map.links.neighbors); });
+  op.run(map.links.inverse_call(op.indices("neighbors", onward, onward.sizes())));
   // The two maps are each other's transpose, so each plan serves the other's gradient.
-  const auto* paired = facts_of<map_facts>(neighbors);
-  if (paired != nullptr && paired->queue == facts.queue && paired->in_coords && paired->in_coords->holds(coords)) {
-    facts.transposed_plan = paired->plan;
-    facts.in_places = paired->out_places;
-    if (!facts.may_repeat()) facts.plan = paired->transposed_plan;
+  const auto paired = attached<held_map>(handle);
+  if (paired != nullptr && paired->links.kind == kernels::map_kind::strided && paired->queue == map.queue &&
+      paired->array == onward.const_data_ptr() && paired->links.in.rows == map.links.out.rows &&
+      (map.links.has_transpose() || paired->in_coords.is_same(out.coords))) {
+    map.in_coords = paired->out_coords;
+    map.links.in = paired->links.out;
+    map.later.transposed_plan = paired->later.plan;
+    if (map.links.has_transpose()) map.later.plan = paired->later.transposed_plan;
   }
-  const at::Tensor transposed = transposed_map(op, neighbors, given.rows(), facts.first_rows);
-  return with_facts(transposed, std::move(facts));
+  return {neighbors, handle_of(map, level)};
+}
+
+/// The handle of any array of neighbours, with its plan.
+static at::Tensor plan_map(const at::Tensor& neighbors, const optional_tensor& coords) {
+  const operation op("sparse_conv_plan", neighbors);
+  op.require_dims("neighbors", neighbors, 2);
+  held_map map = {work_queue(neighbors.device()), {.out = {.rows = neighbors.size(0)}, .taps = neighbors.size(1)}};
+  const at::Tensor places = coords ? cells(op, "coords", *coords).packed() : at::Tensor();
+  op.require(!coords || places.size(0) == neighbors.size(0), "coords must have the ", neighbors.size(0),
+             " rows of neighbors");
+  kernels::sparse_conv_plan_args args = map.links.plan_call();
+  args.neighbors = op.indices("neighbors", neighbors, neighbors.sizes());
+  args.coords = coords ? places.const_data_ptr<std::int32_t>() : nullptr;
+  map.plan = build_plan(op, args, neighbors);
+  map.array = neighbors.const_data_ptr();
+  return handle_of(map, neighbors);
 }
 
 static at::Tensor lookup_coordinates(const at::Tensor& coords, const at::Tensor& queries) {
@@ -136,50 +144,28 @@ static at::Tensor lookup_coordinates(const at::Tensor& coords, const at::Tensor&
   return rows;
 }
 
-static at::Tensor sparse_conv_plan(const at::Tensor& neighbors, const optional_tensor& coords) {
-  const operation op("sparse_conv_plan", neighbors);
-  op.require_dims("neighbors", neighbors, 2);
-  const at::Tensor places = coords ? cells(op, "coords", *coords).packed() : at::Tensor();
-  op.require(!coords || places.size(0) == neighbors.size(0), "coords must have the ", neighbors.size(0),
-             " rows of neighbors");
-  const at::Tensor storage = build_plan(op, neighbors, places);
-  // Edits to a map of inference mode cannot be seen, so its plan is never trusted.
-  return neighbors.is_inference() ? storage : with_facts(storage, plan_facts{tensor_stamp(neighbors)});
-}
-
-/// What tracing sees: the sizes may be symbolic.
-static at::Tensor traced_plan(const at::Tensor& neighbors, const optional_tensor& coords) {
-  const operation op("sparse_conv_plan", neighbors);
-  op.require_dims("neighbors", neighbors, 2);
-  if (coords && !neighbors.is_meta()) op.require_device("coords", *coords);
-  return at::empty_symint(kernels::plan_bound(neighbors.sym_size(0), neighbors.sym_size(1)),
-                          neighbors.options().dtype(at::kInt));
-}
-
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
-  define(library, "neighbor_map", "(Tensor coords, int[] kernel, int[] dilation) -> Tensor", neighbor_map);
   define(library, "lookup_coordinates", "(Tensor coords, Tensor queries) -> Tensor", lookup_coordinates);
-  define(library, "sparse_conv_plan", "(Tensor neighbors, Tensor? coords=None) -> Tensor", sparse_conv_plan);
-  library.impl("sparse_conv_plan", c10::DispatchKey::Meta, traced_plan);
-  library.def("confirm_facts(Tensor made) -> ()", confirm_facts);
-  library.def("keeps_maps(Tensor coords) -> bool", keeps_maps);
+  library.def("keeps_maps(Tensor level) -> bool", keeps_maps);
 
-  // torch.compile's CUDA graphs must account for every tensor that outlives them, and would miss those that a map
-  // keeps.
-  define(library, "submanifold_map", "(Tensor coords, int[] kernel, int[] dilation, bool share_repeats) -> Tensor",
-         submanifold_map, {at::Tag::cudagraph_unsafe});
-  define(library, "hold_coords", "(Tensor coords, bool distinct=False) -> Tensor", hold_coords,
-         {at::Tag::cudagraph_unsafe});
+  // torch.compile's CUDA graphs must account for every tensor that outlives them, and would miss those behind a handle.
+  const std::vector holds = {at::Tag::cudagraph_unsafe};
+  define(library, "hold_level", "(Tensor coords) -> Tensor", hold_level, no_gradient(), holds);
+  define(library, "plan_map", "(Tensor neighbors, Tensor? coords) -> Tensor", plan_map, no_gradient(), holds);
+  define(library, "submanifold_map",
+         "(Tensor level, int[] kernel, int[] dilation, bool share_repeats, bool planned) -> (Tensor, Tensor)",
+         submanifold_map, no_gradient(), holds);
   define(library, "strided_map",
-         "(Tensor coords, SymInt batches, SymInt[] grid, int[] kernel, int[] stride, int[] padding, int[] dilation, "
-         "bool transposed, SymInt[]? out_grid) -> (Tensor, Tensor)",
-         strided_map, {at::Tag::cudagraph_unsafe, at::Tag::dynamic_output_shape});
+         "(Tensor level, SymInt? batches, SymInt[]? grid, int[] kernel, int[] stride, int[] padding, int[] dilation, "
+         "bool transposed, SymInt[]? out_grid) -> (Tensor, Tensor, Tensor, Tensor)",
+         strided_map, no_gradient(), {at::Tag::cudagraph_unsafe, at::Tag::dynamic_output_shape});
   define(library, "map_onto",
-         "(Tensor in_coords, Tensor out_coords, int[] kernel, int[] stride, int[] padding, int[] dilation, "
-         "bool transposed, bool share_repeats) -> Tensor",
-         map_onto, {at::Tag::cudagraph_unsafe});
-  define(library, "inverse_map", "(Tensor neighbors, Tensor coords, bool share_repeats) -> Tensor", inverse_map,
-         {at::Tag::cudagraph_unsafe});
+         "(Tensor in_level, Tensor level, int[] kernel, int[] stride, int[] padding, int[] dilation, bool transposed, "
+         "bool share_repeats) -> (Tensor, Tensor)",
+         map_onto, no_gradient(), holds);
+  define(library, "inverse_map",
+         "(Tensor neighbors, Tensor? handle, Tensor level, bool share_repeats) -> (Tensor, Tensor)", inverse_map,
+         no_gradient(), holds);
 }
 
 }  // namespace kernels_torch

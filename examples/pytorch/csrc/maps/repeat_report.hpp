@@ -4,9 +4,7 @@
 #include <c10/cuda/CUDAException.h>
 
 #include <atomic>
-#include <cstdint>
 #include <mutex>
-#include <vector>
 
 #include "../core/binding.hpp"
 

@@ -1,11 +1,6 @@
 // The operators that make voxels. Each waits for the GPU once, to learn how many there are.
 #include <ATen/ops/cat.h>
 
-#include <algorithm>
-#include <tuple>
-
-#include <kernels/neighbor_map.hpp>
-
 #include "../core/autograd.hpp"
 #include "coords.hpp"
 
@@ -65,20 +60,27 @@ static four_tensors voxelize(const at::Tensor& points, const optional_tensor& po
   return results;
 }
 
+struct voxelize_state {
+  at::Tensor point_voxels, voxel_points;
+
+  auto fields() { return std::tie(point_voxels, voxel_points); }
+
+  [[nodiscard]] tensors gradients(const backward_inputs& in) const {
+    const at::Tensor shares = in.d_results[0].div(voxel_points.unsqueeze(1));
+    const at::Tensor for_dropped = shares.new_zeros_symint({1, shares.sym_size(1)});
+    return {at::cat({for_dropped, shares}).index_select(0, point_voxels.add(1))};
+  }
+};
+
 static four_tensors voxelize_with_gradient(const at::Tensor& points, const optional_tensor& point_batches,
                                            c10::SymInt batches, at::IntArrayRef position, at::ArrayRef<double> origin,
                                            at::ArrayRef<double> cell_size, at::IntArrayRef grid) {
   static const auto forward = find_operator<decltype(voxelize_with_gradient)>("voxelize");
-  const auto gradients = [](const backward_inputs& in) {
-    const at::Tensor shares = in.d_results[0].div(in.saved[1].unsqueeze(1));
-    const at::Tensor for_dropped = shares.new_zeros_symint({1, shares.sym_size(1)});
-    return tensors{at::cat({for_dropped, shares}).index_select(0, in.saved[0].add(1))};
-  };
   four_tensors results = untracked("voxelize", points, [&] {
     return forward.call(points, point_batches, std::move(batches), position, origin, cell_size, grid);
   });
   const auto& [means, coords, point_voxels, counts] = results;
-  lead_to("voxelize", points, gradients, {point_voxels, counts}, {}, {means});
+  lead_to("voxelize", points, voxelize_state{point_voxels, counts}, {means});
   return results;
 }
 
@@ -145,14 +147,13 @@ TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   define(library, "voxelize",
          "(Tensor points, Tensor? point_batches, SymInt batches, int[] position, float[] origin, float[] cell_size, "
          "int[] grid) -> (Tensor, Tensor, Tensor, Tensor)",
-         voxelize, tags);
+         voxelize, voxelize_with_gradient, tags);
   define(library, "bin_points",
          "(Tensor points, int[] position, float[] origin, float[] cell_size, int[] grid, int most_voxels, "
          "int points_per_voxel) -> (Tensor, Tensor, Tensor, Tensor)",
-         bin_points, tags);
-  define(library, "subdivide_voxels", "(Tensor coords, Tensor masks) -> (Tensor, Tensor)", subdivide_voxels, tags);
-  library.impl("voxelize", c10::DispatchKey::Autograd, voxelize_with_gradient);
-  without_gradient(library, "bin_points");
+         bin_points, no_gradient(), tags);
+  define(library, "subdivide_voxels", "(Tensor coords, Tensor masks) -> (Tensor, Tensor)", subdivide_voxels,
+         no_gradient(), tags);
 }
 
 }  // namespace kernels_torch

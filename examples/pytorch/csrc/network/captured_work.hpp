@@ -5,9 +5,6 @@
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
 
-#include <memory>
-#include <utility>
-
 #include "../core/binding.hpp"
 
 namespace kernels_torch {

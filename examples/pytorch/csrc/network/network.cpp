@@ -1,18 +1,9 @@
 // A C++ network for kernels_torch.freeze and load_network: it owns the storage, and builds again when that must grow.
 #include <torch/custom_class.h>
 
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <string>
-#include <tuple>
-#include <type_traits>
-#include <utility>
 #include <variant>
-#include <vector>
 
-#include <kernels/sparse_network.hpp>
-#include <kernels/sparse_network/detail/file/description.hpp>
+#include <kernels/sparse_network/description.hpp>
 
 #include "../maps/coords.hpp"
 #include "captured_work.hpp"
@@ -26,29 +17,36 @@ class network : public torch::CustomClassHolder {
   /// The values, the indices and the grid of each output.
   using outputs = std::tuple<std::vector<at::Tensor>, std::vector<at::Tensor>, std::vector<std::vector<std::int64_t>>>;
 
-  /// A layer is its fields that are words, and those that are numbers. `like` gives the device and the element type.
-  network(const std::vector<std::tuple<words, numbers>>& layers, const c10::Dict<std::string, at::Tensor>& weights,
-          const at::Tensor& like)
+  using described_layers = std::optional<std::vector<std::optional<std::tuple<words, numbers>>>>;
+
+  static void check_metadata(const words& metadata) {
+    kernels::tensor_type type = {};
+    const kernels::status outcome = kernels::read_network_metadata(as_map(metadata), type);
+    TORCH_CHECK_VALUE(outcome.ok(), outcome.message());
+  }
+
+  /// `layers` is as in kernels::layer_descriptions. `like` gives the device and the element type.
+  network(const described_layers& layers, const c10::Dict<std::string, at::Tensor>& weights, const at::Tensor& like)
       : like_(like) {
-    using namespace kernels::detail::sparse_network;
     const operation op("network", like_);
     op.require(like.is_cpu() || like.is_cuda(), "the device must be the CPU or a CUDA GPU, but is ", like.device());
-    kernels::network_builder builder;
-    for (const auto& [given_words, given_numbers] : layers) {
-      layer_description layer;
-      for (const auto& field : given_words) layer.words[field.key()] = field.value();
-      for (const auto& field : given_numbers) layer.numbers[field.key()] = field.value();
-      op.finish(add_described(builder, layer));
+    kernels::layer_descriptions described;
+    if (layers) {
+      described.emplace(layers->size());
+      std::ranges::transform(*layers, described->begin(), [](const auto& layer) {
+        return layer ? kernels::layer_description{as_map(std::get<0>(*layer)), as_map(std::get<1>(*layer))}
+                     : std::optional<kernels::layer_description>();
+      });
     }
-    builder.skip_voxelizing();
-
     std::vector<at::Tensor> packed;
     std::vector<kernels::named_tensor> named;
     for (const auto& entry : weights) {
       const at::Tensor& values = packed.emplace_back(entry.value().cpu().contiguous());
       named.push_back({entry.key(), type_of(values), values.sizes().vec(), values.const_data_ptr()});
     }
-    op.finish(check_network(builder, named));
+    kernels::network_builder builder;
+    op.finish(kernels::read_network_layers(described, named, builder));
+    builder.skip_voxelizing();
     build(op, builder, false, named);
   }
 
@@ -66,10 +64,10 @@ class network : public torch::CustomClassHolder {
                ", ", builder_.in_channels(), "], but has ", features.sizes());
     const kernels::size3 grid = given.per_axis("spatial_shape", shape);
     const bool fits = rows <= builder_.capacity();
-    if (!fits || batches != builder_.batches() || !kernels::detail::sparse_network::same(grid, builder_.grid()) ||
-        tf32 != tf32_) {
+    if (!fits || batches != builder_.batches() || shape != sizes_of(builder_.grid()) || tf32 != tf32_) {
       kernels::network_builder resized = builder_;
-      resized.resize({.grid = grid, .batches = batches, .capacity = fits ? builder_.capacity() : rows + rows / 4});
+      resized.resize(
+          {.grid = grid, .batches = batches, .capacity = fits ? builder_.capacity() : kernels::capacity_for(rows)});
       build(op, resized, tf32);
     }
     outputs found;
@@ -99,6 +97,13 @@ class network : public torch::CustomClassHolder {
   }
 
  private:
+  template <class Value>
+  static std::map<std::string, Value> as_map(const c10::Dict<std::string, Value>& fields) {
+    std::map<std::string, Value> map;
+    for (const auto& field : fields) map[field.key()] = field.value();
+    return map;
+  }
+
   static kernels::tensor_type type_of(const at::Tensor& tensor) {
     switch (tensor.scalar_type()) {
       case at::kHalf: return kernels::tensor_type::float16;
@@ -141,9 +146,7 @@ class network : public torch::CustomClassHolder {
   template <class Executor, class T>
   void launch(const operation& op, const Executor& executor, kernels::network<T>& net, const cells& given,
               const at::Tensor& features) {
-    const T* values = features.scalar_type() == dtype_of<T>()
-                          ? op.packed<const T>("features", features, features.sizes())
-                          : op.through<const T>(empty_as(like_, features.sizes()), "features", features);
+    const T* values = op.converted<const T>("features", features, features.sizes());
     op.finish(kernels::network_forward<T>(executor, {.network = &net,
                                                      .rows = given.rows(),
                                                      .coords = given.data(),
@@ -168,7 +171,7 @@ class network : public torch::CustomClassHolder {
     std::vector<std::vector<std::int64_t>> grids;
     for (const kernels::network_output<T>& output : net.outputs()) {
       values.push_back(is_known(output) ? values_of(output, in_indices.size(0)) : at::Tensor());
-      grids.push_back(grid_of(output.rows));
+      grids.push_back(sizes_of(output.rows.grid));
     }
     op.finish(kernels::read_network_report<T>(executor, {.network = &net, .report = &report}));
     if (report.overflow || std::ranges::all_of(net.outputs(), is_known)) return {values, indices, grids};
@@ -194,9 +197,8 @@ class network : public torch::CustomClassHolder {
     return storage_.narrow(0, offset, bytes).view(dtype_of<Value>()).view(sizes);
   }
 
-  template <class T>
-  [[nodiscard]] std::vector<std::int64_t> grid_of(const kernels::network_rows<T>& rows) const {
-    std::vector<std::int64_t> grid = {rows.grid.x, rows.grid.y, rows.grid.z};
+  [[nodiscard]] std::vector<std::int64_t> sizes_of(kernels::size3 sizes) const {
+    std::vector<std::int64_t> grid = {sizes.x, sizes.y, sizes.z};
     grid.resize(builder_.axes());
     return grid;
   }
@@ -204,7 +206,7 @@ class network : public torch::CustomClassHolder {
   template <class T>
   [[nodiscard]] at::Tensor values_of(const kernels::network_output<T>& output, std::int64_t count) const {
     if (output.dense == nullptr) return view_of(output.rows.features, {count, output.rows.channels}).clone();
-    std::vector<std::int64_t> sizes = grid_of(output.rows);
+    std::vector<std::int64_t> sizes = sizes_of(output.rows.grid);
     sizes.insert(output.layout == kernels::dense_layout::channels_last ? sizes.end() : sizes.begin(),
                  output.rows.channels);
     sizes.insert(sizes.begin(), output.rows.batches);
@@ -222,8 +224,9 @@ class network : public torch::CustomClassHolder {
 
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   library.class_<network>("Network")
-      .def(torch::init<std::vector<std::tuple<network::words, network::numbers>>, c10::Dict<std::string, at::Tensor>,
-                       at::Tensor>())
+      .def(torch::init<network::described_layers, c10::Dict<std::string, at::Tensor>, at::Tensor>())
+      .def_static("check_metadata", &network::check_metadata)
+      .def_static("capacity_for", &kernels::capacity_for)
       .def("run", &network::run);
 }
 

@@ -1,11 +1,4 @@
 // The operators of BatchNorm over rows. The forward ones return the result, and the statistics that the gradient needs.
-#include <array>
-#include <cstdint>
-#include <optional>
-#include <string_view>
-#include <tuple>
-#include <utility>
-
 #include "norm.hpp"
 
 namespace kernels_torch {
@@ -65,8 +58,8 @@ static normalised_rows batch_norm(const at::Tensor& x, const optional_tensor& we
   const std::array running = {or_absent(running_mean), or_absent(running_var)};
   return normalise_rows(over_rows(op, x, weight, bias), residual, running, eps, activation, leaky_slope,
                         [&]<class W>(auto& args) {
-                          args.running_mean = in_type<W>(op, "running_mean", running[0], {x.size(1)});
-                          args.running_variance = in_type<W>(op, "running_var", running[1], {x.size(1)});
+                          args.running_mean = op.converted<W>("running_mean", running[0], {x.size(1)});
+                          args.running_variance = op.converted<W>("running_var", running[1], {x.size(1)});
                           args.batches = op.data<std::int64_t>("batches", or_absent(batches), {});
                           args.momentum = momentum.value_or(0);
                           args.cumulative = !momentum && batches;
@@ -82,9 +75,9 @@ static normalised_rows fixed_batch_norm(const at::Tensor& x, const optional_tens
   return normalise_rows(over_rows(op, x, weight, bias), residual, {mean, variance}, eps, activation, leaky_slope,
                         [&]<class W>(auto& args) {
                           args.statistics = kernels::norm_statistics::running;
-                          args.running_mean = const_cast<W*>(in_type<const W>(op, "mean", mean, {x.size(1)}));
+                          args.running_mean = const_cast<W*>(op.converted<const W>("mean", mean, {x.size(1)}));
                           args.running_variance =
-                              const_cast<W*>(in_type<const W>(op, "variance", variance, {x.size(1)}));
+                              const_cast<W*>(op.converted<const W>("variance", variance, {x.size(1)}));
                         });
 }
 
@@ -125,25 +118,35 @@ static tensors batch_norm_backward(const at::Tensor& dy, const at::Tensor& x, co
   return present(made);
 }
 
-/// `inputs` are x, weight, bias and the residual. Without an activation, the residual's gradient is the result's.
-template <class Forward>
-static normalised_rows differentiate_rows(const char* name, const std::array<at::Tensor, 4>& inputs, bool fixed,
-                                          std::string_view activation, double leaky_slope, const Forward& forward) {
-  static const auto backward = find_operator<decltype(batch_norm_backward)>("batch_norm_backward");
-  const auto gradients = [](const backward_inputs& in) {
+/// The inputs are x, weight, bias and the residual.
+struct batch_norm_state {
+  at::Tensor x;
+  optional_tensor weight, bias, residual;
+  bool fixed;
+  std::string activation;
+  double leaky_slope;
+  at::Tensor saved = {};
+
+  auto fields() { return std::tie(x, weight, bias, residual, fixed, activation, leaky_slope, saved); }
+
+  [[nodiscard]] tensors gradients(const backward_inputs& in) const {
+    static const auto backward = find_operator<decltype(batch_norm_backward)>("batch_norm_backward");
     std::array wanted = in.wanted_from<4>();
-    const bool passes = !in.saved[3].defined() && std::exchange(wanted[3], false);
-    tensors found = backward.call(in.d_results[0], in.saved[0], if_present(in.saved[1]), if_present(in.saved[2]),
-                                  if_present(in.saved[3]), in.saved[4], in.flag(0), activation_at(in, 1),
-                                  number_at(in, 2), wanted, false, std::nullopt);
+    const bool passes = !residual && std::exchange(wanted[3], false);
+    tensors found = backward.call(in.d_results[0], x, weight, bias, residual, saved, fixed, activation, leaky_slope,
+                                  wanted, false, std::nullopt);
     if (passes) found.push_back(in.d_results[0]);
     return found;
-  };
-  const kernels::activation kind = activation_named(name, activation);
+  }
+};
+
+template <class Forward>
+static normalised_rows differentiate_rows(const char* name, batch_norm_state state, const Forward& forward) {
+  const std::array inputs = {state.x, or_absent(state.weight), or_absent(state.bias), or_absent(state.residual)};
   const auto [y, saved] = untracked(name, inputs, forward);
-  lead_to(name, inputs, gradients,
-          {inputs[0], inputs[1], inputs[2], kind == kernels::activation::none ? at::Tensor() : inputs[3], saved},
-          {fixed, as_constant(kind), as_constant(leaky_slope)}, {y});
+  state.saved = saved;
+  if (state.activation == "none") state.residual.reset();  // whose gradient is then the result's
+  lead_to(name, inputs, std::move(state), {y});
   return {y, saved};
 }
 
@@ -154,14 +157,14 @@ static normalised_rows batch_norm_with_gradient(const at::Tensor& x, const optio
                                                 double eps, std::string_view activation, double leaky_slope,
                                                 const optional_tensor& all_sums) {
   static const auto forward = find_operator<decltype(batch_norm)>("batch_norm");
-  const std::array inputs = {x, or_absent(weight), or_absent(bias), or_absent(residual)};
   TORCH_CHECK_VALUE(
-      !all_sums || !torch::autograd::compute_requires_grad(at::TensorList(inputs)),
+      !all_sums || !torch::autograd::compute_requires_grad(x, weight, bias, residual),
       "batch_norm: with all_sums, the gradient needs the other devices; use kernels_torch.nn.SyncBatchNorm");
-  return differentiate_rows("batch_norm", inputs, false, activation, leaky_slope, [&] {
-    return forward.call(x, weight, bias, residual, running_mean, running_var, batches, momentum, eps, activation,
-                        leaky_slope, all_sums);
-  });
+  return differentiate_rows("batch_norm", {x, weight, bias, residual, false, std::string(activation), leaky_slope},
+                            [&] {
+                              return forward.call(x, weight, bias, residual, running_mean, running_var, batches,
+                                                  momentum, eps, activation, leaky_slope, all_sums);
+                            });
 }
 
 static normalised_rows fixed_batch_norm_with_gradient(const at::Tensor& x, const optional_tensor& weight,
@@ -172,7 +175,7 @@ static normalised_rows fixed_batch_norm_with_gradient(const at::Tensor& x, const
   TORCH_CHECK_VALUE(!torch::autograd::compute_requires_grad(mean, variance),
                     "fixed_batch_norm: mean and variance get no gradient, so must not require one");
   return differentiate_rows(
-      "fixed_batch_norm", {x, or_absent(weight), or_absent(bias), or_absent(residual)}, true, activation, leaky_slope,
+      "fixed_batch_norm", {x, weight, bias, residual, true, std::string(activation), leaky_slope},
       [&] { return forward.call(x, weight, bias, residual, mean, variance, eps, activation, leaky_slope); });
 }
 
@@ -182,20 +185,16 @@ TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
       "(Tensor x, Tensor? weight, Tensor? bias, Tensor? residual, Tensor(a!)? running_mean, Tensor(b!)? running_var, "
       "Tensor(c!)? batches, float? momentum, float eps, str activation, float leaky_slope, Tensor? all_sums=None) "
       "-> (Tensor, Tensor)",
-      batch_norm);
+      batch_norm, batch_norm_with_gradient);
   define(library, "fixed_batch_norm",
          "(Tensor x, Tensor? weight, Tensor? bias, Tensor? residual, Tensor mean, Tensor variance, float eps, "
          "str activation, float leaky_slope) -> (Tensor, Tensor)",
-         fixed_batch_norm);
+         fixed_batch_norm, fixed_batch_norm_with_gradient);
   define(library, "batch_norm_sums", "(Tensor x) -> Tensor", batch_norm_sums);
   define(library, "batch_norm_backward",
          "(Tensor dy, Tensor x, Tensor? weight, Tensor? bias, Tensor? residual, Tensor saved, bool fixed, "
          "str activation, float leaky_slope, bool[4] wanted, bool take_sums=False, Tensor? all_sums=None) -> Tensor[]",
          batch_norm_backward);
-  library.impl("batch_norm", c10::DispatchKey::Autograd, batch_norm_with_gradient);
-  library.impl("fixed_batch_norm", c10::DispatchKey::Autograd, fixed_batch_norm_with_gradient);
-  without_gradient(library, "batch_norm_sums");
-  without_gradient(library, "batch_norm_backward");
 }
 
 }  // namespace kernels_torch

@@ -1,8 +1,4 @@
 // The operators of LayerNorm and RMSNorm.
-#include <array>
-#include <cstdint>
-#include <string_view>
-
 #include "norm.hpp"
 
 namespace kernels_torch {
@@ -48,33 +44,45 @@ static tensors layer_norm_backward(const at::Tensor& dy, const at::Tensor& x, co
   return present(made);
 }
 
+struct layer_norm_state {
+  at::Tensor x;
+  optional_tensor weight, bias;
+  std::int64_t dims;
+  bool rms;
+  double eps;
+  std::string activation;
+  double leaky_slope;
+
+  auto fields() { return std::tie(x, weight, bias, dims, rms, eps, activation, leaky_slope); }
+
+  [[nodiscard]] tensors gradients(const backward_inputs& in) const {
+    static const auto backward = find_operator<decltype(layer_norm_backward)>("layer_norm_backward");
+    return backward.call(in.d_results[0], x, weight, bias, dims, rms, eps, activation, leaky_slope,
+                         in.wanted_from<3>());
+  }
+};
+
 static at::Tensor layer_norm_with_gradient(const at::Tensor& x, const optional_tensor& weight,
                                            const optional_tensor& bias, std::int64_t dims, bool rms, double eps,
                                            std::string_view activation, double leaky_slope) {
   static const auto forward = find_operator<decltype(layer_norm)>("layer_norm");
-  static const auto backward = find_operator<decltype(layer_norm_backward)>("layer_norm_backward");
-  const auto gradients = [](const backward_inputs& in) {
-    return backward.call(in.d_results[0], in.saved[0], if_present(in.saved[1]), if_present(in.saved[2]), in.integer(0),
-                         in.flag(1), number_at(in, 2), activation_at(in, 3), number_at(in, 4), in.wanted_from<3>());
-  };
   const std::array inputs = {x, or_absent(weight), or_absent(bias)};
-  return differentiate(
-      "layer_norm", inputs, gradients, inputs,
-      {dims, rms, as_constant(eps), as_constant(activation_named("layer_norm", activation)), as_constant(leaky_slope)},
-      [&] { return tensors{forward.call(x, weight, bias, dims, rms, eps, activation, leaky_slope)}; })[0];
+  at::Tensor y = untracked("layer_norm", inputs,
+                           [&] { return forward.call(x, weight, bias, dims, rms, eps, activation, leaky_slope); });
+  lead_to("layer_norm", inputs, layer_norm_state{x, weight, bias, dims, rms, eps, std::string(activation), leaky_slope},
+          {y});
+  return y;
 }
 
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   define(library, "layer_norm",
          "(Tensor x, Tensor? weight, Tensor? bias, int dims, bool rms, float eps, str activation, float leaky_slope) "
          "-> Tensor",
-         layer_norm);
+         layer_norm, layer_norm_with_gradient);
   define(library, "layer_norm_backward",
          "(Tensor dy, Tensor x, Tensor? weight, Tensor? bias, int dims, bool rms, float eps, str activation, "
          "float leaky_slope, bool[3] wanted) -> Tensor[]",
          layer_norm_backward);
-  library.impl("layer_norm", c10::DispatchKey::Autograd, layer_norm_with_gradient);
-  without_gradient(library, "layer_norm_backward");
 }
 
 }  // namespace kernels_torch

@@ -3,12 +3,6 @@
 
 #include <c10/util/accumulate.h>
 
-#include <algorithm>
-#include <cstdint>
-#include <string_view>
-
-#include <kernels/sparse_norm.hpp>
-
 #include "../core/activation.hpp"
 
 namespace kernels_torch {
@@ -21,14 +15,6 @@ void with_norm_types(const operation& op, const at::Tensor& x, at::TensorList pa
     if (std::ranges::all_of(parameters, fits)) return body.template operator()<T, T>();
     return body.template operator()<T, kernels::compute_t<T>>();
   });
-}
-
-/// A tensor of any floating-point type, packed and in the type W.
-template <class W>
-W* in_type(const operation& op, label name, const at::Tensor& tensor, at::IntArrayRef sizes) {
-  constexpr at::ScalarType type = dtype_of<std::remove_const_t<W>>();
-  if (!tensor.defined() || tensor.scalar_type() == type) return op.packed<W>(name, tensor, sizes);
-  return op.through<W>(at::empty(sizes, tensor.options().dtype(type)), name, tensor);
 }
 
 /// The tensors that every norm has. A row is the dimensions of x from `first` on.
@@ -51,8 +37,8 @@ struct norm_tensors {
   [[nodiscard]] Args<T, W> describe(std::string_view activation, double leaky_slope) const {
     Args<T, W> args = {.rows = c10::multiply_integers(x.sizes().slice(0, first)),
                        .channels = c10::multiply_integers(row_sizes()),
-                       .gamma = in_type<const W>(op, "weight", weight, row_sizes()),
-                       .beta = in_type<const W>(op, "bias", bias, row_sizes()),
+                       .gamma = op.converted<const W>("weight", weight, row_sizes()),
+                       .beta = op.converted<const W>("bias", bias, row_sizes()),
                        .activation = activation_named(op.name(), activation),
                        .leaky_slope = leaky_slope};
     point_at(args.input, args.input_stride, "x", x);

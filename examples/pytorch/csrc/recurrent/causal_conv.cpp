@@ -1,13 +1,6 @@
 // The fused causal convolution's operators.
 #include <ATen/ops/zeros_like.h>
 
-#include <algorithm>
-#include <array>
-#include <tuple>
-#include <vector>
-
-#include <kernels/recurrent_state.hpp>
-
 #include "sequences.hpp"
 #include "token_parts.hpp"
 
@@ -180,39 +173,50 @@ static std::vector<at::Tensor> causal_conv_backward(at::TensorList d_outputs, co
   return present(gradients);
 }
 
-/// The parts are saved, then the weight, the bias, the state, the offsets, has_initial_state and the documents.
-static tensors conv_gradients(const backward_inputs& in) {
-  static const auto backward = find_operator<decltype(causal_conv_backward)>("causal_conv_backward");
-  const std::size_t count = in.saved.size() - 6;
-  tensors d_outputs(count);
-  std::vector<bool> of_parts(count);
-  for (std::size_t i = 0; i < count; ++i) {
-    d_outputs[i] = in.d_results[i].defined() ? in.d_results[i] : at::zeros_like(in.saved[i]);
-    of_parts[i] = in.wanted[i];
+/// The inputs are the parts, the weight, the bias and the state.
+struct causal_conv_state {
+  tensors parts;
+  at::Tensor weight;
+  optional_tensor bias, state, offsets, has_initial_state, document_ids;
+  bool silu, tokens_last;
+
+  auto fields() {
+    return std::tie(parts, weight, bias, state, offsets, has_initial_state, document_ids, silu, tokens_last);
   }
-  const bool any_part = std::ranges::any_of(of_parts, std::identity());
-  const auto [of_weight, of_bias, of_state] = in.wanted_from<3>(count);
-  if (!any_part) of_parts.clear();
-  const auto saved = [&](std::size_t i) { return if_present(in.saved[count + i]); };
-  return only_wanted(
-      backward.call(d_outputs, count < in.d_results.size() ? if_present(in.d_results[count]) : std::nullopt,
-                    at::TensorList(in.saved).slice(0, count), in.saved[count], saved(1), saved(2), saved(3), in.flag(0),
-                    {any_part, of_weight, of_bias, of_state}, saved(4), saved(5), in.flag(1)),
-      of_parts);
-}
+
+  [[nodiscard]] tensors gradients(const backward_inputs& in) const {
+    static const auto backward = find_operator<decltype(causal_conv_backward)>("causal_conv_backward");
+    tensors d_outputs;
+    for (const at::Tensor& part : parts) {
+      const at::Tensor& given = in.d_results[d_outputs.size()];
+      d_outputs.push_back(given.defined() ? given : at::zeros_like(part));
+    }
+    const std::vector<bool> of_parts(in.wanted.begin(), in.wanted.begin() + std::ssize(parts));
+    const bool any_part = std::ranges::any_of(of_parts, std::identity());
+    const auto [of_weight, of_bias, of_state] = in.wanted_from<3>(parts.size());
+    tensors found =
+        backward.call(d_outputs, parts.size() < in.d_results.size() ? if_present(in.d_results.back()) : std::nullopt,
+                      parts, weight, bias, state, offsets, silu, {any_part, of_weight, of_bias, of_state},
+                      has_initial_state, document_ids, tokens_last);
+    return any_part ? only_wanted(std::move(found), of_parts) : found;
+  }
+};
 
 static tensors causal_conv_with_gradient(at::TensorList parts, const at::Tensor& weight, const optional_tensor& bias,
                                          const optional_tensor& state, const optional_tensor& offsets, bool silu,
                                          const optional_tensor& has_initial_state, const optional_tensor& document_ids,
                                          bool tokens_last, bool final_state) {
   static const auto forward = find_operator<decltype(causal_conv)>("causal_conv");
-  const tensors saved = followed_by(parts, {weight, or_absent(bias), or_absent(state), or_absent(offsets),
-                                            or_absent(has_initial_state), or_absent(document_ids)});
-  return differentiate("causal_conv", at::TensorList(saved).slice(0, parts.size() + 3), conv_gradients, saved,
-                       {silu ? 1 : 0, tokens_last ? 1 : 0}, [&] {
-                         return forward.call(parts, weight, bias, state, offsets, silu, has_initial_state, document_ids,
-                                             tokens_last, final_state);
-                       });
+  const tensors inputs = followed_by(parts, {weight, or_absent(bias), or_absent(state)});
+  tensors results = untracked("causal_conv", inputs, [&] {
+    return forward.call(parts, weight, bias, state, offsets, silu, has_initial_state, document_ids, tokens_last,
+                        final_state);
+  });
+  lead_to(
+      "causal_conv", inputs,
+      causal_conv_state{parts.vec(), weight, bias, state, offsets, has_initial_state, document_ids, silu, tokens_last},
+      results);
+  return results;
 }
 
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
@@ -220,20 +224,17 @@ TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
          "(Tensor[] parts, Tensor weight, Tensor? bias, Tensor? state, Tensor? offsets, bool silu, "
          "Tensor? has_initial_state=None, Tensor? document_ids=None, bool tokens_last=False, bool final_state=True) -> "
          "Tensor[]",
-         causal_conv);
+         causal_conv, causal_conv_with_gradient);
   define(library, "causal_conv_update",
          "(Tensor[] parts, Tensor weight, Tensor? bias, Tensor(a!) state, Tensor? offsets, Tensor? slots, bool silu, "
          "Tensor(b!)[] outputs, Tensor? write_slots=None, Tensor? has_initial_state=None, Tensor? draft_tokens=None, "
          "Tensor? accepted_tokens=None, Tensor? positions=None, bool newest_last=False, bool tokens_last=False) -> ()",
-         causal_conv_update);
+         causal_conv_update, in_place());
   define(library, "causal_conv_backward",
          "(Tensor[] d_outputs, Tensor? d_state_out, Tensor[] parts, Tensor weight, Tensor? bias, Tensor? state, "
          "Tensor? offsets, bool silu, bool[4] wanted, Tensor? has_initial_state=None, Tensor? document_ids=None, "
          "bool tokens_last=False) -> Tensor[]",
          causal_conv_backward);
-  library.impl("causal_conv", c10::DispatchKey::Autograd, causal_conv_with_gradient);
-  in_place(library, "causal_conv_update");
-  without_gradient(library, "causal_conv_backward");
 }
 
 }  // namespace kernels_torch

@@ -1,10 +1,4 @@
 // The operator of a Gated DeltaNet layer's step.
-#include <algorithm>
-#include <cstdint>
-#include <vector>
-
-#include <kernels/recurrent_state.hpp>
-
 #include "../core/autograd.hpp"
 #include "sequences.hpp"
 
@@ -103,8 +97,7 @@ TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
          "(Tensor q, Tensor k, Tensor v, Tensor a, Tensor b, Tensor a_log, Tensor? dt_bias, Tensor(a!) state, "
          "Tensor? conv_weight, Tensor? conv_bias, Tensor(b!)? conv_state, Tensor? z, Tensor? norm_weight, float eps, "
          "bool sigmoid_gate, Tensor? offsets, Tensor? slots, Tensor? has_initial_state, Tensor(c!) out) -> ()",
-         gated_delta_step);
-  in_place(library, "gated_delta_step");
+         gated_delta_step, in_place());
 }
 
 }  // namespace kernels_torch

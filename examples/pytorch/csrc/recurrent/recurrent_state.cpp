@@ -1,11 +1,6 @@
 // The state update's operators.
 #include <ATen/ops/zeros.h>
 
-#include <tuple>
-#include <vector>
-
-#include <kernels/recurrent_state.hpp>
-
 #include "token_parts.hpp"
 
 namespace kernels_torch {
@@ -57,42 +52,40 @@ static std::vector<at::Tensor> recurrent_state_backward(const at::Tensor& d_conv
   return gradients;
 }
 
-/// The constants are the history, the tokens, and each part's channels.
-static tensors window_gradients(const backward_inputs& in) {
-  static const auto backward =
-      find_operator<tensors(const at::Tensor&, const at::Tensor&, c10::SymIntArrayRef)>("recurrent_state_backward");
-  const at::Tensor& some = in.d_results[in.d_results[0].defined() ? 0 : 1];
-  const auto or_zeros = [&](const at::Tensor& d, const c10::SymInt& length) {
-    return d.defined() ? d : at::zeros_symint({some.sym_size(0), some.sym_size(1), length}, some.options());
-  };
-  tensors all = backward.call(or_zeros(in.d_results[0], in.constants[0] + in.constants[1]),
-                              or_zeros(in.d_results[1], in.constants[0]), c10::SymIntArrayRef(in.constants).slice(2));
-  return only_wanted(all, in.wanted);
-}
+struct window_state {
+  c10::SymInt history, tokens;
+  std::vector<c10::SymInt> dims;  ///< each part's channels
+
+  auto fields() { return std::tie(history, tokens, dims); }
+
+  [[nodiscard]] tensors gradients(const backward_inputs& in) const {
+    static const auto backward =
+        find_operator<tensors(const at::Tensor&, const at::Tensor&, c10::SymIntArrayRef)>("recurrent_state_backward");
+    const at::Tensor& some = in.d_results[in.d_results[0].defined() ? 0 : 1];
+    const auto or_zeros = [&](const at::Tensor& d, const c10::SymInt& length) {
+      return d.defined() ? d : at::zeros_symint({some.sym_size(0), some.sym_size(1), length}, some.options());
+    };
+    return only_wanted(
+        backward.call(or_zeros(in.d_results[0], history + tokens), or_zeros(in.d_results[1], history), dims),
+        in.wanted);
+  }
+};
 
 static std::tuple<at::Tensor, at::Tensor> recurrent_state_with_gradient(at::TensorList parts, const at::Tensor& state) {
   static const auto forward = find_operator<decltype(recurrent_state)>("recurrent_state");
-  std::vector<c10::SymInt> sizes;
-  // Other ranks are refused by the forward pass.
-  if (state.dim() == 3 && !parts.empty() &&
-      std::ranges::all_of(parts, [](const at::Tensor& part) { return part.dim() == 3; })) {
-    sizes = {state.sym_size(2), parts[0].sym_size(1)};
-    for (const at::Tensor& part : parts) sizes.push_back(part.sym_size(2));
-  }
-  const tensors results =
-      differentiate("recurrent_state", followed_by(parts, {state}), window_gradients, {}, sizes, [&] {
-        auto [conv_x, state_out] = forward.call(parts, state);
-        return tensors{conv_x, state_out};
-      });
-  return {results[0], results[1]};
+  const tensors inputs = followed_by(parts, {state});
+  const auto [conv_x, state_out] = untracked("recurrent_state", inputs, [&] { return forward.call(parts, state); });
+  window_state sizes = {state.sym_size(2), parts[0].sym_size(1), {}};
+  for (const at::Tensor& part : parts) sizes.dims.push_back(part.sym_size(2));
+  lead_to("recurrent_state", inputs, sizes, {conv_x, state_out});
+  return {conv_x, state_out};
 }
 
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
-  define(library, "recurrent_state", "(Tensor[] parts, Tensor state) -> (Tensor, Tensor)", recurrent_state);
+  define(library, "recurrent_state", "(Tensor[] parts, Tensor state) -> (Tensor, Tensor)", recurrent_state,
+         recurrent_state_with_gradient);
   define(library, "recurrent_state_backward", "(Tensor d_conv_x, Tensor d_state_out, SymInt[] dims) -> Tensor[]",
          recurrent_state_backward);
-  library.impl("recurrent_state", c10::DispatchKey::Autograd, recurrent_state_with_gradient);
-  without_gradient(library, "recurrent_state_backward");
 }
 
 }  // namespace kernels_torch

@@ -1,12 +1,6 @@
 // What the causal convolution's and the delta rule's operators share: a batch, a pool of states, and parameters.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-#include <utility>
-
-#include <kernels/recurrent_state.hpp>
-
 #include "../core/binding.hpp"
 
 namespace kernels_torch {
@@ -65,13 +59,13 @@ struct state_pool {
   }
 };
 
-/// A packed tensor of T or of float, as the one of two pointers that has its type.
+/// A packed tensor as one of two pointers: to float if it has that type, and else to T.
 template <class T, class Float = std::conditional_t<std::is_const_v<T>, const float, float>>
 std::pair<T*, Float*> elements_or_floats(const operation& op, const char* name, const at::Tensor& tensor,
                                          at::IntArrayRef sizes) {
   if (!std::is_same_v<T, Float> && tensor.defined() && tensor.scalar_type() == at::kFloat)
     return {nullptr, op.packed<Float>(name, tensor, sizes)};
-  return {op.packed<T>(name, tensor, sizes), nullptr};
+  return {op.converted<T>(name, tensor, sizes), nullptr};
 }
 
 }  // namespace kernels_torch

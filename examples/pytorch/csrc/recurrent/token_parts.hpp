@@ -2,12 +2,6 @@
 // memory.
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <vector>
-
-#include <kernels/recurrent_state.hpp>
-
 #include "../core/autograd.hpp"
 
 namespace kernels_torch {

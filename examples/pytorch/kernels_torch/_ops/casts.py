@@ -14,11 +14,6 @@ def cast(tensor: Optional, dtype: torch.dtype) -> Optional:
     return tensor.to(dtype)
 
 
-def float_or(parameter: Optional, dtype: torch.dtype) -> Optional:
-    """For a kernel that takes it in float32 as well as in `dtype`."""
-    return parameter if parameter is None or parameter.dtype == torch.float32 else cast(parameter, dtype)
-
-
 def copy_back(tensor: Tensor | None, updated: Tensor | None) -> None:
     """Finishes an update in place, if `cast` made a copy for it."""
     if tensor is not None and updated is not None and updated is not tensor:

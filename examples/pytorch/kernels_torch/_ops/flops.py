@@ -11,65 +11,48 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils.flop_counter import register_flop_formula
 
-from .library import ops
+from .library import by_names, ops
 
 
-def _counts(*names: str) -> Callable[[Callable[..., Any]], None]:
-    """Registers a function that gives the multiply-adds from those of an operator's arguments that it names."""
-
-    def register(multiply_adds: Callable[..., Any]) -> None:
-        for name in names:
-            operator = getattr(ops, name)
-            keys = [argument.name for argument in operator.default._schema.arguments]
-
-            def flops(*arguments: Any, keys: list[str] = keys, **named: Any) -> Any:
-                return 2 * multiply_adds(**dict(zip(keys, arguments, strict=False)), **named)
-
-            register_flop_formula(operator, get_raw=True)(flops)
-
-    return register
-
-
-def _sparse_products(
-    feats: Tensor, weight: Tensor, neighbors: Tensor | None, window: Sequence[int], shares: bool = True
-) -> Any:
-    """Only the neighbours that exist count; without values to look at, all do. With a `window`, it is given coords."""
-    per_pair = weight.shape[0] * weight.shape[-1]
-    if neighbors is None:
+def _convolution(feats: Tensor, weight: Tensor, source: Tensor | None, recipe: Sequence[int], **_: object) -> Any:
+    """Only the neighbours that exist count; without values to look at, all do."""
+    per_pair, axes = weight.shape[0] * weight.shape[-1], len(recipe) // 2
+    if source is None:
         return feats.shape[0] * per_pair
-    if neighbors.is_meta or is_fake(neighbors):
-        return neighbors.shape[0] * prod(weight.shape)
-    if window:
-        neighbors = ops.submanifold_map(neighbors, window[: len(window) // 2], window[len(window) // 2 :], shares)
+    if source.is_meta or is_fake(source):
+        return source.shape[0] * prod(weight.shape)
+    neighbors = source
+    if recipe:
+        neighbors, _handle = ops.submanifold_map(
+            ops.hold_level(source), recipe[:axes], recipe[axes:-1], recipe[-1], False
+        )
     return int(((neighbors >= 0) & (neighbors < len(feats))).sum()) * per_pair
 
 
-@_counts("sparse_conv", "sparse_conv_fused", "sparse_conv_backward")
-def _convolution(
-    feats: Tensor,
-    weight: Tensor,
-    neighbors: Tensor | None,
-    window: Sequence[int] = (),
-    wanted: Sequence[bool] = (True,),
-    **_: object,
-) -> Any:
-    return _sparse_products(feats, weight, neighbors, window) * sum(wanted[:2])
+def _convolution_in_parts(coords: Tensor, kernel: list[int], dilation: list[int], **rest: Any) -> Any:
+    return _convolution(source=coords, recipe=[*kernel, *dilation, 0], **rest)
 
 
-@_counts("sparse_conv_in_parts")
-def _convolution_in_parts(
-    feats: Tensor, weight: Tensor, coords: Tensor, kernel: list[int], dilation: list[int], **_: object
-) -> Any:
-    return _sparse_products(feats, weight, coords, [*kernel, *dilation], shares=False)
+def _causal_convolution(parts: Sequence[Tensor], weight: Tensor, **_: object) -> Any:
+    return prod(parts[0].shape[:2]) * prod(weight.shape)
 
 
-@_counts("causal_conv", "causal_conv_update", "causal_conv_backward")
-def _causal_convolution(parts: Sequence[Tensor], weight: Tensor, wanted: Sequence[bool] = (True,), **_: object) -> Any:
-    return prod(parts[0].shape[:2]) * prod(weight.shape) * sum(wanted[:2])
-
-
-@_counts("gated_delta_step")
 def _delta_step(q: Tensor, v: Tensor, conv_weight: Tensor | None, **_: object) -> Any:
     """The state is multiplied by k, updated by an outer product, and multiplied by q."""
     convolution = 0 if conv_weight is None else prod(v.shape[:2]) * prod(conv_weight.shape)
     return 3 * prod(v.shape) * q.shape[-1] + convolution
+
+
+def _register(multiply_adds: Callable[..., Any], *operators: str) -> None:
+    def flops(wanted: Sequence[bool] = (True,), **arguments: Any) -> Any:
+        """A backward pass does the forward one's work for each of the first two gradients."""
+        return 2 * multiply_adds(**arguments) * sum(wanted[:2])
+
+    for operator in operators:
+        register_flop_formula(getattr(ops, operator), get_raw=True)(by_names(operator, flops))
+
+
+_register(_convolution, "sparse_conv", "sparse_conv_backward")
+_register(_convolution_in_parts, "sparse_conv_in_parts")
+_register(_causal_convolution, "causal_conv", "causal_conv_update", "causal_conv_backward")
+_register(_delta_step, "gated_delta_step")

@@ -1,15 +1,13 @@
-"""Loads the compiled operators, and holds what their registrations share."""
+"""Loads the compiled operators."""
 
 import json
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 _compiled = find_spec("kernels_torch._C")
 if _compiled is None or _compiled.origin is None:
@@ -23,7 +21,7 @@ if _build["torch"] != str(torch.__version__):
 torch.ops.load_library(_compiled.origin)  # type: ignore[no-untyped-call]
 
 ops: Any = torch.ops.kernels_torch
-_confirm_facts = ops.confirm_facts.default
+Network: Any = torch.classes.kernels_torch.Network
 
 ON_META = "must hold values, as the other tensors do, but is on the meta device"
 
@@ -38,40 +36,8 @@ def built_architectures() -> list[str]:
     return list(_build["architectures"])
 
 
-def confirmed(made: Tensor) -> Tensor:
-    """Lets later calls rely on what an operator knows of its result, unless compiled code may write over that."""
-    if not torch.compiler.is_compiling():
-        _confirm_facts(made)
-    return made
-
-
-def register_shapes(name: str, shapes: Callable[..., Any]) -> None:
-    """Tells tracing what an operator returns.
-
-    PyTorch also calls `shapes` in the kernel's place if any one argument is on the meta device. A real result would
-    then be uninitialised memory, and a real tensor would miss its update, so both are refused.
-    """
-    names = [argument.name for argument in getattr(ops, name).default._schema.arguments]
-
-    def checked(*arguments: Any) -> Any:
-        results = shapes(*arguments)
-        empty = [name for name, value in zip(names, arguments, strict=False) if "meta" in _device_types(value)]
-        if empty and _device_types(arguments if results is None else (arguments[0], results)) - {"meta"}:
-            raise ValueError(f"{name}: {empty[0]} {ON_META}")
-        return results
-
-    torch.library.register_fake(f"kernels_torch::{name}", checked)
-
-
-def _device_types(values: Any) -> set[str]:
-    return {value.device.type for value in tree_leaves(values) if isinstance(value, Tensor)}
-
-
-def register_in_place(name: str) -> None:
-    """While it is traced, an operator that only writes its arguments does nothing."""
-    register_shapes(name, lambda *_: None)
-
-
-def empty_gradients(like: Tensor, shapes: Iterable[Sequence[int]], wanted: Iterable[bool]) -> list[Tensor]:
-    """What a backward operator returns while it is traced: the wanted gradients alone."""
-    return [like.new_empty(shape) for shape, is_wanted in zip(shapes, wanted, strict=True) if is_wanted]
+def by_names(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Takes the arguments of an operator, and gives them all to `function` by their names."""
+    arguments = getattr(ops, name).default._schema.arguments
+    defaults = {argument.name: argument.default_value for argument in arguments}
+    return lambda *values, **named: function(**defaults | dict(zip(defaults, values, strict=False)) | named)

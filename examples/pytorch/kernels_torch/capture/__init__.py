@@ -12,37 +12,62 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import nn
 
-from ..spconv import SparseConvTensor
+from .._ops.library import Network
+from ._face import SparseTensor
 from ._frozen import FrozenNetwork
 from ._graph import ExportError, Recording
 from ._trace import record
 
 __all__ = ["ExportError", "FrozenNetwork", "PointGrid", "export_network", "freeze", "load_network"]
 
-_FORMAT = "kernels.sparse_network"
 _TYPES = {"F16": torch.float16, "BF16": torch.bfloat16, "F32": torch.float32, "F64": torch.float64}
 
 
 class PointGrid(NamedTuple):
-    """How a sweep's points become the model's voxels, as in `voxelize`. Each field has three entries."""
+    """How a sweep's points become a model's voxels, as in `voxelize`. Each field has three entries.
+
+    Args:
+        origin: The lowest corner of the grid.
+        cell_size: On each axis.
+        position: The column of the points that has each axis.
+        cells: The cells that take points, if those are fewer than the `spatial_shape`.
+    """
 
     origin: Sequence[float]
     cell_size: Sequence[float]
-    position: Sequence[int] = (0, 1, 2)  # the channel of each axis
-    cells: Sequence[int] | None = None  # if fewer than the spatial_shape; points beyond are dropped
+    position: Sequence[int] = (0, 1, 2)
+    cells: Sequence[int] | None = None
 
 
-def freeze(model: nn.Module, example: SparseConvTensor) -> FrozenNetwork:
-    """The model as a C++ network, with a copy of its weights, on the device and in the type of the example."""
+def freeze(model: nn.Module, example: SparseTensor) -> FrozenNetwork:
+    """The model as a C++ network for inference, with a copy of its weights.
+
+    Args:
+        model: In `eval()`. It takes one sparse tensor, and is run three times.
+        example: A `SparseConvTensor` that gives every layer some rows. It sets the type, the device and the first
+            capacities.
+
+    Raises:
+        ExportError: The model does something that a network cannot. The message names the operation and the module.
+        TypeError: The example is not a sparse tensor of floating-point features.
+    """
     return FrozenNetwork(record(model, example), example.features.device, example.features.dtype)
 
 
 def export_network(
-    model: nn.Module, example: SparseConvTensor, path: str | PathLike[str], *, points: PointGrid | None = None
+    model: nn.Module, example: SparseTensor, path: str | PathLike[str], *, points: PointGrid | None = None
 ) -> None:
-    """Writes the model as one safetensors file. With `points`, C++ can also run it from a sweep.
+    """Writes the model as one safetensors file, for C++ or for `load_network`.
 
-    A file that is already at `path` is replaced only once the new one is whole.
+    Args:
+        model: In `eval()`. It takes one sparse tensor, and is run three times.
+        example: A `SparseConvTensor` that gives every layer some rows. It sets the type, the device and the first
+            capacities.
+        path: A file that is there already is replaced only once the new one is whole.
+        points: With it, C++ can also run the network from a sweep of points.
+
+    Raises:
+        ExportError: As in `freeze`. No file is written then.
     """
     recording = record(model, example)
     if points is not None:
@@ -51,7 +76,7 @@ def export_network(
     dtype = example.features.dtype
     FrozenNetwork(recording, "cpu", dtype)  # refuses all that a reader would
     metadata = {
-        "format": _FORMAT,
+        "format": "kernels.sparse_network",
         "version": "1",
         "dtype": next(name for name, known in _TYPES.items() if known == dtype),
         "layers": json.dumps(recording.layers),
@@ -67,16 +92,20 @@ def export_network(
 def load_network(
     path: str | PathLike[str], device: torch.device | str = "cpu", dtype: torch.dtype | None = None
 ) -> FrozenNetwork:
-    """What `freeze` would have given, from a file. It computes in `dtype`, or else in the type that was saved."""
+    """What `freeze` would have given, from a file.
+
+    Args:
+        path: From `export_network`.
+        device: Where it runs.
+        dtype: What it computes in; by default, the type that was saved.
+
+    Raises:
+        ValueError: The file is damaged, of another kind or of a later version. The message names the cause.
+    """
     try:
         with safe_open(path, "pt") as file:
             metadata: Any = file.metadata() or {}
-            if metadata.get("format") != _FORMAT:
-                raise ValueError("the file has tensors but no layers; export_network writes both")
-            if metadata.get("version") != "1":
-                raise ValueError(f"the file has the version {metadata.get('version')!r}, but this release reads only 1")
-            if metadata.get("dtype") not in _TYPES:
-                raise ValueError("the dtype must be F16, BF16, F32 or F64")
+            Network.check_metadata(metadata)
             tensors = {name: _weights(file, name) for name in file.keys()}  # noqa: SIM118
         recording = Recording(_parsed(metadata, "layers"), tensors, _parsed(metadata, "returns"))
         return FrozenNetwork(recording, device, dtype or _TYPES[metadata["dtype"]])

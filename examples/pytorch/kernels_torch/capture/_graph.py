@@ -22,18 +22,18 @@ class Recording(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Level:
+class Sites:
     """A set of voxels, or their indices. As in C++, the same window on the same voxels makes the same ones."""
 
     grid: tuple[int, ...]
-    parent: "Level | None" = None
+    parent: "Sites | None" = None
     window: str = ""
 
 
 @dataclass(frozen=True)
 class Rows:
     layer: int
-    level: Level
+    level: Sites
     channels: int
 
 
@@ -48,15 +48,11 @@ class Unknown:
     message: str
 
 
-Meaning = Level | Rows | Dense | Unknown
+Meaning = Sites | Rows | Dense | Unknown
 
 
 def same_values(a: Tensor, b: Tensor) -> bool:
     return a.equal(b) or bool(a.isclose(b, rtol=0, atol=0, equal_nan=True).all())
-
-
-def with_margin(rows: int) -> int:
-    return (rows + 64) * 5 // 4
 
 
 @dataclass

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._graph import Dense, Graph, InexpressibleError, Level, Meaning, Rows
+from ._graph import Dense, Graph, InexpressibleError, Meaning, Rows, Sites
 
 
 def require(holds: bool, cause: str) -> None:
@@ -114,7 +114,7 @@ def _cat(graph: Graph, tensors: Sequence[object], dim: int = 0) -> Rows:
 def _copy(graph: Graph, x: Meaning, **options: Any) -> Meaning:
     """A change of the features' type is refused later, unless the model only returns the result."""
     kinds = (
-        (torch.int32, torch.int64) if isinstance(x, Level) else (torch.half, torch.bfloat16, torch.float, torch.double)
+        (torch.int32, torch.int64) if isinstance(x, Sites) else (torch.half, torch.bfloat16, torch.float, torch.double)
     )
     require(options.get("dtype") in (None, *kinds), "it changes the values")
     reorders = options.get("memory_format") in (torch.channels_last, torch.channels_last_3d)

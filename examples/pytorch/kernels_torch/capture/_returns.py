@@ -1,18 +1,17 @@
 """What a model returns, as JSON that refers to the network's outputs. docs/network_file.md lists the forms."""
 
 from collections import namedtuple
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..spconv import SparseConvTensor
-from ._graph import Dense, ExportError, Level, Unknown
+from ._graph import Dense, ExportError, Sites, Unknown
 from ._watch import Watcher
 
-# From the values, the indices and the grids of the outputs, and the batch size.
-Assemble = Callable[[Sequence[Tensor], Sequence[Tensor], Sequence[list[int]], int], Any]
+# From the values, the indices and the grids of the outputs, the batch size, and the class of sparse tensors.
+Assemble = Callable[..., Any]
 
 _CASTS = {str(dtype): dtype for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64)}
 
@@ -28,7 +27,7 @@ def describe(value: Any, watcher: Watcher, name: str = "output") -> Any:
     if isinstance(value, tuple | list):
         items = [describe(item, watcher, f"{name}.{i}") for i, item in enumerate(value)]
         return {"tuple" if isinstance(value, tuple) else "list": items}
-    if not isinstance(value, SparseConvTensor) and not watcher.follows(value):
+    if not isinstance(value, watcher.face.tensor) and not watcher.follows(value):
         what = (
             "a tensor that does not come from the input" if isinstance(value, Tensor) else f"a {type(value).__name__}"
         )
@@ -36,12 +35,12 @@ def describe(value: Any, watcher: Watcher, name: str = "output") -> Any:
     return _describe_tensor(value, watcher, name)
 
 
-def _describe_tensor(value: Tensor | SparseConvTensor, watcher: Watcher, name: str) -> dict[str, Any]:
+def _describe_tensor(value: Any, watcher: Watcher, name: str) -> dict[str, Any]:
     meaning = watcher.meaning_of(value) if isinstance(value, Tensor) else watcher.sparse_meaning(value)
     if isinstance(meaning, Unknown):
         raise ExportError(meaning.message)
-    if isinstance(meaning, Level):
-        raise ExportError(f"the model's {name} is indices alone; return their SparseConvTensor")
+    if isinstance(meaning, Sites):
+        raise ExportError(f"the model's {name} is indices alone; return their sparse tensor")
     layers = watcher.graph.layers
     tensor, kind = (value, "tensor") if isinstance(value, Tensor) else (value.features, "sparse")
     form: dict[str, Any] = {kind: sum(layer["op"] == "output" for layer in layers)}
@@ -91,7 +90,7 @@ def _tensor_assembler(form: dict[str, Any], place: int) -> Assemble:
     if "dtype" in form and str(form["dtype"]) not in _CASTS:
         raise ValueError(f"the metadata's returns has the unknown dtype {str(form['dtype'])[:100]}")
 
-    def assemble(values: Sequence[Tensor], indices: Sequence[Tensor], grids: Sequence[list[int]], batches: int) -> Any:
+    def assemble(values: Any, indices: Any, grids: Any, batches: int, sparse: type) -> Any:
         tensor = values[place].to(_CASTS[form["dtype"]]) if "dtype" in form else values[place]
         if "reshape" in form:
             before, after = form["reshape"]
@@ -100,6 +99,6 @@ def _tensor_assembler(form: dict[str, Any], place: int) -> Assemble:
                     f"the model reshapes a dense {before}, but this spatial_shape gives {list(tensor.shape[1:])}"
                 )
             tensor = tensor.view(batches, *after)
-        return SparseConvTensor(tensor, indices[place], grids[place], batches) if "sparse" in form else tensor
+        return sparse(tensor, indices[place], grids[place], batches) if "sparse" in form else tensor
 
     return assemble

@@ -6,20 +6,19 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..spconv import SparseConvTensor
-from ._graph import ExportError, Graph, Level, Recording, Rows, same_values, with_margin
+from .._ops.library import Network
+from ._face import Face, SparseTensor, face_of
+from ._graph import ExportError, Graph, Recording, Rows, Sites, same_values
 from ._returns import describe, without_reshapes
 from ._watch import Watcher
 
 
-def record(model: nn.Module, example: SparseConvTensor) -> Recording:
+def record(model: nn.Module, example: SparseTensor) -> Recording:
     """It also runs the model on other inputs, where what Python computed from the example differs.
 
     What depends on the rows, the batches or the features is refused. What depends on the grid fixes the grid.
     """
-    if not isinstance(example, SparseConvTensor):
-        kind = f"{type(example).__module__}.{type(example).__name__}"
-        raise TypeError(f"the example must be a kernels_torch.spconv.SparseConvTensor, but is a {kind}")
+    face = face_of(example, "the example")
     if not example.features.is_floating_point():
         raise TypeError(f"the example's features must be floating-point, but are {example.features.dtype}")
     if len(example.indices) == 0:
@@ -28,10 +27,10 @@ def record(model: nn.Module, example: SparseConvTensor) -> Recording:
         if module.training:
             raise ExportError(f"the module '{path or 'model'}' is in training mode; call model.eval() first")
     with torch.inference_mode(False), torch.no_grad(), torch.autocast(example.features.device.type, enabled=False):
-        recording = _record_once(model, example)
-        _require_same(recording, _record_once(model, _larger(example)))
+        recording = _record_once(face, model, example)
+        _require_same(recording, _record_once(face, model, _larger(face, example)))
         try:
-            wider = _record_once(model, _wider(example, recording))
+            wider = _record_once(face, model, _wider(face, example, recording))
             _require_same(*(each._replace(returns=without_reshapes(each.returns)) for each in (recording, wider)))
         except (torch.OutOfMemoryError, MemoryError) as error:  # which says nothing of the model
             raise ExportError(
@@ -42,35 +41,40 @@ def record(model: nn.Module, example: SparseConvTensor) -> Recording:
     return recording
 
 
-def _record_once(model: nn.Module, example: SparseConvTensor) -> Recording:
+def _record_once(face: Face, model: nn.Module, example: SparseTensor) -> Recording:
     """On a copy, which the model may edit, and which has no maps yet."""
     features, indices = example.features.clone(), example.indices.clone()
     grid, channels = example.spatial_shape, features.shape[1]
-    sizes = {"channels": channels, "grid": grid, "batches": example.batch_size, "capacity": with_margin(len(indices))}
+    sizes = {
+        "channels": channels,
+        "grid": grid,
+        "batches": example.batch_size,
+        "capacity": Network.capacity_for(len(indices)),
+    }
     graph = Graph([{"op": "input", **sizes}])
-    watcher = Watcher(graph, features.dtype)
-    watcher.mark(indices, level := Level(tuple(grid)))
+    watcher = Watcher(graph, features.dtype, face)
+    watcher.mark(indices, level := Sites(tuple(grid)))
     watcher.mark(features, Rows(0, level, channels))
     with watcher.watching(model):
-        result = model(SparseConvTensor(features, indices, grid, example.batch_size))
+        result = model(face.tensor(features, indices, grid, example.batch_size))
     returns = describe(result, watcher)
     return Recording(graph.layers, graph.tensors, returns)
 
 
-def _larger(example: SparseConvTensor) -> SparseConvTensor:
+def _larger(face: Face, example: SparseTensor) -> SparseTensor:
     """With one more batch, which repeats the first row's, and with other features."""
     again = example.indices[:, 0] == example.indices[0, 0]
     added = example.indices[again]
     added[:, 0] = example.batch_size
     features, indices = torch.cat([example.features, example.features[again]]), torch.cat([example.indices, added])
-    return SparseConvTensor(features / 2, indices, example.spatial_shape, example.batch_size + 1)
+    return face.tensor(features / 2, indices, example.spatial_shape, example.batch_size + 1)
 
 
-def _wider(example: SparseConvTensor, recording: Recording) -> SparseConvTensor:
+def _wider(face: Face, example: SparseTensor, recording: Recording) -> SparseTensor:
     """Each axis grows by the product of its strides, so that the coarsest grid grows too, but at most doubles."""
     strides = [layer["stride"] for layer in recording.layers if "stride" in layer and "transposed" not in layer]
     grid = [size + min(size, prod(s[axis] for s in strides)) for axis, size in enumerate(example.spatial_shape)]
-    return SparseConvTensor(example.features, example.indices, grid, example.batch_size)
+    return face.tensor(example.features, example.indices, grid, example.batch_size)
 
 
 def _require_same(first: Recording, second: Recording) -> None:

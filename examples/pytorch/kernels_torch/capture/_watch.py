@@ -16,11 +16,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..nn._operators import rms_norm
-from ..spconv import SparseConvTensor
-from ..spconv._window import WindowLayer
-from ..spconv.conv import SparseConvolution
-from ._graph import Dense, ExportError, Graph, InexpressibleError, Level, Meaning, Rows, Unknown, same_values
-from ._layers import translate_layer
+from ._face import Face, SparseTensor
+from ._graph import Dense, ExportError, Graph, InexpressibleError, Meaning, Rows, Sites, Unknown, same_values
 from ._operators import TRANSLATIONS, require, rows_of
 
 
@@ -60,9 +57,9 @@ def _tensors(values: Any) -> list[Tensor]:
 
 
 class Watcher(TorchDispatchMode):
-    def __init__(self, graph: Graph, dtype: torch.dtype) -> None:
+    def __init__(self, graph: Graph, dtype: torch.dtype, face: Face) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.graph, self.dtype = graph, dtype
+        self.graph, self.dtype, self.face = graph, dtype, face
         self.paused = False
         self._known: dict[int, _Known] = {}
         self._views: dict[int, str] = {}  # by storage, the last view that showed it differently
@@ -93,7 +90,7 @@ class Watcher(TorchDispatchMode):
         cause = "a network has only whole tensors"
         return known.meaning if same else Unknown(self._views.get(_storage(tensor), self.refusal("a view", cause)))
 
-    def _operand(self, tensor: Tensor, any_type: bool = False) -> Meaning | Tensor:
+    def operand(self, tensor: Tensor, any_type: bool = False) -> Meaning | Tensor:
         if not self.follows(tensor):
             return tensor
         meaning = self.meaning_of(tensor)
@@ -113,7 +110,7 @@ class Watcher(TorchDispatchMode):
 
     def _translate(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Meaning:
         copies = name in ("aten::clone", "aten::_to_copy")
-        given, named = tree_map_only(Tensor, lambda tensor: self._operand(tensor, copies), (args, kwargs))
+        given, named = tree_map_only(Tensor, lambda tensor: self.operand(tensor, copies), (args, kwargs))
         require(name in TRANSLATIONS, "a network has no such layer")
         require("out" not in named, "it writes to `out`")
         try:
@@ -151,33 +148,26 @@ class Watcher(TorchDispatchMode):
             self.mark(_tensors(result)[0], meaning)
         return result
 
-    def rows_of(self, x: SparseConvTensor, any_type: bool = False) -> Rows:
-        rows = rows_of(self._operand(x.features, any_type))
-        level = self._operand(x.indices)
+    def rows_of(self, x: SparseTensor, any_type: bool = False) -> Rows:
+        rows = rows_of(self.operand(x.features, any_type))
+        level = self.operand(x.indices)
         require(
-            isinstance(level, Level) and level == rows.level, "its features and its indices must be of the same voxels"
+            isinstance(level, Sites) and level == rows.level, "its features and its indices must be of the same voxels"
         )
         sizes = (self.graph.layers[0]["batches"], *rows.level.grid)
         require((x.batch_size, *x.spatial_shape) == sizes, "the model has changed the spatial_shape or the batch_size")
         return rows
 
-    def sparse_meaning(self, x: SparseConvTensor) -> Meaning:
-        return self._attempt("a SparseConvTensor", lambda: self.rows_of(x, any_type=True))
+    def sparse_meaning(self, x: SparseTensor) -> Meaning:
+        return self._attempt(f"a {type(x).__name__}", lambda: self.rows_of(x, any_type=True))
 
-    def _watch_layer(self, path: str, layer: WindowLayer, run: Callable[..., SparseConvTensor]) -> Callable[..., Any]:
-        def translate(x: SparseConvTensor, out: SparseConvTensor) -> Rows:
-            require(
-                not any(map(self.follows, (getattr(layer, "weight", None), getattr(layer, "bias", None)))),
-                "its weights depend on the input",
-            )
-            pair = x.find_indice_pair(layer.indice_key)
-            paired = None if pair is None else self._operand(pair.out_indices)
-            require(paired is None or isinstance(paired, Level), "its indice_key was left before the model ran")
-            return translate_layer(
-                self.graph, layer, self.rows_of(x), out, paired if isinstance(paired, Level) else None
-            )
+    def _watch_layer(self, path: str, layer: Any, run: Callable[..., SparseTensor]) -> Callable[..., Any]:
+        def translate(x: SparseTensor, out: SparseTensor) -> Rows:
+            weights = (getattr(layer, "weight", None), getattr(layer, "bias", None))
+            require(not any(map(self.follows, weights)), "its weights depend on the input")
+            return self.face.translate(self, layer, x, out)
 
-        def watched(x: SparseConvTensor, *rest: Any) -> SparseConvTensor:
+        def watched(x: SparseTensor, *rest: Any) -> SparseTensor:
             caller, self.graph.module, self.paused = self.graph.module, path, True
             try:
                 out = run(x, *rest)
@@ -213,10 +203,9 @@ class Watcher(TorchDispatchMode):
                     module.register_forward_pre_hook(lambda *_, path=path: enter(path or "model"), prepend=True)
                 )
                 stack.enter_context(module.register_forward_hook(leave))
-                if isinstance(module, WindowLayer):
-                    method = "_convolve" if isinstance(module, SparseConvolution) else "_slide"
-                    setattr(module, method, self._watch_layer(path or "model", module, getattr(module, method)))
-                    stack.callback(delattr, module, method)
+                if isinstance(module, self.face.layer):
+                    vars(module)["_slide"] = self._watch_layer(path or "model", module, module._slide)
+                    stack.callback(delattr, module, "_slide")
             stack.enter_context(_Escapes(self))
             stack.enter_context(self)
             yield

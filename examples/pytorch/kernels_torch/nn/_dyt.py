@@ -18,9 +18,19 @@ _NORM_NAME = re.compile(r"(layer|rms)_?norm(2d)?(fp32)?$", re.IGNORECASE)
 
 
 class DyT(nn.Module):
-    """`weight * tanh(alpha * x) + bias`, or with `function="erf"`, Derf: `weight * erf(alpha * x + shift) + bias`.
+    """`weight * tanh(alpha * x) + bias`, or Derf: `weight * erf(alpha * x + shift) + bias`.
 
-    `normalized_shape` is that of the last dimensions, or without `channels_last` the size of dimension 1.
+    Args:
+        normalized_shape: That of the last dimensions, or without `channels_last` the size of dimension 1.
+        channels_last: Whether the channels are the last dimensions.
+        alpha_init_value: Where `alpha` starts.
+        function: "tanh", or for Derf "erf".
+        elementwise_affine: Whether there are a `weight` and a `bias`.
+        bias: Whether there is a `bias`.
+        device, dtype: Of the parameters.
+
+    Raises:
+        ValueError: The function is unknown, or several sizes are given without `channels_last`.
     """
 
     def __init__(
@@ -51,6 +61,7 @@ class DyT(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Sets `alpha` to its first value, the weight to 1, and the bias and the shift to 0."""
         for parameter, value in (
             (self.alpha, self.alpha_init_value),
             (self.weight, 1),
@@ -61,7 +72,14 @@ class DyT(nn.Module):
                 nn.init.constant_(parameter, value)
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Any:
-        """With a residual, returns `h = x + residual` and the layer's result for `h`."""
+        """Returns the layer's result; with a residual, `h = x + residual` and the result for `h`.
+
+        Args:
+            x, residual: Of one shape, which has the `normalized_shape`.
+
+        Raises:
+            ValueError: A shape does not fit.
+        """
         terms, weight, bias = [x] if residual is None else [x, residual], self.weight, self.bias
         flattens = (dims := len(self.normalized_shape)) > 1
         if flattens:
@@ -123,8 +141,16 @@ def _form_of(name: str, norm: nn.Module) -> _Form:
 def convert_to_dyt(model: nn.Module, alpha_init_value: float = 0.5, *, function: Function = "tanh") -> nn.Module:
     """Replaces every LayerNorm and RMSNorm by a `DyT` with its weight and bias, and returns the model.
 
-    Call it before you make the optimiser. The model computes something else afterwards, and needs training.
-    A norm that does more, such as gating or adding a residual, raises ValueError, and nothing is replaced.
+    Call it before you make the optimiser. The model computes something else afterwards, and needs training. It also
+    takes other libraries' classes with such names, like timm's `LayerNorm2d` and `LlamaRMSNorm`, and tries each on a
+    small input to learn its form.
+
+    Args:
+        model: Changed in place.
+        alpha_init_value, function: As in `DyT`.
+
+    Raises:
+        ValueError: A norm computes something else, or also takes a gate or a residual. Nothing is replaced then.
     """
     forms = {norm: _form_of(name, norm) for name, norm in model.named_modules() if _is_norm(norm)}
     layers = {}

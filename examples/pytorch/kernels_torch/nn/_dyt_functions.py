@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from .._ops.casts import cast, widest
-from .._ops.library import empty_gradients, ops, register_shapes
+from .._ops.library import ops
 
 Function = Literal["tanh", "erf"]
 
 _dyt = ops.dyt.default
-_dyt_residual = ops.dyt_residual.default
 
 
 def dyt(
@@ -25,19 +24,23 @@ def dyt(
     function: Function = "tanh",
     shift: Tensor | None = None,
 ) -> Tensor:
-    """`gamma * tanh(alpha * x) + beta`, in the type of `x` and its order in memory.
+    """Dynamic Tanh: `gamma * tanh(alpha * x + shift) + beta`.
 
-    `alpha` has one element, and `gamma` and `beta` one for each index along `dim`. With `function="erf"` it is
-    `gamma * erf(alpha * x + shift) + beta`.
+    Args:
+        x: Any shape. A DTensor is taken shard by shard, along any dimension.
+        alpha: One element.
+        gamma, beta: One element for each index along `dim`.
+        dim: The dimension of the channels: -1 for channels last, 1 for channels first.
+        function: "tanh", or for Derf "erf".
+        shift: One element, added to `alpha * x`.
+
+    Returns:
+        A tensor with the shape, the type and the order in memory of `x`.
+
+    Raises:
+        ValueError: A shape or a device does not fit, or the function is unknown.
     """
-    if hasattr(x, "to_local"):
-        return _on_shards(x, None, alpha, gamma, beta, dim, function, shift)[0]
-    # The kernels take parameters in the type of x, or in float32 beside a 16-bit one.
-    dtype = widest(x, alpha, gamma, beta, shift)
-    wide = cast(x, dtype) if dtype == torch.float64 else x
-    parameters = (cast(alpha, dtype), cast(gamma, dtype), cast(beta, dtype))
-    y: Tensor = _dyt(wide, *parameters, dim, cast(shift, dtype), is_erf(function))
-    return y if wide is x else y.to(x.dtype)
+    return _results(x, None, (alpha, gamma, beta, shift), dim, function)[0]
 
 
 def dyt_residual(
@@ -51,16 +54,35 @@ def dyt_residual(
     function: Function = "tanh",
     shift: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """`h = x + residual` and `y = dyt(h, ...)` in one pass, forward and backward. Returns `h, y`."""
+    """`h = x + residual` and `y = dyt(h, ...)` in one pass, forward and backward.
+
+    Args:
+        x, residual: Of one shape.
+        alpha: One element.
+        gamma, beta: One element for each index along `dim`.
+        dim: The dimension of the channels: -1 for channels last, 1 for channels first.
+        function: "tanh", or for Derf "erf".
+        shift: One element, added to `alpha * x`.
+
+    Returns:
+        `h, y`.
+
+    Raises:
+        ValueError: A shape or a device does not fit, or the function is unknown.
+    """
+    y, h = _results(x, residual, (alpha, gamma, beta, shift), dim, function)
+    return h, y
+
+
+def _results(x: Tensor, residual: Tensor | None, parameters: Sequence[Any], dim: int, function: str) -> list[Tensor]:
+    """y, and with a residual, the sum. The kernels take parameters in the type of x, or in float32 beside 16 bits."""
     if hasattr(x, "to_local"):
-        h, y = _on_shards(x, residual, alpha, gamma, beta, dim, function, shift)
-        return h, y
-    own = widest(x, residual)
-    dtype = widest(x, residual, alpha, gamma, beta, shift)
-    terms = [cast(term, dtype if dtype == torch.float64 else own) for term in (x, residual)]
-    parameters = [cast(parameter, dtype) for parameter in (alpha, gamma, beta)]
-    h, y = _dyt_residual(*terms, *parameters, dim, cast(shift, dtype), is_erf(function))
-    return cast(h, own), cast(y, own)
+        return _on_shards(x, residual, parameters, dim, function)
+    own, dtype = widest(x, residual), widest(x, residual, *parameters)
+    wide = dtype if dtype == torch.float64 else own
+    alpha, gamma, beta, shift = [cast(parameter, dtype) for parameter in parameters]
+    results: list[Tensor] = _dyt(cast(x, wide), cast(residual, wide), alpha, gamma, beta, dim, shift, is_erf(function))
+    return results if wide == own else [result.to(own) for result in results]
 
 
 def is_erf(function: str) -> bool:
@@ -69,9 +91,7 @@ def is_erf(function: str) -> bool:
     return function == "erf"
 
 
-def _on_shards(
-    x: Any, residual: Any, alpha: Any, gamma: Any, beta: Any, dim: int, function: Function, shift: Any
-) -> list[Tensor]:
+def _on_shards(x: Any, residual: Any, parameters: Sequence[Any], dim: int, function: str) -> list[Tensor]:
     """Each rank takes its shard of a DTensor. Only partial sums need an exchange first."""
     from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
@@ -88,33 +108,7 @@ def _on_shards(
         return tensor.redistribute(placements=placements).to_local(grad_placements=gradient)
 
     by_channel = [Shard(0) if placement.is_shard(dim % x.dim()) else whole for placement in layout]
-    rest = (shard(alpha, [whole] * mesh.ndim), shard(gamma, by_channel), shard(beta, by_channel), dim)
-    shift, own = shard(shift, [whole] * mesh.ndim), shard(x, layout)
-    results = (
-        [dyt(own, *rest, function=function, shift=shift)]
-        if residual is None
-        else dyt_residual(own, shard(residual, layout), *rest, function=function, shift=shift)
-    )
+    layouts: Any = ([whole] * mesh.ndim, by_channel, by_channel, [whole] * mesh.ndim)
+    results = _results(shard(x, layout), shard(residual, layout), list(map(shard, parameters, layouts)), dim, function)
     strides = torch.empty_like(torch.empty_strided(x.shape, x.stride(), device="meta")).stride()
     return [DTensor.from_local(result, mesh, layout, shape=x.shape, stride=strides) for result in results]
-
-
-def _backward_fake(
-    dy: Tensor,
-    x: Tensor,
-    alpha: Tensor,
-    gamma: Tensor | None,
-    dim: int,
-    wanted: Sequence[bool],
-    shift: Tensor | None = None,
-    erf: bool = False,
-    wants_shift: bool = False,
-    dsum: Tensor | None = None,
-) -> list[Tensor]:
-    shapes = (alpha.shape, [x.shape[dim]], [x.shape[dim]], () if shift is None else shift.shape)
-    return ([torch.empty_like(x)] if wanted[0] else []) + empty_gradients(alpha, shapes, [*wanted[1:], wants_shift])
-
-
-register_shapes("dyt", lambda x, *_: torch.empty_like(x))
-register_shapes("dyt_residual", lambda x, *_: (torch.empty_like(x), torch.empty_like(x)))
-register_shapes("dyt_backward", _backward_fake)

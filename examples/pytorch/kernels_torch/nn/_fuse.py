@@ -13,11 +13,15 @@ Model = TypeVar("Model", bound=nn.Module)
 
 
 def fuse(model: Model) -> Model:
-    """Changes `model` in place, and returns it. Its parameters, their names and its state dict stay the same.
+    """Swaps a model's norms for ours, and returns the model. Its parameters, their names and its state dict stay the
+    same.
 
     Each BatchNorm1d, SyncBatchNorm, LayerNorm and RMSNorm becomes that of `kernels_torch.nn`; subclasses are left
-    alone. Where an activation follows one in a Sequential or a SparseSequential, the norm's kernel applies it.
-    None of the model's code is run. It warns if it changes nothing.
+    alone. Where an activation follows one in a Sequential or a SparseSequential, the norm's kernel applies it. None of
+    the model's code is run. It gives a UserWarning if it changes nothing.
+
+    Args:
+        model: Changed in place.
     """
     norms = [module for module in model.modules() if type(module) in OWN_NORMS and is_known(module)]
     for norm in norms:

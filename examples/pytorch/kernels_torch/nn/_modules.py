@@ -26,9 +26,16 @@ class _OverRows(Norm, nn.modules.batchnorm._BatchNorm):
     def forward(
         self, input: Tensor, residual: Tensor | None = None, activation: str = "none", leaky_slope: float = 0.01
     ) -> Any:
-        """`activation(norm(input) + residual)`, with "none", "relu", "leaky_relu", "silu" or "gelu".
+        """`activation(norm(input) + residual)`, in the shape and the type of the input.
 
-        An input that is not [rows, channels] runs PyTorch's kernels, and takes neither.
+        Args:
+            input: [rows, channels]. Any other shape runs PyTorch's kernels, and takes no residual or activation.
+            residual: [rows, channels].
+            activation: "none", "relu", "leaky_relu", "silu" or "gelu".
+            leaky_slope: The slope of "leaky_relu" below zero.
+
+        Raises:
+            ValueError: A shape or a device does not fit, or the activation is unknown.
         """
         if input.dim() != 2:
             if residual is not None or activation != "none":
@@ -52,12 +59,15 @@ class _OverRows(Norm, nn.modules.batchnorm._BatchNorm):
 
 @known
 class BatchNorm1d(_OverRows, nn.BatchNorm1d):
-    """It also trains on one row, or none."""
+    """`torch.nn.BatchNorm1d` on our kernels, with its arguments and state dict. It also trains on one row, or none."""
 
 
 @known
 class SyncBatchNorm(_OverRows, nn.SyncBatchNorm):
-    """It also runs on the CPU. Every rank must call it, even with no rows."""
+    """`torch.nn.SyncBatchNorm` on our kernels, with its arguments and state dict.
+
+    Each pass has one all-gather, on any backend. It also runs on the CPU. Every rank must call it, even with no rows.
+    """
 
     def _on_batch(self, *arguments: Any) -> Any:
         together = self.training and distributed.is_available() and distributed.is_initialized()
@@ -67,7 +77,12 @@ class SyncBatchNorm(_OverRows, nn.SyncBatchNorm):
 
     @classmethod
     def convert_sync_batchnorm(cls, module: nn.Module, process_group: Any = None) -> nn.Module:
-        """PyTorch's conversion, to this class. A norm that takes a sparse tensor still does."""
+        """PyTorch's conversion, to this class. A norm that takes a sparse tensor still does.
+
+        Args:
+            module: The model.
+            process_group: The ranks that share their statistics; by default, all.
+        """
         converted: nn.Module = nn.SyncBatchNorm.convert_sync_batchnorm(module, process_group)  # type: ignore[no-untyped-call]
         if converted is not module:
             converted.__class__ = synchronised_kind(module)
@@ -79,8 +94,19 @@ class SyncBatchNorm(_OverRows, nn.SyncBatchNorm):
 
 @known
 class LayerNorm(Norm, nn.LayerNorm):
+    """`torch.nn.LayerNorm` on our kernels, with its arguments and state dict."""
+
     def forward(self, input: Tensor, activation: str = "none", leaky_slope: float = 0.01) -> Any:
-        """`activation(norm(input))`. Under autocast on the GPU it gives float32, as PyTorch's does."""
+        """`activation(norm(input))`. Under autocast on the GPU it gives float32, as PyTorch's does.
+
+        Args:
+            input: Its shape ends in the `normalized_shape`.
+            activation: "none", "relu", "leaky_relu", "silu" or "gelu".
+            leaky_slope: The slope of "leaky_relu" below zero.
+
+        Raises:
+            ValueError: The shape or a device does not fit, or the activation is unknown.
+        """
         if input.is_cuda and input.element_size() == 2 and torch.is_autocast_enabled("cuda"):
             input = cast(input, torch.float32)
         return layer_norm(
@@ -90,8 +116,19 @@ class LayerNorm(Norm, nn.LayerNorm):
 
 @known
 class RMSNorm(Norm, nn.RMSNorm):
+    """`torch.nn.RMSNorm` on our kernels, with its arguments and state dict."""
+
     def forward(self, x: Tensor, activation: str = "none", leaky_slope: float = 0.01) -> Any:
-        """`activation(norm(x))`."""
+        """`activation(norm(x))`.
+
+        Args:
+            x: Its shape ends in the `normalized_shape`.
+            activation: "none", "relu", "leaky_relu", "silu" or "gelu".
+            leaky_slope: The slope of "leaky_relu" below zero.
+
+        Raises:
+            ValueError: The shape or a device does not fit, or the activation is unknown.
+        """
         return layer_norm(x, self.normalized_shape, self.weight, None, self.eps, True, activation, leaky_slope)
 
 

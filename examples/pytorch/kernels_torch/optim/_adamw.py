@@ -11,20 +11,14 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT, StateDict
 
-from .._ops.library import ops, register_in_place
+from .._ops.library import ops
 from ._shards import clipped_together, first_index, local, sum_of_squares, watch_for_sharding
 from ._state import copy_like, is_captured, moment_dtype, restoring
 
 _MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
-_LATER_OPTIONS = {  # which older checkpoints lack
-    "amsgrad": False,
-    "maximize": False,
-    "foreach": None,
-    "capturable": False,
-    "differentiable": False,
-    "fused": None,
-    "decoupled_weight_decay": True,
-}
+# Older checkpoints lack these.
+_LATER_OPTIONS: dict[str, Any] = {"foreach": None, "fused": None, "decoupled_weight_decay": True}
+_LATER_OPTIONS |= dict.fromkeys(("amsgrad", "maximize", "capturable", "differentiable"), False)
 
 
 def _has_master(group: dict[str, Any], param: Tensor) -> bool:
@@ -85,21 +79,29 @@ def _check_options(group: dict[str, Any]) -> None:
 
 
 class AdamW(torch.optim.AdamW):
-    """The formula, arguments, defaults and state of `torch.optim.AdamW`.
+    """`torch.optim.AdamW` on our kernels, with its formula, defaults and state dict.
 
-    A step always takes few launches, and keeps each parameter's count on its device, whatever `foreach` and
-    `capturable` say. So it can be captured in a CUDA graph, after a first one has made the state. To change the rate
-    between replays, give `lr` as a tensor on that device. As in PyTorch, with `fused=True` a GradScaler leaves it to
-    the step to unscale the gradients and to skip an overflow, and so does not wait for the GPU.
+    A step takes few launches, and keeps each parameter's count on its device. So it can be captured in a CUDA graph,
+    after a first step has made the state. The last four arguments are ours. A group may have its own values of them,
+    and the state dict keeps those.
 
-    These are ours, and a group may have its own:
+    Args:
+        params: Parameters, or groups of them, of any devices and types.
+        lr: The learning rate. To change it between a graph's replays, give a tensor on the GPU.
+        betas, eps, weight_decay, amsgrad, maximize: As in PyTorch.
+        foreach, capturable: Accepted. They change nothing in a step.
+        differentiable: Must be False.
+        fused: As in PyTorch, lets the step unscale a GradScaler's gradients and skip an overflow, so that the host
+            never waits for the GPU.
+        master_weights: Steps a 16-bit parameter as a float32 copy, `state["master"]`, with float32 moments. If you
+            write the parameter between steps, the next one starts from your value.
+        stochastic_rounding: Rounds a bfloat16 parameter and its moments up or down at random, without bias.
+        seed: With the step and the element's place, it alone decides that rounding. Ranks that share it stay equal.
+        max_grad_norm: The step sees the gradients clipped by the norm of all of them, which is then `grad_norm`. If
+            that is not finite, the group's step is skipped. `.grad` changes only under a GradScaler.
 
-    - `master_weights`: a 16-bit parameter is stepped as a float32 copy, `state["master"]`, with float32 moments.
-      Where the parameter has been written since the last step, the step starts from the parameter.
-    - `stochastic_rounding`: a bfloat16 parameter and its moments are rounded up or down at random, without bias. The
-      choice depends only on `seed`, the step, and the element's place among the parameters.
-    - `max_grad_norm`: the step sees the gradients clipped by the norm of all of them, which is then `grad_norm`. If
-      that is not finite, the group's step is skipped.
+    Raises:
+        ValueError: A number is out of range, or `stochastic_rounding` is asked for float16.
     """
 
     grad_norm: Tensor | None = None
@@ -136,19 +138,8 @@ class AdamW(torch.optim.AdamW):
                 raise ValueError(f"Invalid {words}: {value} ({name} must be in [0, {limit}))")
         self._checked_counts: dict[int, list[Tensor]] = {}  # by group
         first, second = (beta if isinstance(beta, Tensor) else float(beta) for beta in betas)
-        super().__init__(
-            params,
-            lr,
-            (first, second),
-            eps,
-            weight_decay,
-            amsgrad,
-            maximize=maximize,
-            foreach=foreach,
-            capturable=capturable,
-            differentiable=differentiable,
-            fused=fused,
-        )
+        flags: Any = {"maximize": maximize, "capturable": capturable, "differentiable": differentiable}
+        super().__init__(params, lr, (first, second), eps, weight_decay, amsgrad, foreach=foreach, fused=fused, **flags)
         # Options at their defaults are left out, so that the state dict stays that of PyTorch.
         ours = {"master_weights": master_weights, "stochastic_rounding": stochastic_rounding, "seed": seed}
         self.defaults |= {name: value for name, value in ours.items() if value}
@@ -173,7 +164,15 @@ class AdamW(torch.optim.AdamW):
     def step(self, closure: Callable[[], float]) -> float: ...
 
     def step(self, closure: Callable[[], float] | None = None) -> float | None:
-        """Updates every parameter that has a gradient."""
+        """Updates every parameter that has a gradient, and returns the closure's loss.
+
+        Args:
+            closure: Computes the loss and the gradients again.
+
+        Raises:
+            ValueError: A gradient is sparse, or `max_grad_norm` would see one rank's gradients alone, as under FSDP1.
+            RuntimeError: A CUDA graph is being captured before a first step has made the state.
+        """
         with torch.enable_grad():
             loss = None if closure is None else closure()
         self._update()
@@ -193,7 +192,11 @@ class AdamW(torch.optim.AdamW):
             return super().state_dict()
 
     def load_state_dict(self, state_dict: StateDict) -> None:
-        """Takes the state of this class, of `torch.optim.AdamW` or of `torch.optim.Adam`."""
+        """Loads a state without rounding it.
+
+        Args:
+            state_dict: Of this class, of `torch.optim.AdamW`, or of `torch.optim.Adam`, whose L2 decay is kept.
+        """
         with restoring(self, _restore, "master_weights", "stochastic_rounding", "seed", "max_grad_norm"):
             super().load_state_dict(state_dict)
 
@@ -262,6 +265,3 @@ def _rounding_keys(group: dict[str, Any], start: int) -> list[int]:
     """For each parameter with a gradient: its index in the optimiser, and that of this rank's first element."""
     stepped = ((i, param) for i, param in enumerate(group["params"], start) if param.grad is not None)
     return [number for i, param in stepped for number in (i, first_index(param))]
-
-
-register_in_place("adamw")

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from .._ops.library import ops, register_in_place
+from .._ops.library import ops
 
 
 def adam_upd(
@@ -16,7 +16,20 @@ def adam_upd(
     lr: float,
     eps: float,
 ) -> None:
-    """Adam with the bias corrections folded into the step size, so that `eps` is added to the raw `sqrt(v)`."""
+    """One step of DirectVoxGO's Adam, whose bias corrections are folded into the step size.
+
+    Args:
+        param: Updated in place. It may have any shape and layout.
+        grad: Of the same shape.
+        exp_avg, exp_avg_sq: The two moments, of the same shape, updated in place. Beside float16 they must be float32.
+        step: This step's number, from 1. It is a plain number, so a CUDA graph replays the one that it captured.
+        beta1, beta2: The moments' rates of decay, in [0, 1).
+        lr: The learning rate.
+        eps: Added to `sqrt(v)` before the bias correction.
+
+    Raises:
+        ValueError: A shape or a device differs from that of `param`, or a number is out of range.
+    """
     ops.adam_upd(param, grad, exp_avg, exp_avg_sq, None, step, beta1, beta2, lr, eps, False)
 
 
@@ -31,7 +44,20 @@ def masked_adam_upd(
     lr: float,
     eps: float,
 ) -> None:
-    """`adam_upd`, but an element whose gradient is zero stays as it is, and so do its moments."""
+    """`adam_upd`, but an element whose gradient is zero stays as it is, and so do its moments.
+
+    Args:
+        param: Updated in place. It may have any shape and layout.
+        grad: Of the same shape.
+        exp_avg, exp_avg_sq: The two moments, of the same shape, updated in place. Beside float16 they must be float32.
+        step: This step's number, from 1. It is a plain number, so a CUDA graph replays the one that it captured.
+        beta1, beta2: The moments' rates of decay, in [0, 1).
+        lr: The learning rate.
+        eps: Added to `sqrt(v)` before the bias correction.
+
+    Raises:
+        ValueError: A shape or a device differs from that of `param`, or a number is out of range.
+    """
     ops.adam_upd(param, grad, exp_avg, exp_avg_sq, None, step, beta1, beta2, lr, eps, True)
 
 
@@ -47,8 +73,19 @@ def adam_upd_with_perlr(
     lr: float,
     eps: float,
 ) -> None:
-    """`adam_upd`, with `lr` multiplied by `perlr` element by element. It does not skip zero gradients."""
+    """`adam_upd` with a learning rate for each element. It does not skip zero gradients.
+
+    Args:
+        param: Updated in place. It may have any shape and layout.
+        grad: Of the same shape.
+        exp_avg, exp_avg_sq: The two moments, of the same shape, updated in place. Beside float16 they must be float32.
+        perlr: Of the same shape. It multiplies `lr`.
+        step: This step's number, from 1. It is a plain number, so a CUDA graph replays the one that it captured.
+        beta1, beta2: The moments' rates of decay, in [0, 1).
+        lr: The learning rate.
+        eps: Added to `sqrt(v)` before the bias correction.
+
+    Raises:
+        ValueError: A shape or a device differs from that of `param`, or a number is out of range.
+    """
     ops.adam_upd(param, grad, exp_avg, exp_avg_sq, perlr, step, beta1, beta2, lr, eps, False)
-
-
-register_in_place("adam_upd")

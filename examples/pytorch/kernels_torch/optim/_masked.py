@@ -9,10 +9,16 @@ from ._state import is_captured, restore_moment, restoring, with_moments
 
 
 class MaskedAdam(Optimizer):
-    """In a group with `skip_zero_grad`, an element whose gradient is zero stays as it is, and so do its moments.
+    """DirectVoxGO's optimiser, for voxel grids of which a batch of rays reaches only a part.
 
-    After `set_pervoxel_lr`, the parameters of that shape have a rate per element instead, and skip nothing.
-    The rates are saved in the state dict, as `per_lr` of its first group.
+    In a group with `"skip_zero_grad": True`, an element whose gradient is zero stays as it is, and so do its moments.
+
+    Args:
+        params: Parameters, or groups of them.
+        lr, betas, eps: As in `adam_upd`.
+
+    Raises:
+        ValueError: A number is out of range.
     """
 
     def __init__(
@@ -29,7 +35,15 @@ class MaskedAdam(Optimizer):
         return super().__getstate__() | {"per_lr": self.per_lr}
 
     def set_pervoxel_lr(self, count: Tensor) -> None:
-        """Scales each element's rate by its share of the largest count, such as that of the views which see it."""
+        """Gives a rate per element to the parameters of the first one's shape. They then skip nothing.
+
+        Args:
+            count: Of that shape, such as the views that see each voxel. A rate is scaled by its share of the largest
+                count.
+
+        Raises:
+            ValueError: `count` has another shape, or nothing above 0.
+        """
         first = self.param_groups[0]["params"][0]
         if count.shape != first.shape:
             raise ValueError(f"MaskedAdam: count must have shape {list(first.shape)}, but has {list(count.shape)}")
@@ -39,6 +53,11 @@ class MaskedAdam(Optimizer):
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
+        """Updates every parameter that has a gradient.
+
+        Raises:
+            RuntimeError: A CUDA graph is being captured. The step's count is on the host.
+        """
         for group in self.param_groups:
             for param in (param for param in group["params"] if param.grad is not None):
                 if is_captured(param):
@@ -53,6 +72,8 @@ class MaskedAdam(Optimizer):
                 state["step"] += 1
 
     def state_dict(self) -> StateDict:
+        """The state, with the rates as `per_lr` of its first group."""
+
         def add_rates(_: Optimizer, saved: StateDict) -> None:
             if self.per_lr is not None:
                 saved["param_groups"][0]["per_lr"] = self.per_lr
@@ -61,7 +82,11 @@ class MaskedAdam(Optimizer):
             return super().state_dict()
 
     def load_state_dict(self, state_dict: StateDict) -> None:
-        """A checkpoint without rates leaves those that were set."""
+        """Loads a state without rounding it.
+
+        Args:
+            state_dict: If it has no rates, those that were set stay.
+        """
 
         def take_rates(_: Optimizer) -> None:
             first = self.param_groups[0]

@@ -6,14 +6,18 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT, StateDict
 
-from .._ops.library import ops, register_in_place
+from .._ops.library import ops
 from ._state import restore_moment, restoring, with_moments
 
 
 class SelectiveAdam(torch.optim.Adam):
-    """Adam without bias correction, on the visible rows alone. The others and their moments stay as they are.
+    """gsplat's optimiser: Adam without bias correction, on the visible rows alone.
 
-    With `row_steps`, each row counts its own steps, in `state["row_steps"]`, and has Adam's bias correction by them.
+    Args:
+        params: Parameters that all have the same rows, or groups of them.
+        eps, betas: As in `torch.optim.Adam`.
+        row_steps: Each row counts its own steps, and has Adam's bias correction by them. Densification must then add
+            and remove the rows of `state["row_steps"]` with those of the moments, as gsplat's does.
     """
 
     def __init__(self, params: ParamsT, eps: float, betas: tuple[float, float], *, row_steps: bool = False) -> None:
@@ -24,7 +28,14 @@ class SelectiveAdam(torch.optim.Adam):
 
     @torch.no_grad()
     def step(self, visibility: Tensor) -> None:  # type: ignore[override]
-        """`visibility` has an element for each row of every parameter, which is not zero where it is visible."""
+        """Updates the visible rows. The others and their moments stay as they are.
+
+        Args:
+            visibility: [rows], not zero where a row is visible.
+
+        Raises:
+            ValueError: A parameter, or its `row_steps`, has another number of rows.
+        """
         visible = (visibility if visibility.dtype == torch.bool else visibility != 0).flatten()
         work = [(group, param) for group in self.param_groups for param in group["params"] if param.grad is not None]
         counts = [self._row_steps(group, param, len(visible)) for group, param in work]
@@ -54,6 +65,12 @@ class SelectiveAdam(torch.optim.Adam):
         return steps.to(param.device, torch.int32)
 
     def load_state_dict(self, state_dict: StateDict) -> None:
+        """Loads a state without rounding it.
+
+        Args:
+            state_dict: Of this class or of gsplat's.
+        """
+
         def restore(group: dict[str, Any], param: Tensor, name: str, value: Any) -> Any:
             if name == "row_steps":
                 return value.to(param.device, torch.int32, copy=True)
@@ -61,6 +78,3 @@ class SelectiveAdam(torch.optim.Adam):
 
         with restoring(self, restore, "row_steps"):
             super().load_state_dict(state_dict)
-
-
-register_in_place("selective_adam")

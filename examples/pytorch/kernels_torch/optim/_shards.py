@@ -7,11 +7,10 @@ from math import prod
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
-import torch
 from torch import Tensor, distributed
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
-from .._ops.library import ops, register_shapes
+from .._ops.library import ops
 
 
 def local(tensor: Any, param: Any) -> Any:
@@ -90,10 +89,3 @@ def sum_of_squares(params: Iterable[Any]) -> Tensor:
                 distributed.all_reduce(sums[-1], group=mesh.get_group(dim))
     total: Tensor = sum((each.to(sums[0].device) for each in sums[1:]), sums[0])
     return total
-
-
-register_shapes("adam_grad_squares", lambda grads: grads[0].new_empty((), dtype=torch.float64))
-register_shapes(
-    "adam_clip",
-    lambda squares, *_: tuple(squares.new_empty((), dtype=kind) for kind in (torch.float, torch.float, torch.int)),
-)

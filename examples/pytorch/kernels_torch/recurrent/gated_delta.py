@@ -5,8 +5,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from .._ops.casts import cast, copy_back, float_or, widest
-from .._ops.library import ops, register_in_place
+from .._ops.casts import cast, copy_back, widest
+from .._ops.library import ops
 
 _step = ops.gated_delta_step.default
 
@@ -32,13 +32,32 @@ def gated_delta_step(
     slots: Tensor | None = None,
     has_initial_state: Tensor | None = None,
 ) -> Tensor:
-    """The convolution and SiLU, the delta rule and the gated norm. It updates both states, and has no gradient.
+    """A Gated DeltaNet layer between its projections: the convolution and SiLU, the delta rule and the gated norm.
 
-    `q` and `k` are [sequences, tokens, key heads, K]; `v`, `z` and the result are [sequences, tokens, value heads, V].
-    `a` and `b` are [sequences, tokens, value heads]. For a decay per channel, `a` has a last dimension of K, and
-    `dt_bias` is [value heads * K]. `state` is [sequences, value heads, V, K]: pass `.mT` of one that has K first.
-    `conv_state` is [sequences, channels, length], with its newest entry last. Without `conv_weight` there is no
-    convolution, and without `z` no norm. The last three arguments are those of `causal_conv_update`.
+    It updates both states in place, and has no gradient.
+
+    Args:
+        q, k: [sequences, tokens, key heads, K].
+        v: [sequences, tokens, value heads, V].
+        a: [sequences, tokens, value heads], for the decay. For a decay per channel, it has a last dimension of K.
+        b: [sequences, tokens, value heads]: beta, before its sigmoid.
+        a_log: [value heads].
+        dt_bias: [value heads], or for a decay per channel [value heads * K].
+        state: [sequences, value heads, V, K]. Pass `.mT` of one that has K first.
+        conv_weight: [channels of q, k and v, width]. Without it there is no convolution.
+        conv_bias: [channels].
+        conv_state: [sequences, channels, at least width - 1], with its newest entry last.
+        z: The norm's gate, in the shape of `v`. Without it there is no norm.
+        norm_weight: [V].
+        eps: Of the norm.
+        gate: "silu" or "sigmoid", of `z`.
+        offsets, slots, has_initial_state: As in `causal_conv_update`.
+
+    Returns:
+        A tensor with the shape and the type of `v`.
+
+    Raises:
+        ValueError: A shape or a device does not fit, or only one of `conv_weight` and `conv_state` is given.
     """
     if gate not in ("silu", "sigmoid"):
         raise ValueError(f"gate must be 'silu' or 'sigmoid', but is {gate!r}")
@@ -46,26 +65,9 @@ def gated_delta_step(
     pool = state if state.dtype == dtype else cast(state, torch.promote_types(dtype, torch.float32))
     conv_pool = cast(conv_state, dtype)
     out = v.new_empty(v.shape, dtype=dtype)
-    _step(
-        *[cast(tokens, dtype) for tokens in (q, k, v, a, b)],
-        float_or(a_log, dtype),
-        float_or(dt_bias, dtype),
-        pool,
-        float_or(conv_weight, dtype),
-        float_or(conv_bias, dtype),
-        conv_pool,
-        cast(z, dtype),
-        float_or(norm_weight, dtype),
-        eps,
-        gate == "sigmoid",
-        offsets,
-        slots,
-        has_initial_state,
-        out,
-    )
+    tokens, convolution = [cast(each, dtype) for each in (q, k, v, a, b)], (conv_weight, conv_bias, conv_pool)
+    norm, batch = (cast(z, dtype), norm_weight, eps, gate == "sigmoid"), (offsets, slots, has_initial_state)
+    _step(*tokens, a_log, dt_bias, pool, *convolution, *norm, *batch, out)
     copy_back(state, pool)
     copy_back(conv_state, conv_pool)
     return cast(out, v.dtype)
-
-
-register_in_place("gated_delta_step")

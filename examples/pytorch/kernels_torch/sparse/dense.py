@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from .._ops.library import ops, register_shapes
+from .._ops.library import ops
 
 
 def sparse_to_dense(
@@ -16,27 +16,38 @@ def sparse_to_dense(
     channels_last: bool = False,
     drop_outside: bool = False,
 ) -> Tensor:
-    """Each cell gets the lowest row at it, or zeros. `channels_last` sets the order in memory, and not the shape.
+    """Copies rows into a dense tensor. Each cell gets the lowest row at it, or zeros.
 
-    A row outside the batches or the grid raises ValueError, unless `drop_outside` is set, as for rows of padding.
+    Args:
+        feats: [rows, channels].
+        coords: Integers of [rows, 1 + axes].
+        batches: The number of batches.
+        grid: The cells on each axis.
+        channels_last: Sets the order in memory, and not the shape.
+        drop_outside: Ignores the rows outside the batches or the grid, such as padding.
+
+    Returns:
+        [batches, channels, *grid].
+
+    Raises:
+        ValueError: A row is outside, without `drop_outside`; or a shape or a device does not fit.
     """
     dense: Tensor = ops.sparse_to_dense(feats, coords, batches, grid, channels_last, drop_outside)
     return dense
 
 
 def dense_to_sparse(dense: Tensor, coords: Tensor) -> Tensor:
-    """Each row gets its cell, or zeros if it is outside the tensor."""
+    """Reads rows from a dense tensor. A row outside it gets zeros.
+
+    Args:
+        dense: [batches, channels, *grid].
+        coords: Integers of [rows, 1 + axes].
+
+    Returns:
+        [rows, channels].
+
+    Raises:
+        ValueError: The two differ in their axes or their device.
+    """
     feats: Tensor = ops.dense_to_sparse(dense, coords)
     return feats
-
-
-def _dense_fake(
-    feats: Tensor, coords: Tensor, batches: int, grid: Sequence[int], channels_last: bool, _: bool
-) -> Tensor:
-    if channels_last:
-        return feats.new_empty(batches, *grid, feats.shape[1]).movedim(-1, 1)
-    return feats.new_empty(batches, feats.shape[1], *grid)
-
-
-register_shapes("sparse_to_dense", _dense_fake)
-register_shapes("dense_to_sparse", lambda dense, coords: dense.new_empty(coords.shape[0], dense.shape[1]))

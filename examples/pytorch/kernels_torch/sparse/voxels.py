@@ -1,20 +1,28 @@
 """Making voxels, from points or from coarser voxels. Each call waits for the GPU once, to learn their number."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.library import get_ctx
 
-from .._ops.library import ops, register_shapes
+from .._ops.library import ops
 
 
 class Voxels(NamedTuple):
-    feats: Tensor  # the mean of each voxel's points
-    coords: Tensor  # sorted rows of (batch, x, y, z)
-    point_voxels: Tensor  # each point's voxel, or -1
-    voxel_points: Tensor  # each voxel's number of points
+    """What `voxelize` returns.
+
+    Attributes:
+        feats: [voxels, channels]: the mean of each voxel's points.
+        coords: [voxels, 4]: sorted rows of (batch, x, y, z).
+        point_voxels: [points]: each point's voxel, or -1.
+        voxel_points: [voxels]: each voxel's number of points.
+    """
+
+    feats: Tensor
+    coords: Tensor
+    point_voxels: Tensor
+    voxel_points: Tensor
 
 
 def voxelize(
@@ -27,17 +35,38 @@ def voxelize(
     point_batches: Tensor | None = None,
     batches: int = 1,
 ) -> Voxels:
-    """The cells that hold a row of `points`, which is rounded to float. `position` names the column of each axis.
+    """Makes the cells that hold a point. It waits for the GPU once, to learn their number.
 
     A point is dropped if it is outside the batches or the grid, or if any of its columns is NaN.
+
+    Args:
+        points: [points, channels]. They are rounded to float32.
+        origin: The lowest corner of the grid, on three axes.
+        cell_size: On three axes.
+        grid: The cells on three axes.
+        position: The column of `points` that has each axis.
+        point_batches: [points]: each one's batch. Without it, all are in batch 0.
+        batches: The number of batches.
+
+    Raises:
+        ValueError: A shape does not fit, or a size is not positive.
     """
     return Voxels(*ops.voxelize(points, point_batches, batches, position, origin, cell_size, grid))
 
 
 def subdivide_voxels(coords: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
-    """The children's coordinates, and the index of each in `keep.flatten()`, which is 8 * parent + k.
+    """Cuts voxels into eight, and keeps some of the children. It waits for the GPU once, to learn their number.
 
-    `keep` is bool [rows, 8]. Its column k makes the child at 2 * (x, y, z) + (k % 2, k // 2 % 2, k // 4).
+    Args:
+        coords: Integer rows of (batch, x, y, z).
+        keep: Bool [rows, 8]. Column k makes the child at 2 * (x, y, z) + (k % 2, k // 2 % 2, k // 4).
+
+    Returns:
+        The children's coordinates, and the index of each in `keep.flatten()`, which is 8 * parent + k.
+
+    Raises:
+        ValueError: A shape does not fit, or twice a coordinate is beyond int32.
+        TypeError: `keep` is not bool.
     """
     if keep.dtype != torch.bool:
         raise TypeError(f"subdivide_voxels: keep must be Bool, but is {keep.dtype}")
@@ -48,29 +77,3 @@ def subdivide_voxels(coords: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
     masks = (keep.byte() << torch.arange(8, dtype=torch.uint8, device=keep.device)).sum(1, dtype=torch.uint8)
     children, places = ops.subdivide_voxels(coords, masks)
     return children, places
-
-
-def _indices(beside: Tensor, *shapes: Sequence[Any]) -> tuple[Tensor, ...]:
-    return tuple(beside.new_empty(shape, dtype=torch.int32) for shape in shapes)
-
-
-def _voxelize_fake(points: Tensor, *_: object) -> tuple[Tensor, ...]:
-    made = get_ctx().new_dynamic_size()
-    coords, point_voxels, counts = _indices(points, (made, 4), points.shape[:1], (made,))
-    return points.new_empty(made, points.shape[1]), coords, point_voxels, counts
-
-
-def _bin_fake(points: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    made = get_ctx().new_dynamic_size()
-    binned = points.new_empty(made, rest[-1], points.shape[1], dtype=torch.float32)
-    return binned, *_indices(points, (made, 3), (made,), points.shape[:1])
-
-
-def _subdivide_fake(coords: Tensor, masks: Tensor) -> tuple[Tensor, ...]:
-    made = get_ctx().new_dynamic_size()
-    return _indices(coords, (made, 4), (made,))
-
-
-register_shapes("voxelize", _voxelize_fake)
-register_shapes("bin_points", _bin_fake)
-register_shapes("subdivide_voxels", _subdivide_fake)

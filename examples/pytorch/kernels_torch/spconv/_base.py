@@ -4,7 +4,11 @@ from torch import nn
 
 
 class SparseModule(nn.Module):
-    """In a `SparseSequential`, such a module gets the sparse tensor itself. Any other gets its features."""
+    """The base of the modules that take a sparse tensor. In a `SparseSequential`, any other module gets its features.
+
+    Args:
+        name: Shown in errors.
+    """
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__()

@@ -1,21 +1,23 @@
 """What convolutions and pooling share: a window, and finding or building its map."""
 
 from collections.abc import Callable, Iterable
+from inspect import getdoc
 from operator import index
-from typing import Any, SupportsIndex
+from typing import Any, ClassVar, SupportsIndex
 
 import torch
 from torch import Tensor
 
-from ..sparse.maps import inverse_map, strided_map
+from ..sparse.level import Level, Map
 from ._base import SparseModule
-from ._maps import OTHER_ROWS, Comparison, IndiceData, IndiceDict, Indices, Level
+from ._keys import IndiceData, IndiceDict
 from .core import ConvAlgo, SparseConvTensor
 from .ops import get_conv_output_size, get_deconv_output_size
 
 Sizes = SupportsIndex | Iterable[SupportsIndex]
 
 _COUNT = "max_num_voxels_during_training"
+_OTHER_ROWS = "its indice_key was made for other indices: rows have been moved or edited since"
 
 
 def _allow_missing_count(module: SparseModule, state: dict[str, Tensor], prefix: str, *_: object) -> None:
@@ -23,14 +25,18 @@ def _allow_missing_count(module: SparseModule, state: dict[str, Tensor], prefix:
 
 
 class WindowLayer(SparseModule):
+    _axes: ClassVar[int]
+
+    def __init_subclass__(cls, axes: int | None = None, **options: Any) -> None:
+        """A class for a number of axes shows the arguments of its base."""
+        super().__init_subclass__(**options)
+        if axes is not None:
+            cls._axes, cls.__doc__ = axes, f"{cls.__doc__}\n\n{getdoc(cls.__init__)}"
+
     def __init__(
         self,
         ndim: int,
-        kernel_size: Sizes,
-        stride: Sizes,
-        padding: Sizes,
-        dilation: Sizes,
-        *,
+        window: tuple[Sizes, Sizes, Sizes, Sizes],
         subm: bool,
         indice_key: str | None,
         algo: ConvAlgo | None,
@@ -44,6 +50,7 @@ class WindowLayer(SparseModule):
         if ndim not in (1, 2, 3):
             raise NotImplementedError(f"{type(self).__name__}: {ndim} dimensions are not supported, only one to three")
         self.ndim = ndim
+        kernel_size, stride, padding, dilation = window
         self.kernel_size = self._per_axis("kernel_size", kernel_size, 1)
         self.stride = self._per_axis("stride", stride, 1)
         self.padding = self._per_axis("padding", padding, 0)
@@ -99,53 +106,50 @@ class WindowLayer(SparseModule):
             raise ValueError(f"the window does not fit the spatial_shape {shape}")
         return sizes
 
-    def _over_map(self, input: SparseConvTensor, compute: Callable[[Tensor], Tensor]) -> SparseConvTensor:
-        """The output, whose features are `compute` of the map, or of the coordinates that keep a submanifold one."""
-        known, indices = input.indice_dict, input._indices
-        rows = indices.tensor.shape[0]
-        if input.features.shape[0] != rows:
-            raise ValueError(f"features has {input.features.shape[0]} rows, but indices has {rows}")
+    def _over_map(self, input: SparseConvTensor, compute: Callable[[Map], Tensor], planned: bool) -> SparseConvTensor:
+        """The output, whose features are `compute` of the map."""
+        known, indices, shape = input.indice_dict, input._indices, input.spatial_shape
+        if input.features.shape[0] != indices.shape[0]:
+            raise ValueError(f"features has {input.features.shape[0]} rows, but indices has {indices.shape[0]}")
         data: IndiceData | None = None if self.indice_key is None else known.get(self.indice_key)
         if data is not None:
-            self._check_reuse(data, input.spatial_shape, rows)
-            # As in spconv, the key vouches for what PyTorch does not count.
-            if self.subm and (data.level.is_surely_of(indices) or data.level.seems_of(indices)):
+            self._check_reuse(data, shape, indices.shape[0])
+            # As in spconv, a submanifold key vouches for the edits that PyTorch does not count.
+            if data.map.out_level._is_surely_of(indices, trust_counts=self.subm):
                 return self._output(input, data, compute)
-            comparison = Comparison(data.out_level, indices)
+            differ = data.map.out_level._compare(indices, _OTHER_ROWS)
             out = self._output(input, data, compute)
-            if comparison.found_changes():
-                raise ValueError(OTHER_ROWS)
+            if differ():
+                raise ValueError(_OTHER_ROWS)
             return out
 
         if self.inverse:
             raise ValueError(f"no strided layer has left its indice_key in the input, whose keys are {list(known)}")
         level = known.level if isinstance(known, IndiceDict) else None
-        if level is not None and level.seems_of(indices) and level.keeps_maps():
-            comparison = Comparison(level, indices)
-            out = self._output(input, self._build(input, level), compute)
-            if not comparison.found_changes():
+        if (
+            level
+            and level._keeps_maps()
+            and level.is_of(indices)
+            and (level.batches, level.grid) == (input.batch_size, shape)
+        ):
+            differ = level._compare(indices, _OTHER_ROWS)
+            out = self._output(input, self._build(level, shape, planned), compute)
+            if not differ():
                 return out
-        return self._output(input, self._build(input, Level(indices)), compute)
+        return self._output(input, self._build(Level(input.indices, input.batch_size, shape), shape, planned), compute)
 
-    def _output(
-        self, input: SparseConvTensor, data: IndiceData, compute: Callable[[Tensor], Tensor]
-    ) -> SparseConvTensor:
-        neighbors = data.neighbors
-        if self.inverse:
-            if data.inverse is None:
-                data.inverse = inverse_map(neighbors, data.level.coords, share_repeats=True)
-            neighbors = data.inverse
-        out = input.replace_feature(compute(neighbors))
+    def _output(self, input: SparseConvTensor, data: IndiceData, compute: Callable[[Map], Tensor]) -> SparseConvTensor:
+        used = data.map.inverse() if self.inverse else data.map
+        out = input.replace_feature(compute(used))
         out.indice_dict = kept = IndiceDict(input.indice_dict)
         if self.indice_key is not None:
             kept[self.indice_key] = data
-        kept.level = data.level if self.inverse else data.out_level
-        if self.inverse:
-            out._indices, out.spatial_shape = data.level.indices, list(data.spatial_shape)
-        elif not self.subm:
-            out._indices, out.spatial_shape = data.out_level.indices, list(data.out_spatial_shape)
-            if self.record_voxel_count:
-                self.get_buffer(_COUNT).clamp_(min=neighbors.shape[0])
+        kept.level = level = used.out_level
+        if not self.subm:
+            out._level, out._indices = level, level._coords
+            out.spatial_shape = list(data.spatial_shape if self.inverse else data.out_spatial_shape)
+            if self.record_voxel_count and not self.inverse:
+                self.get_buffer(_COUNT).clamp_(min=out._indices.shape[0])
         return out
 
     def _check_reuse(self, data: IndiceData, shape: list[int], rows: int) -> None:
@@ -157,40 +161,16 @@ class WindowLayer(SparseModule):
             raise ValueError(f"its indice_key is already in use for the kernel_size {data.ksize}")
         if self.subm and self.dilation != data.dilation:
             raise ValueError(f"its indice_key is already in use for the dilation {data.dilation}")
-        if shape != data.out_spatial_shape or rows != data.neighbors.shape[0]:
-            raise ValueError(
-                f"its indice_key is for {data.neighbors.shape[0]} rows in {data.out_spatial_shape}, but the input has "
-                f"{rows} in {shape}"
-            )
+        known_rows = data.map.out_level._held.shape[0]
+        if shape != data.out_spatial_shape or rows != known_rows:
+            known = f"{known_rows} rows in {data.out_spatial_shape}"
+            raise ValueError(f"its indice_key is for {known}, but the input has {rows} in {shape}")
 
-    def _build(self, input: SparseConvTensor, level: Level) -> IndiceData:
-        shape = input.spatial_shape
+    def _build(self, level: Level, shape: list[int], planned: bool) -> IndiceData:
+        window = (list(self.kernel_size), self.stride, self.padding, list(self.dilation))
         if self.subm:
-            out_shape, neighbors, out_level = shape, level.coords, level
+            out_shape, made = shape, level.submanifold(self.kernel_size, self.dilation, planned=planned)
         else:
             out_shape = self._out_shape(shape)
-            neighbors, out_level = self._strided(level, input, out_shape)
-        window = (list(self.kernel_size), self.stride, self.padding, list(self.dilation))
-        return IndiceData(list(shape), list(out_shape), *window, self.subm, neighbors, level, out_level)
-
-    def _strided(self, level: Level, input: SparseConvTensor, out_shape: list[int]) -> tuple[Tensor, Level]:
-        window = (self.kernel_size, self.stride, self.padding, self.dilation)
-        key = None
-        if not torch.compiler.is_compiling():
-            key = (*map(tuple, window), self.transposed, input.batch_size, *input.spatial_shape, *out_shape)
-            if key in level.strided:
-                coords, neighbors = level.strided[key]
-                # Models edit indices in place, so each output has its own.
-                return neighbors, Level(Indices(coords.clone(), shown=False), distinct=True)
-        out_indices, neighbors = strided_map(
-            level.coords,
-            input.batch_size,
-            input.spatial_shape,
-            *window,
-            transposed=self.transposed,
-            out_grid=out_shape,
-        )
-        out_level = Level(Indices(out_indices, shown=False), distinct=True)
-        if key is not None:
-            level.strided[key] = (out_level.coords, neighbors)
-        return neighbors, out_level
+            made = level.strided(*window, transposed=self.transposed, out_grid=out_shape)
+        return IndiceData(made, self.subm, *window, list(shape), list(out_shape))

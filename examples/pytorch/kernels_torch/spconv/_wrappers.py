@@ -13,6 +13,11 @@ from .core import SparseConvTensor
 
 class _OnFeatures(nn.Module):
     def forward(self, input: Any) -> Any:
+        """The module's result on the features.
+
+        Args:
+            input: A sparse tensor, which gives a sparse tensor; or a plain one.
+        """
         if isinstance(input, SparseConvTensor):
             return input.replace_feature(super().forward(input.features))
         return super().forward(input)
@@ -27,12 +32,12 @@ class _NormOnFeatures(_OnFeatures, Norm):
 
 @known
 class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
-    pass
+    """`torch.nn.BatchNorm1d`, which also takes a sparse tensor."""
 
 
 @known
 class SparseSyncBatchNorm(_OnFeatures, nn.SyncBatchNorm):
-    pass
+    """`torch.nn.SyncBatchNorm`, which also takes a sparse tensor."""
 
 
 @known
@@ -47,11 +52,11 @@ class FusedSparseSyncBatchNorm(_NormOnFeatures, SparseSyncBatchNorm, SyncBatchNo
 
 @known
 class SparseReLU(_OnFeatures, nn.ReLU):
-    pass
+    """`torch.nn.ReLU`, which also takes a sparse tensor."""
 
 
 class SparseIdentity(_OnFeatures, nn.Identity):
-    pass
+    """`torch.nn.Identity`, under spconv's name."""
 
 
 OWN_NORMS.update({SparseBatchNorm: FusedSparseBatchNorm, SparseSyncBatchNorm: FusedSparseSyncBatchNorm})

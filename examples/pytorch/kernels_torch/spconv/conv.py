@@ -9,24 +9,39 @@ import torch
 from torch import Tensor, nn
 
 from .._ops.casts import autocast, cast, is_autocast
-from .._ops.library import ON_META, ops
+from .._ops.library import ON_META
 from ..nn._sequence import Activation, Joining, Step, is_plain, known, leading_activation
+from ..sparse.conv import convolve
+from ..sparse.level import Map
 from . import constants
 from ._window import Sizes, WindowLayer
 from .core import ConvAlgo, SparseConvTensor
 
-_sparse_conv = ops.sparse_conv.default
-_sparse_conv_fused = ops.sparse_conv_fused.default
 _NO_NORM = (None, None, None, None, 0.0)
-_NO_EPILOGUE = (*_NO_NORM, None, *Activation())
+_NO_MAP = (None, None, ())
 
 
 @known
 class SparseConvolution(WindowLayer, Joining):
     """The base of every convolution. `weight` is [out_channels, *kernel_size, in_channels / groups].
 
-    `algo`, `fp32_accum` and `large_kernel_fast_algo` have no effect: sums are always in float or wider.
-    `act_type` is a member of cumm's `gemm.Activation`, which is applied last. `act_alpha` is LeakyReLU's slope.
+    Args:
+        ndim: One to three axes.
+        in_channels, out_channels, groups, bias: As in `torch.nn.Conv3d`.
+        kernel_size, stride, padding, dilation: As in PyTorch, for all axes or for each.
+        subm, transposed, inverse: The kind of layer.
+        output_padding: Added to the output shape of a transposed layer.
+        indice_key: Names the layer's map, for an inverse layer or for other submanifold ones.
+        algo, fp32_accum, large_kernel_fast_algo, act_beta: Without effect. Sums are always in float32 or wider.
+        record_voxel_count: Keeps the most rows that the layer has made, for `get_max_num_voxels`.
+        act_type: A member of cumm's `gemm.Activation`, which is applied last.
+        act_alpha: The slope of its LeakyReLU.
+        name: Shown in errors.
+        device, dtype: Of the parameters.
+
+    Raises:
+        ValueError: A size is out of range, a submanifold kernel is even, or `groups` does not divide the channels.
+        NotImplementedError: `ndim` is above 3.
     """
 
     act_type: Any = None
@@ -66,21 +81,8 @@ class SparseConvolution(WindowLayer, Joining):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(
-            ndim,
-            kernel_size,
-            stride,
-            padding,
-            dilation,
-            subm=subm,
-            indice_key=indice_key,
-            algo=algo,
-            record_voxel_count=record_voxel_count,
-            name=name,
-            transposed=transposed,
-            inverse=inverse,
-            output_padding=output_padding,
-        )
+        window, kind = (kernel_size, stride, padding, dilation), (transposed, inverse, output_padding)
+        super().__init__(ndim, window, subm, indice_key, algo, record_voxel_count, name, *kind)
         self.in_channels, self.out_channels = in_channels, out_channels
         self.groups, self.fp32_accum = groups, fp32_accum
         self.act_type, self.act_alpha, self.act_beta = act_type, act_alpha, act_beta
@@ -101,6 +103,7 @@ class SparseConvolution(WindowLayer, Joining):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draws the weight and the bias again, as spconv does from the same seed."""
         bound = max(self.in_channels // self.groups * prod(self.kernel_size), 1) ** -0.5
         nn.init.uniform_(self.weight, -bound, bound)
         if self.bias is not None:
@@ -111,10 +114,20 @@ class SparseConvolution(WindowLayer, Joining):
         return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}{groups}, bias={self.bias is not None}"
 
     def is_inverseable(self) -> bool:
+        """Whether an inverse layer can lead back along this one's map."""
         return self.indice_key is not None and not self.subm
 
     def forward(self, input: SparseConvTensor, add_input: SparseConvTensor | None = None) -> SparseConvTensor:
-        out = self._convolve(input, None)
+        """The convolved tensor, with `out_channels`.
+
+        Args:
+            input: With `in_channels`, and as many axes as the layer.
+            add_input: With the output's rows and channels. It is added before `act_type` is applied.
+
+        Raises:
+            ValueError: A shape does not fit, or the `indice_key` is in use for another window or for other rows.
+        """
+        out = self._slide(input, ())
         out = out if add_input is None else out + add_input
         return out if self.act_type is None else out.replace_feature(self._activate(out.features))
 
@@ -145,10 +158,10 @@ class SparseConvolution(WindowLayer, Joining):
         activation = leading_activation(later[taken:])
         taken += activation is not None
         epilogue = (*statistics, None, *(activation or Activation()))
-        return (lambda x: self._convolve(x, epilogue), taken) if taken else None
+        return (lambda x: self._slide(x, epilogue), taken) if taken else None
 
-    def _convolve(self, input: SparseConvTensor, epilogue: tuple[Any, ...] | None) -> SparseConvTensor:
-        """`epilogue` is what the operator sparse_conv_fused takes after the map."""
+    def _slide(self, input: SparseConvTensor, epilogue: tuple[Any, ...]) -> SparseConvTensor:
+        """`epilogue` is what the operator sparse_conv takes after the groups."""
         try:
             features = self._features_of(input)
             if features.shape[1] != self.in_channels:
@@ -160,35 +173,27 @@ class SparseConvolution(WindowLayer, Joining):
                 if self.transposed:
                     out.spatial_shape = self._out_shape(input.spatial_shape)
                 return out
-            return self._over_map(input, partial(self._gather, features, epilogue))
+            depthwise = 1 < self.groups == self.in_channels == self.out_channels
+            return self._over_map(input, partial(self._gather, features, epilogue), planned=not depthwise)
         except (ValueError, TypeError) as error:
             raise self._named(error) from None
 
-    def _gather(self, features: Tensor, epilogue: tuple[Any, ...] | None, neighbors: Tensor) -> Tensor:
-        layer, tf32 = (features, self.weight, self.bias, neighbors), constants.SPCONV_ALLOW_TF32
-        window = (*self.kernel_size, *self.dilation) if self.subm else ()
-        out: Tensor = (
-            _sparse_conv(*layer, None, tf32, True, window, self.groups)
-            if epilogue is None
-            else _sparse_conv_fused(*layer, *epilogue, tf32, window, self.groups)
-        )
+    def _gather(self, features: Tensor, epilogue: tuple[Any, ...], used: Map) -> Tensor:
+        options = (constants.SPCONV_ALLOW_TF32, self.groups)
+        out: Tensor = convolve(features, self.weight, self.bias, *used._arguments, *options, *epilogue)
         return out
 
-    def _multiply(self, features: Tensor, epilogue: tuple[Any, ...] | None) -> Tensor:
+    def _multiply(self, features: Tensor, epilogue: tuple[Any, ...]) -> Tensor:
         """spconv reads the memory of such a weight as [in, out], without transposing it. Checkpoints depend on that.
 
         It has no groups, so their weights are in the usual order.
         """
-        if self.groups != 1:
+        if epilogue or self.groups != 1:
             weight = self.weight.reshape(self.out_channels, 1, -1)
-            grouped: Tensor = _sparse_conv_fused(
-                features, weight, self.bias, None, *(epilogue or _NO_EPILOGUE), None, (), self.groups
-            )
-            return grouped
-        if epilogue is not None:
-            weight = self.weight.reshape(self.in_channels, 1, self.out_channels).transpose(0, 2)
-            fused: Tensor = _sparse_conv_fused(features, weight, self.bias, None, *epilogue, None)
-            return fused
+            if self.groups == 1:
+                weight = weight.reshape(self.in_channels, 1, self.out_channels).transpose(0, 2)
+            out: Tensor = convolve(features, weight, self.bias, *_NO_MAP, None, self.groups, *epilogue)
+            return out
         matrix = cast(self.weight.reshape(self.in_channels, self.out_channels), features.dtype)
         bias: Tensor | None = self.bias
         if (matrix.is_meta or (bias is not None and bias.is_meta)) and not features.is_meta:
@@ -202,7 +207,6 @@ _OWN_FORWARD = SparseConvolution.forward  # export scripts replace it
 class _Forward(SparseConvolution):
     """The arguments of every kind but the inverse."""
 
-    _axes: ClassVar[int]
     _kind: ClassVar[dict[str, Any]] = {}
 
     def __init__(
@@ -220,28 +224,31 @@ class _Forward(SparseConvolution):
         fp32_accum: bool | None = None,
         **options: Any,
     ) -> None:
+        """Args:
+            in_channels, out_channels, groups, bias: As in `torch.nn.Conv3d`.
+            kernel_size, stride, padding, dilation: As in PyTorch, for all axes or for each.
+            indice_key: Names the layer's map, for an inverse layer or for other submanifold ones.
+            algo, fp32_accum: Without effect.
+            options: `record_voxel_count`, `act_type`, `act_alpha`, `name`, `device` and `dtype`, as in
+                `conv.SparseConvolution`.
+
+        Raises:
+            ValueError: A size is out of range, a submanifold kernel is even, or `groups` does not divide the channels.
+        """
         window = (kernel_size, stride, padding, dilation)
         options |= self._kind | {"indice_key": indice_key, "algo": algo, "fp32_accum": fp32_accum}
         super().__init__(self._axes, in_channels, out_channels, *window, groups, bias, **options)
 
 
 class _Submanifold(_Forward):
-    """Keeps the rows and their order. It ignores `stride` and `padding`."""
-
     _kind: ClassVar[dict[str, Any]] = {"subm": True}
 
 
 class _Transposed(_Forward):
-    """Makes every cell that a dense transposed convolution would reach."""
-
     _kind: ClassVar[dict[str, Any]] = {"transposed": True}
 
 
 class _Inverse(SparseConvolution):
-    """Leads back to the rows of the strided layer that has the same `indice_key`."""
-
-    _axes: ClassVar[int]
-
     def __init__(
         self,
         in_channels: int,
@@ -253,69 +260,80 @@ class _Inverse(SparseConvolution):
         fp32_accum: bool | None = None,
         **options: Any,
     ) -> None:
+        """Args:
+            in_channels, out_channels, bias: As in `torch.nn.Conv3d`.
+            kernel_size: That of the strided layer.
+            indice_key: That of the strided layer.
+            algo, fp32_accum: Without effect.
+            options: `record_voxel_count`, `act_type`, `act_alpha`, `name`, `device` and `dtype`, as in
+                `conv.SparseConvolution`.
+
+        Raises:
+            ValueError: A size is out of range, a submanifold kernel is even, or `groups` does not divide the channels.
+        """
         options |= {"inverse": True, "indice_key": indice_key, "algo": algo, "fp32_accum": fp32_accum}
         super().__init__(self._axes, in_channels, out_channels, kernel_size, bias=bias, **options)
 
 
-class SparseConv1d(_Forward):
-    _axes = 1
+class SparseConv1d(_Forward, axes=1):
+    """A convolution on one axis onto every cell that a dense one would reach. It waits for the GPU once."""
 
 
-class SparseConv2d(_Forward):
-    _axes = 2
+class SparseConv2d(_Forward, axes=2):
+    """A convolution on two axes onto every cell that a dense one would reach. It waits for the GPU once."""
 
 
-class SparseConv3d(_Forward):
-    _axes = 3
+class SparseConv3d(_Forward, axes=3):
+    """A convolution on three axes onto every cell that a dense one would reach. It waits for the GPU once."""
 
 
-class SparseConv4d(_Forward):
-    _axes = 4
+class SparseConv4d(_Forward, axes=4):
+    """It can be imported, but four axes are not supported: constructing it raises NotImplementedError."""
 
 
-class SubMConv1d(_Submanifold):
-    _axes = 1
+class SubMConv1d(_Submanifold, axes=1):
+    """A convolution on one axis that keeps the rows and their order. It ignores `stride` and `padding`."""
 
 
-class SubMConv2d(_Submanifold):
-    _axes = 2
+class SubMConv2d(_Submanifold, axes=2):
+    """A convolution on two axes that keeps the rows and their order. It ignores `stride` and `padding`."""
 
 
-class SubMConv3d(_Submanifold):
-    _axes = 3
+class SubMConv3d(_Submanifold, axes=3):
+    """A convolution on three axes that keeps the rows and their order. It ignores `stride` and `padding`."""
 
 
-class SubMConv4d(_Submanifold):
-    _axes = 4
+class SubMConv4d(_Submanifold, axes=4):
+    """It can be imported, but four axes are not supported: constructing it raises NotImplementedError."""
 
 
-class SparseConvTranspose1d(_Transposed):
-    _axes = 1
+class SparseConvTranspose1d(_Transposed, axes=1):
+    """A convolution on one axis onto every cell that a dense transposed one would reach."""
 
 
-class SparseConvTranspose2d(_Transposed):
-    _axes = 2
+class SparseConvTranspose2d(_Transposed, axes=2):
+    """A convolution on two axes onto every cell that a dense transposed one would reach."""
 
 
-class SparseConvTranspose3d(_Transposed):
-    _axes = 3
+class SparseConvTranspose3d(_Transposed, axes=3):
+    """A convolution on three axes onto every cell that a dense transposed one would reach."""
 
 
-class SparseConvTranspose4d(_Transposed):
-    _axes = 4
+class SparseConvTranspose4d(_Transposed, axes=4):
+    """It can be imported, but four axes are not supported: constructing it raises NotImplementedError."""
 
 
-class SparseInverseConv1d(_Inverse):
-    _axes = 1
+class SparseInverseConv1d(_Inverse, axes=1):
+    """A convolution on one axis back onto the rows of the strided layer that has the same `indice_key`."""
 
 
-class SparseInverseConv2d(_Inverse):
-    _axes = 2
+class SparseInverseConv2d(_Inverse, axes=2):
+    """A convolution on two axes back onto the rows of the strided layer that has the same `indice_key`."""
 
 
-class SparseInverseConv3d(_Inverse):
-    _axes = 3
+class SparseInverseConv3d(_Inverse, axes=3):
+    """A convolution on three axes back onto the rows of the strided layer that has the same `indice_key`."""
 
 
-class SparseInverseConv4d(_Inverse):
-    _axes = 4
+class SparseInverseConv4d(_Inverse, axes=4):
+    """It can be imported, but four axes are not supported: constructing it raises NotImplementedError."""

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, fx
 from torch.compiler import is_dynamo_compiling
 
-from ..sparse.dense import sparse_to_dense
-from ._maps import Indices
+from .._ops.library import ops
+from ..sparse.level import Level
 
 
 class ConvAlgo(Enum):
@@ -38,10 +38,23 @@ def _may_leave_a_checkpoint() -> None:
 
 
 class SparseConvTensor:
-    """`features` is [rows, channels], and `indices` is integer rows of a batch and a cell of `spatial_shape`.
+    """Features at the occupied cells of a batch of grids.
 
-    `grid`, `voxel_num` and the arguments after `indice_dict` have no effect.
+    `+` adds the features of a tensor with the same rows. `features` and `indices` may be assigned.
+
+    Args:
+        features: [rows, channels].
+        indices: Integers of [rows, 1 + axes]: a batch, and a cell.
+        spatial_shape: The cells on each axis.
+        batch_size: The number of batches.
+        indice_dict: The maps of earlier layers, by their `indice_key`.
+        grid, voxel_num, benchmark, permanent_thrust_allocator, enable_timer, force_algo: Without effect.
+
+    Raises:
+        ValueError: `features` or `indices` has another shape.
     """
+
+    thrust_allocator = _timer = int8_scale = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         """Under torch.fx, making a tensor is one node of the graph."""
@@ -76,7 +89,8 @@ class SparseConvTensor:
         if is_dynamo_compiling():
             _may_leave_a_checkpoint()
         self.features = features
-        self._indices = Indices(indices, shown=True)
+        self._indices = indices
+        self._level: Level | None = None  # that gave `_indices`, and must know if a user's code gets them
         self.batch_size = batch_size if isinstance(batch_size, int) else int(batch_size)
         self.indice_dict = {} if indice_dict is None else indice_dict
         self.grid = grid
@@ -84,15 +98,18 @@ class SparseConvTensor:
         self.benchmark = benchmark
         self.benchmark_record: dict[str, Any] = {}
         self.force_algo = force_algo
-        self.thrust_allocator = self._timer = self.int8_scale = None
 
     def replace_feature(self, feature: Tensor) -> "SparseConvTensor":
-        """A tensor with other features, which shares the indices and `indice_dict` of this one."""
+        """A tensor with other features, which shares the indices and the maps of this one.
+
+        Args:
+            feature: [rows, any channels].
+        """
         if is_dynamo_compiling():
             _may_leave_a_checkpoint()
         new = object.__new__(SparseConvTensor)
         new.features = feature
-        new._indices = self._indices
+        new._indices, new._level = self._indices, self._level
         new.spatial_shape = list(self.spatial_shape)
         new.batch_size = self.batch_size
         new.indice_dict = self.indice_dict
@@ -101,12 +118,10 @@ class SparseConvTensor:
         new.benchmark = self.benchmark
         new.benchmark_record = self.benchmark_record
         new.force_algo = self.force_algo
-        new.thrust_allocator = self.thrust_allocator
-        new._timer = self._timer
-        new.int8_scale = self.int8_scale
         return new
 
     def shadow_copy(self) -> "SparseConvTensor":
+        """Another object with the same features, indices and maps."""
         return self.replace_feature(self.features)
 
     @_Property
@@ -120,45 +135,67 @@ class SparseConvTensor:
 
     @_Property
     def indices(self) -> Tensor:
-        return self._indices.show()
+        """Integers of [rows, 1 + axes]."""
+        return self._indices if self._level is None else self._level.coords
 
     @indices.setter
     def indices(self, value: Tensor) -> None:
-        self._indices = Indices(value, shown=True)
+        self._indices, self._level = value, None
 
     @property
     def spatial_size(self) -> int:
+        """The cells of one batch."""
         return prod(self.spatial_shape)
 
     @classmethod
     def from_dense(cls, x: Tensor) -> "SparseConvTensor":
-        """The cells of `x`, which is [batches, *spatial_shape, channels], that are not all zero."""
+        """The cells that are not all zero.
+
+        Args:
+            x: [batches, *spatial_shape, channels].
+        """
         indices = x.ne(0).any(-1).nonzero()
         return cls(x[indices.unbind(1)], indices.int().contiguous(), x.shape[1:-1], x.shape[0])
 
     def dense(self, channels_first: bool = True) -> Tensor:
-        """Contiguous [batches, channels, *spatial_shape], or with the channels last. A row outside is an error."""
+        """A contiguous [batches, channels, *spatial_shape], with zeros in the empty cells.
+
+        Args:
+            channels_first: Without it, the result is [batches, *spatial_shape, channels].
+
+        Raises:
+            ValueError: A row is outside the `batch_size` or the `spatial_shape`.
+        """
         features = self.features
         # The kernel copies bits, so labels can pass through it as doubles.
         bits = features if features.is_floating_point() else features.long().contiguous().view(torch.float64)
-        level = getattr(self.indice_dict, "level", None)
-        # The level's own copy tells the gradient that no rows repeat.
-        indices = level.coords if level is not None and level.is_surely_of(self._indices) else self.indices
-        indices = indices.to(features.device)
-        dense = sparse_to_dense(bits, indices, self.batch_size, self.spatial_shape, channels_last=not channels_first)
+        level = self._level if self._level and self._level._is_surely_of(self._indices) else None
+        indices = (level._held if level else self.indices).to(features.device)
+        sizes = (self.batch_size, self.spatial_shape)
+        dense: Tensor = ops.sparse_to_dense(bits, indices, *sizes, not channels_first, False, level is not None)
         dense = dense if channels_first else dense.movedim(1, -1)
         return dense if features.is_floating_point() else dense.view(torch.int64).to(features.dtype)
 
     def find_indice_pair(self, key: Any) -> Any:
+        """What a layer has left under its key, with `indices`, `out_indices` and both spatial shapes; or None.
+
+        Args:
+            key: An `indice_key`.
+        """
         return None if key is None else self.indice_dict.get(key)
 
     def select_by_index(self, valid_indices: Tensor) -> "SparseConvTensor":
-        """Some of the rows, without the maps of the others."""
+        """Some of the rows, without any maps.
+
+        Args:
+            valid_indices: Numbers of rows, or a mask.
+        """
         new = self.replace_feature(self.features[valid_indices])
         new.indices, new.indice_dict = self.indices[valid_indices], {}
         return new
 
     def minus(self) -> "SparseConvTensor":
+        """The tensor with its features negated."""
         return self.replace_feature(-self.features)
 
     def __add__(self, other: "SparseConvTensor | Tensor") -> "SparseConvTensor":

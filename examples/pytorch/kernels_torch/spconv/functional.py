@@ -8,7 +8,14 @@ from .core import SparseConvTensor
 
 
 def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
-    """The sum over the union of the cells. If the largest tensor has them all, its order and its maps are kept."""
+    """The sum over the union of the cells. If the largest tensor has them all, its order and its maps are kept.
+
+    Args:
+        tens: Sparse tensors, with any indices.
+
+    Raises:
+        ValueError: They differ in their batches, spatial shapes or channels.
+    """
     largest, *others = sorted(tens, key=lambda tensor: -len(tensor.indices))
     shapes = [(tensor.batch_size, *tensor.spatial_shape, tensor.features.shape[1]) for tensor in tens]
     if len(set(shapes)) != 1:

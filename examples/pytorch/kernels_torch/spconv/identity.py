@@ -4,4 +4,4 @@ from torch import nn
 
 
 class Identity(nn.Identity):
-    pass
+    """`torch.nn.Identity`, under spconv's name."""

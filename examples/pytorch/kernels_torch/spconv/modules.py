@@ -28,27 +28,47 @@ __all__ = [
 
 
 def is_spconv_module(module: object) -> bool:
-    """Whether it takes the sparse tensor, and not only its features."""
+    """Whether a SparseSequential gives a module the sparse tensor, and not only its features.
+
+    Args:
+        module: Any object.
+    """
     return isinstance(module, (SparseModule, SparseBatchNorm, SparseReLU))
 
 
 def is_sparse_conv(module: object) -> bool:
+    """Whether a module is one of the convolutions.
+
+    Args:
+        module: Any object.
+    """
     return isinstance(module, SparseConvolution)
 
 
 def assign_name_for_sparse_modules(module: nn.Module) -> None:
-    """Gives each sparse module its path in `module`, which its errors then show."""
+    """Gives each sparse module its path in a model, which its errors then show.
+
+    Args:
+        module: The model.
+    """
     for path, child in module.named_modules():
         if isinstance(child, SparseModule):
             child._sparse_unique_name = path
 
 
 class SparseSequential(SparseModule):
-    """Runs its modules in order. A plain one gets the features, and is skipped if there are no rows, unless
-    it is a SyncBatchNorm, for which the other ranks would wait.
+    """Runs its modules in order. A SparseModule gets the sparse tensor, and any other module its features.
 
-    In `eval()` without gradients, a convolution also does the work of a BatchNorm and an activation that follow it.
-    A norm of `kernels_torch.nn` always applies the activation that follows it. A module with a hook runs by itself.
+    Such a module is skipped if there are no rows, unless it is a SyncBatchNorm, for which the other ranks would wait.
+    In `eval()` without gradients, a convolution also does the work of a BatchNorm and an activation that follow it. A
+    norm of `kernels_torch.nn` always applies the activation that follows it. A module with a hook runs by itself.
+
+    Args:
+        args: Modules, or one mapping of them by name.
+        kwargs: More modules, by name.
+
+    Raises:
+        ValueError: Two modules have one name.
     """
 
     def __init__(self, *args: Any, **kwargs: nn.Module) -> None:
@@ -60,6 +80,15 @@ class SparseSequential(SparseModule):
             self.add_module(str(name), module)
 
     def add(self, module: nn.Module, name: str | None = None) -> None:
+        """Appends a module.
+
+        Args:
+            module: Any module.
+            name: By default, its position.
+
+        Raises:
+            KeyError: That default is taken.
+        """
         if name is None and str(len(self)) in self._modules:
             raise KeyError(f"SparseSequential: the name {len(self)} is taken")
         self.add_module(str(len(self)) if name is None else name, module)
@@ -74,23 +103,48 @@ class SparseSequential(SparseModule):
         return list(self._modules.values())[index]
 
     def forward(self, input: Any) -> Any:
+        """The last module's result.
+
+        Args:
+            input: A sparse tensor, or whatever the first module takes.
+        """
         for module, step in steps_of(list(self._modules.values())):
             if is_spconv_module(module) or not isinstance(input, SparseConvTensor):
                 input = step(input)
             # A compiled graph cannot branch on the rows.
-            elif (
-                torch.compiler.is_compiling() or input._indices.tensor.shape[0] or isinstance(module, nn.SyncBatchNorm)
-            ):
+            elif torch.compiler.is_compiling() or input._indices.shape[0] or isinstance(module, nn.SyncBatchNorm):
                 input = input.replace_feature(step(input.features))
         return input
 
 
 class ToDense(SparseModule):
+    """Calls `dense()`.
+
+    Args:
+        name: Shown in errors.
+    """
+
     def forward(self, x: SparseConvTensor) -> Tensor:
+        """[batches, channels, *spatial_shape].
+
+        Args:
+            x: Any sparse tensor.
+        """
         return x.dense()
 
 
 class RemoveGrid(SparseModule):
+    """Sets a tensor's `grid` to None. That has no effect on any layer.
+
+    Args:
+        name: Shown in errors.
+    """
+
     def forward(self, x: SparseConvTensor) -> SparseConvTensor:
+        """Returns its input.
+
+        Args:
+            x: Any sparse tensor.
+        """
         x.grid = None
         return x

@@ -23,7 +23,12 @@ _REPLACEMENTS = {  # by the start of a name
 
 
 def get_conv_output_size(input_size: Axes, kernel_size: Axes, stride: Axes, padding: Axes, dilation: Axes) -> list[int]:
-    """A kernel_size of -1 covers its whole axis."""
+    """The spatial shape after a strided layer.
+
+    Args:
+        input_size, kernel_size, stride, padding, dilation: A number for each axis. A kernel of -1 covers its whole
+            axis.
+    """
     axes = zip(input_size, kernel_size, stride, padding, dilation, strict=True)
     return [1 if k == -1 else (size + 2 * p - d * (k - 1) - 1) // s + 1 for size, k, s, p, d in axes]
 
@@ -31,7 +36,12 @@ def get_conv_output_size(input_size: Axes, kernel_size: Axes, stride: Axes, padd
 def get_deconv_output_size(
     input_size: Axes, kernel_size: Axes, stride: Axes, padding: Axes, dilation: Axes, output_padding: Axes
 ) -> list[int]:
-    """As in spconv, this leaves the dilation out, and so cuts off the far edge."""
+    """The spatial shape after a transposed layer. As in spconv, it leaves the dilation out, and so cuts off the far
+    edge.
+
+    Args:
+        input_size, kernel_size, stride, padding, dilation, output_padding: A number for each axis.
+    """
     axes = zip(input_size, kernel_size, stride, padding, output_padding, strict=True)
     return [(size - 1) * s - 2 * p + k + extra for size, k, s, p, extra in axes]
 

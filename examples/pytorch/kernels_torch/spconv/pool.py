@@ -1,12 +1,13 @@
 """Pooling."""
 
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from .._ops.library import ops
-from ..sparse.maps import submanifold_map
+from ..sparse.level import Map
 from ..sparse.pool import sparse_avg_pool
 from ._base import SparseModule
 from ._window import Sizes, WindowLayer
@@ -28,25 +29,25 @@ class _Pool(WindowLayer):
         name: str | None = None,
     ) -> None:
         window = (kernel_size, kernel_size if stride is None else stride, padding, dilation)
-        super().__init__(
-            ndim, *window, subm=subm, indice_key=indice_key, algo=algo, record_voxel_count=record_voxel_count, name=name
-        )
+        super().__init__(ndim, window, subm, indice_key, algo, record_voxel_count, name)
 
-    def _pool(self, features: Tensor, neighbors: Tensor) -> Tensor:
+    def _pool(self, features: Tensor, used: Map) -> Tensor:
         raise NotImplementedError
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        """The pooled tensor, with the same channels.
+
+        Args:
+            input: With as many axes as the layer.
+
+        Raises:
+            ValueError: A shape does not fit, or the `indice_key` is in use.
+        """
         return self._slide(input)
 
     def _slide(self, input: SparseConvTensor) -> SparseConvTensor:
-        def pool(neighbors: Tensor) -> Tensor:
-            if self.subm:
-                neighbors = submanifold_map(neighbors, self.kernel_size, self.dilation, share_repeats=True)
-            return self._pool(features, neighbors)
-
         try:
-            features = self._features_of(input)
-            return self._over_map(input, pool)
+            return self._over_map(input, partial(self._pool, self._features_of(input)), planned=False)
         except (ValueError, TypeError) as error:
             raise self._named(error) from None
 
@@ -57,22 +58,20 @@ class SparseMaxPool(_Pool):
     `kernels_torch.sparse_max_pool` gives the true one.
     """
 
-    def _pool(self, features: Tensor, neighbors: Tensor) -> Tensor:
-        largest: Tensor = ops.sparse_pool(features, neighbors, False, True)[0]
+    def _pool(self, features: Tensor, used: Map) -> Tensor:
+        largest: Tensor = ops.sparse_pool(features, *used._arguments, False, True)[0]
         return largest.clamp_min(0)
 
 
 class SparseAvgPool(_Pool):
     """The mean of the cells that hold a row."""
 
-    def _pool(self, features: Tensor, neighbors: Tensor) -> Tensor:
-        return sparse_avg_pool(features, neighbors)
+    def _pool(self, features: Tensor, used: Map) -> Tensor:
+        return sparse_avg_pool(features, used)
 
 
 class _Strided(_Pool):
     """The arguments of the layers with a fixed number of axes."""
-
-    _axes: ClassVar[int]
 
     def __init__(
         self,
@@ -84,35 +83,44 @@ class _Strided(_Pool):
         algo: ConvAlgo | None = None,
         **options: Any,
     ) -> None:
+        """Args:
+            kernel_size, stride, padding, dilation: As in PyTorch, for all axes or for each.
+            indice_key: Names the layer's map, for an inverse layer or for other submanifold ones.
+            algo: Without effect.
+            options: `record_voxel_count` and `name`, as in `conv.SparseConvolution`.
+
+        Raises:
+            ValueError: A size is out of range.
+        """
         super().__init__(self._axes, kernel_size, stride, padding, dilation, indice_key, algo=algo, **options)
 
 
-class SparseMaxPool1d(_Strided, SparseMaxPool):
-    _axes = 1
+class SparseMaxPool1d(_Strided, SparseMaxPool, axes=1):
+    """Max pooling on one axis. As in spconv it starts from 0, and every tie gets the gradient."""
 
 
-class SparseMaxPool2d(_Strided, SparseMaxPool):
-    _axes = 2
+class SparseMaxPool2d(_Strided, SparseMaxPool, axes=2):
+    """Max pooling on two axes. As in spconv it starts from 0, and every tie gets the gradient."""
 
 
-class SparseMaxPool3d(_Strided, SparseMaxPool):
-    _axes = 3
+class SparseMaxPool3d(_Strided, SparseMaxPool, axes=3):
+    """Max pooling on three axes. As in spconv it starts from 0, and every tie gets the gradient."""
 
 
-class SparseMaxPool4d(_Strided, SparseMaxPool):
-    _axes = 4
+class SparseMaxPool4d(_Strided, SparseMaxPool, axes=4):
+    """It can be imported, but four axes are not supported: constructing it raises NotImplementedError."""
 
 
-class SparseAvgPool1d(_Strided, SparseAvgPool):
-    _axes = 1
+class SparseAvgPool1d(_Strided, SparseAvgPool, axes=1):
+    """The mean of the cells that hold a row, on one axis."""
 
 
-class SparseAvgPool2d(_Strided, SparseAvgPool):
-    _axes = 2
+class SparseAvgPool2d(_Strided, SparseAvgPool, axes=2):
+    """The mean of the cells that hold a row, on two axes."""
 
 
-class SparseAvgPool3d(_Strided, SparseAvgPool):
-    _axes = 3
+class SparseAvgPool3d(_Strided, SparseAvgPool, axes=3):
+    """The mean of the cells that hold a row, on three axes."""
 
 
 def _batches_of(input: SparseConvTensor) -> Tensor:
@@ -124,10 +132,21 @@ def _batches_of(input: SparseConvTensor) -> Tensor:
 
 
 class SparseGlobalMaxPool(SparseModule):
-    """The true maximum of each batch, as a dense [batches, channels]. A batch without rows gets 0."""
+    """The true maximum of each batch.
+
+    Args:
+        name: Shown in errors.
+    """
 
     def forward(self, input: SparseConvTensor) -> Tensor:
-        """As in spconv, the first of equal values gets the gradient."""
+        """A dense [batches, channels]. A batch without rows gets 0. The first of equal values gets the gradient.
+
+        Args:
+            input: Any sparse tensor.
+
+        Raises:
+            ValueError: A row is outside the `batch_size` or the `spatial_shape`.
+        """
         features, values, rows = input.features, input.features.detach(), input.features.shape[0]
         batches, shape = _batches_of(input)[:, None].expand_as(values), (input.batch_size, values.shape[1])
         largest = values.new_zeros(shape).scatter_reduce(0, batches, values, "amax", include_self=False)
@@ -138,10 +157,21 @@ class SparseGlobalMaxPool(SparseModule):
 
 
 class SparseGlobalAvgPool(SparseModule):
-    """The mean of each batch, as a dense [batches, channels]. A batch without rows gets 0."""
+    """The mean of each batch, with the same bits on every run.
+
+    Args:
+        name: Shown in errors.
+    """
 
     def forward(self, input: SparseConvTensor) -> Tensor:
-        """Sums over sorted rows have the same bits on every run, unlike atomic ones."""
+        """A dense [batches, channels]. A batch without rows gets 0.
+
+        Args:
+            input: Any sparse tensor.
+
+        Raises:
+            ValueError: A row is outside the `batch_size` or the `spatial_shape`.
+        """
         features = input.features
         batches, order = _batches_of(input).sort(stable=True)
         offsets = torch.searchsorted(batches, torch.arange(input.batch_size + 1, device=batches.device))

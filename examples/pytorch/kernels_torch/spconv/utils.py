@@ -10,9 +10,19 @@ from ..sparse.voxels import voxelize
 
 
 class PointToVoxel:
-    """Sorts points into voxels, which are in the order of their first points, on any device. Cells are (z, y, x).
+    """Sorts points into voxels that keep their points, as LiDAR detectors use them. Call it as
+    `generate_voxel_with_id`, for the first three results of that.
 
-    `coors_range_xyz` is the lowest corner, then the highest. A call runs where its points are, whatever `device` is.
+    Args:
+        vsize_xyz: A voxel's size, on one to three axes.
+        coors_range_xyz: The lowest corner, and then the highest.
+        num_point_features: The columns of a point.
+        max_num_voxels: Later voxels are left out.
+        max_num_points_per_voxel: Later points of a voxel are left out.
+        device: Without effect: a call runs where its points are.
+
+    Raises:
+        ValueError: The range has another length, or holds no voxel.
     """
 
     def __init__(
@@ -53,9 +63,19 @@ class PointToVoxel:
     def generate_voxel_with_id(
         self, pc: Tensor, clear_voxels: bool = True, empty_mean: bool = False
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The voxels' first points, their cells, how many points each has kept, and each point's voxel or -1.
+        """Makes the voxels, in the order of their first points.
 
-        A voxel's spare room holds zeros, or with `empty_mean` the mean of its points.
+        Args:
+            pc: [points, num_point_features].
+            clear_voxels: Without effect.
+            empty_mean: Fills a voxel's spare room with the mean of its points, and not with zeros.
+
+        Returns:
+            The voxels' points, as [voxels, max_num_points_per_voxel, num_point_features]; their cells, as (z, y, x);
+                how many points each has kept; and each point's voxel, or -1.
+
+        Raises:
+            ValueError: `pc` has another shape.
         """
         if pc.dim() != 2 or pc.shape[1] != self.num_point_features:
             raise ValueError(f"PointToVoxel: pc must be [points, {self.num_point_features}], but is {list(pc.shape)}")
@@ -93,6 +113,12 @@ class PointToVoxel:
 
 
 def gather_features_by_pc_voxel_id(seg_res_features: Tensor, pc_voxel_id: Tensor, invalid_value: float = 0) -> Tensor:
-    """Each point's row of the voxels' results. A point without a voxel gets `invalid_value`."""
+    """Each point's row of the voxels' results, as [points, ...].
+
+    Args:
+        seg_res_features: [voxels, ...].
+        pc_voxel_id: [points], from `generate_voxel_with_id`.
+        invalid_value: What a point without a voxel gets.
+    """
     invalid = seg_res_features.new_full((1, *seg_res_features.shape[1:]), invalid_value)
     return torch.cat([seg_res_features, invalid])[pc_voxel_id.to(seg_res_features.device)]

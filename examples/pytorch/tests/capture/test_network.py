@@ -192,7 +192,7 @@ def test_hand_written_code_is_recorded(device, name, tmp_path):
     before = example.features.clone()
     kt.export_network(model, example, tmp_path / "model.safetensors")
     assert torch.equal(example.features, before)
-    assert "_convolve" not in vars(model.conv)
+    assert "_slide" not in vars(model.conv)
     assert not model._forward_hooks
     for frozen in (kt.freeze(model, example), kt.load_network(tmp_path / "model.safetensors", device)):
         assert_agree(frozen, model, scene(200, example.spatial_shape, 3, 4, device))

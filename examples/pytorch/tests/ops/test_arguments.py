@@ -195,9 +195,9 @@ def test_other_arguments_of_the_sparse_convolution_are_named(device):
         ("coords", voxels(7, device)),
         ("dilation", (1, 0, 1)),
         ("dilation", (1, 1)),
-        ("neighbor_cache", kt.build_neighbor_cache(good["coords"], 5)),
-        ("neighbor_cache", kt.build_neighbor_cache(good["coords"], 3, 2)),
-        ("neighbor_cache", kt.build_neighbor_cache(voxels(7, device))),
+        ("neighbor_cache", kt.Level(good["coords"]).submanifold(5)),
+        ("neighbor_cache", kt.Level(good["coords"]).submanifold(3, 2)),
+        ("neighbor_cache", kt.Level(voxels(7, device)).submanifold()),
         ("neighbor_cache", torch.zeros(6, 27)),
     ]:
         with pytest.raises((ValueError, TypeError), match=f": {name}"):
@@ -216,13 +216,16 @@ def test_the_rules_of_the_library_and_of_lists_reach_the_caller(device):
         (lambda: kt.adam_upd(a, b, c[:, :1].expand(1, 2, 4), d, **ADAM), "exp_avg is written"),
         (lambda: kt.dyt(a, b[0, 0, 0], dim=3), "dim is 3"),
         (lambda: kt.causal_conv_update([a], b[0].T, None, c[0, 0, 0].expand(1, 4, 1)), "state is written"),
-        (lambda: kt.build_neighbor_cache(torch.full((1, 4), 2**31, device=device)), "coords must fit int32"),
+        (lambda: kt.Level(torch.full((1, 4), 2**31, device=device)), "coords must fit int32"),
         (lambda: kt.recurrent_state(a, b), "parts must be a list"),
         (lambda: kt.recurrent_state([], b), "parts must hold one to three"),
         (lambda: kt.recurrent_state([a] * 4, b), "parts must hold one to three"),
         (lambda: kt.recurrent_state([a, a[:, :1]], b), "parts[1] must have shape"),
         (lambda: kt.causal_conv([a], b[0].T.contiguous(), offsets=neighbors), "offsets must have shape"),
-        (lambda: kt.sparse_conv(a[0], b[:, :1], None, neighbors, neighbors), "plan must have shape"),
+        (
+            lambda: kt.sparse_conv(a[0], b[:, :1], None, neighbors, neighbors),
+            "plan must be the result of sparse_conv_plan",
+        ),
     ]:
         with pytest.raises((ValueError, TypeError), match=re.escape(message)):
             call()

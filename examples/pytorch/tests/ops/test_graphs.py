@@ -5,6 +5,7 @@ import torch
 from network import Network, batch, loss_and_gradients
 from torch._dynamo.utils import counters
 from torch._inductor import config as inductor_config
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import kernels_torch as kt
 
@@ -22,7 +23,7 @@ def test_one_compiled_graph_serves_any_number_of_rows(device):
         torch.testing.assert_close(actual, loss_and_gradients(model, model, inputs))
 
 
-@pytest.mark.parametrize("build", [kt.submanifold_map, lambda coords: kt.build_neighbor_cache(coords).neighbors])
+@pytest.mark.parametrize("build", [kt.submanifold_map, lambda coords: kt.Level(coords).submanifold().neighbors])
 def test_a_map_that_compiled_code_changes_is_another_map(device, build):
     """The compiler may write the new map over the old one, without counting that as an edit."""
 
@@ -114,3 +115,17 @@ def test_compiled_autograd_gives_the_same_gradients(device):
     with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
         torch.testing.assert_close(loss_and_gradients(model, model, inputs), expected)
     assert counters["compiled_autograd"]["captures"] == 1
+
+
+@pytest.mark.parametrize("trace", [torch.jit.trace, lambda function, example: make_fx(function)(*example)])
+def test_a_trace_follows_a_map_that_is_edited_later(device, trace):
+    feats, coords = batch(0, 100, device, torch.float32)
+    neighbors, weight = kt.submanifold_map(coords), torch.randn(8, 27, 8, device=device)
+
+    def forward(neighbors):
+        return kt.sparse_conv(feats, weight, None, neighbors)
+
+    traced = trace(forward, (neighbors,))
+    traced(neighbors)
+    neighbors[:, 14:] = 0
+    torch.testing.assert_close(traced(neighbors), forward(neighbors.clone()))

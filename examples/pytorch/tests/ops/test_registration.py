@@ -27,9 +27,9 @@ def samples(name, device):
     def indices(values):
         return torch.tensor(values, device=device, dtype=torch.int32)
 
-    cache = kt.build_neighbor_cache(voxels(200, device))
-    mapped = (cache.neighbors, cache.plan)
-    held = (OPS.hold_coords(voxels(200, device)), None, None, True, [3, 3, 3, 1, 1, 2])
+    level = kt.Level(voxels(200, device))
+    neighbors, handle, _ = level.submanifold(planned=False)._arguments
+    mapped, held = (neighbors, handle, []), (level._held, None, [3, 3, 3, 1, 1, 2, 1])
     parts = [new(2, 5, 4), new(2, 5, 8)]
     layer = (parts, new(12, 4), new(12), new(2, 12, 3), None)
     d_results = ([new(2, 5, 4), new(2, 5, 8)], new(2, 12, 3))
@@ -49,7 +49,7 @@ def samples(name, device):
     x, half = new(3, 8), new(3, 8, 2, dtype=torch.bfloat16)
     coords, window = voxels(200, device), ([3] * 3, [2] * 3, [1] * 3, [1] * 3)
     strided = kt.strided_map(coords, 2, GRID, *window)[1]
-    epilogue = (new(4), torch.rand(4, device=device), new(4), new(4), 0.1, new(200, 4), "silu", 0.0, None)
+    epilogue = (new(4), torch.rand(4, device=device), new(4), new(4), 0.1, new(200, 4), "silu", 0.0)
     chosen = torch.zeros(len(strided), 8, device=device, dtype=torch.int32)
     grid = ([0, 1, 2], [-1.0] * 3, [0.5] * 3, [4] * 3)
     affine = (new(8), new(8), new(3, 8))
@@ -104,20 +104,26 @@ def samples(name, device):
                 1e-8,
             )
         ],
-        "dyt_residual": [(x, new(3, 8), new(1), new(8), None, -1, new(1), True)],
         "dyt": [
-            (x, new(1), new(8), new(8), -1),
-            (half, new(), None, None, 1),
-            (new(8, 3).detach().T, new(1), None, None, 0),
+            (x, new(3, 8), new(1), new(8), None, -1, new(1), True),
+            (x, None, new(1), new(8), new(8), -1, None, False),
+            (half, None, new(), None, None, 1, None, False),
+            (new(8, 3).detach().T, None, new(1), None, None, 0, None, False),
         ],
-        "dyt_backward": [(x, x, new(1), new(8), -1, [True] * 4), (half, half, new(), None, 1, [1, 0, 0, 1])],
-        "neighbor_map": [(voxels(200, device), [3, 1, 5], [1, 1, 2])],
-        "submanifold_map": [(coords, [3, 1, 5], [1, 1, 2], True), (coords[:, :3], [3, 3], [1, 1], False)],
-        "strided_map": [(coords, 2, GRID, *window, False, None), (coords, 2, GRID, *window, True, [12, 14, 16])],
+        "dyt_backward": [
+            (x, x, new(1), new(8), -1, [True] * 4, new(1), True, True, x),
+            (half, half, new(), None, 1, [1, 0, 0, 1], None, False, False, None),
+        ],
+        "submanifold_map": [(coords, [3, 1, 5], [1, 1, 2], True, True), (coords[:, :3], [3, 3], [1, 1], False, False)],
+        "strided_map": [
+            (coords, 2, GRID, *window, False, None),
+            (coords, 2, GRID, *window, True, [12, 14, 16]),
+            (coords - 3, None, None, *window, False, None),
+        ],
         "map_onto": [(coords, coords[:50], *window, False, True)],
-        "inverse_map": [(strided, coords, True)],
-        "confirm_facts": [(strided,)],
-        "hold_coords": [(coords,), (coords[:, :3].long(),)],
+        "inverse_map": [(strided, None, coords, True)],
+        "plan_map": [(neighbors, None), (neighbors, coords)],
+        "hold_level": [(coords,), (coords[:, :3].long(),)],
         "compare_coords": [(coords, coords.clone())],
         "batches_of": [(coords, 2, GRID)],
         "warn": [("a warning",)],
@@ -126,37 +132,24 @@ def samples(name, device):
         "voxelize": [(new(90, 4), None, 1, *grid)],
         "bin_points": [(torch.randn(90, 4), *grid, 20, 3)],
         "subdivide_voxels": [(coords, torch.arange(200, device=device, dtype=torch.uint8))],
-        "sparse_pool": [(new(200, 8), strided, *kind) for kind in ([False], [True], [False, True])],
-        "sparse_pool_backward": [(new(len(strided), 8), strided, chosen, 200, average) for average in (False, True)],
+        "sparse_pool": [(new(200, 8), strided, None, [], *kind) for kind in ([0, 0], [1, 0], [0, 1])],
+        "sparse_pool_backward": [
+            (new(len(strided), 8), strided, None, [], chosen, 200, average, None, None) for average in (False, True)
+        ],
         "sparse_to_dense": [(new(200, 3), coords, 2, GRID, last, last) for last in (False, True)],
         "dense_to_sparse": [(new(2, 3, *GRID), coords)],
-        "sparse_conv_fused": [
-            (new(200, 8), new(4, taps, 8), None, neighbors, *epilogue)
-            for taps, neighbors in [(27, cache.neighbors), (1, None)]
-        ]
-        + [
-            (
-                new(200, 8),
-                new(8, 27, 1),
-                new(8),
-                cache.neighbors,
-                *running,
-                None,
-                None,
-                0.1,
-                new(200, 8),
-                "relu",
-                0.0,
-                None,
-                [],
-                8,
-            )
-        ],
+        "fold_batch_norm": [(x.detach(), *running, None, torch.rand(8, device=device), 0.1)],
         "sparse_conv_in_parts": [(new(200, 8), new(4, 27, 8), None, coords, [3] * 3, [1] * 3, None)],
-        "sparse_conv_plan": [(cache.neighbors,)],
-        "sparse_conv": [(new(200, 8), new(4, 27, 8), *rest) for rest in [(new(4), *mapped), (None, *held)]],
+        "sparse_conv": [
+            (new(200, 8), new(4, 27, 8), new(4), *mapped, None, 1),
+            (new(200, 8), new(4, 27, 8), None, *held, None, 1),
+            (new(200, 8), new(4, 27, 8), None, *mapped, None, 1, *epilogue),
+            (new(200, 8), new(4, 1, 8), None, None, None, [], None, 1, *epilogue),
+            (new(200, 8), new(8, 27, 1), new(8), *mapped, None, 8, *running, None, None, 0.1, new(200, 8), "relu", 0.0),
+        ],
         "sparse_conv_backward": [
-            (new(200, 4), new(200, 8), new(4, 27, 8), *mapped, wanted) for wanted in ([True] * 3, [False, True, False])
+            (new(200, 4), new(200, 8), new(4, 27, 8), *mapped, None, 1, wanted, False)
+            for wanted in ([True] * 3, [False, True, False])
         ],
         "recurrent_state": [(parts, new(2, 12, 3))],
         "recurrent_state_backward": [(new(2, 12, 8), new(2, 12, 3), [4, 8])],

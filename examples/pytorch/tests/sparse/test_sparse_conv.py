@@ -1,4 +1,4 @@
-import dataclasses
+import copy
 import functools
 import itertools
 
@@ -46,7 +46,7 @@ def test_a_cache_serves_later_layers_as_it_is(device):
     again, same = kt.sparse_submanifold_conv3d(*layer)
     assert same is cache
     assert torch.equal(again, out)
-    copied = kt.sparse_conv(feats, weight.flatten(1, 3), None, cache.neighbors.clone(), cache.plan.clone())
+    copied = kt.sparse_conv(feats, weight.flatten(1, 3), None, cache.neighbors)
     assert torch.equal(copied, out)
     assert kt.sparse_submanifold_conv3d(feats, coords, GRID, weight, None, None, 1, False)[1] is None
 
@@ -120,7 +120,7 @@ def assert_follows(neighbors, plan, in_rows):
 
 def test_a_plan_takes_the_coordinates_of_its_rows(device):
     coords = voxels(300, device)
-    neighbors = kt.build_neighbor_cache(coords).neighbors.clone()
+    neighbors = kt.submanifold_map(coords).clone()
     assert_follows(neighbors, kt.sparse_conv_plan(neighbors, coords.long()), 300)
     with pytest.raises(ValueError, match="coords must have the 300 rows of neighbors"):
         kt.sparse_conv_plan(neighbors, coords[1:])
@@ -128,9 +128,9 @@ def test_a_plan_takes_the_coordinates_of_its_rows(device):
 
 def test_many_shuffled_rows_are_convolved_in_order_of_place(cuda):
     coords = random_cells(700_000, 2, (128, 128, 128), cuda)
-    cache = kt.build_neighbor_cache(coords)
+    cache = kt.Level(coords).submanifold()
     feats, weight = (torch.randint(-3, 4, shape, device=cuda).float() for shape in [(700_000, 4), (4, 27, 4)])
-    out = kt.sparse_conv(feats, weight, None, cache.neighbors, cache.plan)
+    out = kt.sparse_conv(feats, weight, None, cache)
     assert torch.equal(out, gathered(feats, weight, cache.neighbors))
 
 
@@ -167,31 +167,31 @@ def test_an_entry_beyond_int32_adds_nothing(device):
 
 
 def test_a_plan_follows_its_map_when_that_is_edited_moved_or_swapped(device):
-    cache, other = (kt.build_neighbor_cache(voxels(300, device)) for _ in range(2))
-    assert_follows(cache.neighbors, other.plan, 300)
-    loaded = kt.build_neighbor_cache(voxels(300, "cpu"))
-    assert_follows(loaded.neighbors.to(device), loaded.plan.to(device), 300)
-    cache.neighbors[:, 3] = 5
-    assert_follows(cache.neighbors, cache.plan, 300)
-    other.plan.zero_()
-    assert_follows(other.neighbors, other.plan, 300)
+    own, other, loaded = (kt.submanifold_map(voxels(300, where)) for where in (device, device, "cpu"))
+    plan = kt.sparse_conv_plan(own)
+    assert_follows(other, plan, 300)
+    assert_follows(loaded.to(device), kt.sparse_conv_plan(loaded).to(device), 300)
+    assert_follows(own, plan, 300)
+    own[:, 3] = 5
+    assert_follows(own, plan, 300)
+    other.data = own.clone()
+    assert_follows(other, None, 300)
     with torch.inference_mode():
-        neighbors = other.neighbors.clone()
+        neighbors = other.clone()
         plan = kt.sparse_conv_plan(neighbors)
         neighbors[:, 0] = 1
     assert_follows(neighbors, plan, 300)
 
 
-@pytest.mark.parametrize("how", ["inference mode", "other coords", "edited coords", "moved"])
+@pytest.mark.parametrize("how", ["inference mode", "other coords", "edited coords", "copied"])
 def test_a_cache_never_gives_another_result(device, how):
     coords = voxels(300, device)
     with torch.inference_mode(how == "inference mode"):
-        cache = kt.build_neighbor_cache(voxels(300, device) if how == "other coords" else coords)
+        cache = kt.Level(voxels(300, device) if how == "other coords" else coords).submanifold()
     if how == "edited coords":
         coords.copy_(voxels(300, device))
-    if how == "moved":
-        cache = kt.build_neighbor_cache(coords.cpu())
-        cache = dataclasses.replace(cache, neighbors=cache.neighbors.to(device), plan=cache.plan.to(device))
+    if how == "copied":
+        coords, cache = copy.deepcopy((coords, cache))
     assert_parity(
         lambda feats, weight: kt.sparse_submanifold_conv3d(feats, coords, GRID, weight, None, cache)[0],
         lambda feats, weight: dense_conv(feats, coords.cpu(), weight, None),
@@ -200,16 +200,20 @@ def test_a_cache_never_gives_another_result(device, how):
 
 
 def test_an_up_to_date_plan_is_used(cuda):
-    cache = kt.build_neighbor_cache(voxels(300, cuda))
+    coords = voxels(300, cuda)
+    made, kept, own = kt.Level(coords).submanifold(), kt.submanifold_map(coords), kt.submanifold_map(coords).clone()
     feats, weight = (leaf(*shape, device=cuda, dtype=torch.half) for shape in [(300, 16), (16, 27, 16)])
 
-    def launches(plan):
+    def plans(*map_and_plan):
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            kt.sparse_conv(feats, weight, None, cache.neighbors, plan).sum().backward()
-        return " ".join(event.name for event in profile.events())
+            kt.sparse_conv(feats, weight, None, *map_and_plan)
+            torch.cuda.synchronize()
+        return sum("fill_tiles" in event.name for event in profile.events())
 
-    assert "fill_tiles" not in launches(cache.plan)
-    assert "fill_tiles" in launches(cache.plan.clone())
+    plan = kt.sparse_conv_plan(own)
+    assert [plans(made), plans(kept), plans(kept), plans(own, plan), plans(own, plan.clone())] == [0, 1, 0, 0, 1]
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert [plans(made), plans(own, plan)] == [0, 0]
 
 
 def test_without_a_cache_the_map_is_built_in_parts(device):
@@ -235,9 +239,9 @@ def test_without_a_cache_the_peak_of_memory_is_lower(cuda):
 
 def test_coordinates_from_nonzero(device):
     mask = torch.rand(2, *GRID, device=device) < 0.3
-    expected = kt.build_neighbor_cache(mask.nonzero().int().contiguous()).neighbors
+    expected = kt.submanifold_map(mask.nonzero().int().contiguous())
     for coords in (mask.nonzero(), mask.nonzero().int(), mask.nonzero().short()):
-        assert torch.equal(kt.build_neighbor_cache(coords).neighbors, expected)
+        assert torch.equal(kt.submanifold_map(coords), expected)
 
 
 def test_float_weights_beside_16_bit_features(device):

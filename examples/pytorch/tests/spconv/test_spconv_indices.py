@@ -8,6 +8,7 @@ import weakref
 import pytest
 import torch
 from random_networks import BATCHES, small_scene, small_unet
+from support import operators_of
 
 import kernels_torch as kt
 import kernels_torch.spconv as sp
@@ -47,9 +48,12 @@ def test_a_tensor_that_is_used_twice_gets_the_maps_of_its_new_indices(device, fi
 
 def test_the_callers_input_keeps_no_maps(device):
     model, x = small_unet(sp, device), small_scene(sp, device)
-    level = weakref.ref(model(x).indice_dict.level)
-    gc.collect()
-    assert level() is None
+    gc.disable()  # a cycle would keep the maps until the next collection
+    try:
+        level = weakref.ref(model(x).indice_dict.level)
+        assert level() is None
+    finally:
+        gc.enable()
     assert (type(x.indice_dict), x.indice_dict) == (dict, {})
 
 
@@ -63,8 +67,9 @@ def test_the_callers_input_holds_no_memory_after_a_pass(cuda):
 
 def test_layers_on_one_output_share_a_strided_map(device):
     x = sp.SubMConv3d(4, 4, 3).to(device)(small_scene(sp, device))
-    one, other = (sp.SparseMaxPool3d(2, indice_key=key)(x) for key in "ab")
-    assert one.indice_dict["a"].neighbors is other.indice_dict["b"].neighbors
+    pools = [sp.SparseMaxPool3d(2, indice_key=key) for key in "ab"]
+    assert operators_of(lambda: [pool(x) for pool in pools])["strided_map"] == 1
+    one, other = (pool(x) for pool in pools)
     assert_same(one, other)
     one.indices.zero_()
     assert other.indices.any()

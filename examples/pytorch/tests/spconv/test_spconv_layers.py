@@ -177,7 +177,14 @@ def test_a_sum_over_different_cells(device):
 
 def test_each_layer_is_one_call(device):
     model, x = small_unet(sp, device), small_scene(sp, device)
-    expected = {"hold_coords": 2, "strided_map": 1, "inverse_map": 1, "sparse_conv": 6, "sparse_conv_backward": 6}
+    expected = {
+        "hold_level": 1,
+        "submanifold_map": 2,
+        "strided_map": 1,
+        "inverse_map": 1,
+        "sparse_conv": 6,
+        "sparse_conv_backward": 6,
+    }
     assert operators_of(lambda: model(x).features.sum().backward()) == expected | {"compare_coords": 1}
 
 

@@ -9,6 +9,7 @@ import torch
 from random_networks import small_scene, small_unet
 from support import operators_of
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import kernels_torch as kt
@@ -164,7 +165,22 @@ def test_inference_mode_shares_the_maps_of_a_strided_layers_output(device):
     model = sp.SparseSequential(sp.SparseMaxPool3d(2), *(sp.SubMConv3d(4, 4, 3) for _ in range(3))).to(device)
     with torch.inference_mode():
         x = small_scene(sp, device)
-        assert operators_of(lambda: model(x))["hold_coords"] == 2
+        assert operators_of(lambda: model(x))["submanifold_map"] == 1
+
+
+def folds(model, x):
+    """Whether a convolution is given an epilogue."""
+    lengths = []
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            if operator is torch.ops.kernels_torch.sparse_conv.default:
+                lengths.append(len(args))
+            return operator(*args, **kwargs or {})
+
+    with Watching():
+        model(x)
+    return any(length > 8 for length in lengths)
 
 
 def unit(device, *later, window=(3, 2)):
@@ -190,7 +206,7 @@ def unit(device, *later, window=(3, 2)):
 def test_inference_folds_a_norm_and_an_activation(device, later, window):
     model, x = unit(device, *later(), window=window), small_scene(sp, device)
     with torch.no_grad():
-        assert "sparse_conv_fused" in operators_of(lambda: model(x))
+        assert folds(model, x)
     for _ in range(2):
         expected = model(x).features
         with torch.no_grad():
@@ -230,7 +246,7 @@ def test_other_modules_are_not_folded():
         unit("cpu", sp.ToDense(), torch.jit.trace(nn.ReLU(), torch.ones(1))),
     ):
         with torch.no_grad():
-            assert "sparse_conv_fused" not in operators_of(lambda model=model: model(x))
+            assert not folds(model, x)
 
 
 def test_only_a_strided_map_drains_the_stream(cuda, capfd, recwarn):

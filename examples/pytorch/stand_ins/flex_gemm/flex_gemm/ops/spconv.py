@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 from torch import Tensor
 
@@ -27,36 +26,26 @@ def set_hashmap_ratio(ratio: float) -> None:
     """Has no effect: the library sizes its own table."""
 
 
-class StridedCache(NamedTuple):
-    window: list[tuple[int, ...]]
-    in_rows: int
-    out_coords: Tensor
-    neighbors: Tensor
-
-
 def sparse_conv3d(
     feats: Tensor,
     coords: Tensor,
     shape: Sequence[int],
     weight: Tensor,
     bias: Tensor | None = None,
-    neighbor_cache: StridedCache | None = None,
+    neighbor_cache: kt.Map | None = None,
     out_coords: Tensor | None = None,
     stride: Sequence[int] = (1, 1, 1),
     padding: Sequence[int] = (0, 0, 0),
     dilation: Sequence[int] = (1, 1, 1),
-) -> tuple[Tensor, Tensor, StridedCache]:
+) -> tuple[Tensor, Tensor, kt.Map]:
     """The output, its coordinates, and a cache for later calls on the same ones. `shape` is (N, C, X, Y, Z)."""
     if len(feats) != len(coords):
         raise ValueError(f"sparse_conv3d: feats has {len(feats)} rows, but coords has {len(coords)}")
-    window = [tuple(sizes) for sizes in (weight.shape[1:4], stride, padding, dilation)]
-    if neighbor_cache is None:
-        if out_coords is None:
-            out_coords, neighbors = kt.strided_map(coords, shape[0], shape[2:], *window)
-        else:
-            neighbors = kt.map_onto(coords, out_coords, *window, share_repeats=True)
-        neighbor_cache = StridedCache(window, len(coords), out_coords, neighbors)
-    elif neighbor_cache[:2] != (window, len(coords)):
+    window = tuple(tuple(sizes) for sizes in (weight.shape[1:4], stride, padding, dilation))
+    cache = neighbor_cache
+    if cache is not None and (cache.window[:4], len(cache.in_level.coords)) != (window, len(coords)):
         raise ValueError("sparse_conv3d: neighbor_cache was built for another window, or for other coords")
-    out = kt.sparse_conv(feats, weight, bias, neighbor_cache.neighbors, allow_tf32=True)
-    return out, neighbor_cache.out_coords, neighbor_cache
+    if cache is None or not cache.in_level.is_of(coords):
+        level = kt.Level(coords, shape[0], shape[2:])
+        cache = level.strided(*window) if out_coords is None else level.onto(kt.Level(out_coords), *window)
+    return kt.sparse_conv(feats, weight, bias, cache, allow_tf32=True), cache.out_level.coords, cache

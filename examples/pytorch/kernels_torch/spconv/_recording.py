@@ -1,18 +1,25 @@
-"""The layer for each of our sparse modules that has a window."""
+"""How `freeze` and `export_network` record the layers that have a window."""
 
 from dataclasses import replace
 from typing import Any
 
-from ..spconv import SparseConvTensor
-from ..spconv._window import WindowLayer
-from ..spconv.conv import SparseConvolution
-from ..spconv.pool import SparseAvgPool, SparseMaxPool
-from ._graph import Graph, Level, Rows, with_margin
-from ._operators import require
+from .._ops.library import Network
+from ..capture._face import FACES, Face
+from ..capture._graph import Rows, Sites
+from ..capture._operators import require
+from ..capture._watch import Watcher
+from . import constants
+from ._window import WindowLayer
+from .conv import SparseConvolution
+from .core import SparseConvTensor
+from .pool import SparseMaxPool
 
 
-def translate_layer(graph: Graph, layer: WindowLayer, x: Rows, out: SparseConvTensor, paired: Level | None) -> Rows:
-    """`paired` is the voxels that the layer's indice_key was left for, if that was in use."""
+def _translate(watcher: Watcher, layer: WindowLayer, input: SparseConvTensor, out: SparseConvTensor) -> Rows:
+    pair = input.find_indice_pair(layer.indice_key)
+    paired = None if pair is None else watcher.operand(pair.out_indices)
+    require(paired is None or isinstance(paired, Sites), "its indice_key was left before the model ran")
+    graph, x = watcher.graph, watcher.rows_of(input)
     if isinstance(layer, SparseConvolution) and layer.conv1x1:
         if layer.groups != 1:
             return graph.multiply("linear", x, layer.weight.flatten(1), layer.bias)
@@ -29,13 +36,15 @@ def translate_layer(graph: Graph, layer: WindowLayer, x: Rows, out: SparseConvTe
         if layer.transposed:  # spconv's output shape leaves the dilation out
             sizes = zip(layer.output_padding, layer.kernel_size, layer.dilation, strict=True)
             window |= {"transposed": True, "output_padding": [extra - (k - 1) * (d - 1) for extra, k, d in sizes]}
-        level = Level(tuple(out.spatial_shape), x.level, repr(window))
-        window["capacity"] = with_margin(len(out.indices))
+        level = Sites(tuple(out.spatial_shape), x.level, repr(window))
+        window["capacity"] = Network.capacity_for(len(out.indices))
     if isinstance(layer, SparseConvolution):
         made = graph.multiply("conv", x, layer.weight, layer.bias, **window)
-    elif type(layer)._pool is SparseMaxPool._pool:  # type: ignore[attr-defined]
+    elif isinstance(layer, SparseMaxPool):
         made = graph.add("activation", graph.add("max_pool", x, name=graph.module, **window), function="relu")
     else:
-        require(type(layer)._pool is SparseAvgPool._pool, "its kind of pooling is unknown")  # type: ignore[attr-defined]
         made = graph.add("average_pool", x, name=graph.module, **window)
     return replace(made, level=level)
+
+
+FACES.append(Face(SparseConvTensor, WindowLayer, _translate, lambda: constants.SPCONV_ALLOW_TF32))
