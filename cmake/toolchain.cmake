@@ -1,5 +1,6 @@
 # The compilers and warnings of the project's own programs. None of this reaches a consumer of kernels::kernels.
 option(KERNELS_WARNINGS_AS_ERRORS "Treat warnings in tests, benchmarks and examples as errors" OFF)
+option(KERNELS_SANITIZE "Build the host code of tests, benchmarks and examples with ASan and UBSan" OFF)
 option(KERNELS_USE_CUDA "Build the GPU code of tests, benchmarks and examples if nvcc is found" ON)
 
 include(${CMAKE_CURRENT_LIST_DIR}/cuda.cmake)
@@ -39,4 +40,13 @@ if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
   target_compile_options(kernels_warnings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${kernels_cxx_warnings}>"
                                                     "$<$<COMPILE_LANGUAGE:CUDA>:${kernels_cuda_warnings}>")
   set_property(TARGET kernels::compiled PROPERTY KERNELS_WARNINGS ${kernels_cuda_warnings})
+endif()
+if(KERNELS_SANITIZE)
+  set(kernels_sanitizers -Og -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+      -D_GLIBCXX_ASSERTIONS)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")  # checks as calls compile sooner than inline ones
+    list(APPEND kernels_sanitizers --param=asan-instrumentation-with-call-threshold=0)
+  endif()
+  target_compile_options(kernels_warnings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${kernels_sanitizers}>")
+  target_link_options(kernels_warnings INTERFACE -fsanitize=address,undefined)
 endif()

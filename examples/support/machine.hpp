@@ -14,7 +14,12 @@
 
 #include <kernels/core.hpp>
 #ifdef EXAMPLE_LINKS_COMPILED
+#include <cuda_runtime.h>
+
 #include <kernels/compiled.hpp>
+#endif
+#if defined(__CUDACC__) || defined(EXAMPLE_LINKS_COMPILED)
+#define EXAMPLE_HAS_GPU_CODE
 #endif
 
 #ifdef __CUDACC__
@@ -95,16 +100,18 @@ struct host : arena<host_memory> {
   }
 };
 
-#ifdef __CUDACC__
+#ifdef EXAMPLE_HAS_GPU_CODE
 inline void check(cudaError_t error) {
   if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
 }
 
+#ifdef __CUDACC__
 template <class Body>
 static __global__ void run_each_index(int count, Body body) {
   const auto i = static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
   if (i < count) body(i);
 }
+#endif
 
 struct device_memory {
   static std::shared_ptr<void> allocate_bytes(std::size_t bytes) {
@@ -127,12 +134,14 @@ struct device : arena<device_memory> {
 #endif
   static executor_type executor(kernels::buffer workspace = {}) { return {cudaStreamPerThread, workspace}; }
 
+#ifdef __CUDACC__
   /// Launches a kernel that calls body(i) for each i below `count`.
   template <class Body>
   static void for_each_index(int count, const Body& body) {
     run_each_index<<<(count + 255) / 256, 256, 0, cudaStreamPerThread>>>(count, body);
     check(cudaGetLastError());
   }
+#endif
 
   /// Captures what `work` launches as a CUDA graph, and returns a function that replays it.
   template <class Work>
@@ -174,7 +183,7 @@ auto executor_for(Machine& machine, const Args& args) {
 
 /// Prints the GPU's name and returns true, or prints why there is none. Under KERNELS_REQUIRE_GPU=1 that throws.
 inline bool find_gpu() {
-#ifdef __CUDACC__
+#ifdef EXAMPLE_HAS_GPU_CODE
   cudaDeviceProp properties{};
   const cudaError_t error = cudaGetDeviceProperties(&properties, 0);
   if (error == cudaSuccess) {
@@ -200,7 +209,7 @@ template <class Body>
 int run_example(const Body& body, const char* without_gpu = "Running on the CPU reference, at a small size") {
   try {
     if (find_gpu()) {
-#ifdef __CUDACC__
+#ifdef EXAMPLE_HAS_GPU_CODE
       body(device{});
 #endif
     } else {

@@ -1,4 +1,5 @@
-# The convolution for older architectures. Compiling it again takes minutes, so by default only nvcc's front end reads it.
+# The convolution for older architectures, and with a user's epilogue. Compiling it again takes minutes, so by default
+# only nvcc's front end reads it, once.
 add_test(NAME sm75_front_end
          COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 --Werror=all-warnings -arch=compute_75 -ptx -fdevice-syntax-only
                  -I${PROJECT_SOURCE_DIR}/include -I${CMAKE_CURRENT_SOURCE_DIR} -DKERNELS_TEST_ARCHITECTURE=75
@@ -8,7 +9,7 @@ if(NOT KERNELS_TEST_MATRIX)
 endif()
 
 # The same calls for three architectures in one program. The older two are PTX, so that any newer GPU runs them.
-add_executable(matrix_architectures support/harness.cpp architectures/one_program.cpp)
+add_executable(matrix_architectures support/harness.cpp architectures/one_program.cpp architectures/own_epilogue.cu)
 target_link_libraries(matrix_architectures PRIVATE kernels_support Catch2::Catch2WithMain)
 foreach(architecture 75 80)
   add_library(kernels_sm${architecture} OBJECT architectures/older_architecture.cu)
@@ -18,4 +19,4 @@ foreach(architecture 75 80)
   target_link_libraries(matrix_architectures PRIVATE kernels_sm${architecture})
 endforeach()
 add_test(NAME matrix_architectures COMMAND matrix_architectures)
-set_tests_properties(matrix_architectures PROPERTIES SKIP_RETURN_CODE 4)  # Catch2's, if its one case is skipped
+set_tests_properties(matrix_architectures PROPERTIES SKIP_RETURN_CODE 4)  # Catch2's, if every case is skipped

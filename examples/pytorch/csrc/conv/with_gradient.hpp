@@ -69,7 +69,8 @@ inline at::Tensor sparse_conv_with_gradient(const at::Tensor& feats, const at::T
       find_operator<at::Tensor(const at::Tensor&, const at::Tensor&, const at::Tensor&, const optional_tensor&,
                                const optional_tensor&, double)>("fold_batch_norm");
   const kernels::activation kind = activation_named(name, activation);
-  for (const optional_tensor& tensor : {mean, variance, scale, shift}) refuse_forward_mode(name, or_absent(tensor));
+  for (const optional_tensor* tensor : {&mean, &variance, &scale, &shift})
+    refuse_forward_mode(name, or_absent(*tensor));
   if (torch::autograd::compute_requires_grad(mean, variance, scale, shift)) {
     // The norm's gradients need the convolution's sums, so its steps are PyTorch's own.
     TORCH_CHECK_VALUE(mean.has_value() == variance.has_value(), name, ": mean and variance must be given together");

@@ -171,6 +171,9 @@ c10::TypedOperatorHandle<Signature> find_operator(const char* name) {
 /// For an operator without a gradient, such as a backward one. Asking for it then raises an error.
 inline torch::CppFunction no_gradient() { return torch::autograd::autogradNotImplementedFallback(); }
 
+/// For an operator that takes only integer tensors, which autograd need not look at.
+inline torch::CppFunction of_integers() { return torch::CppFunction::makeFallthrough(); }
+
 inline void call_untracked(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   for (const c10::IValue& argument : torch::jit::last(stack, op.schema().arguments().size())) {
     if (argument.isTensor()) refuse_forward_mode(op.schema().name(), argument.toTensor());

@@ -32,8 +32,8 @@ static at::Tensor batches_of(const at::Tensor& coords, std::int64_t batches, at:
 }
 
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
-  define(library, "compare_coords", "(Tensor coords, Tensor held) -> Tensor", compare_coords);
-  define(library, "await_changed_rows", "(Tensor comparison) -> int", await_changed_rows);
+  define(library, "compare_coords", "(Tensor coords, Tensor held) -> Tensor", compare_coords, of_integers());
+  define(library, "await_changed_rows", "(Tensor comparison) -> int", await_changed_rows, of_integers());
   define(library, "batches_of", "(Tensor coords, SymInt batches, SymInt[] grid) -> Tensor", batches_of);
 }
 

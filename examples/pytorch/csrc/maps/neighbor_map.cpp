@@ -150,22 +150,22 @@ TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
 
   // torch.compile's CUDA graphs must account for every tensor that outlives them, and would miss those behind a handle.
   const std::vector holds = {at::Tag::cudagraph_unsafe};
-  define(library, "hold_level", "(Tensor coords) -> Tensor", hold_level, no_gradient(), holds);
-  define(library, "plan_map", "(Tensor neighbors, Tensor? coords) -> Tensor", plan_map, no_gradient(), holds);
+  define(library, "hold_level", "(Tensor coords) -> Tensor", hold_level, of_integers(), holds);
+  define(library, "plan_map", "(Tensor neighbors, Tensor? coords) -> Tensor", plan_map, of_integers(), holds);
   define(library, "submanifold_map",
          "(Tensor level, int[] kernel, int[] dilation, bool share_repeats, bool planned) -> (Tensor, Tensor)",
-         submanifold_map, no_gradient(), holds);
+         submanifold_map, of_integers(), holds);
   define(library, "strided_map",
          "(Tensor level, SymInt? batches, SymInt[]? grid, int[] kernel, int[] stride, int[] padding, int[] dilation, "
          "bool transposed, SymInt[]? out_grid) -> (Tensor, Tensor, Tensor, Tensor)",
-         strided_map, no_gradient(), {at::Tag::cudagraph_unsafe, at::Tag::dynamic_output_shape});
+         strided_map, of_integers(), {at::Tag::cudagraph_unsafe, at::Tag::dynamic_output_shape});
   define(library, "map_onto",
          "(Tensor in_level, Tensor level, int[] kernel, int[] stride, int[] padding, int[] dilation, bool transposed, "
          "bool share_repeats) -> (Tensor, Tensor)",
-         map_onto, no_gradient(), holds);
+         map_onto, of_integers(), holds);
   define(library, "inverse_map",
          "(Tensor neighbors, Tensor? handle, Tensor level, bool share_repeats) -> (Tensor, Tensor)", inverse_map,
-         no_gradient(), holds);
+         of_integers(), holds);
 }
 
 }  // namespace kernels_torch

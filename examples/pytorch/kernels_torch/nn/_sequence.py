@@ -50,6 +50,12 @@ def is_plain(module: nn.Module) -> bool:
     )
 
 
+def tensors_of(module: nn.Module, *names: str) -> list[Any]:
+    """Its parameters or buffers. `Module.__getattr__` takes as long as a tenth of a small layer."""
+    own: dict[str, Any] = module._parameters | module._buffers if module._buffers else module._parameters
+    return [own[name] if name in own else getattr(module, name) for name in names]
+
+
 class Activation(NamedTuple):
     name: str = "none"
     leaky_slope: float = 0.0

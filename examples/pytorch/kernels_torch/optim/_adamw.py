@@ -200,7 +200,7 @@ class AdamW(torch.optim.AdamW):
         with restoring(self, _restore, "master_weights", "stochastic_rounding", "seed", "max_grad_norm"):
             super().load_state_dict(state_dict)
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]  # Bookkeeping around one call: nothing to fuse.
+    @torch._disable_dynamo  # Nothing here can be fused. Unlike torch.compiler.disable, it spares `import` the compiler.
     @torch.no_grad()
     def _update(self) -> None:
         starts = accumulate((len(group["params"]) for group in self.param_groups), initial=0)

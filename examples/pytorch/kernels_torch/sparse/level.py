@@ -91,8 +91,7 @@ class Level:
         return self._stamp is None or stamp(own) in (None, self._stamp)
 
     def _is_surely_of(self, coords: Tensor, trust_counts: bool = False) -> bool:
-        counted = trust_counts and self._stamp is not None and self._stamp == stamp(coords)
-        return coords is self._coords and (counted or not self._shown)
+        return coords is self._coords and (not self._shown or (trust_counts and self._stamp == (stamp(coords) or ())))
 
     def _compare(self, coords: Tensor, rule: str) -> Callable[[], bool]:
         """Starts to compare values on the device. The result says whether they differ: queue work before calling it.
@@ -139,14 +138,9 @@ class Level:
         window = self._window(kernel, 1, 0, dilation, False)
 
         def build() -> tuple[Any, ...]:
-            neighbors, handle = ops.submanifold_map.default(
-                self._held, window.kernel, window.dilation, share_repeats, planned
-            )
-            return (
-                (self._held, handle, (*window.kernel, *window.dilation, int(share_repeats)))
-                if planned
-                else (neighbors, handle, ())
-            )
+            k, d = window.kernel, window.dilation
+            neighbors, handle = ops.submanifold_map.default(self._held, k, d, share_repeats, planned)
+            return (self._held, handle, (*k, *d, int(share_repeats))) if planned else (neighbors, handle, ())
 
         return Map(self, self, window, self._keep(lambda: (window, share_repeats), build))
 

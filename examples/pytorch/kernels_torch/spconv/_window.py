@@ -109,11 +109,11 @@ class WindowLayer(SparseModule):
     def _over_map(self, input: SparseConvTensor, compute: Callable[[Map], Tensor], planned: bool) -> SparseConvTensor:
         """The output, whose features are `compute` of the map."""
         known, indices, shape = input.indice_dict, input._indices, input.spatial_shape
-        if input.features.shape[0] != indices.shape[0]:
-            raise ValueError(f"features has {input.features.shape[0]} rows, but indices has {indices.shape[0]}")
+        if input.features.shape[0] != (rows := indices.shape[0]):
+            raise ValueError(f"features has {input.features.shape[0]} rows, but indices has {rows}")
         data: IndiceData | None = None if self.indice_key is None else known.get(self.indice_key)
         if data is not None:
-            self._check_reuse(data, shape, indices.shape[0])
+            self._check_reuse(data, shape, rows)
             # As in spconv, a submanifold key vouches for the edits that PyTorch does not count.
             if data.map.out_level._is_surely_of(indices, trust_counts=self.subm):
                 return self._output(input, data, compute)

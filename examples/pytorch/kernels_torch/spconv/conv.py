@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .._ops.casts import autocast, cast, is_autocast
 from .._ops.library import ON_META
-from ..nn._sequence import Activation, Joining, Step, is_plain, known, leading_activation
+from ..nn._sequence import Activation, Joining, Step, is_plain, known, leading_activation, tensors_of
 from ..sparse.conv import convolve
 from ..sparse.level import Map
 from . import constants
@@ -152,9 +152,9 @@ class SparseConvolution(WindowLayer, Joining):
         norm, taken = later[0], 0
         statistics: tuple[Any, ...] = _NO_NORM
         if isinstance(norm, nn.modules.batchnorm._BatchNorm) and is_plain(norm) and not norm.training:
-            if (mean := norm.running_mean) is None:
+            statistics, taken = (*tensors_of(norm, "running_mean", "running_var", "weight", "bias"), norm.eps), 1
+            if statistics[0] is None:
                 return None
-            statistics, taken = (mean, norm.running_var, norm.weight, norm.bias, norm.eps), 1
         activation = leading_activation(later[taken:])
         taken += activation is not None
         epilogue = (*statistics, None, *(activation or Activation()))
@@ -179,8 +179,8 @@ class SparseConvolution(WindowLayer, Joining):
             raise self._named(error) from None
 
     def _gather(self, features: Tensor, epilogue: tuple[Any, ...], used: Map) -> Tensor:
-        options = (constants.SPCONV_ALLOW_TF32, self.groups)
-        out: Tensor = convolve(features, self.weight, self.bias, *used._arguments, *options, *epilogue)
+        (weight, bias), tf32 = tensors_of(self, "weight", "bias"), constants.SPCONV_ALLOW_TF32
+        out: Tensor = convolve(features, weight, bias, *used._arguments, tf32, self.groups, *epilogue)
         return out
 
     def _multiply(self, features: Tensor, epilogue: tuple[Any, ...]) -> Tensor:
@@ -189,9 +189,8 @@ class SparseConvolution(WindowLayer, Joining):
         It has no groups, so their weights are in the usual order.
         """
         if epilogue or self.groups != 1:
-            weight = self.weight.reshape(self.out_channels, 1, -1)
-            if self.groups == 1:
-                weight = weight.reshape(self.in_channels, 1, self.out_channels).transpose(0, 2)
+            weight = self.weight.reshape(self.in_channels if self.groups == 1 else self.out_channels, 1, -1)
+            weight = weight.transpose(0, 2) if self.groups == 1 else weight
             out: Tensor = convolve(features, weight, self.bias, *_NO_MAP, None, self.groups, *epilogue)
             return out
         matrix = cast(self.weight.reshape(self.in_channels, self.out_channels), features.dtype)
