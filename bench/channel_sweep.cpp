@@ -32,7 +32,7 @@ class swept_layer {
                                               .taps = set_.taps,
                                               .input = input_.data() + first,
                                               .weight = weight_,
-                                              .bias = slopes_,
+                                              .bias = grads_,
                                               .output = result_.data() + first,
                                               .plan = &set_.plan,
                                               .input_stride = ins + margin,
@@ -45,7 +45,7 @@ class swept_layer {
                                              .taps = set_.taps,
                                              .input = input_.data() + first,
                                              .weight = weight_,
-                                             .d_output = slopes_.data() + first,
+                                             .d_output = grads_.data() + first,
                                              .d_input = pass == "input_grad" ? result_.data() + first : nullptr,
                                              .d_weight = pass == "weight_grad" ? result_.data() : nullptr,
                                              .plan = &set_.plan,
@@ -67,7 +67,7 @@ class swept_layer {
   scene<compiled_gpu> set_{"office"};
   std::int64_t features_ = set_.rows * (most_channels + slice_margin);
   array<compiled_gpu, T> input_ = random_array<compiled_gpu, T>(features_);
-  array<compiled_gpu, T> slopes_ = random_array<compiled_gpu, T>(features_ + 1);
+  array<compiled_gpu, T> grads_ = random_array<compiled_gpu, T>(features_ + 1);
   array<compiled_gpu, T> weight_ = random_array<compiled_gpu, T>(set_.taps * most_channels * most_channels, 0.01);
   array<compiled_gpu, T> result_{static_cast<std::size_t>(features_)};
   array<compiled_gpu, std::byte> workspace_;

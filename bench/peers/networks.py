@@ -31,7 +31,7 @@ class NetworkCase:
     scene: Callable[[], Scene]
     trains: bool
     precision: str  # f32, f16, or amp for autocast to fp16
-    fused: bool = False  # ours goes through kernels_torch.fuse
+    prepared: bool = False  # ours goes through kernels_torch.fuse, or in inference through kernels_torch.freeze
 
 
 def _rooms(count: int) -> Scene:
@@ -55,8 +55,7 @@ def _sweeps(merged: bool) -> Scene:
 def cases() -> Iterator[NetworkCase]:
     for case in _as_they_are():
         yield case
-        if case.trains:
-            yield replace(case, name=f"{case.name}/fuse", fused=True)
+        yield replace(case, name=f"{case.name}/{'fuse' if case.trains else 'freeze'}", prepared=True)
 
 
 def _as_they_are() -> Iterator[NetworkCase]:
@@ -73,11 +72,12 @@ def _make_step(case: NetworkCase, sp: Any, device: str) -> tuple[nn.Module, Call
     torch.manual_seed(0)
     dtype = torch.float16 if case.precision == "f16" else torch.float32
     model = case.network(sp).to(device, dtype).train(case.trains)
-    if case.fused and sp.__name__ == LIBRARIES[OURS]:
-        kernels_torch.fuse(model)
     coords, grid = case.scene()
     batches = int(coords[:, 0].max()) + 1
     coords, features = coords.to(device), torch.randn(len(coords), case.channels).to(device, dtype)
+    if case.prepared and sp.__name__ == LIBRARIES[OURS]:
+        example = sp.SparseConvTensor(features, coords, grid, batches)
+        model = kernels_torch.fuse(model) if case.trains else kernels_torch.freeze(model, example)
 
     def step() -> Tensor:
         if case.trains:
@@ -115,6 +115,6 @@ def measure(case: NetworkCase, device: str, rounds: int = 31) -> Row:
             row.problems[name], row.failed = "disagrees", True
             del steps[name]
     row.microseconds = in_turns(steps, device, rounds, calls=1, until_done=True)
-    if device == "cuda":
+    if device == "cuda" and (case.trains or not case.prepared):  # a frozen model holds its memory between calls
         row.peak_mebibytes = {name: _peak_mebibytes(*made[name]) for name in steps}
     return row

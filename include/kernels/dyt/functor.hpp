@@ -31,8 +31,8 @@ struct dyt_backward_functor {
   compute alpha = 1, shift = 0;
 
   KERNELS_HOST_DEVICE dyt_gradients<compute> operator()(compute x, compute dy, compute gamma = 1) const {
-    const auto [value, slope] = detail::dyt::curve_at<T, Function>(alpha, x, shift);
-    const compute du = dy * gamma * slope;
+    const auto [value, derivative] = detail::dyt::curve_at<T, Function>(alpha, x, shift);
+    const compute du = dy * gamma * derivative;
     return {du * alpha, du * x, dy * value, dy, du};
   }
 };

@@ -206,7 +206,7 @@ TEST_CASE("a delta step's cluster is no larger than the device can place", "[rec
   const auto blocks = [](int group, int fitting) {
     const gated_delta_shape shape = {
         .sequences = 1, .key_heads = 1, .value_heads = group, .key_size = 128, .value_size = 128};
-    return detail::recurrent_state::delta_schedule(shape, 8, h100, fitting).blocks();
+    return detail::recurrent_state::delta_partition(shape, 8, h100, fitting).blocks();
   };
   CHECK(blocks(2, 16) == 8);
   CHECK(blocks(2, 7) == 4);

@@ -48,13 +48,13 @@ static at::Tensor scattered_gradient(const at::Tensor& d_output, const kernels::
   const at::Tensor entries =
       at::from_blob(map.neighbors, {map.out.rows, map.taps}, d_output.options().dtype(at::kInt)).to(at::kLong);
   const at::Tensor exists = entries.ge(0).logical_and(entries.lt(in_rows));
-  at::Tensor slopes = d_output.to(at::toOpMathType(d_output.scalar_type()));
-  if (!winners.chosen.defined() && !winners.feats.defined()) slopes = slopes.div(exists.sum(1, true).clamp_min(1));
-  const at::Tensor sums = slopes.new_zeros({in_rows, slopes.size(1)});
+  at::Tensor grads = d_output.to(at::toOpMathType(d_output.scalar_type()));
+  if (!winners.chosen.defined() && !winners.feats.defined()) grads = grads.div(exists.sum(1, true).clamp_min(1));
+  const at::Tensor sums = grads.new_zeros({in_rows, grads.size(1)});
   for (std::int64_t tap = 0; tap < entries.size(1); ++tap) {
     const at::Tensor rows = exists.select(1, tap).nonzero().squeeze(1);
     const at::Tensor sources = entries.select(1, tap).index_select(0, rows);
-    const at::Tensor passed = slopes.index_select(0, rows);
+    const at::Tensor passed = grads.index_select(0, rows);
     if (winners.chosen.defined()) passed.masked_fill_(winners.chosen.index_select(0, rows).ne(tap), 0);
     if (winners.feats.defined())
       passed.masked_fill_(winners.feats.index_select(0, sources).ne(winners.output.index_select(0, rows)), 0);
@@ -76,17 +76,17 @@ static at::Tensor sparse_pool_backward(const at::Tensor& d_output, const at::Ten
   const pool_winners winners = {average || feats ? at::Tensor() : chosen_taps, or_absent(feats), or_absent(output)};
   at::Tensor d_feats;
   op.with_type("d_output", d_output, [&]<class T>() {
-    const auto slopes = op.rows<const T>("d_output", d_output, sizes, 1);
+    const auto grads = op.rows<const T>("d_output", d_output, sizes, 1);
     kernels::sparse_pool_backward_args<T> args = {
         .in_rows = in_rows,
         .out_rows = sizes[0],
         .channels = sizes[1],
         .taps = map.links.taps,
         .kind = pooling_of(average),
-        .d_output = slopes.data,
+        .d_output = grads.data,
         .neighbors = map.links.neighbors,
         .chosen_taps = op.indices("chosen_taps", winners.chosen, sizes),
-        .d_output_stride = slopes.stride,
+        .d_output_stride = grads.stride,
         .input = op.packed<const T>("feats", winners.feats, {in_rows, sizes[1]}),
         .output = op.packed<const T>("output", winners.output, sizes)};
     if (!map.has_transpose()) {

@@ -89,10 +89,10 @@ static tensors dyt_backward(const at::Tensor& dy, const at::Tensor& x, const at:
   const at::Tensor dshift = empty_if(wants_shift, alpha, shift_sizes);
   op.with_types("x", x, alpha, [&]<class T, class W>() {
     auto args = describe_dyt<kernels::dyt_backward_args, T, W>(op, input, alpha, gamma, order.channel_dim, shift, erf);
-    const auto slopes = op.rows<const T>("dy", order(dy), input.sizes(), order.channel_dim);
+    const auto grads = op.rows<const T>("dy", order(dy), input.sizes(), order.channel_dim);
     const auto addend = op.rows<const T>("dsum", order(or_absent(dsum)), input.sizes(), order.channel_dim);
-    args.dy = slopes.data;
-    args.dy_stride = slopes.stride;
+    args.dy = grads.data;
+    args.dy_stride = grads.stride;
     args.dsum = addend.data;
     args.dsum_stride = addend.stride;
     args.dx = op.packed<T>("dx", order(dx), input.sizes());

@@ -9,6 +9,7 @@ from typing import Any, overload
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.optim.optimizer import Optimizer, ParamsT, StateDict
 
 from .._ops.library import ops
@@ -200,7 +201,7 @@ class AdamW(torch.optim.AdamW):
         with restoring(self, _restore, "master_weights", "stochastic_rounding", "seed", "max_grad_norm"):
             super().load_state_dict(state_dict)
 
-    @torch._disable_dynamo  # Nothing here can be fused. Unlike torch.compiler.disable, it spares `import` the compiler.
+    @_disable_dynamo  # Nothing here can be fused. Unlike torch.compiler.disable, it spares `import` the compiler.
     @torch.no_grad()
     def _update(self) -> None:
         starts = accumulate((len(group["params"]) for group in self.param_groups), initial=0)

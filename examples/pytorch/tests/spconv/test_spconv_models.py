@@ -275,7 +275,7 @@ def test_the_gradient_looks_for_repeats_only_if_there_are_some(cuda, repeats):
     x.features.requires_grad_()
     loss = sp.SubMConv3d(4, 4, 3).to(cuda)(x).features.sum()
     torch.cuda.synchronize()
-    assert launches("merge_slopes", loss.backward) == repeats
+    assert launches("merge_grads", loss.backward) == repeats
 
 
 def test_a_submanifold_layer_keeps_its_plan_and_not_its_map(cuda):

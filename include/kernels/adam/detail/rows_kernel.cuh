@@ -11,6 +11,7 @@
 namespace kernels::detail::adam {
 
 inline constexpr int rows_threads = 256, most_rows_of_thread = 8;
+static_assert(rows_threads * most_rows_of_thread <= 1 << 16, "a block lists its rows in 16 bits");
 
 /// A block's rows have at most this many elements: enough to fill it when a tenth are visible.
 inline constexpr int rows_block_elements = 12'288;

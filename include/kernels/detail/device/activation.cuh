@@ -72,23 +72,22 @@ KERNELS_DEVICE void activate(activation kind, Compute leaky_slope, Compute (&val
   }
 }
 
-/// Multiplies each slope by the activation's derivative at its value of `at`.
+/// Multiplies each gradient by the activation's derivative at its value of `at`.
 template <bool Coarse, class Compute, int R, int N>
-KERNELS_DEVICE void pass_back(activation kind, Compute leaky_slope, const Compute (&at)[R][N],
-                              Compute (&slopes)[R][N]) {
+KERNELS_DEVICE void pass_back(activation kind, Compute leaky_slope, const Compute (&at)[R][N], Compute (&grads)[R][N]) {
   if (kind == activation::relu) {
-    update_each(slopes, [&](Compute slope, int r, int i) { return at[r][i] <= 0 ? 0 : slope; });
+    update_each(grads, [&](Compute grad, int r, int i) { return at[r][i] <= 0 ? 0 : grad; });
   } else if (kind == activation::leaky_relu) {
-    update_each(slopes, [&](Compute slope, int r, int i) { return at[r][i] > 0 ? slope : leaky_slope * slope; });
+    update_each(grads, [&](Compute grad, int r, int i) { return at[r][i] > 0 ? grad : leaky_slope * grad; });
   } else if (kind == activation::silu) {
-    update_each(slopes, [&](Compute slope, int r, int i) {
+    update_each(grads, [&](Compute grad, int r, int i) {
       const Compute gate = sigmoid<Coarse>(at[r][i]);
-      return slope * gate * (1 + at[r][i] * (1 - gate));
+      return grad * gate * (1 + at[r][i] * (1 - gate));
     });
   } else if (kind == activation::gelu) {
-    update_each(slopes, [&](Compute slope, int r, int i) {
+    update_each(grads, [&](Compute grad, int r, int i) {
       const Compute x = at[r][i] * static_cast<Compute>(std::numbers::sqrt2 / 2);
-      return slope * ((1 + erf(x)) / 2 + x * exp(-x * x) * std::numbers::inv_sqrtpi_v<Compute>);
+      return grad * ((1 + erf(x)) / 2 + x * exp(-x * x) * std::numbers::inv_sqrtpi_v<Compute>);
     });
   }
 }

@@ -39,18 +39,18 @@ inline double reference_activation(double x, activation kind, double leaky_slope
   return x;
 }
 
-/// `slope` times the activation's derivative at x.
-inline double reference_activation_gradient(double slope, double x, activation kind, double leaky_slope) {
+/// `grad` times the activation's derivative at x.
+inline double reference_activation_gradient(double grad, double x, activation kind, double leaky_slope) {
   switch (kind) {
     case activation::none: break;
-    case activation::relu: return x <= 0 ? 0 : slope;
-    case activation::leaky_relu: return x > 0 ? slope : leaky_slope * slope;
-    case activation::silu: return slope / (1 + std::exp(-x)) * (1 + x / (1 + std::exp(x)));
+    case activation::relu: return x <= 0 ? 0 : grad;
+    case activation::leaky_relu: return x > 0 ? grad : leaky_slope * grad;
+    case activation::silu: return grad / (1 + std::exp(-x)) * (1 + x / (1 + std::exp(x)));
     case activation::gelu:
-      return slope *
+      return grad *
              (std::erfc(-x / std::numbers::sqrt2) / 2 + x * std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi));
   }
-  return slope;
+  return grad;
 }
 
 }  // namespace kernels::detail

@@ -225,13 +225,13 @@ static __global__ void __launch_bounds__(dyt_threads, is_double<T> ? 2 : dyt_ban
     if constexpr (Adds) addend.advance();
     if (left > 1) fetch();
     __syncthreads();
-    compute inputs[size], slopes[size], results[size];
+    compute inputs[size], grads[size], results[size];
     x.pick(inputs);
-    dy.pick(slopes);
+    dy.pick(grads);
     if constexpr (Adds) addend.pick(results);
 #pragma unroll
     for (int i = 0; i < size; ++i) {
-      const auto terms = functor(inputs[i], slopes[i], to_compute(gamma[i]));
+      const auto terms = functor(inputs[i], grads[i], to_compute(gamma[i]));
       results[i] = Adds ? terms.dx + results[i] : terms.dx;
       channel[i] += {terms.dgamma, terms.dbeta};
       if (band::position(i) >= own.length) continue;

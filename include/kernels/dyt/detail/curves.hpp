@@ -1,4 +1,4 @@
-// tanh and erf with their slopes, as precise as an element type needs. On the device they are built from named
+// tanh and erf with their derivatives, as precise as an element type needs. On the device they are built from named
 // instructions, so that --use_fast_math does not change them.
 #pragma once
 
@@ -15,19 +15,19 @@ namespace kernels::detail::dyt {
 
 template <class Compute>
 struct curve_point {
-  Compute value, slope;
+  Compute value, derivative;
 };
 
-inline constexpr double erf_slope_at_zero = 2 * std::numbers::inv_sqrtpi;
+inline constexpr double erf_derivative_at_zero = 2 * std::numbers::inv_sqrtpi;
 
-/// The slope of tanh comes from cosh: 1 - tanh^2 would cancel where tanh saturates.
+/// The derivative of tanh comes from cosh: 1 - tanh^2 would cancel where tanh saturates.
 template <dyt_function Function>
 KERNELS_HOST_DEVICE curve_point<double> curve_in_double(double u) {
   if constexpr (Function == dyt_function::tanh) {
     const double sech = 1 / ::cosh(u);
     return {::tanh(u), sech * sech};
   } else {
-    return {::erf(u), erf_slope_at_zero * ::exp(-u * u)};
+    return {::erf(u), erf_derivative_at_zero * ::exp(-u * u)};
   }
 }
 
@@ -71,7 +71,7 @@ KERNELS_DEVICE curve_point<float> curve_in_float(float u, float error) {
     const float half = u / 2;
     const float half_square = rounded::multiply(half, u);
     const float root = exp_of_minus<Fine>(half_square, fmaf(u, error, fmaf(half, u, -half_square)));
-    return {erff(u), static_cast<float>(erf_slope_at_zero) * root * root};
+    return {erff(u), static_cast<float>(erf_derivative_at_zero) * root * root};
   }
 }
 #endif
@@ -86,8 +86,8 @@ KERNELS_HOST_DEVICE curve_point<Compute> curve_at(Compute alpha, Compute x, Comp
   } else
 #endif
   {
-    const auto [value, slope] = curve_in_double<Function>(static_cast<double>(alpha) * x + shift);
-    return {static_cast<Compute>(value), static_cast<Compute>(slope)};
+    const auto [value, derivative] = curve_in_double<Function>(static_cast<double>(alpha) * x + shift);
+    return {static_cast<Compute>(value), static_cast<Compute>(derivative)};
   }
 }
 

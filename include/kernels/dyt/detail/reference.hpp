@@ -15,7 +15,7 @@ inline double reference_curve(dyt_function function, double u) {
   return function == dyt_function::tanh ? std::tanh(u) : std::erf(u);
 }
 
-inline double reference_slope(dyt_function function, double u) {
+inline double reference_derivative(dyt_function function, double u) {
   return function == dyt_function::tanh ? std::pow(std::cosh(u), -2) : 2 * std::numbers::inv_sqrtpi * std::exp(-u * u);
 }
 
@@ -71,7 +71,7 @@ status dyt_backward(cpu_reference, const dyt_backward_args<T, W>& args) {
         const double x = to_compute(args.x[r * row_stride(args.x_stride, width) + i]);
         const double dy = to_compute(args.dy[r * row_stride(args.dy_stride, width) + i]);
         const double u = alpha * x + value_or(args.shift, 0, 0);
-        const double du = dy * value_or(args.gamma, c, 1) * reference_slope(args.function, u);
+        const double du = dy * value_or(args.gamma, c, 1) * reference_derivative(args.function, u);
         const double dsum = value_or(args.dsum, r * row_stride(args.dsum_stride, width) + i, -0.0);
         reference_store(args.dx, r * row_stride(args.dx_stride, width) + i, du * alpha + dsum, args.accumulate.dx);
         dalpha += du * x;

@@ -12,6 +12,7 @@
 namespace kernels::detail::sparse_norm {
 
 inline constexpr int norm_threads = 256;
+static_assert(norm_threads % warp_size == 0, "sums go through whole warps");
 
 /// The blocks that a multiprocessor holds. BatchNorm does so little with a row that one keeps the memory busy if it
 /// fetches ahead, and fewer blocks have fewer sums to add up.

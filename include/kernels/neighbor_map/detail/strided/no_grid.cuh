@@ -1,10 +1,8 @@
 // The strided map without a grid. A cell then takes up to 128 bits, which no key holds.
 //   1. Every input visits the cells that its taps reach, as in visits.cuh.
-//   2. The device finds the box around those cells. A key packs a cell's offsets in that box, in the bits that they
-//   need.
+//   2. The device finds the box around those cells. A key packs a cell's offsets in that box, in as few bits as it can.
 //   3. The visits are sorted in two rounds: by the key of (y, z), and then by that of (batch, x). If all four fit in
-//   one
-//      key, as they nearly always do, the first round takes them all.
+//      one key, as they nearly always do, the first round takes them all.
 // The host cannot know how many passes a round needs. It launches them all, and the spare ones find no visits to move.
 #pragma once
 

@@ -1,4 +1,9 @@
-// Builds a brick table. Which row owns a brick, and where its cells are stored, depends on timing; no answer does.
+// Builds a brick table, in four kernels.
+//   1. clear_table empties the buckets.
+//   2. claim_bricks: each row finds its brick's bucket, or becomes the brick's owner, and sets its cell's bit.
+//   3. place_bricks gives each brick a place for each of its occupied cells.
+//   4. fill_cells leaves in each place the lowest row that has the cell.
+// Which row owns a brick, and where its cells are stored, depends on timing; no answer does.
 #pragma once
 
 #include <cstdint>

@@ -22,6 +22,7 @@ KERNELS_DEVICE bool has_nan(const point_cloud& cloud, std::int64_t point, int fi
 
 /// A point with more channels than this is read by as many lanes together, so that their loads coalesce.
 inline constexpr int lanes_per_wide_point = 8;
+static_assert(warp_size % lanes_per_wide_point == 0, "a point's lanes must lie in one warp");
 
 template <int Lazy>
 static __global__ void flag_nan_points(point_cloud cloud, counted_rows rows, std::int32_t* flags) {

@@ -1,4 +1,6 @@
-// The backward pass for any width, type and layout.
+// The backward pass for any width, type and layout. A block takes a chunk of all the tokens, for some channels. It
+// recomputes the sums, keeps their gradients in shared memory, and from those writes the tokens' gradients and leaves
+// partial sums for the weights and the bias. A second kernel serves the sequences that have no tokens.
 #pragma once
 
 #include <cstdint>
@@ -93,7 +95,8 @@ struct backward_tile {
       __syncthreads();
 #pragma unroll
       for (int i = 0; i < strip_tokens; ++i) {
-        if (dz[i].document >= 0) dz[i].value = to_compute(d_out[sums.first + i]) * in.activation_slope(dz[i].value);
+        if (dz[i].document >= 0)
+          dz[i].value = to_compute(d_out[sums.first + i]) * in.activation_derivative(dz[i].value);
         cell(first() + i) = dz[i].value;
       }
       __syncthreads();

@@ -1,4 +1,5 @@
-// The forward pass for any width, type and layout: the outputs, and then the state.
+// The forward pass for any width, type and layout. One kernel computes the outputs, a strip of one channel's tokens per
+// thread. A second then writes the state, which can so change in place.
 #pragma once
 
 #include <cstdint>

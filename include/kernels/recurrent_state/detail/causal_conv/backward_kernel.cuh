@@ -36,7 +36,7 @@ KERNELS_DEVICE void backward_head(const causal_backward_problem<T, Other>& probl
       if (t >= min(count, in.history)) break;
       filter.push(load_channel_run<1>(&in.x.channel(c)[place.tokens.begin + t]));
       const float dz =
-          to_compute(problem.d_out.channel(c)[place.tokens.begin + t]) * in.activation_slope(filter.sum(0));
+          to_compute(problem.d_out.channel(c)[place.tokens.begin + t]) * in.activation_derivative(filter.sum(0));
 #pragma unroll
       for (int j = 0; t + j < Width - 1; ++j) {
         if (filter.uses(j)) sums[t + j] = fmaf(filter.weight[j][0], dz, sums[t + j]);
@@ -80,7 +80,7 @@ KERNELS_DEVICE void backward_run(const causal_backward_problem<T, Other>& proble
     filter.push(token, Documents ? in.document(part.begin + t) : 0);
 #pragma unroll
     for (int i = 0; i < Run; ++i) {
-      const float dz = to_compute(gradient.get(i)) * in.activation_slope(filter.sum(i));
+      const float dz = to_compute(gradient.get(i)) * in.activation_derivative(filter.sum(i));
 #pragma unroll
       for (int j = 0; j < Width; ++j) {
         if (filter.uses(j)) pending[j][i] = fmaf(filter.weight[j][i], dz, pending[j][i]);

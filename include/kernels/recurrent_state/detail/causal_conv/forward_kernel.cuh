@@ -11,7 +11,7 @@
 
 namespace kernels::detail::recurrent_state {
 
-struct forward_schedule {
+struct forward_grids {
   causal_grid heads, chunks;
   int head_blocks, chunk_tokens;
   bool state_runs;  ///< whether an entry of a run's state is one aligned vector
@@ -108,17 +108,17 @@ KERNELS_DEVICE void forward_body(const causal_forward_problem<T, Other>& problem
 template <int Width, int Run, bool Documents, class T, class Other>
 static __global__ void __launch_bounds__(causal_threads, causal_resident(Width, Run))
     causal_forward_kernel(const __grid_constant__ causal_forward_problem<T, Other> problem,
-                          const __grid_constant__ forward_schedule schedule) {
+                          const __grid_constant__ forward_grids grids) {
   const auto& in = problem.in;
-  const int block = block_index() - schedule.head_blocks;
-  const causal_grid& grid = block < 0 ? schedule.heads : schedule.chunks;
+  const int block = block_index() - grids.head_blocks;
+  const causal_grid& grid = block < 0 ? grids.heads : grids.chunks;
   const auto own = grid.at<packs_rows(Width, Run, Documents)>(block < 0 ? block_index() : block, thread_index());
   const int c = own.run * Run;
   await_previous_kernel();
   if (c >= in.channels || own.row >= grid.rows) return;
-  if (block < 0) return forward_head<Width, Run, Documents>(problem, static_cast<int>(own.row), c, schedule.state_runs);
-  const std::int64_t first = own.row * schedule.chunk_tokens;
-  in.sequences.each_within({first, first + schedule.chunk_tokens}, [&](int s, token_range whole, token_range part) {
+  if (block < 0) return forward_head<Width, Run, Documents>(problem, static_cast<int>(own.row), c, grids.state_runs);
+  const std::int64_t first = own.row * grids.chunk_tokens;
+  in.sequences.each_within({first, first + grids.chunk_tokens}, [&](int s, token_range whole, token_range part) {
     part.begin = max(part.begin, whole.begin + Width);
     if (part.begin >= part.end) return;
     if (in.pool.has(problem.slot(s))) return forward_body<Width, Run, Documents>(problem, c, part);

@@ -53,7 +53,7 @@ struct causal_inputs {
 
   KERNELS_DEVICE compute activate(compute z) const { return silu ? rounded::multiply(z, sigmoid<is_16_bit<T>>(z)) : z; }
 
-  KERNELS_DEVICE compute activation_slope(compute z) const {
+  KERNELS_DEVICE compute activation_derivative(compute z) const {
     if (!silu) return 1;
     const compute share = sigmoid<is_16_bit<T>>(z);
     return share * (1 + z * (1 - share));

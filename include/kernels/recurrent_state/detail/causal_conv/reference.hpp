@@ -138,8 +138,8 @@ status causal_conv_backward(cpu_reference, const causal_conv_backward_args<T, St
       for (std::int64_t t = 0; t < window.count; ++t) {
         if (window.is_padding(t)) continue;
         const double z = window.sum(t);
-        const double slope = args.silu ? reference_sigmoid(z) * (1 + z * (1 - reference_sigmoid(z))) : 1;
-        const double dz = to_compute(d_out[t]) * slope;
+        const double derivative = args.silu ? reference_sigmoid(z) * (1 + z * (1 - reference_sigmoid(z))) : 1;
+        const double dz = to_compute(d_out[t]) * derivative;
         d_bias += dz;
         window.each_tap(t, [&](std::int64_t j, std::int64_t at) {
           d_weight[j] += dz * window.values[at];

@@ -124,7 +124,7 @@ static __global__ void __launch_bounds__(causal_threads, line_resident(Width))
     float dz[n + Width - 1];
     held.each_window(filter, [&](int i) {
       const bool exists = (present >> i & 1U) != 0;
-      dz[i] = exists ? to_compute(gradients.get(i)) * in.activation_slope(filter.sum(0)) : 0;
+      dz[i] = exists ? to_compute(gradients.get(i)) * in.activation_derivative(filter.sum(0)) : 0;
       if (!is_own || !exists) return;
 #pragma unroll
       for (int j = 0; j < Width; ++j) sums[j] = fmaf(filter.window[j][0], dz[i], sums[j]);

@@ -32,13 +32,13 @@ static void launch_delta(launcher& launch, const delta_problem<T, State>& proble
     using unit = state_unit<compute_t<T>, State, Keys, KeysFirst, Whole>;
     const auto kernel = gated_delta_kernel<T, State, unit, Usual>;
     thread_local cluster_limit limit;
-    const delta_schedule schedule(shape, unit::values, launch.device(),
-                                  launch.fitting_cluster(kernel, unit::block_threads, limit));
+    const delta_partition partition(shape, unit::values, launch.device(),
+                                    launch.fitting_cluster(kernel, unit::block_threads, limit));
     launch(kernel,
-           {.blocks = shape.sequences * shape.key_heads * schedule.blocks(),
+           {.blocks = shape.sequences * shape.key_heads * partition.blocks(),
             .threads = unit::block_threads,
-            .cluster_blocks = schedule.blocks()},
-           problem, schedule);
+            .cluster_blocks = partition.blocks()},
+           problem, partition);
   };
   if (common_alignment({problem.state}, {problem.pitch, KeysFirst ? problem.values : problem.keys}, sizeof(State)) <
       vector_bytes)

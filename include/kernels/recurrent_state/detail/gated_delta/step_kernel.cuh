@@ -23,6 +23,7 @@ template <class T, class State, class Unit, bool Usual>
 struct delta_block {
   using compute = compute_t<T>;
   static constexpr int keys = Unit::keys, per_lane = keys / warp_size;
+  static_assert(keys % warp_size == 0, "each lane convolves as many of a head's keys");
   static constexpr int round_tokens = Usual ? 1 : 16 / sizeof(compute), most_values = Usual ? usual_head : largest_head;
   using inputs = token_inputs<compute, keys, most_values>;
   using channels = std::conditional_t<Usual, usual_channels<delta_problem<T, State>>,
@@ -39,7 +40,7 @@ struct delta_block {
   };
 
   const delta_problem<T, State>& problem;
-  const delta_schedule& schedule;
+  const delta_partition& partition;
   memory& shared;
   const delta_sequence& sequence;
   int key_head, rank, first_value, own_values;
@@ -55,7 +56,7 @@ struct delta_block {
     for (int first = 0; first < (Usual ? 1 : count); first += keys) use(first);
   }
 
-  KERNELS_DEVICE bool is_split() const { return KERNELS_ARCH >= 900 && schedule.splits > 1; }
+  KERNELS_DEVICE bool is_split() const { return KERNELS_ARCH >= 900 && partition.splits > 1; }
   KERNELS_DEVICE ptx::mbarrier arrivals(unsigned round) const {
     return {ptx::shared_address(&shared.arrivals[round % 2])};
   }
@@ -143,8 +144,8 @@ struct delta_block {
       unit.advance(shared.tokens[t], [&](int value, compute output, int copy) {
         compute* target = &shared.outputs[round % 2][t][value];
         if (!is_split() && copy == 0) *target = output;
-        if (is_split() && copy < schedule.splits && value < value_size())
-          ptx::send((rank & -schedule.splits) + copy, ptx::shared_address(target), output, arrivals(round).address);
+        if (is_split() && copy < partition.splits && value < value_size())
+          ptx::send((rank & -partition.splits) + copy, ptx::shared_address(target), output, arrivals(round).address);
       });
     }
   }
@@ -184,7 +185,7 @@ struct delta_block {
     if (value < own_values) unit.load(state, first_value + value, present);
     prepare(head, first, count);
     __syncthreads();
-    if (schedule.blocks() > 1) ptx::cluster_arrive();
+    if (partition.blocks() > 1) ptx::cluster_arrive();
     if (is_split() && thread_index() == 0) arrivals(round).arrive_expecting(count * value_size() * sizeof(compute));
 #pragma unroll 1
     while (value < own_values) {
@@ -200,7 +201,7 @@ struct delta_block {
 
   /// Ends a round: every block of the cluster has then read the convolution's state.
   KERNELS_DEVICE void await_cluster() const {
-    if (schedule.blocks() > 1) ptx::cluster_wait();
+    if (partition.blocks() > 1) ptx::cluster_wait();
   }
 
   /// Ends a head's last round. The last warps update the convolution's state, while the first write outputs. The
@@ -221,7 +222,7 @@ struct delta_block {
     const int tokens = Usual ? 1 : sequence.tokens.size();
     unsigned round = 0;
 #pragma unroll 1
-    for (int h = first_head; h < problem.group; h += schedule.owners) {
+    for (int h = first_head; h < problem.group; h += partition.owners) {
       const int head = key_head * problem.group + h;
       if (!problem.pool.has(sequence.slot)) {
 #pragma unroll 1
@@ -235,7 +236,7 @@ struct delta_block {
         take_round(head, tokens - left, min(left, round_tokens), round++);
         if (left > round_tokens) await_cluster();
       } while ((left -= round_tokens) > 0);
-      update_conv_state(head, h + schedule.owners >= problem.group);
+      update_conv_state(head, h + partition.owners >= problem.group);
     }
   }
 };
@@ -255,15 +256,15 @@ KERNELS_DEVICE void prepare_while_waiting(const Parameters& parameters, int valu
 template <class T, class State, class Unit, bool Usual>
 static __global__ void __launch_bounds__(Unit::most_threads, 1)
     gated_delta_kernel(const __grid_constant__ delta_problem<T, State> problem,
-                       const __grid_constant__ delta_schedule schedule) {
+                       const __grid_constant__ delta_partition partition) {
   using block = delta_block<T, State, Unit, Usual>;
   __shared__ typename block::memory shared;
-  const int cluster = block_index() / schedule.blocks();
-  const int rank = block_index() - cluster * schedule.blocks();
+  const int cluster = block_index() / partition.blocks();
+  const int rank = block_index() - cluster * partition.blocks();
   const int s = cluster / problem.key_heads;
-  const int first_head = rank / schedule.splits;
-  const int first_value = min((rank - first_head * schedule.splits) * schedule.values_of_split, problem.values);
-  if (KERNELS_ARCH >= 900 && schedule.splits > 1) {
+  const int first_head = rank / partition.splits;
+  const int first_value = min((rank - first_head * partition.splits) * partition.values_of_split, problem.values);
+  if (KERNELS_ARCH >= 900 && partition.splits > 1) {
     if (thread_index() < 2) ptx::mbarrier{ptx::shared_address(&shared.arrivals[thread_index()])}.init(1);
     ptx::publish_mbarriers();
     ptx::cluster_arrive();
@@ -273,13 +274,13 @@ static __global__ void __launch_bounds__(Unit::most_threads, 1)
   await_previous_kernel();
   const delta_sequence sequence(problem, s, Usual);
   block{problem,
-        schedule,
+        partition,
         shared,
         sequence,
         cluster - s * problem.key_heads,
         rank,
         first_value,
-        min(schedule.values_of_split, problem.values - first_value)}
+        min(partition.values_of_split, problem.values - first_value)}
       .run(first_head);
 }
 

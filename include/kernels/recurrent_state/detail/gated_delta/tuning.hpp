@@ -17,11 +17,11 @@ inline constexpr int usual_head = 128;
 
 /// Value heads share their key head's convolution state, so a key head is one cluster of blocks. Its value heads are
 /// dealt to `owners`, and each is cut into `splits` ranges of values if the device has room.
-struct delta_schedule {
+struct delta_partition {
   int owners = 1, splits = 1, values_of_split;
 
   /// A warp holds `unit` values of a state at a time. The device can place a cluster of `fitting_blocks`.
-  delta_schedule(const gated_delta_shape& shape, int unit, const device_traits& device, int fitting_blocks) {
+  delta_partition(const gated_delta_shape& shape, int unit, const device_traits& device, int fitting_blocks) {
     const std::int64_t clusters = shape.sequences * shape.key_heads;
     const int most_blocks = std::clamp(fitting_blocks, 1, largest_cluster);
     owners = most_blocks;

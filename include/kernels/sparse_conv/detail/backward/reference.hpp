@@ -32,9 +32,9 @@ void reference_backward(checker& check, const sparse_conv_backward_args<T, W>& a
     std::vector<double> sums(static_cast<std::size_t>(map.in_rows * ins));
     map.for_each_pair([&](std::int64_t i, std::int64_t t, std::int64_t j) {
       for (std::int64_t o = 0; o < outs; ++o) {
-        const double slope = d_output[i * outs + o];
+        const double grad = d_output[i * outs + o];
         double* own = sums.data() + j * ins + first_input(o);
-        for (std::int64_t c = 0; c < group_ins; ++c) own[c] += weight[(o * map.taps + t) * group_ins + c] * slope;
+        for (std::int64_t c = 0; c < group_ins; ++c) own[c] += weight[(o * map.taps + t) * group_ins + c] * grad;
       }
     });
     store_doubles(sums, args.d_input, {map.in_rows, ins, args.d_input_stride}, args.accumulate_input);
@@ -44,9 +44,9 @@ void reference_backward(checker& check, const sparse_conv_backward_args<T, W>& a
     std::vector<double> sums(static_cast<std::size_t>(weights.rows * weights.cols));
     map.for_each_pair([&](std::int64_t i, std::int64_t t, std::int64_t j) {
       for (std::int64_t o = 0; o < outs; ++o) {
-        const double slope = d_output[i * outs + o];
+        const double grad = d_output[i * outs + o];
         const double* own = input.data() + j * ins + first_input(o);
-        for (std::int64_t c = 0; c < group_ins; ++c) sums[(o * map.taps + t) * group_ins + c] += own[c] * slope;
+        for (std::int64_t c = 0; c < group_ins; ++c) sums[(o * map.taps + t) * group_ins + c] += own[c] * grad;
       }
     });
     store_doubles(sums, args.d_weight, weights, args.accumulate);

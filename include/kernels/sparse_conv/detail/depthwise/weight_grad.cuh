@@ -60,7 +60,7 @@ static __global__ void __launch_bounds__(summing_warps* warp_size, summing_resid
   const int first_tap = block_index() / work.columns.tiles / work.slices * block_taps;
   const int read_channel = channel < input.channels ? channel : 0;
   const run_column<T, Whole> inputs(input.data, input.stride, read_channel, input.channels);
-  const run_column<T, Whole> slopes(d_output.data, d_output.stride, read_channel, input.channels);
+  const run_column<T, Whole> grads(d_output.data, d_output.stride, read_channel, input.channels);
   await_previous_kernel();
 
   const auto rows = static_cast<std::uint32_t>(map.rows.used());
@@ -88,7 +88,7 @@ static __global__ void __launch_bounds__(summing_warps* warp_size, summing_resid
           const int at = start + i * teams + lane_index() / across;
           const uint2 pair = own[at];
           factors[i][0] = inputs.load(pair.x, at < count);
-          factors[i][1] = slopes.load(pair.y, at < count);
+          factors[i][1] = grads.load(pair.y, at < count);
         }
 #pragma unroll
         for (int i = 0; i < batch; ++i) add_products<T>(factors[i][0], factors[i][1], sums[k]);

@@ -54,15 +54,15 @@ static __global__ void pass_back_epilogue(counted_rows rows, activation kind, co
     const run_of<T> given = d_output.load(row, channel);
     run_values<T> activated;
     unpack(kind == activation::none ? run_of<T>{} : at.load(row, channel), activated);
-    run_values<T> slopes;
-    unpack(given, slopes);
-    pass_back<is_16_bit<T>>(kind, leaky_slope, activated, slopes);
-    if (d_residual.data != nullptr) d_residual.store(row, channel, round_pack<T>(slopes[0]));
+    run_values<T> grads;
+    unpack(given, grads);
+    pass_back<is_16_bit<T>>(kind, leaky_slope, activated, grads);
+    if (d_residual.data != nullptr) d_residual.store(row, channel, round_pack<T>(grads[0]));
     if (scale != nullptr) {
       const auto factors = load_channels<vector_elements<T>>(scale, channel, d_sum.channels);
-      update_each(slopes, [&](compute_t<T> slope, int, int i) { return slope * factors.get(i); });
+      update_each(grads, [&](compute_t<T> grad, int, int i) { return grad * factors.get(i); });
     }
-    d_sum.store(row, channel, round_pack<T>(slopes[0]));
+    d_sum.store(row, channel, round_pack<T>(grads[0]));
   });
 }
 

@@ -20,7 +20,7 @@ inline std::int64_t work_item_count(const conv_config& config, const conv_shape&
 }
 
 inline work_list make_work_list(const conv_config& config, const conv_shape& shape, const plan_layout& plan) {
-  return {.schedule = plan.schedule,
+  return {.tile_order = plan.tile_order,
           .items = static_cast<int>(work_item_count(config, shape)),
           .columns = config.columns,
           .column_tiles = ceil_div(shape.out_channels, config.columns),

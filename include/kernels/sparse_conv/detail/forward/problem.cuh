@@ -15,16 +15,16 @@ struct work_item {
   int partial = -1;  ///< which tile of partial sums it writes; negative if it writes the output
 };
 
-/// Items follow the plan's schedule, with a tile's columns side by side so that they share its rows in the cache.
+/// Items follow the plan's tile order, with a tile's columns side by side so that they share its rows in the cache.
 struct work_list {
-  const keyed_index* schedule;
+  const keyed_index* tile_order;
   int items, columns, column_tiles, whole_tiles, splits;
 
   /// Finding an item takes this one read of memory. It is a call of its own, so that a kernel can start it early.
   KERNELS_DEVICE keyed_index fetch(int item) const {
     if (item >= items) return no_tile();
     const int piece = item / column_tiles;
-    return schedule[piece < whole_tiles ? piece : whole_tiles + (piece - whole_tiles) / splits];
+    return tile_order[piece < whole_tiles ? piece : whole_tiles + (piece - whole_tiles) / splits];
   }
 
   KERNELS_DEVICE work_item decode(int item, keyed_index tile) const {
@@ -54,7 +54,7 @@ struct conv_problem {
   /// Takes another plan of as many tiles.
   void follow(const plan_layout& other) {
     plan = other;
-    work.schedule = other.schedule;
+    work.tile_order = other.tile_order;
   }
 
   KERNELS_DEVICE bool has_row(std::int32_t row) const {

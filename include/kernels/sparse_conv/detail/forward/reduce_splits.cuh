@@ -21,7 +21,7 @@ static __global__ void __launch_bounds__(256)
   const auto split_tile = static_cast<int>(position / tile_rows);
   const auto tile_row = static_cast<int>(position % tile_rows);
   if (work.whole_tiles + split_tile >= plan.tiles) return;
-  const int tile = plan.schedule[work.whole_tiles + split_tile].index;
+  const int tile = plan.tile_order[work.whole_tiles + split_tile].index;
   if (tile < 0) return;
   const std::int32_t rows[1] = {plan.outputs_of(tile)[tile_row]};
   if (rows[0] < 0) return;

@@ -21,6 +21,8 @@ struct simt_tiling {
   static constexpr int threads_across = columns == 32 ? 8 : 16;
   static constexpr int thread_rows = tile_rows * threads_across / threads;
   static constexpr int thread_runs = columns / threads_across / 4;
+  static_assert(thread_rows * threads == tile_rows * threads_across && thread_runs * threads_across * 4 == columns,
+                "the threads must cover a tile");
 };
 
 /// One step's factors. The padding spreads the loaders' stores over the banks.

@@ -1,4 +1,7 @@
-// The convolution from sm_80 on: a block per work item, cp.async and mma.sync.
+// The convolution from sm_80 on. A block takes one work item: some output channels of a tile, over some of its taps.
+//   1. Every thread gathers a share of the next stage by cp.async: 128 bytes of each input row, and their weights.
+//   2. Meanwhile its warp multiplies an earlier stage with mma.sync. That loop is in mma_pipeline.cuh.
+//   3. The sums go from registers through the epilogue, or to the workspace if the tile is split.
 #pragma once
 
 #include <cstdint>
@@ -28,6 +31,9 @@ struct mma_tiling {
   static constexpr int warps_down = threads / warp_size / (columns / warp_columns);
   static constexpr int row_blocks = tile_groups / warps_down;  ///< of 16 rows, per warp
   static constexpr int unrolled_sums = 32;
+  static_assert(columns % warp_columns == 0 && warps_down * row_blocks == tile_groups, "the warps must cover a tile");
+  static_assert(stages >= 2, "one stage is filled while another is multiplied");
+  static_assert(shared_bytes <= 99 * 1024, "a block of sm_86 or sm_120 has no more");
 
   template <class T>
   using sums = std::conditional_t<TwoParts, two_part_sums<row_blocks, warp_columns / 16>,

@@ -34,6 +34,8 @@ struct narrow_tiling {
   static constexpr int tap_bytes = narrow_tap_bytes(Depth, Columns);
   static constexpr int tap_operands = tap_bytes / (2 * lane_channels);
   static constexpr int block_operands = stem ? 8 : warp_size;
+  static_assert(columns % 8 == 0, "an mma instruction gives 8 columns");
+  static_assert(16 % lane_channels == 0, "a batch is a whole number of loads");
 };
 
 template <class Tiling, class T>
@@ -198,9 +200,11 @@ static __global__ void __launch_bounds__(Tiling::threads)
   const int groups = problem.plan.tiles * tile_groups;
   const int workers = blocks * Tiling::warps;
   const int worker = warp_index() * blocks + block_index() / column_tiles;
-  // Groups are dealt out back and forth, which evens out a schedule that is sorted by weight.
+  // Groups are dealt out back and forth, which evens out a tile order that is sorted by weight.
   const auto group_of = [&](int round) { return round * workers + (round % 2 == 0 ? worker : workers - 1 - worker); };
-  const auto fetch = [&](int group) { return group < groups ? problem.plan.schedule[group / tile_groups] : no_tile(); };
+  const auto fetch = [&](int group) {
+    return group < groups ? problem.plan.tile_order[group / tile_groups] : no_tile();
+  };
   await_previous_kernel();
   keyed_index ahead = fetch(group_of(0));
   load_weights<Tiling, Aligned>(problem, first_column, weights);

@@ -67,9 +67,14 @@ struct wgmma_tiling {
   static constexpr int even_registers = 65536 / (threads * resident) / 8 * 8;
   static constexpr int producer_registers = 56;
   static constexpr int consumer_registers = even_registers + (even_registers - producer_registers) / consumers;
+  static_assert(consumers * row_blocks * 64 == tile_rows, "the consumers' products of 64 rows must cover a tile");
+  static_assert(tile_rows == ptx::warpgroup_size, "each producer warp lists the inputs of 32 rows");
+  static_assert(columns % 8 == 0 && columns <= 256, "these are the widths that wgmma has");
+  static_assert(stage_bytes % 1024 == 0, "the swizzle repeats every 1024 bytes, so each stage must start there");
+  static_assert(stages >= 2, "one stage is filled while another is multiplied");
 };
 
-/// A block's items. They are dealt out back and forth, which evens out a schedule that is sorted by weight.
+/// A block's items. They are dealt out back and forth, which evens out a tile order that is sorted by weight.
 struct work_queue {
   int round = 0;
   keyed_index ahead;

@@ -80,7 +80,7 @@ KERNELS_HOST_DEVICE constexpr block_needs simt_block(element_format format) {
   return {256, format == element_format::f64 ? 1 : 2};
 }
 
-/// A block computes `columns` channels of a tile. The first `whole_tiles` of the schedule go to one block each; the
+/// A block computes `columns` channels of a tile. The first `whole_tiles` of the tile order go to one block each; the
 /// rest, which would leave most of the device idle, are each shared among `splits` blocks.
 struct conv_config {
   sparse_conv_path path = sparse_conv_path::automatic;  ///< automatic if the forced kernel cannot run

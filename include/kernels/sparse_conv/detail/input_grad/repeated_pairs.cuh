@@ -73,7 +73,7 @@ struct repeated_pairs_problem {
   }
 
   /// One channel of d_output, summed over the row `kept`, if any, and the rows of some pairs.
-  KERNELS_DEVICE compute_t<T> slope(int channel, std::int32_t kept, int first, int end) const {
+  KERNELS_DEVICE compute_t<T> grad(int channel, std::int32_t kept, int first, int end) const {
     double sum = kept >= 0 ? to_compute(d_output[kept * d_output_stride + channel]) : 0;
 #pragma unroll 8
     for (int i = first; i < end; ++i) sum += to_compute(d_output[pairs[i].input * d_output_stride + channel]);
@@ -87,7 +87,7 @@ inline constexpr int repeated_pairs_threads = 128;
 template <class T>
 KERNELS_DEVICE compute_t<T> sum_input_pairs(const repeated_pairs_problem<T>& problem, std::int64_t input, int first,
                                             int channel) {
-  __shared__ compute_t<T> slopes[repeated_pairs_threads];
+  __shared__ compute_t<T> grads[repeated_pairs_threads];
   const std::int64_t weight_pitch = std::int64_t{problem.taps} * problem.in_channels;
   compute_t<T> sum = 0;
   for (int tap = 0; tap < problem.taps; ++tap) {
@@ -97,12 +97,12 @@ KERNELS_DEVICE compute_t<T> sum_input_pairs(const repeated_pairs_problem<T>& pro
     for (int out = 0; out < problem.out_channels && (kept >= 0 || end > first); out += repeated_pairs_threads) {
       const int count = min(problem.out_channels - out, repeated_pairs_threads);
       __syncthreads();
-      if (thread_index() < count) slopes[thread_index()] = problem.slope(out + thread_index(), kept, first, end);
+      if (thread_index() < count) grads[thread_index()] = problem.grad(out + thread_index(), kept, first, end);
       __syncthreads();
       if (channel >= problem.in_channels) continue;
       const T* weights = problem.weight + out * weight_pitch + tap * problem.in_channels + channel;
 #pragma unroll 8
-      for (int i = 0; i < count; ++i) sum = fma(to_compute(weights[i * weight_pitch]), slopes[i], sum);
+      for (int i = 0; i < count; ++i) sum = fma(to_compute(weights[i * weight_pitch]), grads[i], sum);
     }
     first = end;
   }

@@ -5,7 +5,7 @@
 // tap, so the centre reads a second, unmerged copy, and a repeat has no other tap.
 //
 // Only the device knows whether there are repeats. So both convolutions are launched, the direct one and the one over
-// the copy, and one of them is given a schedule with no tiles.
+// the copy, and one of them is given a tile order with no tiles.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +23,7 @@ struct repeat_routes {
   std::int64_t copied_rows;
   int tiles, pitch;
   T* copies;  ///< [copied_rows, pitch], in whole vectors: merged, then if symmetric unmerged
-  keyed_index *direct_schedule, *copied_schedule;
+  keyed_index *direct_order, *copied_order;
   std::int32_t* copied_inputs;  ///< if symmetric, replaces the plan's input_rows
 
   template <class Args>
@@ -32,8 +32,8 @@ struct repeat_routes {
         tiles(args.first_rows == nullptr ? 0 : static_cast<int>(ceil_div(std::int64_t{args.in_rows}, tile_rows))),
         pitch(round_up(static_cast<int>(args.out_channels), vector_elements<T>)),
         copies(memory.take<T>(copied_rows * pitch)),
-        direct_schedule(memory.take<keyed_index>(tiles)),
-        copied_schedule(memory.take<keyed_index>(tiles)),
+        direct_order(memory.take<keyed_index>(tiles)),
+        copied_order(memory.take<keyed_index>(tiles)),
         copied_inputs(memory.take<std::int32_t>(args.symmetric ? tiles * args.taps * tile_rows : 0)) {}
 };
 
@@ -45,16 +45,16 @@ struct repeat_list {
   KERNELS_DEVICE std::int32_t first_at(std::int64_t position) const { return first_rows[repeats[position]]; }
 };
 
-/// A block takes one place of the schedule, and a thread one row of its tile.
+/// A block takes one place of the tile order, and a thread one row of its tile.
 template <int Lazy>
 static __global__ void __launch_bounds__(tile_rows)
-    route_tiles(repeat_list list, plan_layout plan, keyed_index* direct_schedule, plan_layout copied) {
+    route_tiles(repeat_list list, plan_layout plan, keyed_index* direct_order, plan_layout copied) {
   await_previous_kernel();
   const bool any = list.listed.used() > 0;
-  const keyed_index tile = plan.schedule[block_index()];
+  const keyed_index tile = plan.tile_order[block_index()];
   if (thread_index() == 0) {
-    direct_schedule[block_index()] = any ? no_tile() : tile;
-    copied.schedule[block_index()] = any ? tile : no_tile();
+    direct_order[block_index()] = any ? no_tile() : tile;
+    copied.tile_order[block_index()] = any ? tile : no_tile();
   }
   if (!any || !list.symmetric || tile.index < 0) return;
   const std::int32_t row = plan.outputs_of(tile.index)[thread_index()];
@@ -71,7 +71,7 @@ static __global__ void __launch_bounds__(tile_rows)
 }
 
 template <class T>
-static __global__ void copy_slopes(repeat_list list, run_matrix<const T> d_output, run_matrix<T> copies) {
+static __global__ void copy_grads(repeat_list list, run_matrix<const T> d_output, run_matrix<T> copies) {
   await_previous_kernel();
   d_output.for_each_run(list.listed.used() > 0 ? list.rows.used() : 0, [&](std::int64_t row, int channel) {
     const auto values = d_output.load(row, channel);
@@ -82,7 +82,7 @@ static __global__ void copy_slopes(repeat_list list, run_matrix<const T> d_outpu
 
 /// The threads of a coordinate's first repeat add all its rows, in their order.
 template <class T>
-static __global__ void merge_slopes(repeat_list list, run_matrix<const T> d_output, run_matrix<T> copies) {
+static __global__ void merge_grads(repeat_list list, run_matrix<const T> d_output, run_matrix<T> copies) {
   constexpr int n = vector_elements<T>;
   await_previous_kernel();
   const std::int64_t listed = list.listed.used();
@@ -122,8 +122,8 @@ template <class T>
 static void merge_repeats(launcher& launch, const repeat_list& list, run_matrix<const T> d_output,
                           run_matrix<T> copies) {
   const launch_shape shape = launch.looping_over(list.rows.capacity * copies.runs_per_row());
-  launch(copy_slopes<T>, shape, list, d_output, copies);
-  launch(merge_slopes<T>, shape, list, d_output, copies);
+  launch(copy_grads<T>, shape, list, d_output, copies);
+  launch(merge_grads<T>, shape, list, d_output, copies);
 }
 
 /// Fills the copies, and returns the plan that reads them. `plan` becomes the one that reads d_output itself.
@@ -132,10 +132,10 @@ static plan_layout route_repeats(launcher& launch, const sparse_conv_backward_ar
                                  const repeat_routes<format_t<T>>& routes, plan_layout& plan) {
   const repeat_list list = repeats_of(args);
   plan_layout copied = plan;
-  copied.schedule = routes.copied_schedule;
+  copied.tile_order = routes.copied_order;
   if (args.symmetric) copied.input_rows = routes.copied_inputs;
-  launch(route_tiles<0>, {plan.tiles, tile_rows}, list, plan, routes.direct_schedule, copied);
-  plan.schedule = routes.direct_schedule;
+  launch(route_tiles<0>, {plan.tiles, tile_rows}, list, plan, routes.direct_order, copied);
+  plan.tile_order = routes.direct_order;
   merge_repeats<format_t<T>>(launch, list, {as_format(args.d_output), args.d_output_stride, args.out_channels},
                              {routes.copies, 0, routes.pitch});
   return copied;

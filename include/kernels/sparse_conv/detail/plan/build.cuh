@@ -1,4 +1,9 @@
-// Builds a plan: sorts the rows by tap mask, cuts them into tiles, and puts the tiles in order of work.
+// Builds a plan.
+//   1. make_keys gives each row a key from the mask of the taps that it has.
+//   2. Up to three passes of the radix sort bring rows of similar masks together.
+//   3. fill_tiles, with a block per tile, lists the taps that the tile's rows use, and the input rows under each.
+//   4. One more pass sorts the tiles into the order of work.
+// A plan of one tile, or without `sort_rows`, takes step 3 alone.
 #pragma once
 
 #include <algorithm>
@@ -17,6 +22,7 @@ namespace kernels::detail::sparse_conv {
 
 inline constexpr int key_passes = 3;
 inline constexpr int key_bits = key_passes * radix_bits;
+static_assert(key_bits <= 32, "a keyed_index has a key of 32 bits");
 
 struct plan_scratch {
   radix_shape rows, tiles;
@@ -97,12 +103,12 @@ static __global__ void __launch_bounds__(128) make_keys(map_view map, plan_scrat
   if (row < map_rows) scratch.sorted[row] = {key, static_cast<std::int32_t>(row)};
 }
 
-/// A tile's key in the schedule. A region is a range of rows, in the map's order, and a tile belongs to that of
+/// A tile's key in the tile order. A region is a range of rows, in the map's order, and a tile belongs to that of
 /// `sample_row`. Regions come in turn. Within one, tiles go by the number of taps that they list, their "weight", so
 /// that those dealt out together cost about the same. That order ascends and descends in alternate regions, which
 /// avoids a jump between two, and descends in the last, so that the kernel ends on light tiles.
-KERNELS_DEVICE std::uint32_t schedule_key(std::int64_t map_rows, int taps, int listed, std::int32_t sample_row,
-                                          plan_regions sizes) {
+KERNELS_DEVICE std::uint32_t order_key(std::int64_t map_rows, int taps, int listed, std::int32_t sample_row,
+                                       plan_regions sizes) {
   const int position = sample_row % span_rows;
   const int rows = static_cast<int>(min(map_rows - (sample_row - position), std::int64_t{span_rows}));
   const int regions = has_regions(rows, sizes) ? rows / sizes.rows : 1;
@@ -125,7 +131,7 @@ static __global__ void __launch_bounds__(tile_groups* warp_size)
   const std::int64_t map_rows = map.rows.used();
   if (grid_thread_index() == 0 && map.order == nullptr) *plan.reordered = 0;
   if (std::int64_t{tile} * tile_rows >= map_rows) {
-    if (thread_index() == 0) plan.schedule[tile] = no_tile();
+    if (thread_index() == 0) plan.tile_order[tile] = no_tile();
     return;
   }
   const int group = warp_index();
@@ -169,7 +175,7 @@ static __global__ void __launch_bounds__(tile_groups* warp_size)
     }
     listed += __popc(mask);
   }
-  if (thread_index() == 0) tile_keys[tile] = {schedule_key(map_rows, map.taps, listed, rank, regions), tile};
+  if (thread_index() == 0) tile_keys[tile] = {order_key(map_rows, map.taps, listed, rank, regions), tile};
 }
 
 /// A block fills a tile of a plan in which each row reads the input of its own number.
@@ -178,7 +184,7 @@ static __global__ void __launch_bounds__(tile_rows) fill_identity_tiles(counted_
   await_previous_kernel();
   const int tile = block_index();
   const auto used = static_cast<int>(min(rows.used() - std::int64_t{tile} * tile_rows, std::int64_t{tile_rows}));
-  if (thread_index() == 0) plan.schedule[tile] = used > 0 ? keyed_index{1U << radix_bits, tile} : no_tile();
+  if (thread_index() == 0) plan.tile_order[tile] = used > 0 ? keyed_index{1U << radix_bits, tile} : no_tile();
   if (used <= 0) return;
   if (thread_index() == 0) plan.taps_of(tile)[0] = (1 << ceil_div(used, group_rows)) - 1;
   const std::int32_t row = thread_index() < used ? static_cast<std::int32_t>(grid_thread_index()) : no_neighbor;
@@ -189,7 +195,7 @@ static __global__ void __launch_bounds__(tile_rows) fill_identity_tiles(counted_
 template <int Lazy>
 static void build_unsorted_plan(launcher& launch, const map_view& map, const plan_layout& plan) {
   launch(fill_tiles<Lazy>, {.blocks = plan.tiles, .threads = tile_groups * warp_size}, map, nullptr, plan,
-         plan.schedule, regions_for(launch.device()));
+         plan.tile_order, regions_for(launch.device()));
 }
 
 /// With `Reordered`, the map has an `order`.
@@ -209,8 +215,8 @@ static void build_sorted_plan(launcher& launch, const map_view& map, const plan_
   }
   launch(fill_tiles<Lazy>, {.blocks = plan.tiles, .threads = tile_groups * warp_size}, map, scratch.sorted, plan,
          scratch.spare, regions_for(launch.device()));
-  sort_by_digit<keyed_index>(launch, {map.rows, tile_shift, scratch.tiles.span_chunks, 0, scratch.spare, plan.schedule,
-                                      scratch.chunk_counts, run_counts});
+  sort_by_digit<keyed_index>(launch, {map.rows, tile_shift, scratch.tiles.span_chunks, 0, scratch.spare,
+                                      plan.tile_order, scratch.chunk_counts, run_counts});
 }
 
 /// The same, but rows that are shuffled and many are first put in order of place.

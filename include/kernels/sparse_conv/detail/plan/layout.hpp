@@ -15,17 +15,18 @@ inline constexpr int tile_rows = 1 << tile_shift;
 inline constexpr int group_shift = 4;
 inline constexpr int group_rows = 1 << group_shift;  // what one mma instruction covers
 inline constexpr int tile_groups = tile_rows / group_rows;
+static_assert(tile_groups + 23 <= 31, "an entry of a tap list has a bit for each group, and a tap below 2^23");
 
-/// What is sorted: a row under its tap mask, or a tile under its place in the schedule.
+/// What is sorted: a row under its tap mask, or a tile under its place in the tile order.
 struct alignas(8) keyed_index {
   std::uint32_t key;
   std::int32_t index;
 };
 
-/// Fills the end of the schedule where a row count leaves tiles unused. Such tiles hold nothing.
+/// Fills the end of the tile order where a row count leaves tiles unused. Such tiles hold nothing.
 KERNELS_HOST_DEVICE inline keyed_index no_tile() { return {0, -1}; }
 
-/// The low digit of a tile's key is what the schedule is sorted by. The bits above it hold its number of listed taps.
+/// The low digit of a tile's key is what the tile order is sorted by. The bits above it hold its number of listed taps.
 KERNELS_HOST_DEVICE inline int listed_taps(keyed_index tile) { return static_cast<int>(tile.key >> radix_bits); }
 
 /// The low bits of an entry of a tap list say which groups of rows use the tap. The bits above them hold the tap.
@@ -35,7 +36,7 @@ KERNELS_HOST_DEVICE inline bool uses_group(std::int32_t entry, int group) { retu
 
 struct plan_layout {
   int tiles, taps;
-  keyed_index* schedule;      ///< [tiles], in the order of work
+  keyed_index* tile_order;    ///< [tiles], in the order of work
   std::int32_t* output_rows;  ///< [tiles, tile_rows]; no_neighbor pads the last tile
   std::int32_t* tap_lists;    ///< [tiles, taps]; only the listed entries are written, here and below
   std::int32_t* input_rows;   ///< [tiles, taps, tile_rows], by position in the tap list
@@ -44,7 +45,7 @@ struct plan_layout {
   plan_layout(carver& memory, std::int64_t rows, std::int64_t tap_count)
       : tiles(static_cast<int>(ceil_div(rows, tile_rows))),
         taps(static_cast<int>(tap_count)),
-        schedule(memory.take<keyed_index>(tiles)),
+        tile_order(memory.take<keyed_index>(tiles)),
         output_rows(memory.take<std::int32_t>(std::int64_t{tiles} * tile_rows)),
         tap_lists(memory.take<std::int32_t>(tiles * tap_count)),
         input_rows(memory.take<std::int32_t>(tiles * tap_count * tile_rows)),

@@ -63,13 +63,13 @@ static __global__ void pool_backward(row_map transposed, run_matrix<const T> d_o
   d_input.for_each_run(transposed.rows.used(), [&](std::int64_t row, int channel) {
     compute_t<T> sums[n] = {};
     const auto load = [&](std::uint32_t source) { return d_output.load(source, channel); };
-    transposed.gather(row, load, [&](int tap, std::int64_t source, const pack<T, n>& slopes) {
+    transposed.gather(row, load, [&](int tap, std::int64_t source, const pack<T, n>& grads) {
 #pragma unroll
       for (int i = 0; i < n; ++i) {
         if constexpr (Kind == pooling::average) {
-          sums[i] += to_compute(slopes.get(i)) / static_cast<compute_t<T>>(saved[source]);
+          sums[i] += to_compute(grads.get(i)) / static_cast<compute_t<T>>(saved[source]);
         } else if (channel + i < d_input.channels && saved[source * d_input.channels + channel + i] == tap) {
-          sums[i] += to_compute(slopes.get(i));
+          sums[i] += to_compute(grads.get(i));
         }
       }
     });

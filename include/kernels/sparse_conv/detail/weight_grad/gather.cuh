@@ -33,14 +33,14 @@ KERNELS_DEVICE gathered_chunk<T, Aligned> input_chunk(const weight_grad_problem<
 
 /// And d_output for `Rows` such rows. Those are narrower, so the lanes share them out.
 template <class T, int Height, int Rows, bool Aligned>
-struct slope_chunk : gathered_chunk<T, Aligned> {
+struct grad_chunk : gathered_chunk<T, Aligned> {
   static constexpr int chunks = Height / vector_elements<T>;
   static constexpr int own_rows = Rows * chunks / warp_size;
 
   KERNELS_DEVICE static int first_row() { return lane_index() / chunks * own_rows; }
   KERNELS_DEVICE static int channel() { return lane_index() % chunks * vector_elements<T>; }
 
-  KERNELS_DEVICE slope_chunk(const weight_grad_problem<T>& problem, int panel_bytes, int row)
+  KERNELS_DEVICE grad_chunk(const weight_grad_problem<T>& problem, int panel_bytes, int row)
       : gathered_chunk<T, Aligned>(problem.d_output + problem.first_out_channel() + channel(), problem.d_output_stride,
                                    INT32_MAX, problem.rows_in_use() - channel(), panel_bytes, row + first_row(),
                                    lane_index() % chunks) {}

@@ -21,7 +21,7 @@ namespace kernels::detail::sparse_conv {
 struct weight_grad_choice {
   weight_grad_config config;
   int input_pitch = 0, d_output_pitch = 0;  ///< 0 for no padded copy
-  int transposed_parts = 0;                 ///< of transposed_slopes, which replace d_output
+  int transposed_parts = 0;                 ///< of transposed_grads, which replace d_output
 
   template <class T, class W>
   weight_grad_choice(const sparse_conv_backward_args<T, W>& args, const device_traits& device, premises given) {
@@ -46,7 +46,7 @@ struct weight_grad_workspace {
   grad_schedule schedule;
   compute_t<T>* partial_sums;
   padded_rows<format_t<T>> input, d_output;
-  transposed_slopes slopes;
+  transposed_grads grads;
 
   template <class Args>
   weight_grad_workspace(carver& memory, const Args& args, const weight_grad_choice& chosen)
@@ -56,7 +56,7 @@ struct weight_grad_workspace {
               chosen.input_pitch),
         d_output(memory, as_format(args.d_output), args.d_output_stride, {args.out_rows, args.out_count},
                  args.out_channels, chosen.d_output_pitch),
-        slopes(memory, args.out_rows, args.out_channels, chosen.transposed_parts) {}
+        grads(memory, args.out_rows, args.out_channels, chosen.transposed_parts) {}
 
   template <class Args>
   static grad_lists lists_for(carver& memory, const Args& args, const weight_grad_config& config) {
@@ -92,12 +92,12 @@ static void launch_float_weight_grad(launcher& launch, const weight_grad_problem
     return;
   }
   const counted_rows rows = workspace.d_output.rows;
-  launch(transpose_slopes<0>, thread_per_item(ceil_div(rows.capacity, group_rows) * warp_size, 128), problem, rows,
-         workspace.slopes);
+  launch(transpose_grads<0>, thread_per_item(ceil_div(rows.capacity, group_rows) * warp_size, 128), problem, rows,
+         workspace.grads);
   with_constant<float_wgmma_grad_heights>(config.height, [&](auto height) {
     using tiling = float_grad_tiling<decltype(height)::value, TwoParts>;
     launch(weight_grad_wgmma_float<tiling>, {config.blocks(), tiling::threads, tiling::shared_bytes}, problem,
-           workspace.slopes);
+           workspace.grads);
   });
 }
 

@@ -72,7 +72,7 @@ KERNELS_DEVICE void make_group_keys(const plan_layout& plan, std::int64_t rows, 
   const std::int64_t groups = ceil_div(rows, tile_rows) * tile_groups;
   for (std::int64_t i = grid_thread_index(); i < groups; i += grid_thread_count()) {
     const bool reordered = *plan.reordered != 0;
-    const std::int64_t group = reordered ? plan.schedule[i / tile_groups].index * tile_groups + i % tile_groups : i;
+    const std::int64_t group = reordered ? plan.tile_order[i / tile_groups].index * tile_groups + i % tile_groups : i;
     if (group * group_rows >= rows) continue;
     const std::int64_t middle = plan.output_rows[min(group * group_rows + group_rows / 2, rows - 1)];
     const auto part = static_cast<std::uint32_t>(reordered ? i * radix_digits / groups : middle * radix_digits / rows);
@@ -89,7 +89,7 @@ static __global__ void survey_plan(plan_layout plan, counted_rows rows, grad_sch
   const std::int64_t tiles = ceil_div(rows.used(), tile_rows);
   for (std::int64_t i = grid_thread_index(); i < tiles * plan.taps; i += grid_thread_count()) {
     const auto band = static_cast<int>(i / tiles);
-    const keyed_index tile = plan.schedule[i % tiles];
+    const keyed_index tile = plan.tile_order[i % tiles];
     schedule.places_of(band)[tile.index] = place_of_tap(plan, tile, schedule.config.columns.tap_in(band));
   }
 }

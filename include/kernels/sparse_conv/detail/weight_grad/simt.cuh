@@ -21,6 +21,7 @@ template <class T, int Height>
 struct simt_grad_sums {
   static constexpr int rows = Height / 16;
   static constexpr int unrolled = 16 / rows;  // more would spill registers
+  static_assert(Height % 16 == 0 && simt_grad_columns == 2 * 64, "16 by 16 threads must cover the tile");
   compute_t<T> sums[2][rows][4] = {};
 
   KERNELS_DEVICE static int first_row() { return thread_index() / 16 * rows; }
@@ -29,14 +30,14 @@ struct simt_grad_sums {
   KERNELS_DEVICE void add(const simt_grad_stage<T, Height>& stage) {
 #pragma unroll unrolled
     for (int k = 0; k < group_rows; ++k) {
-      const auto slopes = load_aligned<rows>(&stage.d_output[k][first_row()]);
+      const auto grads = load_aligned<rows>(&stage.d_output[k][first_row()]);
 #pragma unroll
       for (int run = 0; run < 2; ++run) {
         const auto inputs = load_aligned<4>(&stage.inputs[k][first_column(run)]);
 #pragma unroll
         for (int i = 0; i < rows * 4; ++i) {
           auto& sum = sums[run][i / 4][i % 4];
-          sum = fma(to_compute(slopes.get(i / 4)), to_compute(inputs.get(i % 4)), sum);
+          sum = fma(to_compute(grads.get(i / 4)), to_compute(inputs.get(i % 4)), sum);
         }
       }
     }
@@ -77,18 +78,18 @@ static __global__ void __launch_bounds__(simt_grad_block(format_of<T>).threads,
                 found.outputs != nullptr ? found.outputs[row] : no_neighbor};
   };
   int2 next_rows = read_rows();
-  pack<T, column_run> inputs, slopes;
+  pack<T, column_run> inputs, grads;
   const auto load = [&] {
     const auto [in, out] = next_rows;
     next_rows = read_rows();
-    inputs = slopes = {};
+    inputs = grads = {};
     if (static_cast<std::uint32_t>(in) < in_rows) {
       inputs = load_run<column_run>(problem.input + in * problem.input_stride + run.channel, inputs_left,
                                     problem.input_aligned && inputs_left >= column_run);
     }
     if (out >= 0 && outputs_left > 0) {
-      slopes = load_run<column_run>(problem.d_output + out * problem.d_output_stride + out_channel, outputs_left,
-                                    problem.d_output_aligned && outputs_left >= column_run);
+      grads = load_run<column_run>(problem.d_output + out * problem.d_output_stride + out_channel, outputs_left,
+                                   problem.d_output_aligned && outputs_left >= column_run);
     }
   };
 
@@ -99,7 +100,7 @@ static __global__ void __launch_bounds__(simt_grad_block(format_of<T>).threads,
     for (; steps > 0; --steps) {
       __syncthreads();
       store_aligned<column_run>(&stage.inputs[row][column], inputs);
-      if (column < Height) store_aligned<column_run>(&stage.d_output[row][column], slopes);
+      if (column < Height) store_aligned<column_run>(&stage.d_output[row][column], grads);
       __syncthreads();
       load();
       sums.add(stage);

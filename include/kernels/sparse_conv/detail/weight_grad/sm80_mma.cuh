@@ -28,6 +28,9 @@ struct mma_grad_tiling {
 
   /// A warp's squares of 16.
   static constexpr int down = height / 32, across = width / 64;
+  static_assert(threads == 2 * 4 * warp_size && height % 32 == 0 && width % 64 == 0,
+                "two by four warps must cover the tile in squares of 16");
+  static_assert(stages >= 2, "one stage is filled while another is multiplied");
   using sums = std::conditional_t<TwoParts, two_part_sums<down, across>, direct_sums<T, down, across>>;
 
   KERNELS_DEVICE static int first_down() { return warp_index() / 4 * down; }
@@ -54,7 +57,7 @@ class grad_loader {
   }
 
  private:
-  using slopes = slope_chunk<T, Tiling::height, Tiling::warp_rows, Tiling::aligned>;
+  using grads = grad_chunk<T, Tiling::height, Tiling::warp_rows, Tiling::aligned>;
 
   KERNELS_DEVICE static int first_row() { return warp_index() * Tiling::warp_rows; }
 
@@ -64,15 +67,15 @@ class grad_loader {
     has_inputs_ = found.inputs != nullptr;
     has_outputs_ = found.outputs != nullptr;
     if (has_inputs_) inputs_ = load_aligned<Tiling::warp_rows>(found.inputs + row);
-    if (has_outputs_) outputs_ = load_aligned<slopes::own_rows>(found.outputs + row + slopes::first_row());
+    if (has_outputs_) outputs_ = load_aligned<grads::own_rows>(found.outputs + row + grads::first_row());
   }
 
   const weight_grad_problem<T>& problem_;
   gathered_chunk<T, Tiling::aligned> input_;
-  slopes d_output_;
+  grads d_output_;
   group_walker walker_;
   pack<std::int32_t, Tiling::warp_rows> inputs_ = {};
-  pack<std::int32_t, slopes::own_rows> outputs_ = {};
+  pack<std::int32_t, grads::own_rows> outputs_ = {};
   bool has_inputs_ = false, has_outputs_ = false;
 };
 

@@ -83,22 +83,22 @@ struct narrow_grad_sums {
       remaining &= remaining - 1;
     }
     gathered_factor<T, ins> inputs[batch];
-    gathered_factor<T, outs> slopes[batch];
+    gathered_factor<T, outs> grads[batch];
 #pragma unroll
     for (int i = 0; i < 4 * batch; ++i) {
       const std::uint32_t in = sources[i / 4].word[i % 4];
       inputs[i / 4].rows[i % 4] = input(in, in < in_rows);
-      slopes[i / 4].rows[i % 4] = d_output(targets[i / 4].word[i % 4], in < in_rows);
+      grads[i / 4].rows[i % 4] = d_output(targets[i / 4].word[i % 4], in < in_rows);
     }
 #pragma unroll
-    for (int g = 0; g < batch; ++g) multiply(slopes[g], inputs[g]);
+    for (int g = 0; g < batch; ++g) multiply(grads[g], inputs[g]);
   }
 
-  KERNELS_DEVICE void multiply(const gathered_factor<T, outs>& slopes, const gathered_factor<T, ins>& inputs) {
+  KERNELS_DEVICE void multiply(const gathered_factor<T, outs>& grads, const gathered_factor<T, ins>& inputs) {
 #pragma unroll
     for (int o = 0; o < outs / 8; o += 2) {
-      const std::uint32_t left[4] = {slopes.operand(o, 0), slopes.operand(o + 1, 0), slopes.operand(o, 1),
-                                     slopes.operand(o + 1, 1)};
+      const std::uint32_t left[4] = {grads.operand(o, 0), grads.operand(o + 1, 0), grads.operand(o, 1),
+                                     grads.operand(o + 1, 1)};
 #pragma unroll
       for (int c = 0; c < ins / 8; ++c) ptx::mma<T>(sums[o / 2][c], left, inputs.operand(c, 0), inputs.operand(c, 1));
     }
@@ -137,7 +137,7 @@ static __global__ void __launch_bounds__(narrow_grad_threads, Sums::resident)
 
   Sums sums(problem);
   for (int rank = turn + lane_index() * turns;; rank += warp_size * turns) {
-    const keyed_index tile = rank < plan.tiles ? plan.schedule[rank] : no_tile();
+    const keyed_index tile = rank < plan.tiles ? plan.tile_order[rank] : no_tile();
     const std::int32_t place = place_of_tap(plan, tile, tap);
     std::uint32_t remaining = __ballot_sync(all_lanes, uses_group(place, warp_index()));
     while (remaining != 0) sums.add(plan, tile.index, place, remaining);

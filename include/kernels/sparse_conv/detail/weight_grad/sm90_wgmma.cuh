@@ -28,18 +28,21 @@ struct wgmma_grad_tiling {
   static constexpr int batch_offset = stages * stage_bytes;
   static constexpr int barrier_offset = batch_offset + batch_bytes;
   static constexpr int shared_bytes = barrier_offset + stages * 16;
+  static_assert(height % 64 == 0 && width % 64 == 0, "a panel has 64 channels");
+  static_assert(groups * warp_size == ptx::warpgroup_size, "each producer warp fills one group of a stage");
+  static_assert(stages >= 2, "one stage is filled while another is multiplied");
 };
 
 template <class Tiling, class T>
 KERNELS_DEVICE void produce_groups(const weight_grad_problem<T>& problem, const grad_piece& piece, int steps,
                                    stage_ring<Tiling> ring, group_batch* batches) {
-  using slopes = slope_chunk<T, Tiling::height, group_rows, true>;
+  using grads = grad_chunk<T, Tiling::height, group_rows, true>;
   const input_run run = lane_run(problem, piece);
   const auto input = input_chunk<true>(problem, run, Tiling::panel_bytes, warp_index() * group_rows);
-  const slopes d_output(problem, Tiling::panel_bytes, warp_index() * group_rows);
+  const grads d_output(problem, Tiling::panel_bytes, warp_index() * group_rows);
   each_batched_group(problem, piece, run.band, piece.turn * Tiling::groups + warp_index(), piece.turns * Tiling::groups,
                      steps, batches, [&](const batched_group& group) {
-                       const auto outputs = load_aligned<slopes::own_rows>(group.outputs + slopes::first_row());
+                       const auto outputs = load_aligned<grads::own_rows>(group.outputs + grads::first_row());
                        const auto inputs = load_aligned<group_rows>(group.inputs);
                        ring.empty().wait(ring.parity ^ 1);
                        d_output.copy(ring.left(), outputs, group.has_outputs);

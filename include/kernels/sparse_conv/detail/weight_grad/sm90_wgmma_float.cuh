@@ -17,12 +17,12 @@ namespace kernels::detail::sparse_conv {
 
 /// d_output as [group, part, line, 16]. A line is one channel of the group's rows, in the order of load_float_square
 /// and the swizzle of half_line_operand. It is rounded to TF32, or split in two parts.
-struct transposed_slopes {
+struct transposed_grads {
   static constexpr int line_bytes = group_rows * sizeof(float);
   int parts, lines;
   float* data;
 
-  transposed_slopes(carver& memory, std::int64_t rows, std::int64_t channels, int part_count)
+  transposed_grads(carver& memory, std::int64_t rows, std::int64_t channels, int part_count)
       : parts(part_count),
         lines(round_up(static_cast<int>(channels), 8)),
         data(memory.take<float>(round_up(rows, group_rows) * parts * lines)) {}
@@ -34,8 +34,8 @@ struct transposed_slopes {
 
 /// A warp takes a group, and a lane a quarter of every eighth line.
 template <int Lazy>
-static __global__ void transpose_slopes([[maybe_unused]] const __grid_constant__ weight_grad_problem<float> problem,
-                                        [[maybe_unused]] counted_rows rows, [[maybe_unused]] transposed_slopes target) {
+static __global__ void transpose_grads([[maybe_unused]] const __grid_constant__ weight_grad_problem<float> problem,
+                                       [[maybe_unused]] counted_rows rows, [[maybe_unused]] transposed_grads target) {
 #if KERNELS_ARCH >= 900
   await_previous_kernel();
   const std::int64_t group = grid_thread_index() / warp_size;
@@ -83,7 +83,7 @@ struct float_grad_tiling {
 
   static constexpr int panel_bytes = group_rows * step_bytes;
   static constexpr int left_bytes = group_rows * strip_bytes;  ///< the inputs
-  static constexpr int part_bytes = height * transposed_slopes::line_bytes;
+  static constexpr int part_bytes = height * transposed_grads::line_bytes;
   static constexpr int stage_bytes = left_bytes + parts * part_bytes;
   static constexpr int batch_bytes = producer_warps * 2 * sizeof(group_batch);
   /// A stage always has the same producer, which then cannot get two phases ahead of its barrier.
@@ -91,17 +91,19 @@ struct float_grad_tiling {
   static constexpr int batch_offset = stages * stage_bytes;
   static constexpr int barrier_offset = batch_offset + batch_bytes;
   static constexpr int shared_bytes = barrier_offset + stages * 16;
+  static_assert(consumer_warps % 4 == 0, "wgmma takes whole warpgroups");
+  static_assert(stages >= producer_warps, "each producer needs a stage");
 };
 
 template <class Tiling>
-KERNELS_DEVICE void produce_float_groups(const weight_grad_problem<float>& problem, const transposed_slopes& slopes,
+KERNELS_DEVICE void produce_float_groups(const weight_grad_problem<float>& problem, const transposed_grads& grads,
                                          const grad_piece& piece, int steps, stage_ring<Tiling> ring,
                                          group_batch* batches) {
   constexpr int warps = Tiling::producer_warps;
   const input_run run = lane_run(problem, piece);
   const auto input = input_chunk<true>(problem, run, Tiling::panel_bytes, 0);
   const int first_channel = problem.first_out_channel();
-  const int part_bytes = min(slopes.lines - first_channel, Tiling::height) * transposed_slopes::line_bytes;
+  const int part_bytes = min(grads.lines - first_channel, Tiling::height) * transposed_grads::line_bytes;
   ring.stage = warp_index();
   each_batched_group(problem, piece, run.band, piece.turn + warp_index() * piece.turns, warps * piece.turns,
                      (steps + warps - 1 - warp_index()) / warps, batches, [&](const batched_group& group) {
@@ -113,7 +115,7 @@ KERNELS_DEVICE void produce_float_groups(const weight_grad_problem<float>& probl
 #pragma unroll
                          for (int part = 0; part < Tiling::parts; ++part) {
                            ptx::load_bytes(ring.right() + part * Tiling::part_bytes,
-                                           slopes.line(number, part, first_channel), part_bytes, ring.full());
+                                           grads.line(number, part, first_channel), part_bytes, ring.full());
                          }
                        }
                        input.copy(ring.left(), inputs, group.has_inputs);
@@ -146,7 +148,7 @@ KERNELS_DEVICE void consume_float_groups(const weight_grad_problem<float>& probl
 template <class Tiling>
 static __global__ void __launch_bounds__(Tiling::threads, 1)
     weight_grad_wgmma_float([[maybe_unused]] const __grid_constant__ weight_grad_problem<float> problem,
-                            [[maybe_unused]] transposed_slopes slopes) {
+                            [[maybe_unused]] transposed_grads grads) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(1024) std::byte swizzled_memory[];
   const stage_ring<Tiling> ring = {ptx::shared_address(swizzled_memory)};
@@ -158,7 +160,7 @@ static __global__ void __launch_bounds__(Tiling::threads, 1)
 
   if (thread_index() < ptx::warpgroup_size) {
     ptx::release_registers<72>();
-    produce_float_groups(problem, slopes, piece, steps, ring,
+    produce_float_groups(problem, grads, piece, steps, ring,
                          reinterpret_cast<group_batch*>(swizzled_memory + Tiling::batch_offset) + 2 * warp_index());
   } else {
     ptx::acquire_registers<216>();

@@ -45,7 +45,7 @@ class program_layout {
                              .counts_dropped = !made.takes_points,
                              .spoiled = args.keep_what_fits ? buffer{} : all_features},
                0, {});
-    for (lane& each : made.lanes)
+    for (track& each : made.tracks)
       each.workspace.data = memory.take<std::byte>(static_cast<std::int64_t>(each.workspace.bytes));
   }
 
@@ -85,11 +85,11 @@ class program_layout {
             .grid = sites.voxels.grid};
   }
 
-  /// Features are all computed on the main lane, so only maps and plans need to be waited for.
+  /// Features are all computed on the main track, so only maps and plans need to be waited for.
   template <class Call>
   void add(const std::string& name, int result, const Call& call, int after = none) {
     order_.add({name, maps_.level_at(net_.nodes[result].level).report}, call, 0, {after});
-    order_.open_side_lanes();
+    order_.open_side_tracks();
   }
 
   template <class Call>
@@ -311,7 +311,7 @@ class program_layout {
   bool allow_tf32_;
   fused_graph fused_;
   feature_layout features_;
-  schedule<T, Executor> order_;
+  step_order<T, Executor> order_;
   map_steps<T, Executor> maps_;
   std::byte* feature_memory_ = nullptr;
 };

@@ -7,7 +7,7 @@
 
 #include <kernels/detail/host/carver.hpp>
 #include <kernels/sparse_network/detail/graph/sizes.hpp>
-#include <kernels/sparse_network/detail/passes/schedule.hpp>
+#include <kernels/sparse_network/detail/passes/step_order.hpp>
 
 namespace kernels::detail::sparse_network {
 
@@ -35,7 +35,7 @@ template <class T, class Executor>
 class map_steps {
  public:
   map_steps(const Executor& executor, const graph& net, const std::vector<level_size>& sizes, carver& memory,
-            program<T>& made, schedule<T, Executor>& order)
+            program<T>& made, step_order<T, Executor>& order)
       : executor_(executor),
         net_(net),
         sizes_(sizes),
@@ -99,20 +99,20 @@ class map_steps {
     if (is_strided) {
       own.step = out.step =
           order_.add({"strided map for " + user, out.report}, links.strided_call(out.coords, out.produced),
-                     order_.lane_for_level(), {in.step});
+                     order_.track_for_level(), {in.step});
     } else if (map.kind == map_kind::submanifold) {
       neighbor_map_args call = links.submanifold_call();
       if (!finds_first_rows) call.first_rows = nullptr;  // another stream may be reading them
-      own.step = order_.add({"map for " + user, out.report}, call, order_.next_lane(), {out.step});
+      own.step = order_.add({"map for " + user, out.report}, call, order_.next_track(), {out.step});
       if (finds_first_rows) out.first_rows_step = own.step;
     } else {
       if (finds_first_rows) {
         out.first_rows_step = order_.add({"repeats for " + user, out.report},
-                                         out.voxels.first_rows_call(links.neighbors), order_.next_lane(), {out.step});
+                                         out.voxels.first_rows_call(links.neighbors), order_.next_track(), {out.step});
       }
       const placed_map& onward = maps_[net_.levels[map.in].map];
       own.step = order_.add({"inverse map for " + user, out.report}, links.inverse_call(onward.links.neighbors),
-                            order_.next_lane(), {onward.step, out.first_rows_step});
+                            order_.next_track(), {onward.step, out.first_rows_step});
     }
   }
 
@@ -123,7 +123,7 @@ class map_steps {
     call.storage = buffer{memory_.take<std::byte>(static_cast<std::int64_t>(bytes)), bytes};
     const bool follows_map = own.links.kind == map_kind::submanifold || own.links.kind == map_kind::inverse;
     own.plan_step = order_.add({"plan for " + user, out.report}, call,
-                               follows_map ? order_.lane_of(own.step) : order_.next_lane(), {own.step, out.step});
+                               follows_map ? order_.track_of(own.step) : order_.next_track(), {own.step, out.step});
   }
 
   const Executor& executor_;
@@ -131,7 +131,7 @@ class map_steps {
   const std::vector<level_size>& sizes_;
   carver& memory_;
   program<T>& made_;
-  schedule<T, Executor>& order_;
+  step_order<T, Executor>& order_;
   std::vector<placed_level> levels_;
   std::vector<placed_map> maps_;
 };

@@ -63,8 +63,8 @@ template <class T>
 status make_streams(program<T>& made) {
   status outcome;
   for (const step<T>& next : made.steps) {
-    std::shared_ptr<CUstream_st>& stream = made.lanes[next.lane].stream;
-    if (outcome.ok() && next.lane != 0 && !stream) outcome = made.system.make_stream(stream);
+    std::shared_ptr<CUstream_st>& stream = made.tracks[next.track].stream;
+    if (outcome.ok() && next.track != 0 && !stream) outcome = made.system.make_stream(stream);
     for (const int earlier : next.waits) {
       if (outcome.ok() && !made.steps[earlier].done) outcome = made.system.make_event(made.steps[earlier].done);
     }

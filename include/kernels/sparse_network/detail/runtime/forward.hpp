@@ -51,7 +51,7 @@ template <class T, class Executor>
 static status run_step(const program<T>& net, const step<T>& next, const network_forward_args<T>& input,
                        CUstream_st* stream) {
   Executor on = {};
-  if constexpr (is_gpu<Executor>) on = Executor{stream, net.lanes[next.lane].workspace};
+  if constexpr (is_gpu<Executor>) on = Executor{stream, net.tracks[next.track].workspace};
   const auto make_call = [&]<class Call>(const Call& stored) -> status {
     if constexpr (std::is_same_v<Call, custom_step>) {
       return stored.run({is_gpu<Executor>, stream, stored.inputs, stored.output});
@@ -77,12 +77,12 @@ status mark_done(const program<T>& net, const step<T>& ended, CUstream_st* strea
   return ended.done ? net.system.record(ended.done.get(), stream) : status();
 }
 
-/// A step of the main lane waits, directly or not, for each step of a side lane. So the pass has ended when the
+/// A step of the main track waits, directly or not, for each step of a side track. So the pass has ended when the
 /// executor's stream has, and a graph that is captured from that stream holds all of it.
 template <class T, class Executor>
-static status run_on_lane(const program<T>& net, const step<T>& next, const network_forward_args<T>& input,
-                          CUstream_st* main) {
-  CUstream_st* stream = next.lane == 0 ? main : net.lanes[next.lane].stream.get();
+static status run_on_track(const program<T>& net, const step<T>& next, const network_forward_args<T>& input,
+                           CUstream_st* main) {
+  CUstream_st* stream = next.track == 0 ? main : net.tracks[next.track].stream.get();
   status outcome;
   for (const int earlier : next.waits) {
     if (outcome.ok()) outcome = net.system.wait(stream, net.steps[earlier].done.get());
@@ -106,11 +106,11 @@ static status network_forward(const Executor& executor, const network_forward_ar
   CUstream_st* stream = stream_of(executor);
   for (std::int64_t i = alone ? end - 1 : 0; i < end; ++i) {
     const step<T>& next = net->steps[i];
-    // Side lanes wait for the input's event, so that is recorded again: a capture cannot wait for one from before it.
+    // Side tracks wait for the input's event, so that is recorded again: a capture cannot wait for one from before it.
     const status outcome = alone ? run_step<T, Executor>(*net, next, args, stream)
                            : args.part == network_part::rest && i < input_steps
                                ? mark_done(*net, next, stream)
-                               : run_on_lane<T, Executor>(*net, next, args, stream);
+                               : run_on_track<T, Executor>(*net, next, args, stream);
     if (!outcome.ok()) return about("network_forward: " + in_quotes(net->step_names[i].name), outcome);
   }
   if (end >= input_steps) net->has_input = true;

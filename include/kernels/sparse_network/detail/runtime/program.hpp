@@ -24,8 +24,8 @@ struct custom_step {
   network_rows<void> output;
 };
 
-/// A lane is a stream with a workspace. Lane 0 is the executor's stream.
-struct lane {
+/// A track is a stream with a workspace. Track 0 is the executor's stream.
+struct track {
   buffer workspace = {};
   std::shared_ptr<CUstream_st> stream = {};
 };
@@ -37,8 +37,8 @@ struct step {
                layer_norm_forward_args<T, compute_t<T>>, sparse_pool_forward_args<T>, epilogue_args<T>,
                sparse_to_dense_args<T>, overflow_args, custom_step>
       call;
-  int lane = 0;
-  std::vector<int> waits = {};            ///< earlier steps, on other lanes
+  int track = 0;
+  std::vector<int> waits = {};            ///< earlier steps, on other tracks
   std::shared_ptr<CUevent_st> done = {};  ///< if a later step waits for this one
 };
 
@@ -57,7 +57,7 @@ struct program {
   std::vector<step<T>> steps;
   std::int64_t input_steps = 0;  ///< the first ones, which make up network_part::input
   std::vector<network_step> step_names;
-  std::vector<lane> lanes;
+  std::vector<track> tracks;
   std::deque<sparse_conv_plan> plans;  ///< which never moves them
 
   std::vector<weight_source> sources;

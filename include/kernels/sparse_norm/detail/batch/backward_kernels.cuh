@@ -1,4 +1,7 @@
-// BatchNorm's backward pass: the parameters' gradients, and then d_input, which needs them.
+// BatchNorm's backward pass, with the forward pass's division of work.
+//   1. Each block takes d_output back through the activation, and sums it, and its product with the centred input.
+//   2. channel_totals.cuh adds up the blocks' sums, which gives d_beta and d_gamma.
+//   3. A second pass over the rows writes d_input, which needs both.
 #pragma once
 
 #include <kernels/sparse_norm/detail/batch/forward_kernels.cuh>
@@ -21,15 +24,15 @@ struct backward_problem {
 
   /// Takes d_output back through the activation, which gives d_residual.
   template <bool Whole, int Sources>
-  KERNELS_DEVICE void find_slopes(const channel_map<T>& map, const run_of<T> (&runs)[Sources], unsigned row,
-                                  int channel, run_values<T>& slopes) const {
-    unpack(runs[1], slopes);
+  KERNELS_DEVICE void find_grads(const channel_map<T>& map, const run_of<T> (&runs)[Sources], unsigned row, int channel,
+                                 run_values<T>& grads) const {
+    unpack(runs[1], grads);
     if (norm.kind != activation::none) {
       run_values<T> activated = {};
       map.apply(runs[0], optional_run<2>(runs), activated);
-      pass_back<is_16_bit<T>>(norm.kind, norm.leaky_slope, activated, slopes);
+      pass_back<is_16_bit<T>>(norm.kind, norm.leaky_slope, activated, grads);
     }
-    if (d_residual.data != nullptr) d_residual.template store<Whole>(row, channel, round_pack<T>(slopes[0]));
+    if (d_residual.data != nullptr) d_residual.template store<Whole>(row, channel, round_pack<T>(grads[0]));
   }
 };
 
@@ -49,12 +52,12 @@ static __global__ void __launch_bounds__(norm_threads, batch_resident(Whole))
   compute_t<T> sums[2][n] = {};
   const int block_rows = walk.for_each([&](unsigned row, bool present, const run_of<T>(&runs)[Sources]) {
     if (!present) return;
-    run_values<T> slopes = {};
-    problem.template find_slopes<Whole>(map, runs, row, own.channel, slopes);
+    run_values<T> grads = {};
+    problem.template find_grads<Whole>(map, runs, row, own.channel, grads);
 #pragma unroll
     for (int i = 0; i < n; ++i) {
-      sums[0][i] += slopes[0][i];
-      sums[1][i] += slopes[0][i] * map.centred(runs[0], i);
+      sums[0][i] += grads[0][i];
+      sums[1][i] += grads[0][i] * map.centred(runs[0], i);
     }
   });
   write_part(problem.norm.tiles, own, block_rows, sums, ring, parts, [&](int channel, double (&pair)[2]) {
@@ -99,15 +102,15 @@ static __global__ void __launch_bounds__(norm_threads, batch_resident(Whole))
   for (int i = 0; i < n; ++i) through_variance[i] *= inverse_deviation[i];
   walk.for_each([&](unsigned row, bool present, const run_of<T>(&runs)[Sources]) {
     if (!present) return;
-    run_values<T> slopes = {};
-    problem.template find_slopes<Whole>(map, runs, row, own.channel, slopes);
+    run_values<T> grads = {};
+    problem.template find_grads<Whole>(map, runs, row, own.channel, grads);
     if (means.targets.mean_d_beta != nullptr) {
-      update_each(slopes, [&](compute_t<T> slope, int, int i) {
-        return slope - through_mean[i] - map.centred(runs[0], i) * through_variance[i];
+      update_each(grads, [&](compute_t<T> grad, int, int i) {
+        return grad - through_mean[i] - map.centred(runs[0], i) * through_variance[i];
       });
     }
-    update_each(slopes, [&](compute_t<T> slope, int, int i) { return slope * map.scale[i]; });
-    if (d_input.data != nullptr) d_input.template store<Whole>(row, own.channel, round_pack<T>(slopes[0]));
+    update_each(grads, [&](compute_t<T> grad, int, int i) { return grad * map.scale[i]; });
+    if (d_input.data != nullptr) d_input.template store<Whole>(row, own.channel, round_pack<T>(grads[0]));
   });
 }
 

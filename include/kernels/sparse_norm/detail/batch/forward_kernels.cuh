@@ -1,4 +1,7 @@
-// BatchNorm's forward pass: the moments of each block's rows, then those of the batch, then the output.
+// BatchNorm's forward pass, in three kernels. A thread keeps to one run of columns, and fetches several rows ahead.
+//   1. Each block finds the moments of its rows.
+//   2. Those are combined in double, in a fixed order. On a small matrix, the third kernel does this too.
+//   3. The rows are normalised, last row first, to find the first kernel's rows in the L2 cache.
 #pragma once
 
 #include <cstdint>

@@ -153,17 +153,17 @@ static status batch_norm_backward(const gpu& executor, const batch_norm_backward
       args.all_sums == nullptr && (only_sums || needs_means || args.d_gamma != nullptr || args.d_beta != nullptr);
 
   if (takes_sums) {
-    // Where d_residual holds the slopes exactly, the second pass reads it in place of two matrices.
-    const bool passes_slopes = problem.d_residual.data != nullptr && args.activation <= activation::relu;
+    // Where d_residual holds the gradients exactly, the second pass reads it in place of two matrices.
+    const bool passes_grads = problem.d_residual.data != nullptr && args.activation <= activation::relu;
     backward_problem<format> first = problem;
-    if (!passes_slopes) first.d_residual.data = nullptr;
+    if (!passes_grads) first.d_residual.data = nullptr;
     const bool stays_cached = args.rows * args.channels * std::int64_t{sizeof(T)} <= launch.device().l2_bytes;
     launch(!whole                     ? take_gradient_sums<format, false, 3>
            : residual.data != nullptr ? take_gradient_sums<format, true, 3>
                                       : take_gradient_sums<format, true, 2>,
            summing_shape<T>(tiles, &norm_tuning::early_backward_percent_of_l2, args, launch.device()), first,
-           workspace.parts, passes_slopes && stays_cached);
-    if (passes_slopes) {
+           workspace.parts, passes_grads && stays_cached);
+    if (passes_grads) {
       problem.norm.kind = activation::none;
       problem.sources[1] = matrix(static_cast<const T*>(args.d_residual), args.d_residual_stride);
       problem.sources[2] = no_source;

@@ -120,15 +120,15 @@ status batch_norm_backward(cpu_reference, const batch_norm_backward_args<T, W>& 
   const auto normalised = [&](std::int64_t i) {
     return (norm.input[i] - args.saved[i % channels]) * args.saved[channels + i % channels];
   };
-  auto slopes = norm.matrix(args.d_output, args.d_output_stride);
+  auto grads = norm.matrix(args.d_output, args.d_output_stride);
   std::vector<double> d_gamma(norm.gamma.size());
   std::vector<double> d_beta(norm.gamma.size());
-  for (std::int64_t i = 0; i < std::ssize(slopes); ++i) {
+  for (std::int64_t i = 0; i < std::ssize(grads); ++i) {
     const std::int64_t c = i % channels;
     const double activated = normalised(i) * norm.gamma[c] + norm.beta[c] + residual[i];
-    slopes[i] = reference_activation_gradient(slopes[i], activated, args.activation, args.leaky_slope);
-    d_beta[c] += slopes[i];
-    d_gamma[c] += slopes[i] * normalised(i);
+    grads[i] = reference_activation_gradient(grads[i], activated, args.activation, args.leaky_slope);
+    d_beta[c] += grads[i];
+    d_gamma[c] += grads[i] * normalised(i);
   }
   reference_sums sums(channels, args.all_sums, args.devices);
   if (args.all_sums == nullptr) {
@@ -143,17 +143,17 @@ status batch_norm_backward(cpu_reference, const batch_norm_backward_args<T, W>& 
     std::copy_n(sums.values.begin(), sums.length, args.own_sums);
     return {};
   }
-  norm.store(slopes, args.d_residual, args.d_residual_stride);
-  for (std::int64_t i = 0; i < std::ssize(slopes); ++i) {
+  norm.store(grads, args.d_residual, args.d_residual_stride);
+  for (std::int64_t i = 0; i < std::ssize(grads); ++i) {
     const std::int64_t c = i % channels;
     if (args.statistics == norm_statistics::batch) {
-      slopes[i] -= sums.total(c, [&](double, double of_beta, double of_gamma) {
+      grads[i] -= sums.total(c, [&](double, double of_beta, double of_gamma) {
         return of_beta + normalised(i) * of_gamma;
       }) / sums.rows();
     }
-    slopes[i] *= norm.gamma[c] * args.saved[channels + c];
+    grads[i] *= norm.gamma[c] * args.saved[channels + c];
   }
-  norm.store(slopes, args.d_input, args.d_input_stride);
+  norm.store(grads, args.d_input, args.d_input_stride);
   return {};
 }
 

@@ -47,7 +47,8 @@ KERNELS_DEVICE void add_across(int across, Value (&values)[N]) {
 template <class Value>
 struct row_facts {
   Value mean, inverse_deviation;
-  Value through[2];  ///< in the backward pass: the means of the slopes, and of the slopes times the normalised input
+  Value through[2];  ///< in the backward pass: the means of the gradients, and of the gradients times the normalised
+                     ///< input
 };
 
 template <class T>
@@ -119,17 +120,17 @@ struct affine_run {
   }
 
   /// Takes d_output back through the activation, and adds this run's terms to `through`.
-  KERNELS_DEVICE void find_slopes(const norm_problem<T>& norm, const row_facts<value>& facts, const run_of<T>& input,
-                                  const run_of<T>& d_output, run_values<T>& normalised, run_values<T>& slopes,
-                                  value (&through)[2]) const {
+  KERNELS_DEVICE void find_grads(const norm_problem<T>& norm, const row_facts<value>& facts, const run_of<T>& input,
+                                 const run_of<T>& d_output, run_values<T>& normalised, run_values<T>& grads,
+                                 value (&through)[2]) const {
     run_values<T> activated;
     apply(facts, input, normalised, activated);
-    unpack(d_output, slopes);
-    pass_back<is_16_bit<T>>(norm.kind, norm.leaky_slope, activated, slopes);
+    unpack(d_output, grads);
+    pass_back<is_16_bit<T>>(norm.kind, norm.leaky_slope, activated, grads);
 #pragma unroll
     for (int i = 0; i < n; ++i) {
-      through[0] += slopes[0][i] * gamma[i];
-      through[1] += slopes[0][i] * gamma[i] * normalised[0][i];
+      through[0] += grads[0][i] * gamma[i];
+      through[1] += grads[0][i] * gamma[i] * normalised[0][i];
     }
   }
 };
@@ -154,10 +155,10 @@ static __global__ void __launch_bounds__(norm_threads)
     if (d_output.data != nullptr) {
       for_each_place([&] {
         run_values<T> normalised;
-        run_values<T> slopes = {};
+        run_values<T> grads = {};
         affine_run<T>(problem.norm, own)
-            .find_slopes(problem.norm, facts, input.load(row, own.channel), d_output.load(row, own.channel), normalised,
-                         slopes, facts.through);
+            .find_grads(problem.norm, facts, input.load(row, own.channel), d_output.load(row, own.channel), normalised,
+                        grads, facts.through);
       });
       problem.finish_means(facts.through);
     }
@@ -203,9 +204,9 @@ static __global__ void __launch_bounds__(norm_threads, layer_resident)
   const int block_rows = walk.for_each([&](unsigned row, bool present, const run_of<T>(&runs)[2]) {
     const auto facts = problem.template facts_of<Whole>(row, present, runs[0], own.count);
     run_values<T> normalised;
-    run_values<T> slopes = {};
+    run_values<T> grads = {};
     compute_t<T> through[2] = {};
-    affine.find_slopes(norm, facts, runs[0], runs[1], normalised, slopes, through);
+    affine.find_grads(norm, facts, runs[0], runs[1], normalised, grads, through);
     if (Whole || problem.wide_rows == nullptr) {
       problem.finish_means(through);
     } else {
@@ -213,12 +214,12 @@ static __global__ void __launch_bounds__(norm_threads, layer_resident)
       through[1] = facts.through[1];
     }
     if (!present) return;
-    update_each(slopes, [&](compute_t<T> slope, int, int i) {
-      sums[0][i] += slope;
-      sums[1][i] += slope * normalised[0][i];
-      return (slope * affine.gamma[i] - through[0] - normalised[0][i] * through[1]) * facts.inverse_deviation;
+    update_each(grads, [&](compute_t<T> grad, int, int i) {
+      sums[0][i] += grad;
+      sums[1][i] += grad * normalised[0][i];
+      return (grad * affine.gamma[i] - through[0] - normalised[0][i] * through[1]) * facts.inverse_deviation;
     });
-    if (d_input.data != nullptr) d_input.template store<Whole>(row, own.channel, round_pack<T>(slopes[0]));
+    if (d_input.data != nullptr) d_input.template store<Whole>(row, own.channel, round_pack<T>(grads[0]));
   });
   if (parts.values != nullptr) write_part(norm.tiles, own, block_rows, sums, ring, parts, [](int, double*) {});
 }

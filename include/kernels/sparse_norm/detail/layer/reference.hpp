@@ -48,30 +48,30 @@ status layer_norm_backward(cpu_reference, const layer_norm_backward_args<T, W>& 
   using namespace detail::sparse_norm;
   if (const auto check = validate(args); !check.ok()) return check.result();
   reference_norm norm(args);
-  auto all_slopes = norm.matrix(args.d_output, args.d_output_stride);
+  auto all_grads = norm.matrix(args.d_output, args.d_output_stride);
   std::vector<double> d_gamma(norm.gamma.size());
   std::vector<double> d_beta(norm.gamma.size());
   for (std::int64_t start = 0; start < std::ssize(norm.input); start += norm.channels) {
     const auto row = std::span(norm.input).subspan(start, norm.channels);
-    const auto slopes = std::span(all_slopes).subspan(start, norm.channels);
+    const auto grads = std::span(all_grads).subspan(start, norm.channels);
     const double deviation = normalise(row, args.kind, args.eps);
     double through_mean = 0;
     double through_variance = 0;
     for (std::int64_t c = 0; c < norm.channels; ++c) {
       const double activated = row[c] * norm.gamma[c] + norm.beta[c];
-      const double slope = reference_activation_gradient(slopes[c], activated, args.activation, args.leaky_slope);
-      d_beta[c] += slope;
-      d_gamma[c] += slope * row[c];
-      slopes[c] = slope * norm.gamma[c];
-      if (args.kind == layer_norm_kind::layer) through_mean += slopes[c];
-      through_variance += slopes[c] * row[c];
+      const double grad = reference_activation_gradient(grads[c], activated, args.activation, args.leaky_slope);
+      d_beta[c] += grad;
+      d_gamma[c] += grad * row[c];
+      grads[c] = grad * norm.gamma[c];
+      if (args.kind == layer_norm_kind::layer) through_mean += grads[c];
+      through_variance += grads[c] * row[c];
     }
     for (std::int64_t c = 0; c < norm.channels; ++c) {
-      slopes[c] -= (through_mean + row[c] * through_variance) / static_cast<double>(norm.channels);
-      slopes[c] /= deviation;
+      grads[c] -= (through_mean + row[c] * through_variance) / static_cast<double>(norm.channels);
+      grads[c] /= deviation;
     }
   }
-  norm.store(all_slopes, args.d_input, args.d_input_stride);
+  norm.store(all_grads, args.d_input, args.d_input_stride);
   norm.store_parameter_gradients(args, d_gamma, d_beta);
   return {};
 }
