@@ -2,7 +2,8 @@
 //
 //   sparse_infer [--out FOLDER] [--grid X,Y,Z] [--columns N] [--type TYPE] [--ring zero|keep] MODEL INPUT...
 //
-// docs/deployment.md describes the inputs and the outputs. Unlike the other examples, it needs nlohmann/json.
+// docs/reference/sparse_infer.md describes the inputs and the outputs. Unlike the other examples, it needs
+// nlohmann/json.
 #include <algorithm>
 #include <cmath>
 #include <cstdint>

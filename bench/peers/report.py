@@ -10,6 +10,16 @@ from matplotlib.figure import Figure
 from .case import OURS, Row
 
 
+def microseconds(time: float) -> str:
+    return f"{time:,.{0 if time >= 100 else 1 if time >= 10 else 2}f}"
+
+
+def markdown(lines: Sequence[Sequence[str]], text_columns: int = 1) -> str:
+    """A table whose first line has the titles. The columns after those of text are aligned to the right."""
+    rule = ["---"] * text_columns + ["--:"] * (len(lines[0]) - text_columns)
+    return "".join(f"| {' | '.join(line)} |\n" for line in (lines[0], rule, *lines[1:]))
+
+
 def _peers(row: Row) -> list[str]:
     return [name for name in (*row.microseconds, *row.problems) if name != OURS]
 
@@ -17,9 +27,8 @@ def _peers(row: Row) -> list[str]:
 def _cell(row: Row, library: str) -> str:
     if library not in row.microseconds:
         return row.problems.get(library, "")
-    time = row.microseconds[library]
     memory = f" ({row.peak_mebibytes[library]:,.0f} MiB)" if library in row.peak_mebibytes else ""
-    return f"{time:,.{0 if time >= 100 else 1 if time >= 10 else 2}f}{memory}"
+    return microseconds(row.microseconds[library]) + memory
 
 
 def _family(row: Row) -> str:
@@ -34,13 +43,13 @@ def table(rows: Sequence[Row]) -> str:
     for _, group in groupby(rows, _family):
         family = list(group)
         libraries = [OURS, *dict.fromkeys(peer for row in family for peer in _peers(row))]
-        lines = [["benchmark", *libraries, "speed-up", "difference"], ["---", *["--:"] * (len(libraries) + 2)]]
+        lines = [["benchmark", *libraries, "speed-up", "difference"]]
         for row in family:
             ratio = row.speed_up()
             speed_up = "" if ratio is None else f"{ratio:.2f}" if round(ratio, 2) >= 1 else f"**{ratio:.2f}**"
             error = f"{max(row.differences.values()):.1g}" if row.differences else ""
             lines.append([f"`{row.name}`", *(_cell(row, library) for library in libraries), speed_up, error])
-        tables.append("".join(f"| {' | '.join(line)} |\n" for line in lines))
+        tables.append(markdown(lines))
     return "\n".join(tables)
 
 

@@ -1,4 +1,4 @@
-"""The voxel sets of docs/benchmarks.md."""
+"""The voxel sets of docs/reference/benchmarks.md."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,5 @@
-// Reads one input of sparse_infer, and sizes the network for it. docs/deployment.md lists the kinds of file.
+// Reads one input of sparse_infer, and sizes the network for it. docs/reference/sparse_infer.md lists the kinds of
+// file.
 #pragma once
 
 #include <algorithm>

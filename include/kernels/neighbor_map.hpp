@@ -1,5 +1,5 @@
 // Neighbour maps, coordinate lookup and making voxels. This header needs no CUDA Toolkit; neighbor_map.cuh adds the
-// `gpu` executor. docs/concepts.md explains the words.
+// `gpu` executor. docs/guides/concepts.md explains the words.
 //
 // Coordinates are rows of (batch, x, y, z): any int32 values, in any order. Nothing wraps around at the ends of
 // int32. Of the rows that repeat a coordinate, the lowest takes part. No output may overlap another array.

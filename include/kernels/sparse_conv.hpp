@@ -1,5 +1,5 @@
 // Sparse convolution, its gradients, groups, pooling, and dense tensors. This header needs no CUDA Toolkit;
-// sparse_conv.cuh adds the `gpu` executor. docs/concepts.md explains the words.
+// sparse_conv.cuh adds the `gpu` executor. docs/guides/concepts.md explains the words.
 //
 // Row counts work as in neighbor_map.hpp. An array that is written must not overlap another, except where a call says
 // so; column slices of one matrix do not overlap if their columns differ. Sums are in compute_t<T>, and rounded once.

@@ -1,5 +1,6 @@
 // A whole sparse network for inference, in one block of the caller's memory. This header needs no CUDA Toolkit;
-// sparse_network.cuh adds the `gpu` executor, and compiled.hpp adds `compiled_gpu`. docs/deployment.md is the guide.
+// sparse_network.cuh adds the `gpu` executor, and compiled.hpp adds `compiled_gpu`. docs/guides/deployment.md is the
+// guide.
 //
 // Describe the layers with a network_builder, or read them with sparse_network_file.hpp. Then build the network, load
 // its weights, and run it. No call uses the executor's workspace. T is deduced where `.network` is given.

@@ -1,4 +1,4 @@
-// Reads a network file, or the tensors of any safetensors file. docs/network_file.md describes the format.
+// Reads a network file, or the tensors of any safetensors file. docs/reference/network_file.md describes the format.
 //
 // This is the only header that needs nlohmann/json, 3.11 or later. In CMake, also link nlohmann_json::nlohmann_json.
 #pragma once

@@ -1,4 +1,4 @@
-# An outside project. by_cmake.cmake copies it, and writes reach.cmake and link_compiled.cmake from docs/integration.md.
+# An outside project. by_cmake.cmake copies it, and writes reach.cmake and link_compiled.cmake from docs/guides/integration.md.
 # PROGRAM is the source with its GPU code, if any.
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)

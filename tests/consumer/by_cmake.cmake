@@ -1,5 +1,5 @@
 # Builds and runs the project beside this file as an outsider would, reaching the library by METHOD, with the lines that
-# docs/integration.md gives for it. For plain.cpp, HOLDS says what kernels::compiled is to hold, for ARCHITECTURE.
+# docs/guides/integration.md gives for it. For plain.cpp, HOLDS says what kernels::compiled is to hold, for ARCHITECTURE.
 # With NESTED, the project is a subdirectory of one that knows nothing of the library or of CUDA.
 cmake_minimum_required(VERSION 3.25)
 include(${CMAKE_CURRENT_LIST_DIR}/common.cmake)
@@ -49,7 +49,7 @@ function(write_if_wanted language text)
     file(WRITE ${project}/link_compiled.cmake "${text}")
   endif()
 endfunction()
-for_each_snippet(${SOURCE}/docs/integration.md write_if_wanted)
+for_each_snippet(${SOURCE}/docs/guides/integration.md write_if_wanted)
 
 if(NOT ARCHITECTURE)
   set(ARCHITECTURE 80)

@@ -32,6 +32,10 @@ namespace integration {
 extern kernels::sparse_conv_forward_args<kernels::float16> layer;
 }
 
+namespace calls {
+using integration::layer;
+}
+
 namespace adam {
 extern float *p, *g, *m, *v, *inverse_loss_scale, *clip_scale;
 extern int t, gaussians;

@@ -1,4 +1,4 @@
-// The rule of docs/integration.md for a user's own dependent launch: it need only wait before it touches what our
+// The rule of docs/reference/calls.md for a user's own dependent launch: it need only wait before it touches what our
 // call uses.
 #include <recurrent_state/gated_delta/step.hpp>
 #include <support/cuda_check.hpp>

@@ -1,4 +1,4 @@
-"""The conversions of weights that docs/sparse_networks.md gives for spconv, against its CPU package."""
+"""The conversions of weights that docs/reference/other_libraries.md gives for spconv, against its CPU package."""
 
 import pytest
 import torch

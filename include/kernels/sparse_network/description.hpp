@@ -1,5 +1,6 @@
-// The rules of a network file, for a program that parses the file itself. docs/network_file.md describes the format.
-// It needs no JSON library. To have the file parsed too, use sparse_network_file.hpp, which applies these same rules.
+// The rules of a network file, for a program that parses the file itself. docs/reference/network_file.md describes the
+// format. It needs no JSON library. To have the file parsed too, use sparse_network_file.hpp, which applies these same
+// rules.
 #pragma once
 
 #include <kernels/detail/hide_macros.hpp>

@@ -28,7 +28,7 @@ bool is_permutation_of_indices(std::vector<std::int32_t> values) {
 /// A plan's tiles and rows, on the host. Requires that every one is there once.
 struct built_plan {
   std::vector<std::int32_t> neighbors, output_rows;
-  std::vector<detail::sparse_conv::keyed_index> schedule;
+  std::vector<detail::sparse_conv::keyed_index> tile_order;
 
   built_plan(const coordinates& coords, bool sort_rows, bool with_coords = false)
       : neighbors(map_of<compiled_gpu>(coords).neighbors) {
@@ -46,10 +46,10 @@ struct built_plan {
 
     detail::carver storage(args.storage.data);
     const detail::sparse_conv::plan_layout layout(storage, rows, 27);
-    schedule = download(layout.schedule, layout.tiles);
+    tile_order = download(layout.tile_order, layout.tiles);
     output_rows = download(layout.output_rows, rows);
-    std::vector<std::int32_t> tiles(schedule.size());
-    std::ranges::transform(schedule, tiles.begin(), &detail::sparse_conv::keyed_index::index);
+    std::vector<std::int32_t> tiles(tile_order.size());
+    std::ranges::transform(tile_order, tiles.begin(), &detail::sparse_conv::keyed_index::index);
     CHECK(is_permutation_of_indices(tiles));
     CHECK(is_permutation_of_indices(output_rows));
   }
@@ -57,7 +57,7 @@ struct built_plan {
   /// The share of the multiplied rows that are neighbours.
   [[nodiscard]] double fullness() const {
     double multiplied = 0;
-    for (const auto tile : schedule)
+    for (const auto tile : tile_order)
       multiplied += detail::sparse_conv::listed_taps(tile) * detail::sparse_conv::tile_rows;
     return static_cast<double>(std::ranges::count_if(neighbors, [](std::int32_t row) { return row >= 0; })) /
            multiplied;
@@ -66,7 +66,7 @@ struct built_plan {
   /// The share of all input rows that the first eighth of the work reads.
   [[nodiscard]] double early_reads() const {
     std::vector<bool> read(output_rows.size());
-    for (const auto tile : std::span(schedule).first(schedule.size() / 8)) {
+    for (const auto tile : std::span(tile_order).first(tile_order.size() / 8)) {
       const std::size_t first = std::size_t{detail::sparse_conv::tile_rows} * tile.index;
       for (std::size_t i = first; i < std::min(first + detail::sparse_conv::tile_rows, read.size()); ++i) {
         for (const std::int32_t row : std::span(neighbors).subspan(std::size_t{27} * output_rows[i], 27)) {
@@ -106,7 +106,7 @@ TEST_CASE("layers over a plan in order of place match the reference", "[sparse_c
   map.neighbors.resize(std::size_t{capacity} * 27, no_neighbor);
   coords.resize(std::size_t{capacity} * 4);
   auto host = random_backward<float16, float>(random, map, 8, 40);
-  for (float16& slope : host.d_output) slope = round_to<float16>(4 * to_compute(slope));
+  for (float16& grad : host.d_output) grad = round_to<float16>(4 * to_compute(grad));
   host.in_count = rows;
   loaded_backward<compiled_gpu, float16, float> loaded(host);
   sparse_conv_plan plan;
@@ -180,7 +180,7 @@ TEST_CASE("with its plans, the GPU needs no map", "[sparse_conv]") {
   }
 }
 
-TEST_CASE("a region of a plan follows the L2 cache, down to what the schedule's key can number", "[sparse_conv]") {
+TEST_CASE("a region of a plan follows the L2 cache, down to what a tile's key can number", "[sparse_conv]") {
   CHECK(detail::sparse_conv::regions_for(h100).rows == 65'536);
   CHECK(detail::sparse_conv::regions_for(rtx4090).rows == 94'371);
   CHECK(detail::sparse_conv::regions_for(t4).rows == 65'536);

@@ -1,4 +1,4 @@
-"""From a model in `eval()` to the C++ network, at once or by way of a file. docs/deployment.md is the guide."""
+"""From a model in `eval()` to the C++ network, at once or by way of a file. docs/guides/deployment.md is the guide."""
 
 import json
 from collections.abc import Sequence

@@ -31,6 +31,9 @@ class FrozenNetwork(nn.Module):
 
     It has no parameters, stays on its device, and can be copied and pickled. A call waits for the GPU, to learn the
     outputs' rows. From the second input with the same `spatial_shape` and `batch_size`, a call replays one CUDA graph.
+
+    Args:
+        recording, device, dtype: Those two functions give them; do not construct it yourself.
     """
 
     def __init__(self, recording: Recording, device: torch.device | str, dtype: torch.dtype) -> None:

@@ -1,4 +1,4 @@
-"""What a model returns, as JSON that refers to the network's outputs. docs/network_file.md lists the forms."""
+"""What a model returns, as JSON that refers to the network's outputs. See docs/reference/network_file.md."""
 
 from collections import namedtuple
 from collections.abc import Callable

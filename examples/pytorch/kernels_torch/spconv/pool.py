@@ -56,6 +56,11 @@ class SparseMaxPool(_Pool):
     """As in spconv, the maximum starts from 0, and every input that equals it gets its gradient.
 
     `kernels_torch.sparse_max_pool` gives the true one.
+
+    Args:
+        ndim: One to three axes.
+        subm: Keeps the rows and their order.
+        kernel_size, stride, padding, dilation, indice_key, algo, record_voxel_count, name: As in `SparseMaxPool3d`.
     """
 
     def _pool(self, features: Tensor, used: Map) -> Tensor:
@@ -64,7 +69,13 @@ class SparseMaxPool(_Pool):
 
 
 class SparseAvgPool(_Pool):
-    """The mean of the cells that hold a row."""
+    """The mean of the cells that hold a row.
+
+    Args:
+        ndim: One to three axes.
+        subm: Keeps the rows and their order.
+        kernel_size, stride, padding, dilation, indice_key, algo, record_voxel_count, name: As in `SparseAvgPool3d`.
+    """
 
     def _pool(self, features: Tensor, used: Map) -> Tensor:
         return sparse_avg_pool(features, used)
