@@ -6,12 +6,13 @@ target_link_libraries(kernels_tests PRIVATE kernels_support Catch2::Catch2WithMa
 target_compile_definitions(kernels_tests PRIVATE KERNELS_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 # No test is timed. At -O1 they compile in half the time, and the references still run fast enough.
 target_compile_options(kernels_tests PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)
-# A family's tests share most of their templates, so compiling them together halves the time again.
+# Tests share most of their templates, so compiling them in a few groups halves the time again.
 set_target_properties(kernels_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS sources)
   file(RELATIVE_PATH path ${CMAKE_CURRENT_SOURCE_DIR} ${source})
-  string(REGEX MATCH "^(adam|dyt|neighbor_map|recurrent_state|sparse_conv|sparse_network|sparse_norm)" family ${path})
-  set_source_files_properties(${source} PROPERTIES UNITY_GROUP tests_${family})
+  string(REGEX MATCH "^(neighbor_map|recurrent_state|sparse_conv|sparse_network)" group ${path})
+  string(REPLACE neighbor_map recurrent_state group "${group}")
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP tests_${group})
 endforeach()
 
 if(KERNELS_HAVE_CUDA)

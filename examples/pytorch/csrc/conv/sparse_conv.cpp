@@ -12,7 +12,7 @@ static at::Tensor fold_batch_norm(const at::Tensor& output, const at::Tensor& me
   const std::int64_t channels = output.size(1);
   at::Tensor folded;
   op.with_types("feats", output, mean, [&]<class T, class U>() {
-    folded = at::empty({2, channels}, output.options().dtype(dtype_of<kernels::compute_t<T>>()));
+    folded = allocate({2, channels}, output.options().dtype(dtype_of<kernels::compute_t<T>>()));
     auto* results = folded.mutable_data_ptr<kernels::compute_t<T>>();
     op.run(kernels::fold_batch_norm_args<U>{.channels = channels,
                                             .mean = op.converted<const U>("mean", mean, {channels}),
@@ -73,8 +73,8 @@ static tensors sparse_conv_backward(const at::Tensor& d_output, const at::Tensor
   at::Tensor d_weight, d_bias;
   const auto pass = [&]<class T, class W>() {
     const at::TensorOptions options = feats.options().dtype(dtype_of<W>());
-    if (wanted[1]) d_weight = at::empty(weight.sizes(), options);
-    if (wanted[2]) d_bias = at::empty({conv.out_channels()}, options);
+    if (wanted[1]) d_weight = allocate(weight.sizes(), options);
+    if (wanted[2]) d_bias = allocate({conv.out_channels()}, options);
     auto args = conv.describe<kernels::sparse_conv_backward_args<T, W>, T>(op, map.links.out.rows, map.links.taps);
     const auto d_rows = op.rows<const T>("d_output", d_output, {map.links.out.rows, conv.out_channels()}, 1);
     args.d_output = d_rows.data;

@@ -4,6 +4,7 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/cuda/EmptyTensor.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/InferenceMode.h>
@@ -39,6 +40,11 @@ constexpr at::ScalarType dtype_of() {
   } else {
     return c10::CppTypeToScalarType<T>::value;
   }
+}
+
+/// at::empty, without its way through the dispatcher, which takes as long as the allocation.
+inline at::Tensor allocate(at::IntArrayRef sizes, const at::TensorOptions& options) {
+  return options.device().is_cuda() ? at::Tensor(at::detail::empty_cuda(sizes, options)) : at::empty(sizes, options);
 }
 
 template <class T>
@@ -134,7 +140,7 @@ class operation {
   T* packed(label name, const at::Tensor& tensor, at::IntArrayRef sizes) const {
     T* pointer = data<T>(name, tensor, sizes);
     if (!tensor.defined() || tensor.is_contiguous()) return pointer;
-    return through<T>(at::empty(sizes, tensor.options()), name, tensor);
+    return through<T>(allocate(sizes, tensor.options()), name, tensor);
   }
 
   /// The same, from a tensor of any floating-point type.
@@ -142,7 +148,7 @@ class operation {
   T* converted(label name, const at::Tensor& tensor, at::IntArrayRef sizes) const {
     constexpr at::ScalarType type = dtype_of<std::remove_const_t<T>>();
     if (!tensor.defined() || tensor.scalar_type() == type) return packed<T>(name, tensor, sizes);
-    return through<T>(at::empty(sizes, tensor.options().dtype(type)), name, tensor);
+    return through<T>(allocate(sizes, tensor.options().dtype(type)), name, tensor);
   }
 
   /// The dimensions from `first` on make a packed row. Rows may lie any one distance apart, as in a column slice.
@@ -235,12 +241,12 @@ class operation {
 
 inline at::Tensor or_absent(const optional_tensor& tensor) { return tensor.value_or(at::Tensor()); }
 
-inline at::Tensor empty_as(const at::Tensor& like, at::IntArrayRef sizes) { return at::empty(sizes, like.options()); }
+inline at::Tensor empty_as(const at::Tensor& like, at::IntArrayRef sizes) { return allocate(sizes, like.options()); }
 
 /// Int32 that counts its edits, and that autograd can save, even if inference mode is on now.
 inline at::Tensor empty_indices(at::IntArrayRef sizes, const at::Tensor& beside) {
   const c10::InferenceMode off(false);
-  return at::empty(sizes, beside.options().dtype(at::kInt));
+  return allocate(sizes, beside.options().dtype(at::kInt));
 }
 
 inline optional_tensor if_present(const at::Tensor& tensor) {

@@ -6,8 +6,8 @@ namespace kernels_torch {
 
 using array_and_handle = std::tuple<at::Tensor, at::Tensor>;
 
-static at::Tensor handle_of(const held_map& map, const at::Tensor& beside) {
-  return attach(empty_indices({0}, beside), std::make_shared<held_map>(map));
+static at::Tensor handle_of(held_map map, const at::Tensor& beside) {
+  return attach(empty_indices({0}, beside), std::make_shared<held_map>(std::move(map)));
 }
 
 /// A level's handle has its coordinates, with as many axes as were given.

@@ -30,6 +30,8 @@ def widest(first: Tensor, *others: Tensor | None) -> torch.dtype:
 
 
 def is_autocast(tensor: Tensor) -> bool:
+    if not torch._C._is_any_autocast_enabled():  # which answers much sooner
+        return False
     return not tensor.is_meta and torch.is_autocast_enabled("cuda" if tensor.is_cuda else "cpu")
 
 

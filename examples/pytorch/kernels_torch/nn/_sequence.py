@@ -50,10 +50,11 @@ def is_plain(module: nn.Module) -> bool:
     )
 
 
-def tensors_of(module: nn.Module, *names: str) -> list[Any]:
-    """Its parameters or buffers. `Module.__getattr__` takes as long as a tenth of a small layer."""
-    own: dict[str, Any] = module._parameters | module._buffers if module._buffers else module._parameters
-    return [own[name] if name in own else getattr(module, name) for name in names]
+def pair_of(module: nn.Module, own: dict[str, Any], first: str = "weight", second: str = "bias") -> tuple[Any, Any]:
+    """Two attributes, which are usually in `own`: its parameters or buffers. That spares `Module.__getattr__`."""
+    if first in own and second in own:
+        return own[first], own[second]
+    return getattr(module, first), getattr(module, second)
 
 
 class Activation(NamedTuple):

@@ -114,10 +114,8 @@ class Level:
         return self._kept.get(name := key()) or self._kept.setdefault(name, build())
 
     def _window(self, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, transposed: bool) -> Window:
-        axes = self._held.shape[1] - 1
-        k, s, p, d = [
-            (size,) * axes if isinstance(size, int) else tuple(size) for size in (kernel, stride, padding, dilation)
-        ]
+        axes, sizes = self._held.shape[1] - 1, (kernel, stride, padding, dilation)
+        k, s, p, d = [(size,) * axes if isinstance(size, int) else tuple(size) for size in sizes]
         return Window(k, s, p, d, transposed)
 
     def submanifold(
@@ -257,9 +255,7 @@ class Map:
             return self._inverse
         source, handle, recipe = self._arguments
         made = ops.inverse_map.default(self.neighbors if recipe else source, handle, self.in_level._held, True)
-        inverse = Map(
-            self.out_level, self.in_level, self.window._replace(transposed=not self.window.transposed), (*made, ())
-        )
+        inverse = Map(self.out_level, self.in_level, Window(*self.window[:4], not self.window.transposed), (*made, ()))
         if keeps:
             self._inverse = inverse
         return inverse

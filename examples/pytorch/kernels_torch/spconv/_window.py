@@ -86,13 +86,15 @@ class WindowLayer(SparseModule):
         label = f"{self._sparse_unique_name or self.name or ''} {type(self).__name__}({self.extra_repr()})"
         return type(error)(f"{label.lstrip()}: {error}")
 
-    def _features_of(self, input: SparseConvTensor) -> Tensor:
+    def _features_of(self, input: SparseConvTensor, channels: int | None = None) -> Tensor:
         if not isinstance(input, SparseConvTensor):
             raise TypeError(f"the input must be a SparseConvTensor, but is {type(input).__name__}")
         if torch._C._get_tracing_state():
             raise ValueError("torch.jit.trace cannot follow a sparse layer; use torch.compile or kernels_torch.freeze")
-        if input.features.ndim != 2:
-            raise ValueError(f"features must be [rows, channels], but is {list(input.features.shape)}")
+        if len(shape := input.features.shape) != 2:
+            raise ValueError(f"features must be [rows, channels], but is {list(shape)}")
+        if channels is not None and shape[1] != channels:
+            raise ValueError(f"features must have {channels} channels, but has {shape[1]}")
         if len(input.spatial_shape) != self.ndim:
             raise ValueError(f"the input must have {self.ndim} axes, but its spatial_shape is {input.spatial_shape}")
         return input.features
@@ -111,13 +113,21 @@ class WindowLayer(SparseModule):
         known, indices, shape = input.indice_dict, input._indices, input.spatial_shape
         if input.features.shape[0] != (rows := indices.shape[0]):
             raise ValueError(f"features has {input.features.shape[0]} rows, but indices has {rows}")
-        data: IndiceData | None = None if self.indice_key is None else known.get(self.indice_key)
+        data: IndiceData | None = None if (key := self.indice_key) is None else known.get(key)
         if data is not None:
-            self._check_reuse(data, shape, rows)
+            made, subm = data.map.out_level, self.subm
             # As in spconv, a submanifold key vouches for the edits that PyTorch does not count.
-            if data.map.out_level._is_surely_of(indices, trust_counts=self.subm):
+            surely = made._is_surely_of(indices, subm)
+            same_window = subm and data.is_subm and data.ksize == self.kernel_size and data.dilation == self.dilation
+            if surely and same_window and data.spatial_shape == shape:  # the short way, which most layers take
+                out = input.replace_feature(compute(data.map))
+                out.indice_dict = kept = IndiceDict(known)
+                kept.level = made
+                return out
+            self._check_reuse(data, shape, rows)
+            if surely:
                 return self._output(input, data, compute)
-            differ = data.map.out_level._compare(indices, _OTHER_ROWS)
+            differ = made._compare(indices, _OTHER_ROWS)
             out = self._output(input, data, compute)
             if differ():
                 raise ValueError(_OTHER_ROWS)
@@ -126,12 +136,8 @@ class WindowLayer(SparseModule):
         if self.inverse:
             raise ValueError(f"no strided layer has left its indice_key in the input, whose keys are {list(known)}")
         level = known.level if isinstance(known, IndiceDict) else None
-        if (
-            level
-            and level._keeps_maps()
-            and level.is_of(indices)
-            and (level.batches, level.grid) == (input.batch_size, shape)
-        ):
+        sizes = (input.batch_size, shape)
+        if level and level._keeps_maps() and level.is_of(indices) and (level.batches, level.grid) == sizes:
             differ = level._compare(indices, _OTHER_ROWS)
             out = self._output(input, self._build(level, shape, planned), compute)
             if not differ():
@@ -167,10 +173,10 @@ class WindowLayer(SparseModule):
             raise ValueError(f"its indice_key is for {known}, but the input has {rows} in {shape}")
 
     def _build(self, level: Level, shape: list[int], planned: bool) -> IndiceData:
-        window = (list(self.kernel_size), self.stride, self.padding, list(self.dilation))
+        kernel, stride, padding, dilation = list(self.kernel_size), self.stride, self.padding, list(self.dilation)
         if self.subm:
-            out_shape, made = shape, level.submanifold(self.kernel_size, self.dilation, planned=planned)
+            out_shape, made = shape, level.submanifold(kernel, dilation, planned=planned)
         else:
             out_shape = self._out_shape(shape)
-            made = level.strided(*window, transposed=self.transposed, out_grid=out_shape)
-        return IndiceData(made, self.subm, *window, list(shape), list(out_shape))
+            made = level.strided(kernel, stride, padding, dilation, transposed=self.transposed, out_grid=out_shape)
+        return IndiceData(made, self.subm, kernel, stride, padding, dilation, list(shape), list(out_shape))

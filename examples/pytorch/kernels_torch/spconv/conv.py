@@ -1,7 +1,6 @@
 """The convolutions."""
 
 from collections.abc import Sequence
-from functools import partial
 from math import prod
 from typing import Any, ClassVar
 
@@ -10,9 +9,8 @@ from torch import Tensor, nn
 
 from .._ops.casts import autocast, cast, is_autocast
 from .._ops.library import ON_META
-from ..nn._sequence import Activation, Joining, Step, is_plain, known, leading_activation, tensors_of
+from ..nn._sequence import Activation, Joining, Step, is_plain, known, leading_activation, pair_of
 from ..sparse.conv import convolve
-from ..sparse.level import Map
 from . import constants
 from ._window import Sizes, WindowLayer
 from .core import ConvAlgo, SparseConvTensor
@@ -152,9 +150,10 @@ class SparseConvolution(WindowLayer, Joining):
         norm, taken = later[0], 0
         statistics: tuple[Any, ...] = _NO_NORM
         if isinstance(norm, nn.modules.batchnorm._BatchNorm) and is_plain(norm) and not norm.training:
-            statistics, taken = (*tensors_of(norm, "running_mean", "running_var", "weight", "bias"), norm.eps), 1
-            if statistics[0] is None:
+            mean, variance = pair_of(norm, norm._buffers, "running_mean", "running_var")
+            if mean is None:
                 return None
+            statistics, taken = (mean, variance, *pair_of(norm, norm._parameters), norm.eps), 1
         activation = leading_activation(later[taken:])
         taken += activation is not None
         epilogue = (*statistics, None, *(activation or Activation()))
@@ -163,9 +162,7 @@ class SparseConvolution(WindowLayer, Joining):
     def _slide(self, input: SparseConvTensor, epilogue: tuple[Any, ...]) -> SparseConvTensor:
         """`epilogue` is what the operator sparse_conv takes after the groups."""
         try:
-            features = self._features_of(input)
-            if features.shape[1] != self.in_channels:
-                raise ValueError(f"features must have {self.in_channels} channels, but has {features.shape[1]}")
+            features = self._features_of(input, self.in_channels)
             if is_autocast(features):
                 features = autocast(features)
             if self.conv1x1:
@@ -173,22 +170,20 @@ class SparseConvolution(WindowLayer, Joining):
                 if self.transposed:
                     out.spatial_shape = self._out_shape(input.spatial_shape)
                 return out
-            depthwise = 1 < self.groups == self.in_channels == self.out_channels
-            return self._over_map(input, partial(self._gather, features, epilogue), planned=not depthwise)
+            layer, groups = (features, *pair_of(self, self._parameters)), self.groups
+            options = (constants.SPCONV_ALLOW_TF32, groups, *epilogue)
+            depthwise = 1 < groups == self.in_channels == self.out_channels
+            return self._over_map(input, lambda used: convolve(*layer, *used._arguments, *options), not depthwise)
         except (ValueError, TypeError) as error:
             raise self._named(error) from None
-
-    def _gather(self, features: Tensor, epilogue: tuple[Any, ...], used: Map) -> Tensor:
-        (weight, bias), tf32 = tensors_of(self, "weight", "bias"), constants.SPCONV_ALLOW_TF32
-        out: Tensor = convolve(features, weight, bias, *used._arguments, tf32, self.groups, *epilogue)
-        return out
 
     def _multiply(self, features: Tensor, epilogue: tuple[Any, ...]) -> Tensor:
         """spconv reads the memory of such a weight as [in, out], without transposing it. Checkpoints depend on that.
 
         It has no groups, so their weights are in the usual order.
         """
-        if epilogue or self.groups != 1:
+        # Choosing a cuBLAS kernel for each new number of rows takes the host longer than our whole call.
+        if epilogue or self.groups != 1 or (features.is_cuda and not (self.training or torch.is_grad_enabled())):
             weight = self.weight.reshape(self.in_channels if self.groups == 1 else self.out_channels, 1, -1)
             weight = weight.transpose(0, 2) if self.groups == 1 else weight
             out: Tensor = convolve(features, weight, self.bias, *_NO_MAP, None, self.groups, *epilogue)

@@ -1,0 +1,1 @@
+"""The benchmarks that are run from Python."""
