@@ -62,7 +62,7 @@ def _calls(results: Results, *calls: str) -> str:
                 rate = f"{entry['TFLOP/s']:.0f}" if "TFLOP/s" in entry else ""
                 share = f"{entry['of_copy']:.0%}" if "of_copy" in entry else ""
                 cells = {"us": microseconds(entry["us"]), "TFLOP/s": rate, "share of copy": share}
-                cells["note"] = entry.get("label", "")
+                cells["note"] = re.sub(r"(\.\d\d)\d+", r"\1", entry.get("label", ""))
                 cases.setdefault(name[len(call) + 1 :], {}).update({f"{call}\0{k}": v for k, v in cells.items() if v})
     kinds = ("us", "TFLOP/s", "share of copy", "note")
     columns = [key for call in calls for kind in kinds if any((key := f"{call}\0{kind}") in c for c in cases.values())]

@@ -92,7 +92,7 @@ file(GLOB sources RELATIVE ${WORK}/build/kernels_compiled_sources ${WORK}/build/
 if(NOT HOLDS AND sources OR HOLDS STREQUAL "dyt" AND NOT sources STREQUAL "dyt_float.cu")
   message(FATAL_ERROR "kernels::compiled must not hold ${sources}")
 endif()
-if(HOLDS AND ARCHITECTURE STREQUAL "90")
+if(HOLDS AND ARCHITECTURE MATCHES "^90(-real)?$")
   file(STRINGS ${WORK}/build/libkernels_compiled.a targets REGEX "arch sm_90a")
   if(NOT targets)
     message(FATAL_ERROR "kernels::compiled must be built for sm_90a where sm_90 is asked for")

@@ -35,7 +35,7 @@ if(NOT KERNELS_HAVE_CUDA)
 endif()
 kernels_add_consumer(consumer_fetch_content by_cmake PROGRAM small.cu METHOD=fetch_content)
 kernels_add_consumer(consumer_compiled_find_package by_cmake PROGRAM plain.cpp METHOD=find_package HOLDS=dyt NESTED=ON
-                     ARCHITECTURE=90)
+                     ARCHITECTURE=90-real)
 if(NOT KERNELS_TEST_MATRIX)
   return()
 endif()

@@ -174,7 +174,8 @@ def run_rank(rank, device, folder):
     check_clipping_under_fsdp1_is_refused(torch.device(device.type, 0) if device.type == "cuda" else device)
     for split in (0, 1, 11):
         check_sync_batch_norm(rank, device, split)
-    distributed.destroy_process_group()
+    distributed.barrier()
+    os._exit(0)  # gloo's threads abort the process if they free a tensor while Python shuts down
 
 
 def test_two_ranks_under_ddp_fsdp2_zero_and_sync_batch_norm(device, tmp_path):

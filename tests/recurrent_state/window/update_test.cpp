@@ -15,9 +15,9 @@ struct update {
   bool in_place = false;
 
   static update random(random_source& source, const recurrent_state_shape& shape) {
-    const std::int64_t rows = shape.sequences * detail::recurrent_state::channel_count(shape);
-    return {shape, source.normal<T>(rows * shape.history), source.normal<T>(rows * shape.tokens),
-            source.normal<T>(rows * (shape.history + shape.tokens)), source.normal<T>(rows * shape.history)};
+    const std::int64_t lines = shape.sequences * detail::recurrent_state::channel_count(shape);
+    return {shape, source.normal<T>(lines * shape.history), source.normal<T>(lines * shape.tokens),
+            source.normal<T>(lines * (shape.history + shape.tokens)), source.normal<T>(lines * shape.history)};
   }
 };
 

@@ -1,4 +1,4 @@
-#include <architectures/older_architecture.hpp>
+#include <matrix/older_architecture.hpp>
 #include <sparse_conv/backward/gradients.hpp>
 #include <sparse_norm/norm.hpp>
 

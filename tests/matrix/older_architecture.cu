@@ -1,6 +1,6 @@
-#include <architectures/older_architecture.hpp>
 #include <kernels/sparse_conv.cuh>
 #include <kernels/sparse_norm.cuh>
+#include <matrix/older_architecture.hpp>
 
 namespace kernels::support {
 
