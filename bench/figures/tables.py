@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from ..peers.report import markdown, microseconds, table
 from .results import Results
@@ -53,21 +54,27 @@ def _headline(results: Results) -> str:
     return markdown(lines, 2)
 
 
+def _cells(entry: dict[str, Any]) -> list[str]:
+    """The time, the two kinds of rate, and the note."""
+    return [
+        microseconds(entry["us"]),
+        f"{entry['TFLOP/s']:.0f}" if "TFLOP/s" in entry else "",
+        f"{entry['of_copy']:.0%}" if "of_copy" in entry else "",
+        re.sub(r"(\.\d\d)\d+", r"\1", entry.get("label", "")),
+    ]
+
+
 def _calls(results: Results, *calls: str) -> str:
     """A line for each case, and columns for each call. A column that no case fills is left out."""
-    cases: dict[str, dict[str, str]] = {}
+    columns: list[tuple[str, dict[str, str]]] = []
     for call in calls:
-        for name, entry in results.native.items():
-            if name.startswith(f"{call}/"):
-                rate = f"{entry['TFLOP/s']:.0f}" if "TFLOP/s" in entry else ""
-                share = f"{entry['of_copy']:.0%}" if "of_copy" in entry else ""
-                cells = {"us": microseconds(entry["us"]), "TFLOP/s": rate, "share of copy": share}
-                cells["note"] = re.sub(r"(\.\d\d)\d+", r"\1", entry.get("label", ""))
-                cases.setdefault(name[len(call) + 1 :], {}).update({f"{call}\0{k}": v for k, v in cells.items() if v})
-    kinds = ("us", "TFLOP/s", "share of copy", "note")
-    columns = [key for call in calls for kind in kinds if any((key := f"{call}\0{kind}") in c for c in cases.values())]
-    titles = [f"`{key[:-3]}`, us" if key.endswith("\0us") else key.partition("\0")[2] for key in columns]
-    return markdown([["case", *titles], *([f"`{n}`", *(c.get(key, "") for key in columns)] for n, c in cases.items())])
+        own = {name.partition("/")[2]: _cells(e) for name, e in results.native.items() if name.startswith(f"{call}/")}
+        for i, title in enumerate((f"`{call}`, us", "TFLOP/s", "share of copy", "note")):
+            if cells := {case: line[i] for case, line in own.items() if line[i]}:
+                columns.append((title, cells))
+    cases = dict.fromkeys(case for _, cells in columns for case in cells)
+    lines = [[f"`{case}`", *(cells.get(case, "") for _, cells in columns)] for case in cases]
+    return markdown([["case", *(title for title, _ in columns)], *lines])
 
 
 def _sweep(results: Results) -> str:
