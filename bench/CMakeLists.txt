@@ -15,5 +15,9 @@ foreach(family adam dyt neighbor_map recurrent_state sparse_conv sparse_network 
 endforeach()
 add_executable(bench_channel_sweep channel_sweep.cpp)
 target_link_libraries(bench_channel_sweep PRIVATE kernels_bench_support)
+# These time nothing on the host, and compile sooner so.
+foreach(program adam channel_sweep dyt neighbor_map sparse_conv sparse_norm)
+  target_compile_options(bench_${program} PRIVATE $<$<CONFIG:Release>:-Og>)
+endforeach()
 target_sources(bench_sparse_network PRIVATE whole_networks.cpp)
 target_sources(bench_recurrent_state PRIVATE gated_delta.cpp)

@@ -42,7 +42,7 @@ if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
   set_property(TARGET kernels::compiled PROPERTY KERNELS_WARNINGS ${kernels_cuda_warnings})
 endif()
 if(KERNELS_SANITIZE)
-  set(kernels_sanitizers -Og -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+  set(kernels_sanitizers -Og -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
       -fno-sanitize=vptr,null,object-size -D_GLIBCXX_ASSERTIONS)  # slow to compile, and they add little to ASan
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")  # checks as calls compile sooner than inline ones
     list(APPEND kernels_sanitizers --param=asan-instrumentation-with-call-threshold=0)

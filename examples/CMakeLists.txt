@@ -11,6 +11,7 @@ function(kernels_add_example name)
   if(KERNELS_HAVE_CUDA AND KERNELS_BUILD_TESTS)
     target_link_libraries(${name} PRIVATE kernels::compiled)
     target_compile_definitions(${name} PRIVATE EXAMPLE_LINKS_COMPILED)
+    target_compile_options(${name} PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)  # compiles sooner
   endif()
 endfunction()
 

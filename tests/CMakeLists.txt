@@ -4,8 +4,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(kernels_tests support/harness.cpp ${sources})
 target_link_libraries(kernels_tests PRIVATE kernels_support Catch2::Catch2WithMain nlohmann_json::nlohmann_json)
 target_compile_definitions(kernels_tests PRIVATE KERNELS_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
-# No test is timed. At -O1 they compile in half the time, and the references still run fast enough.
-target_compile_options(kernels_tests PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)
+# No test is timed. At -Og they compile in a third of the time, and the references still run fast enough.
+target_compile_options(kernels_tests PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-Og>)
 # Tests share most of their templates, so compiling them in a few groups halves the time again.
 set_target_properties(kernels_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS sources)
