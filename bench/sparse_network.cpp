@@ -185,6 +185,7 @@ void register_benchmarks() {
   add<compiled_gpu>("sparse_pool_forward/average", [] { return measure_pooling(pooling::average); });
   add<compiled_gpu>("trellis_decoder/f16", measure_decoder);
   register_whole_networks();
+  register_network_training();
 }
 
 }  // namespace kernels::support

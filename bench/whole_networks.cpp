@@ -38,23 +38,36 @@ measurement measure_backbone(int side_streams) {
   return measure_network(example::lidar_backbone(rows), {.rows = rows, .points = points}, side_streams);
 }
 
-/// Two offices, the second with its axes rotated and one cell further out. Rows are shuffled, as by a data loader.
 measurement measure_unet(int side_streams) {
-  coordinates rooms = required(voxel_set("office_shuffled"));
-  const coordinates first = rooms;
-  for (auto at = first.begin(); at != first.end(); at += 4)
-    rooms.insert(rooms.end(), {1, at[3] + 1, at[1] + 1, at[2] + 1});
-  std::array<std::int32_t, 4> sizes = {};
-  for (std::size_t i = 0; i < rooms.size(); ++i) sizes[i % 4] = std::max(sizes[i % 4], rooms[i] + 96);
+  const coordinates rooms = offices(2);
   const std::int64_t rows = row_count(rooms);
   const array<compiled_gpu, std::int32_t> coords(rooms);
   const auto features = random_array<compiled_gpu, float16>(6 * rows);
-  return measure_network(example::segmentation_unet(
-                             {.channels = 6, .grid = {sizes[1], sizes[2], sizes[3]}, .capacity = rows, .batches = 2}),
-                         {.rows = rows, .coords = coords, .features = features}, side_streams);
+  return measure_network(unet_for(rooms), {.rows = rows, .coords = coords, .features = features}, side_streams);
 }
 
 }  // namespace
+
+coordinates offices(int count) {
+  const coordinates first = required(voxel_set("office_shuffled"));
+  coordinates rooms;
+  for (int room = 0; room < count; ++room) {
+    for (auto at = first.begin(); at != first.end(); at += 4) {
+      rooms.push_back(room);
+      for (int axis = 0; axis < 3; ++axis) rooms.push_back(at[1 + (axis + 2 * room) % 3] + room);
+    }
+  }
+  return rooms;
+}
+
+network_builder unet_for(const coordinates& rooms) {
+  std::array<std::int32_t, 4> largest = {};
+  for (std::size_t i = 0; i < rooms.size(); ++i) largest[i % 4] = std::max(largest[i % 4], rooms[i]);
+  return example::segmentation_unet({.channels = 6,
+                                     .grid = {largest[1] + 96, largest[2] + 96, largest[3] + 96},
+                                     .capacity = row_count(rooms),
+                                     .batches = largest[0] + 1});
+}
 
 void register_whole_networks() {
   for (const int streams : {build_network_args<float16>{}.side_streams, 0}) {

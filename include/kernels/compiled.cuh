@@ -52,6 +52,8 @@ std::size_t in_compiled_target<Args>::storage([[maybe_unused]] const gpu& execut
     return plan_bytes(executor, args);
   } else if constexpr (requires { table_bytes(executor, args); }) {
     return table_bytes(executor, args);
+  } else if constexpr (requires { summing_parts(executor, args); }) {
+    return summing_parts(executor, args);
   } else {
     return 0;
   }

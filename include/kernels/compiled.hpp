@@ -37,6 +37,12 @@ static inline std::size_t table_bytes(const compiled_gpu& executor, const coordi
   return detail::in_compiled_target<coordinate_table_args>::storage({executor.stream}, args);
 }
 
+template <element T>
+static std::size_t summing_parts(const compiled_gpu& executor, const summing_conv_args<T>& args) {
+  using formats = detail::in_formats_t<summing_conv_args<T>>;
+  return detail::in_compiled_target<formats>::storage({executor.stream}, detail::bit_cast<formats>(args));
+}
+
 // Each call of the families, with the name and the template arguments that it has for `gpu`.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names and types
 #define KERNELS_ON_COMPILED(name, arguments, ...)                                  \

@@ -24,6 +24,13 @@ template <element T, class Epilogue = no_epilogue>
 static status sparse_conv_forward(const gpu& executor, const sparse_conv_forward_args<T>& args, Epilogue epilogue = {});
 
 template <element T>
+static status summing_conv_forward(const gpu& executor, const summing_conv_args<T>& args);
+
+/// For the current device. Of the pointers, it looks only at their alignment.
+template <element T>
+static std::size_t summing_parts(const gpu& executor, const summing_conv_args<T>& args);
+
+template <element T>
 static status fold_batch_norm(const gpu& executor, const fold_batch_norm_args<T>& args);
 
 template <element T, gradient_of<T> W = T>
@@ -62,7 +69,9 @@ static std::size_t workspace_bytes(const gpu& executor, const sparse_conv_forwar
 template <element T, gradient_of<T> W>
 static std::size_t workspace_bytes(const gpu& executor, const sparse_conv_backward_args<T, W>& args);
 
-/// These two look at the pointers that the ordinary layer's do.
+/// These three look at the pointers that the ordinary layer's do.
+template <element T>
+static std::size_t workspace_bytes(const gpu& executor, const summing_conv_args<T>& args);
 template <element T>
 static std::size_t workspace_bytes(const gpu& executor, const grouped_conv_forward_args<T>& args);
 
@@ -88,5 +97,6 @@ std::size_t workspace_bytes(const gpu&, const sparse_to_dense_args<T>& args);
 #include <kernels/sparse_conv/detail/grouped/launch.cuh>
 #include <kernels/sparse_conv/detail/plan/launch.cuh>
 #include <kernels/sparse_conv/detail/pool/launch.cuh>
+#include <kernels/sparse_conv/detail/summing/launch.cuh>
 
 #include <kernels/detail/restore_macros.hpp>

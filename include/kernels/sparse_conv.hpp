@@ -19,6 +19,7 @@
 #include <kernels/sparse_conv/grouped_args.hpp>
 #include <kernels/sparse_conv/level.hpp>
 #include <kernels/sparse_conv/pool_args.hpp>
+#include <kernels/sparse_conv/summing_args.hpp>
 
 namespace kernels {
 
@@ -43,6 +44,18 @@ constexpr std::array<Size, 2> plan_bound(const Size& rows, const Size& taps) {
 /// GPU multiplies them by 0 for a missing neighbour.
 template <element T, class Epilogue = no_epilogue>
 status sparse_conv_forward(cpu_reference, const sparse_conv_forward_args<T>& args, Epilogue epilogue = {});
+
+/// sparse_conv_forward, which also takes the sums that a BatchNorm needs of its rounded output. The norm then reads
+/// that output once instead of twice.
+template <element T>
+status summing_conv_forward(cpu_reference, const summing_conv_args<T>& args);
+
+/// In how many parts that call leaves its sums. It is 0 if the layer's kernel takes none: use sparse_conv_forward then.
+/// The GPU takes them of most large 16-bit layers with up to 32 outputs, and on Hopper with up to 128.
+template <element T>
+std::size_t summing_parts(cpu_reference, const summing_conv_args<T>& /*args*/) {
+  return 1;
+}
 
 /// The `scale` and `shift` that make the convolution's epilogue a BatchNorm with fixed statistics:
 ///
@@ -99,8 +112,8 @@ status sparse_pool_backward(cpu_reference, const sparse_pool_backward_args<T>& a
 template <element T>
 status sparse_to_dense(cpu_reference, const sparse_to_dense_args<T>& args);
 
-/// Each row gets the bits of its cell, or zeros if it is outside the tensor. If no coordinate repeats, this and
-/// sparse_to_dense are each other's gradient.
+/// Each row gets the bits of its cell, or zeros if it is outside the tensor. If no coordinate repeats, or with
+/// `first_rows`, this and sparse_to_dense are each other's gradient.
 template <element T>
 status dense_to_sparse(cpu_reference, const dense_to_sparse_args<T>& args);
 
@@ -116,5 +129,6 @@ status dense_to_sparse(cpu_reference, const dense_to_sparse_args<T>& args);
 #include <kernels/sparse_conv/detail/grouped/reference.hpp>
 #include <kernels/sparse_conv/detail/plan/reference.hpp>
 #include <kernels/sparse_conv/detail/pool/reference.hpp>
+#include <kernels/sparse_conv/detail/summing/reference.hpp>
 
 #include <kernels/detail/restore_macros.hpp>

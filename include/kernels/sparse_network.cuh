@@ -1,6 +1,7 @@
 // sparse_network.hpp's calls on the `gpu` executor. They are declared and documented there.
 //
-// A source file that runs a network compiles the maps, and the forward kernels of that network's element type.
+// A source file that runs a network compiles the maps, and the forward kernels of that network's element type. Only one
+// that calls network_backward compiles the backward kernels.
 #pragma once
 
 #include <kernels/detail/hide_macros.hpp>
@@ -11,5 +12,6 @@
 
 // The bodies.
 #include <kernels/sparse_network/detail/runtime/glue/launch.cuh>
+#include <kernels/sparse_network/detail/runtime/glue/parameters.cuh>
 
 #include <kernels/detail/restore_macros.hpp>

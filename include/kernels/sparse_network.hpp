@@ -1,9 +1,10 @@
-// A whole sparse network for inference, in one block of the caller's memory. This header needs no CUDA Toolkit;
+// A whole sparse network, forward and backward, in the caller's memory. This header needs no CUDA Toolkit;
 // sparse_network.cuh adds the `gpu` executor, and compiled.hpp adds `compiled_gpu`. docs/guides/deployment.md is the
-// guide.
+// guide to inference, and docs/guides/network_training.md to training and exact sizes.
 //
 // Describe the layers with a network_builder, or read them with sparse_network_file.hpp. Then build the network, load
-// its weights, and run it. No call uses the executor's workspace. T is deduced where `.network` is given.
+// its weights or bind its parameters, and run it. No call uses the executor's workspace. T is deduced where `.network`
+// is given.
 #pragma once
 
 #include <kernels/detail/hide_macros.hpp>
@@ -15,6 +16,8 @@
 #include <kernels/run.hpp>
 #include <kernels/sparse_conv.hpp>
 #include <kernels/sparse_network/args.hpp>
+#include <kernels/sparse_network/pass.hpp>
+#include <kernels/sparse_network/training_args.hpp>
 
 namespace kernels {
 
@@ -36,10 +39,31 @@ static status build_network(const Executor& executor, const build_network_args<T
 template <element T, detail::network_executor Executor>
 static status load_weights(const Executor& executor, const load_weights_args<T>& args);
 
-/// Builds the maps and runs the layers. It neither allocates nor synchronises. With `row_count`, one captured graph
-/// serves every input up to the capacity. More rows than that set the overflow flag, and make the outputs NaN.
+/// Has each later forward pass read the parameters from the caller's memory, as they are at that time. It says which
+/// get gradients, and how each BatchNorm works. It launches nothing; a graph keeps the binding that it was captured
+/// with.
+template <element T, detail::network_executor Executor>
+static status bind_parameters(const Executor& executor, const bind_parameters_args<T>& args);
+
+/// The size of the next call's `scratch`; 0 if it would refuse the arguments, or has nothing to count.
+template <element T, detail::network_executor Executor>
+static std::size_t counting_bytes(const Executor& executor, const count_network_args<T>& args);
+
+/// Begins a pass of an `exact` network: counts the rows of every level, waits for the stream once, and sets `*pass` to
+/// the sizes. Voxels outside the grid are an error, unless the network was built with `keep_what_fits`.
+template <element T, detail::network_executor Executor>
+static status count_network_rows(const Executor& executor, const count_network_args<T>& args);
+
+/// Builds the maps and runs the layers. It neither takes device memory nor synchronises. With `row_count`, one captured
+/// graph serves every input up to the capacity. More rows than that set the overflow flag, and make the outputs NaN.
 template <element T, detail::network_executor Executor>
 static status network_forward(const Executor& executor, const network_forward_args<T>& args);
+
+/// Writes the gradient of each bound parameter that has one, and those of the inputs if they are asked for. A parameter
+/// that reaches no output with a gradient gets zeros. It works with the values that the forward pass read, and like
+/// that pass it can be captured.
+template <element T, detail::network_executor Executor>
+static status network_backward(const Executor& executor, const network_backward_args<T>& args);
 
 /// Waits for the stream, and says how many rows each level of the last pass had, and needed.
 template <element T, detail::network_executor Executor>
@@ -53,7 +77,10 @@ inline std::vector<named_tensor> network_tensors(const network_builder& builder,
 
 // The bodies.
 #include <kernels/sparse_network/detail/calls.hpp>
+#include <kernels/sparse_network/detail/runtime/backward.hpp>
+#include <kernels/sparse_network/detail/runtime/bind.hpp>
 #include <kernels/sparse_network/detail/runtime/build.hpp>
+#include <kernels/sparse_network/detail/runtime/count.hpp>
 #include <kernels/sparse_network/detail/runtime/forward.hpp>
 
 #include <kernels/detail/restore_macros.hpp>

@@ -119,7 +119,7 @@ TEMPLATE_TEST_CASE("a step of one's own gets its inputs, and its failure is retu
     const network_rows<const void>& in = call.inputs[0];
     CHECK(call.on_gpu == is_gpu<TestType>);
     CHECK(call.stream == (is_gpu<TestType> ? stream() : nullptr));
-    const auto values = test_network<TestType, float>::read(static_cast<const float*>(in.features), 3 * in.stride);
+    const auto values = read_array<TestType>(static_cast<const float*>(in.features), 3 * in.stride);
     for (int row = 0; row < 3; ++row) {
       const float swapped[] = {values[row * in.stride + 1], values[row * in.stride]};
       float* target = static_cast<float*>(call.output.features) + row * call.output.stride;

@@ -39,6 +39,27 @@ struct found_output {
   bool operator==(const found_output&) const = default;
 };
 
+template <class Executor, class Value>
+std::vector<Value> read_array(const Value* data, std::int64_t count) {
+  std::vector<Value> values(data, data + (is_gpu<Executor> ? 0 : count));
+  values.resize(count);
+  if (is_gpu<Executor> && count > 0) copy_bytes(values.data(), data, count * sizeof(Value));
+  return values;
+}
+
+template <class Executor, class T>
+std::vector<found_output> read_outputs(std::span<const network_output<T>> outputs) {
+  std::vector<found_output> all;
+  for (const network_output<T>& output : outputs) {
+    const network_rows<const T>& rows = output.rows;
+    const std::int64_t count = rows.count != nullptr ? read_array<Executor>(rows.count, 1)[0] : rows.capacity;
+    all.push_back({doubles(read_array<Executor>(output.data(),
+                                                output.dense != nullptr ? output.elements : count * rows.channels)),
+                   read_array<Executor>(rows.coords, 4 * count)});
+  }
+  return all;
+}
+
 template <class Executor, class T>
 struct test_network {
   harness<Executor> on;
@@ -66,31 +87,12 @@ struct test_network {
     return outputs();
   }
 
-  template <class Value>
-  static std::vector<Value> read(const Value* data, std::int64_t count) {
-    std::vector<Value> values(data, data + (is_gpu<Executor> ? 0 : count));
-    values.resize(count);
-    if (is_gpu<Executor> && count > 0) copy_bytes(values.data(), data, count * sizeof(Value));
-    return values;
-  }
-
-  [[nodiscard]] std::vector<found_output> outputs() const {
-    std::vector<found_output> all;
-    for (const network_output<T>& output : net.outputs()) {
-      const network_rows<const T>& rows = output.rows;
-      const std::int64_t count = read(rows.count, 1)[0];
-      const std::int64_t cells = rows.batches * rows.grid.x * rows.grid.y * rows.grid.z;
-      all.push_back({doubles(output.dense != nullptr ? read(output.dense, cells * rows.channels)
-                                                     : read(rows.features, count * rows.channels)),
-                     read(rows.coords, 4 * count)});
-    }
-    return all;
-  }
+  [[nodiscard]] std::vector<found_output> outputs() const { return read_outputs<Executor, T>(net.outputs()); }
 
   [[nodiscard]] network_report report() const {
     network_report found;
     throw_on_failure(read_network_report(executor, {.network = &net, .report = &found}));
-    REQUIRE(read(net.overflow(), 1)[0] == (found.overflow ? 1 : 0));
+    REQUIRE(read_array<Executor>(net.overflow(), 1)[0] == (found.overflow ? 1 : 0));
     return found;
   }
 

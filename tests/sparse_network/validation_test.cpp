@@ -39,7 +39,10 @@ TEST_CASE("a builder keeps its first error, which names the layer and the cause"
   refuses("concat 2: inputs must be on the same voxels", [&](network_builder& b) { return b.concat({x, coarse}); });
   refuses("inputs must not be dense", [&](network_builder& b) { return b.dense(x); });
   refuses("inputs must be results of earlier layers", [&](network_builder&) { return network_tensor{7}; });
-  refuses("input must be the first layer", [&](network_builder& b) { return b.input({}); });
+  refuses("grid must have as many axes as the first",
+          [&](network_builder& b) { return b.input({.channels = 1, .grid = {8}, .capacity = 1}); });
+  refuses("exact must be set for an input on voxels that the network makes",
+          [&](network_builder& b) { return b.input_on(b.level_of(coarse), 1); });
   refuses("layers must number at most 4096", [&](network_builder& b) {
     for (int i = 0; i < 4096; ++i) b.add(x, x);
     return x;
@@ -123,10 +126,20 @@ TEST_CASE("an identity plan has one tap and no map", "[sparse_network]") {
   refuses("taps", [](auto& given) { given.taps = 2; });
   refuses("neighbors", [&](auto& given) { given.neighbors = map; });
   on.run(args);
-  on.refuses(
-      sparse_conv_backward_args<float>{
-          .in_rows = 1, .out_rows = 1, .in_channels = 1, .out_channels = 1, .taps = 1, .plan = &plan},
-      "plan", errc::unsupported);
+  const auto two = on.input(std::vector<float>{2}), d_input = on.output<float>(1);
+  sparse_conv_backward_args<float> backward = {.in_rows = 1,
+                                               .out_rows = 1,
+                                               .in_channels = 1,
+                                               .out_channels = 1,
+                                               .taps = 1,
+                                               .weight = two,
+                                               .d_output = two,
+                                               .d_input = d_input,
+                                               .plan = &plan};
+  on.refuses(backward, "symmetric");
+  backward.symmetric = true;
+  on.run(backward);
+  CHECK(d_input.read()[0] == 4);
 }
 
 }  // namespace kernels::support

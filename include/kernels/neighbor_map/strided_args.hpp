@@ -67,6 +67,7 @@ struct strided_map_args {
   /// Takes batches and cells of any sign, and makes every cell that a tap reaches. Leave `batches` and both grids
   /// unset. An input is dropped only if it reaches a cell beyond int32. With a grid, the call is faster.
   bool no_grid = false;
+  bool coords_only = false;  ///< writes no map; `neighbors` must be null
 };
 
 /// For build_map_onto.

@@ -47,7 +47,7 @@ struct sparse_conv_plan_args {
   /// check the contents.
   bool already_built = false;
   /// Plans for a linear layer, with no map: there is one tap, and each row reads the input row of its own number.
-  /// `neighbors` must be null, here and in sparse_conv_forward. Gradients do not take such a plan.
+  /// `neighbors` must be null, here and in the calls that take the plan. For d_input, its map is `symmetric`.
   bool identity = false;
   /// Optional [rows, 4]: each row's (batch, x, y, z). If the rows are many and shuffled, the work is then put in order
   /// of place, which keeps the inputs in the L2 cache. It has no effect without `sort_rows`.

@@ -94,6 +94,11 @@ struct sparse_conv_backward_args {
   const std::int32_t *first_rows = nullptr, *repeats = nullptr, *repeat_count = nullptr;
 
   weight_grad_schedule* schedule = nullptr;  ///< optional, on the host, for d_weight; needs `plan`
+
+  /// Optional [in_channels, taps, out_channels], with the taps reversed if `symmetric`. It replaces `weight`, and saves
+  /// the launch that transposes that. A grouped layer does not take it.
+  const T* transposed_weight = nullptr;
+  integer expected_rows = 0;  ///< the usual value of `in_count`, as the forward pass's is of `out_count`
 };
 
 /// Whether an activation's gradient needs its argument. For the others, the sign of the output is enough.
@@ -116,6 +121,7 @@ struct sparse_conv_epilogue_backward_args {
   T* d_residual = nullptr;  ///< optional [rows, channels]; without a scale, it is the same as d_sum
   integer d_output_stride = 0, output_stride = 0, d_sum_stride = 0, d_residual_stride = 0;
   const std::int32_t* row_count = nullptr;
+  integer pre_activation_stride = 0;
 };
 
 }  // namespace kernels

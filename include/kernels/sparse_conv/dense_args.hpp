@@ -40,6 +40,7 @@ struct dense_to_sparse_args {
   dense_layout layout = dense_layout::channels_first;
   integer features_stride = 0;
   const std::int32_t* row_count = nullptr;
+  const std::int32_t* first_rows = nullptr;  ///< optional [rows], from a map: a row that repeats another gets zeros
 };
 
 }  // namespace kernels

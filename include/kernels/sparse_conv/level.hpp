@@ -185,8 +185,14 @@ struct level_map {
   void route_input_gradient(sparse_conv_backward_args<T, W>& call, const sparse_conv_plan* transposed_plan,
                             const std::int32_t* repeats) const {
     call.repeated_inputs = kind == map_kind::foreign;
-    call.symmetric = kind == map_kind::submanifold;
+    call.symmetric = kind == map_kind::submanifold || kind == map_kind::identity;
     call.transposed_plan = transposed_plan;
+    route_repeats(call, repeats);
+  }
+
+  /// The part of that which pooling needs too.
+  template <class Backward>
+  void route_repeats(Backward& call, const std::int32_t* repeats) const {
     if (!shares_repeats()) return;
     call.first_rows = out.first_rows;
     call.repeats = repeats;

@@ -44,6 +44,9 @@ struct sparse_pool_backward_args {
   /// For max, in place of `chosen_taps`: the forward pass's matrices, packed. Every input that equals an output then
   /// gets the whole of its gradient, as in spconv.
   const T *input = nullptr, *output = nullptr;
+  /// For a submanifold map under repeat_rule::shared, whose transpose loses the repeats' pairs: the map's `first_rows`,
+  /// and what list_repeats makes of them.
+  const std::int32_t *first_rows = nullptr, *repeats = nullptr, *repeat_count = nullptr;
 };
 
 }  // namespace kernels

@@ -9,7 +9,7 @@
 #include <span>
 #include <string>
 
-#include <kernels/sparse_conv/args.hpp>
+#include <kernels/sparse_conv/level.hpp>
 #include <kernels/sparse_network/builder.hpp>
 #include <kernels/sparse_network/tensors.hpp>
 
@@ -18,17 +18,25 @@ namespace kernels {
 namespace detail::sparse_network {
 template <class T>
 struct program;
+template <class T>
+struct pass_state;
 struct network_access;
 }  // namespace detail::sparse_network
 
-/// It is in the network's storage, and valid until the next forward pass.
+template <class T>
+class network_pass;
+
+/// At a capacity, it is in the network's storage, and valid until the next forward pass.
 template <class T>
 struct network_output {
   std::string name;
   network_rows<const T> rows = {};  ///< packed; for a dense output, `features` is null
   const T* dense = nullptr;         ///< of rows.batches, rows.channels and rows.grid
   dense_layout layout = dense_layout::channels_first;
-  int level = 0;  ///< its place in a network_report
+  int level = 0;              ///< its place in a network_report, or in the levels of an exact pass
+  std::int64_t elements = 0;  ///< of its array, and of its gradient's
+
+  [[nodiscard]] const T* data() const { return dense != nullptr ? dense : rows.features; }
 };
 
 /// One call of the forward pass.
@@ -37,7 +45,7 @@ struct network_step {
   int level = 0;     ///< the place in a network_report of the rows that it writes
 };
 
-/// A convolution as the network calls it, for those who add a backward pass. Its input and output hold their values
+/// A convolution as a network for inference calls it, at a capacity. Its input and output hold their values
 /// after the forward pass only if they are also outputs of the network. A 16-bit input that only convolutions read
 /// is padded with zeros to 4 channels, or a multiple of 8, and so are their weights.
 template <class T>
@@ -51,13 +59,16 @@ struct network_convolution {
 };
 
 /// The calls of a forward pass, and where their data is in the caller's storage. It owns host memory, and on the GPU a
-/// few streams and events. It can be moved, and runs one pass at a time. Until it is built, its lists are empty.
+/// few streams and events. It can be moved, and takes one call at a time. Its lists are empty until it is built,
+/// and if it is `exact`.
 template <class T>
 class network {
  public:
   [[nodiscard]] std::span<const network_output<T>> outputs() const;
   /// [1], in the executor's memory: 1 if a level of the last pass had more rows than its capacity, else 0. The outputs
-  /// are then NaN, unless the network was built with `keep_what_fits`.
+  /// are then NaN, unless the network was built with `keep_what_fits`. In training it is 1 whenever they are NaN for
+  /// lost rows. Such a pass changes no running statistic; give this to Adam as `scalars.skip`, and it changes no
+  /// parameter.
   [[nodiscard]] const std::int32_t* overflow() const;
   [[nodiscard]] std::span<const network_step> steps() const;
   [[nodiscard]] std::span<const network_convolution<T>> convolutions() const;
@@ -81,6 +92,10 @@ struct build_network_args {
   /// A pass loses rows if a level has more than its capacity, or if a window or `dense` meets a voxel outside the grid
   /// or the batches. All its outputs are then NaN. With this, they are those of the remaining rows instead.
   bool keep_what_fits = false;
+  bool training = false;  ///< it has a backward pass and batch statistics, and takes its weights from bind_parameters
+  /// Each pass has the sizes of its own input, and memory of its own; see count_network_rows. Capacities are ignored.
+  /// `storage` holds only what load_weights puts there, and may be empty if parameters are bound instead.
+  bool exact = false;
 };
 
 /// For load_weights. Give `tensors` or `from`.
@@ -97,7 +112,8 @@ struct load_weights_args {
 /// serves inputs that are somewhere else each time, with no copy of your own.
 enum class network_part { whole, input, rest };
 
-/// For network_forward. Give `coords` and `features`, or if the network begins with `voxelize`, `points`.
+/// For network_forward. Give `coords` and `features`, or if the network begins with `voxelize`, `points`. With a
+/// `pass`, which has its voxels already, give only the features.
 template <class T>
 struct network_forward_args {
   detail::named_fields named_ = detail::named_fields();
@@ -112,6 +128,15 @@ struct network_forward_args {
   /// each may be repeated, to time it.
   integer only_step = {};
   network_part part = network_part::whole;  ///< `rest` needs no other field but `network`
+
+  std::span<const T* const> inputs = {};  ///< in place of `features`: one for each input but the points
+  /// In place of `rows`, `coords` and `row_count`: the same, for each set of voxels that the caller gives.
+  std::span<const sparse_level> levels = {};
+
+  network_pass<T>* pass = nullptr;   ///< of a network that was built as `exact`. The rest are for that pass
+  buffer storage = {};               ///< pass->bytes() long. It holds what the backward pass needs, and outputs' coords
+  buffer map_storage = {};           ///< pass->map_bytes() long
+  std::span<T* const> outputs = {};  ///< one for each of pass->outputs(). The backward pass may read them
 };
 
 /// For read_network_report.

@@ -25,8 +25,20 @@ class network_builder {
   /// A builder that has failed already.
   explicit network_builder(const status& failure) : status_(failure) {}
 
-  /// The first layer: voxels. They may repeat a coordinate, as under repeat_rule::shared.
+  /// Features on voxels of their own, which may repeat a coordinate, as under repeat_rule::shared. A network may have
+  /// several inputs. They keep the order of the calls that make them, and their grids have the same number of axes.
   network_tensor input(const input_layer& layer);
+
+  /// One more input, on voxels that the network has. Unless those are the caller's, it must be built as `exact`.
+  network_tensor input_on(network_level level, integer channels);
+
+  /// Voxels that the caller gives, without features. It ignores `channels`.
+  network_level voxels(const input_layer& layer);
+
+  /// The voxels that a window makes of others, for an input of part of a model.
+  network_level voxels(network_level from, const level_layer& layer);
+
+  [[nodiscard]] network_level level_of(network_tensor x) const;
 
   /// The first layer: points, with `layer.channels` floats each.
   network_tensor voxelize(const input_layer& layer, const point_grid& points);
@@ -70,6 +82,7 @@ class network_builder {
   /// Outputs keep the order of these calls.
   void output(network_tensor x, const std::string& name = "output");
 
+  /// Of the first voxels that the caller gives, and of those that are made from them.
   void resize(const network_size& size);
 
   /// Makes a network that begins with `voxelize` take the voxels instead.
@@ -84,8 +97,8 @@ class network_builder {
   status result() const { return status_; }
   [[nodiscard]] bool takes_points() const { return graph_.points.has_value(); }
   [[nodiscard]] int axes() const { return graph_.axes; }
-  [[nodiscard]] size3 grid() const { return graph_.grid; }
-  [[nodiscard]] std::int64_t batches() const { return graph_.batches; }
+  [[nodiscard]] size3 grid() const { return graph_.levels.empty() ? size3{} : graph_.levels[0].grid; }
+  [[nodiscard]] std::int64_t batches() const { return graph_.levels.empty() ? 1 : graph_.levels[0].batches; }
   [[nodiscard]] std::int64_t capacity() const {
     return graph_.levels.empty() ? 0 : std::int64_t{graph_.levels[0].capacity};
   }
@@ -98,6 +111,8 @@ class network_builder {
   /// Appends `layer`, which starts with its first input's level and channels, if rules(checker&, node&) hold.
   template <class Rules>
   network_tensor append(const char* call, node layer, const std::vector<network_tensor>& inputs, Rules rules);
+  int add_voxels(detail::checker& check, const input_layer& layer);
+  int map_of_window(detail::checker& check, int from, level_layer layer);
   template <class Layer>
   void find_map(detail::checker& check, node& made, const Layer& layer, size3 output_padding);
   template <class FindMap>

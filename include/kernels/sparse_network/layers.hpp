@@ -29,6 +29,11 @@ struct network_tensor {
   int index = -1;
 };
 
+/// A set of voxels, likewise.
+struct network_level {
+  int index = -1;
+};
+
 /// A grid of one or two dimensions leaves the later axes unset. Its coordinates are still rows of four, with 0 on those
 /// axes, and whatever a kernel or a window says of them is ignored.
 struct input_layer {
@@ -38,6 +43,15 @@ struct input_layer {
   integer capacity = {};  ///< the most voxels, of all batches together
   integer batches = 1;
   bool fixed_grid = false;  ///< the layers hold for this grid alone, so `resize` refuses another
+};
+
+/// The voxels that a window makes. The fields are those of conv_layer.
+struct level_layer {
+  detail::named_fields named_ = detail::named_fields();
+  std::string name = {};
+  conv_window window = {};
+  size3 output_padding = {0, 0, 0};
+  integer capacity = {};
 };
 
 /// How points become the input's voxels, as in `voxelize`. A voxel's features are the mean of its points' channels.
@@ -93,7 +107,7 @@ struct network_rows {
   std::int64_t capacity = 0, channels = 0;
   std::int64_t stride = 0;               ///< elements from one row to the next
   const std::int32_t* coords = nullptr;  ///< [capacity, 4]
-  const std::int32_t* count = nullptr;   ///< [1]: the rows in use
+  const std::int32_t* count = nullptr;   ///< [1]: the rows in use; null at exact sizes, where all are
   std::int64_t batches = 0;
   size3 grid = {};
 };
@@ -106,12 +120,24 @@ struct custom_call {
   network_rows<void> output = {};
 };
 
+/// What the backward pass of such a step is given. `inputs` and `output` still hold the forward pass's values.
+struct custom_backward_call {
+  bool on_gpu = false;
+  CUstream_st* stream = nullptr;
+  std::span<const network_rows<const void>> inputs = {};
+  network_rows<const void> output = {}, d_output = {};
+  std::span<const network_rows<void>> d_inputs = {};  ///< `features` is null for an input that needs no gradient
+};
+
 struct custom_layer {
   detail::named_fields named_ = detail::named_fields();
   std::string name = {};
   integer out_channels = {};
   /// Writes the output's rows in use. On the GPU it queues that work on the stream, and may be under graph capture.
   std::function<status(const custom_call&)> run = {};
+  /// Optional. Overwrites the rows in use of `d_inputs`, in the same way. It runs whenever the output has a gradient,
+  /// so it may also find those of parameters of your own.
+  std::function<status(const custom_backward_call&)> backward = {};
 };
 
 /// An axis or a number that is unset stays as it is.

@@ -206,6 +206,25 @@ TEST_CASE("a strided map takes a bitmap for a small grid and a sort for a large 
   CHECK(neighbors.read() == expected.neighbors);
 }
 
+TEMPLATE_TEST_CASE("a strided call can make the coordinates alone", "[neighbor_map]", cpu_reference, compiled_gpu) {
+  harness<TestType> on;
+  const coordinates coords = shuffled(shell(16));
+  const int size = GENERATE(16, 4000);  // a bitmap, and a sort
+  strided_map_args args = {.batches = 1, .grid = {size, size, size}, .window = cube(3, 2, 1)};
+  const auto expected = strided_map_of<cpu_reference>(coords, args);
+  const auto out_coords = on.template output<std::int32_t>(std::ssize(expected.coords));
+  args.in_rows = row_count(coords);
+  args.in_coords = on.input(coords);
+  args.out_capacity = row_count(expected.coords);
+  args.out_coords = out_coords;
+  args.produced = on.template output<produced_rows>(1);
+  args.coords_only = true;
+  on.run(args);
+  CHECK(out_coords.read() == expected.coords);
+  args.neighbors = on.template output<std::int32_t>(std::ssize(expected.neighbors));
+  on.refuses(args, "neighbors");
+}
+
 TEMPLATE_TEST_CASE("strided maps of the scans have the known sizes", "[neighbor_map][scans]", cpu_reference,
                    compiled_gpu) {
   require_executor<TestType>();

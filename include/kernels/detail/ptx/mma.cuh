@@ -24,6 +24,12 @@ KERNELS_DEVICE void load_matrices_transposed(std::uint32_t (&fragment)[4], std::
                : "memory");
 }
 
+/// The transpose of a matrix of 8 x 8 elements of 16 bits, of which lane l holds two adjacent ones of row l / 4.
+KERNELS_DEVICE std::uint32_t transposed_matrix(std::uint32_t pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}
+
 /// The tensor cores cut a float to TF32, which shrinks every product a little. This rounds to nearest first.
 KERNELS_DEVICE void round_to_tf32(std::uint32_t (&floats)[4]) {
 #pragma unroll

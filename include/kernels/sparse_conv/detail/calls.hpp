@@ -7,10 +7,12 @@
 #include <kernels/sparse_conv/dense_args.hpp>
 #include <kernels/sparse_conv/grouped_args.hpp>
 #include <kernels/sparse_conv/pool_args.hpp>
+#include <kernels/sparse_conv/summing_args.hpp>
 
 #define KERNELS_SPARSE_CONV_CALLS(CALL, TYPED_CALL)                                                     \
   CALL(build_sparse_conv_plan, sparse_conv_plan_args, uses_workspace)                                   \
   TYPED_CALL(sparse_conv_forward, sparse_conv_forward_args, uses_workspace, one_type)                   \
+  TYPED_CALL(summing_conv_forward, summing_conv_args, uses_workspace, one_type)                         \
   TYPED_CALL(sparse_conv_backward, sparse_conv_backward_args, uses_workspace, or_with_float)            \
   TYPED_CALL(sparse_conv_epilogue_backward, sparse_conv_epilogue_backward_args, no_workspace, one_type) \
   TYPED_CALL(grouped_conv_forward, grouped_conv_forward_args, uses_workspace, one_type)                 \

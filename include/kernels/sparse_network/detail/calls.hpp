@@ -11,6 +11,8 @@
   CALL(perform, sparse_network::overflow_args, no_workspace)              \
   CALL(perform, sparse_network::runtime_args, no_workspace)               \
   TYPED_CALL(perform, sparse_network::admit_args, no_workspace, one_type) \
+  TYPED_CALL(perform, sparse_network::move_args, no_workspace, one_type)  \
+  TYPED_CALL(perform, sparse_network::fold_args, no_workspace, one_type)  \
   TYPED_CALL(perform, sparse_network::epilogue_args, no_workspace, one_type)
 
 namespace kernels {
@@ -22,11 +24,15 @@ namespace kernels {
   static auto call(const Executor& on, const arguments<T>& args) { \
     return call<detail::dependent<T, Executor>>(on, args);         \
   }
-#define KERNELS_CALLS_FOR_TYPE(T)                                 \
-  KERNELS_CALL_FOR_TYPE(network_bytes, build_network_args, T)     \
-  KERNELS_CALL_FOR_TYPE(build_network, build_network_args, T)     \
-  KERNELS_CALL_FOR_TYPE(load_weights, load_weights_args, T)       \
-  KERNELS_CALL_FOR_TYPE(network_forward, network_forward_args, T) \
+#define KERNELS_CALLS_FOR_TYPE(T)                                   \
+  KERNELS_CALL_FOR_TYPE(network_bytes, build_network_args, T)       \
+  KERNELS_CALL_FOR_TYPE(build_network, build_network_args, T)       \
+  KERNELS_CALL_FOR_TYPE(load_weights, load_weights_args, T)         \
+  KERNELS_CALL_FOR_TYPE(bind_parameters, bind_parameters_args, T)   \
+  KERNELS_CALL_FOR_TYPE(counting_bytes, count_network_args, T)      \
+  KERNELS_CALL_FOR_TYPE(count_network_rows, count_network_args, T)  \
+  KERNELS_CALL_FOR_TYPE(network_backward, network_backward_args, T) \
+  KERNELS_CALL_FOR_TYPE(network_forward, network_forward_args, T)   \
   KERNELS_CALL_FOR_TYPE(read_network_report, network_report_args, T)
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -38,6 +44,9 @@ using dependent = std::conditional_t<std::is_void_v<Executor>, void, T>;
 
 KERNELS_REGISTER_TYPED(build_network, build_network_args, no_workspace, one_type)
 KERNELS_REGISTER_TYPED(load_weights, load_weights_args, no_workspace, one_type)
+KERNELS_REGISTER_TYPED(bind_parameters, bind_parameters_args, no_workspace, one_type)
+KERNELS_REGISTER_TYPED(count_network_rows, count_network_args, no_workspace, one_type)
+KERNELS_REGISTER_TYPED(network_backward, network_backward_args, no_workspace, one_type)
 KERNELS_REGISTER_TYPED(network_forward, network_forward_args, no_workspace, one_type)
 KERNELS_REGISTER_TYPED(read_network_report, network_report_args, no_workspace, one_type)
 

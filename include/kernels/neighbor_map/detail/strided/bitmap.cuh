@@ -97,7 +97,8 @@ static __global__ void link_outputs(window_reach reach, cell_bitmap bitmap, std:
       const std::int64_t out_row = bitmap.row_of(reach.out_grid.number_of(out));
       if (out_row >= capacity) return;
       store_voxel(out_coords, out_row, out);
-      keep_lowest_row(neighbors + out_row * reach.window.taps() + tap, static_cast<std::int32_t>(row));
+      if (neighbors != nullptr)
+        keep_lowest_row(neighbors + out_row * reach.window.taps() + tap, static_cast<std::int32_t>(row));
     });
   }
 }
@@ -113,7 +114,9 @@ static void map_by_bitmap(launcher& launch, const cell_bitmap& bitmap, const win
   count_outputs(launch, bitmap.of_lines, bitmap, row_report{args.produced, args.out_capacity, bitmap.inputs});
   if (args.out_capacity == 0) return;
   emit_outputs(launch, bitmap.of_lines, bitmap);
-  fill_rows<Lazy>(launch, args.neighbors, {args.out_capacity, &args.produced->count}, reach.window.taps(), no_neighbor);
+  if (!args.coords_only)
+    fill_rows<Lazy>(launch, args.neighbors, {args.out_capacity, &args.produced->count}, reach.window.taps(),
+                    no_neighbor);
   launch(link_outputs<Lazy>, over_inputs, reach, bitmap, args.out_capacity, args.out_coords, args.neighbors);
 }
 

@@ -70,6 +70,7 @@ inline status build_strided_map(cpu_reference, const strided_map_args& args) {
     if (needed <= args.out_capacity) store_coordinate(args.out_coords, needed - 1, reached[i].at);
   }
   *args.produced = report_rows(needed, args.out_capacity, dropped);
+  if (args.coords_only) return {};
 
   std::fill_n(args.neighbors, args.produced->count * taps, no_neighbor);
   for_each_pair([&](const wide_coordinate& out, std::int64_t tap, std::int32_t row) {

@@ -63,7 +63,8 @@ inline checker validate(const strided_map_args& args) {
   check.reads("in_coords", args.in_coords, {args.in_rows, 4});
   check.reads_optional("in_count", args.in_count, {});
   check.writes("out_coords", args.out_coords, {args.out_capacity, 4});
-  check.writes("neighbors", args.neighbors, {args.out_capacity, tap_count(args.window.kernel)});
+  check.require(!args.coords_only || args.neighbors == nullptr, "neighbors", "must be null with coords_only");
+  if (!args.coords_only) check.writes("neighbors", args.neighbors, {args.out_capacity, tap_count(args.window.kernel)});
   check.writes("produced", args.produced, {});
   return check;
 }

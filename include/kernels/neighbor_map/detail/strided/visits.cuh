@@ -35,7 +35,7 @@ struct map_writer {
   std::int64_t capacity, taps;
 
   KERNELS_DEVICE void operator()(const visit& pair, std::int64_t /*position*/, std::int32_t row, bool /*first*/) const {
-    if (row < capacity) keep_lowest_row(neighbors + row * taps + pair.tap, pair.input);
+    if (row < capacity && neighbors != nullptr) keep_lowest_row(neighbors + row * taps + pair.tap, pair.input);
   }
 };
 
@@ -47,7 +47,8 @@ static void map_from_visits(launcher& launch, const visit_scratch& scratch, cons
   const auto runs =
       count_distinct_cells(launch, scratch, cells, args.out_capacity, args.out_coords, args.produced, writer);
   if (args.out_capacity == 0) return;
-  fill_rows<Lazy>(launch, args.neighbors, {args.out_capacity, &args.produced->count}, writer.taps, no_neighbor);
+  if (!args.coords_only)
+    fill_rows<Lazy>(launch, args.neighbors, {args.out_capacity, &args.produced->count}, writer.taps, no_neighbor);
   emit_outputs(launch, scratch.of_visits, runs);
 }
 

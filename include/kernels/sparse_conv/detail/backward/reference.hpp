@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <numeric>
 #include <vector>
 
 #include <kernels/detail/host/reference.hpp>
@@ -11,10 +12,26 @@
 namespace kernels {
 namespace detail::sparse_conv {
 
+template <class T, class W>
+std::vector<double> untransposed_weight(const sparse_conv_backward_args<T, W>& args) {
+  std::vector<double> weight;
+  for (std::int64_t o = 0; o < args.out_channels; ++o) {
+    for (std::int64_t t = 0; t < args.taps; ++t) {
+      const std::int64_t tap = args.symmetric ? args.taps - 1 - t : t;
+      for (std::int64_t c = 0; c < args.in_channels; ++c)
+        weight.push_back(to_compute(args.transposed_weight[(c * args.taps + tap) * args.out_channels + o]));
+    }
+  }
+  return weight;
+}
+
 /// Writes nothing if the map breaks a rule.
 template <class T, class W>
 void reference_backward(checker& check, const sparse_conv_backward_args<T, W>& args, std::int64_t groups) {
-  const reference_map map(args);
+  reference_map map(args);
+  std::vector<std::int32_t> identity(static_cast<std::size_t>(args.neighbors == nullptr ? map.out_rows : 0));
+  std::iota(identity.begin(), identity.end(), 0);
+  if (args.neighbors == nullptr) map.neighbors = identity.data();
   if (args.d_input != nullptr && !args.repeated_inputs) {
     map.check_transposable(check, args.symmetric, args.first_rows);
     if (args.first_rows != nullptr) map.check_repeats(check, args);
@@ -28,7 +45,8 @@ void reference_backward(checker& check, const sparse_conv_backward_args<T, W>& a
   const extent weights = {outs, map.taps * group_ins};
   const auto d_output = packed_doubles(args.d_output, {map.out_rows, outs, args.d_output_stride});
   if (args.d_input != nullptr) {
-    const auto weight = packed_doubles(args.weight, weights);
+    const auto weight =
+        args.transposed_weight != nullptr ? untransposed_weight(args) : packed_doubles(args.weight, weights);
     std::vector<double> sums(static_cast<std::size_t>(map.in_rows * ins));
     map.for_each_pair([&](std::int64_t i, std::int64_t t, std::int64_t j) {
       for (std::int64_t o = 0; o < outs; ++o) {

@@ -14,6 +14,7 @@ checker validate_shape(const sparse_conv_backward_args<T, W>& args, const char* 
   check_layer_shape(check, args);
   if (check.ok())
     check.require(args.taps * args.out_channels <= max_products, "taps", "x out_channels must be at most 2^30");
+  check.size("expected_rows", args.expected_rows, 0);
   check.stride("d_output_stride", args.d_output_stride, args.out_channels);
   check.stride("d_input_stride", args.d_input_stride, args.in_channels);
   check.enumerator("force_weight_path", args.force_weight_path, sparse_conv_path::simt);
@@ -40,16 +41,27 @@ void check_arrays(checker& check, const sparse_conv_backward_args<T, W>& args, b
     check.reads("repeats", args.repeats, {args.out_rows});
     check.reads("repeat_count", args.repeat_count, {});
   }
-  check.require(!plan_access::is_identity(args.plan), "plan", "must not be an identity plan", errc::unsupported);
   check_plan(check, "plan", args.plan, {args.out_rows, args.out_count}, args.taps, reader);
   check_plan(check, "transposed_plan", args.transposed_plan, {args.in_rows, args.in_count}, args.taps, reader);
   neighbor_map::check_counts(check, args);
   const extent weights = {args.out_channels, args.taps * args.in_channels / groups};
   if (args.d_weight != nullptr) check.reads("input", args.input, {args.in_rows, args.in_channels, args.input_stride});
-  if (args.d_input != nullptr) check.reads("weight", args.weight, weights);
+  if (args.transposed_weight != nullptr) {
+    check.require(args.weight == nullptr && groups == 1, "transposed_weight", "excludes weight and groups");
+    check.require(!args.repeated_inputs, "transposed_weight", "excludes repeated_inputs", errc::unsupported);
+    check.reads("transposed_weight", args.transposed_weight, weights);
+  } else if (args.d_input != nullptr) {
+    check.reads("weight", args.weight, weights);
+  }
   check.reads("d_output", args.d_output, {args.out_rows, args.out_channels, args.d_output_stride});
   const bool has_transpose = args.d_input == nullptr || args.symmetric || args.transposed_plan != nullptr;
-  check_map(check, args, args.plan != nullptr && has_transpose, reader);
+  if (plan_access::is_identity(args.plan)) {
+    check.require(args.neighbors == nullptr, "neighbors", "must be null with an identity plan");
+    check.require(args.first_rows == nullptr, "first_rows", "must be null with an identity plan");
+    check.require(args.symmetric || args.d_input == nullptr, "symmetric", "must be set with an identity plan");
+  } else {
+    check_map(check, args, args.plan != nullptr && has_transpose, reader);
+  }
   check.writes_optional("d_input", args.d_input, {args.in_rows, args.in_channels, args.d_input_stride});
   check.writes_optional("d_weight", args.d_weight, weights);
   if (args.schedule != nullptr) {

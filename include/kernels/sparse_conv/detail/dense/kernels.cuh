@@ -7,6 +7,7 @@
 #include <kernels/detail/counted_rows.hpp>
 #include <kernels/detail/device/row_runs.cuh>
 #include <kernels/neighbor_map/detail/cell_grid.cuh>
+#include <kernels/neighbor_map/detail/repeats/validate.hpp>
 #include <kernels/sparse_conv/dense_args.hpp>
 
 namespace kernels::detail::sparse_conv {
@@ -54,16 +55,18 @@ static __global__ void __launch_bounds__(256)
 }
 
 template <class T>
-static __global__ void gather_rows(counted_rows rows, const std::int32_t* coords, neighbor_map::cell_grid grid,
-                                   run_matrix<const T> dense, run_matrix<T> features, dense_layout layout) {
+static __global__ void gather_rows(counted_rows rows, const std::int32_t* coords, const std::int32_t* first_rows,
+                                   neighbor_map::cell_grid grid, run_matrix<const T> dense, run_matrix<T> features,
+                                   dense_layout layout) {
   constexpr int n = vector_elements<T>;
   await_previous_kernel();
   features.for_each_run(rows.used(), [&](std::int64_t row, int channel) {
     const neighbor_map::voxel at = neighbor_map::load_voxel(coords, row);
+    const bool has_cell = grid.contains(at) && (first_rows == nullptr || !neighbor_map::is_repeat(first_rows, row));
     pack<T, n> values = {};
-    if (grid.contains(at) && layout == dense_layout::channels_last) {
+    if (has_cell && layout == dense_layout::channels_last) {
       values = dense.load(static_cast<std::int64_t>(grid.number_of(at)), channel);
-    } else if (grid.contains(at)) {
+    } else if (has_cell) {
       const T* planes = dense.data + plane_offset(grid, grid.number_of(at), dense.channels);
 #pragma unroll
       for (int i = 0; i < n; ++i) {

@@ -44,8 +44,9 @@ static status dense_to_sparse(const gpu& executor, const dense_to_sparse_args<T>
   const run_matrix features(as_format(args.features), args.features_stride, args.channels);
   auto launch = make_launcher(executor);
   launch(gather_rows<format_t<T>>, launch.looping_over(args.rows * features.runs_per_row()),
-         counted_rows{args.rows, args.row_count}, args.coords, neighbor_map::cell_grid(args.batches, args.grid),
-         run_matrix(as_format(args.dense), 0, args.channels), features, args.layout);
+         counted_rows{args.rows, args.row_count}, args.coords, args.first_rows,
+         neighbor_map::cell_grid(args.batches, args.grid), run_matrix(as_format(args.dense), 0, args.channels),
+         features, args.layout);
   return launch.result(check.call());
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include <kernels/neighbor_map/detail/repeats/validate.hpp>
 #include <kernels/neighbor_map/detail/sorted_rows.hpp>
 #include <kernels/sparse_conv/detail/dense/validate.hpp>
 
@@ -47,7 +48,9 @@ status dense_to_sparse(cpu_reference, const dense_to_sparse_args<T>& args) {
   using namespace detail::sparse_conv;
   if (const auto check = validate(args); !check.ok()) return check.result();
   for_each_dense_element(args, [&](std::int64_t sparse, std::int64_t dense) {
-    args.features[sparse] = dense >= 0 ? args.dense[dense] : round_to<T>(0.0);
+    const std::int64_t row = sparse / detail::row_stride(args.features_stride, args.channels);
+    const bool repeats = args.first_rows != nullptr && detail::neighbor_map::is_repeat(args.first_rows, row);
+    args.features[sparse] = dense >= 0 && !repeats ? args.dense[dense] : round_to<T>(0.0);
   });
   return {};
 }

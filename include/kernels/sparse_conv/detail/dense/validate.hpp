@@ -35,6 +35,7 @@ checker validate(const dense_to_sparse_args<T>& args) {
   checker check("dense_to_sparse");
   const extent dense = check_dense_shape(check, args);
   check.reads("dense", args.dense, dense);
+  check.reads_optional("first_rows", args.first_rows, {args.rows});
   check.writes("features", args.features, {args.rows, args.channels, args.features_stride});
   return check;
 }

@@ -73,7 +73,8 @@ static __global__ void __launch_bounds__(summing_warps* warp_size, summing_resid
     for (int i = 0; i < summed_rows * block_taps / threads; ++i) {
       const int row = (i * threads + thread_index()) / block_taps;
       const int tap = (i * threads + thread_index()) % block_taps;
-      staged[row][tap] = first_row + row < rows && first_tap + tap < map.taps ? entries[row * map.taps + tap] : sources;
+      const bool exists = first_row + row < rows && first_tap + tap < map.taps;
+      staged[row][tap] = !exists ? sources : map.entries != nullptr ? entries[row * map.taps + tap] : first_row + row;
     }
     __syncthreads();
 #pragma unroll

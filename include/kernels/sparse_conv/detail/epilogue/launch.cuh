@@ -81,7 +81,8 @@ static status sparse_conv_epilogue_backward(const gpu& executor, const sparse_co
   auto launch = make_launcher(executor);
   launch(pass_back_epilogue<format_t<T>>, launch.looping_over(args.rows * d_sum.runs_per_row()),
          {args.rows, args.row_count}, args.activation, static_cast<compute_t<T>>(args.leaky_slope),
-         args.pre_activation != nullptr ? matrix(args.pre_activation, 0) : matrix(args.output, args.output_stride),
+         args.pre_activation != nullptr ? matrix(args.pre_activation, args.pre_activation_stride)
+                                        : matrix(args.output, args.output_stride),
          matrix(args.d_output, args.d_output_stride), args.scale, d_sum,
          matrix(args.d_residual, args.d_residual_stride));
   return launch.result(check.call());

@@ -16,7 +16,7 @@ status sparse_conv_epilogue_backward(cpu_reference, const sparse_conv_epilogue_b
   auto grads = packed_doubles(args.d_output, {rows, args.channels, args.d_output_stride});
   if (args.activation != activation::none) {
     const auto at = args.pre_activation != nullptr
-                        ? packed_doubles(args.pre_activation, {rows, args.channels})
+                        ? packed_doubles(args.pre_activation, {rows, args.channels, args.pre_activation_stride})
                         : packed_doubles(args.output, {rows, args.channels, args.output_stride});
     for (std::int64_t i = 0; i < std::ssize(grads); ++i)
       grads[i] = reference_activation_gradient(grads[i], at[i], args.activation, args.leaky_slope);

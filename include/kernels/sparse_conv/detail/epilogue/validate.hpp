@@ -15,12 +15,13 @@ checker validate(const sparse_conv_epilogue_backward_args<T>& args) {
   check.finite("leaky_slope", args.leaky_slope);
   check.stride("d_output_stride", args.d_output_stride, args.channels);
   check.stride("output_stride", args.output_stride, args.channels);
+  check.stride("pre_activation_stride", args.pre_activation_stride, args.channels);
   check.stride("d_sum_stride", args.d_sum_stride, args.channels);
   check.stride("d_residual_stride", args.d_residual_stride, args.channels);
   check.reads_optional("row_count", args.row_count, {});
   check.reads("d_output", args.d_output, {args.rows, args.channels, args.d_output_stride});
   if (args.pre_activation != nullptr || needs_pre_activation(args.activation, args.leaky_slope)) {
-    check.reads("pre_activation", args.pre_activation, {args.rows, args.channels});
+    check.reads("pre_activation", args.pre_activation, {args.rows, args.channels, args.pre_activation_stride});
   } else if (args.activation != activation::none) {
     check.reads("output", args.output, {args.rows, args.channels, args.output_stride});
   }

@@ -22,6 +22,7 @@
 #include <kernels/detail/format.hpp>
 #include <kernels/sparse_conv/args.hpp>
 #include <kernels/sparse_conv/detail/forward/tuning.hpp>
+#include <kernels/sparse_conv/detail/summing/output_sums.cuh>
 
 namespace kernels::detail::sparse_conv {
 
@@ -71,6 +72,27 @@ struct conv_output {
         sum = fma(sum, terms[k % Share::run].factor, terms[k % Share::run].addend);
       }
     }
+    if constexpr (takes_sums<Functor>) {
+      finish_with_sums(share, sums);
+    } else {
+      finish_with_activation<WithGelu>(share, sums);
+    }
+  }
+
+  template <class Share, int Parts>
+  KERNELS_DEVICE void finish_with_sums(const Share& share, compute (&sums)[Parts][Share::run]) const {
+    pack<T, Share::run> rounded[Share::row_count][Share::runs];
+#pragma unroll
+    for (int i = 0; i < Parts; ++i) rounded[i / Share::runs][i % Share::runs] = round_pack<T>(sums[i]);
+    functor.add(share, rounded);
+#pragma unroll
+    for (int r = 0; r < Share::row_count; ++r)
+      share.store(output + share.rows[r] * output_stride + share.column, columns_of(share, r), rounded[r]);
+  }
+
+  template <bool WithGelu, class Share, int Parts>
+  KERNELS_DEVICE void finish_with_activation(const Share& share, compute (&sums)[Parts][Share::run]) const {
+    constexpr int runs = Share::runs;
     if (residual != nullptr) add_residual(share, sums);
     activate<Share::coarse, WithGelu>(activation, leaky_slope, sums);
     if constexpr (!std::is_same_v<Functor, no_epilogue>) {
@@ -167,7 +189,7 @@ struct adjacent_share {
 template <class T, class Functor, int R, int N>
 KERNELS_DEVICE void finish_adjacent(const conv_output<T, Functor>& output, const std::int32_t (&rows)[R], int column,
                                     compute_t<T> (&sums)[R][N]) {
-  if (column >= output.channels) return;
+  if (column >= output.channels && !takes_sums<Functor>) return;
   output.finish(adjacent_share<T, R, N>{rows, column, output.aligned && column + N <= output.channels}, sums);
 }
 

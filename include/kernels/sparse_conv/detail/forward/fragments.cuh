@@ -207,14 +207,18 @@ KERNELS_DEVICE void finish_fragments(const conv_output<T, Functor>& output, cons
       if (later == turns - 1 || later == turn) take(later);
     }
   };
-  const bool vectors = output.has_vectors();
+  [[maybe_unused]] const bool vectors = output.has_vectors();
 
   take(0);
 #pragma unroll 1
   for (int turn = 0; turn < turns; take_later(++turn)) {
     const int first = by_rows ? 0 : turn * slices * slice_columns;
     const int column = place.column + first;
-    if (work.partial >= 0) {
+    using share = fragment_share<T, row_count, slices>;
+    if constexpr (takes_sums<Functor>) {
+      static_assert(by_rows, "each turn counts its rows");
+      output.finish(share{rows, column, terms.of + first, true, true}, values);
+    } else if (work.partial >= 0) {
       const fragment_share<float, row_count, slices> partial = {rows, column, nullptr, true, true};
 #pragma unroll
       for (int r = 0; r < row_count; ++r) {
@@ -225,16 +229,15 @@ KERNELS_DEVICE void finish_fragments(const conv_output<T, Functor>& output, cons
         for (int s = 0; s < slices; ++s) packed[s] = round_pack<float>(values[r * slices + s]);
         partial.store(row, count, packed);
       }
-      continue;
-    }
-    using share = fragment_share<T, row_count, slices>;
-    if constexpr (Unrolled) {
-      if ((vectors || output.residual == nullptr) && output.activation != activation::gelu) {
-        output.template finish<false>(share{rows, column, terms.of + first, true, vectors}, values);
-        continue;
+    } else {
+      if constexpr (Unrolled) {
+        if ((vectors || output.residual == nullptr) && output.activation != activation::gelu) {
+          output.template finish<false>(share{rows, column, terms.of + first, true, vectors}, values);
+          continue;
+        }
       }
+      finish_slice_by_slice(output, share{rows, column, terms.of + first, vectors, vectors}, values);
     }
-    finish_slice_by_slice(output, share{rows, column, terms.of + first, vectors, vectors}, values);
   }
 }
 

@@ -9,7 +9,6 @@
 // of their own.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
 #include <kernels/detail/device/pack.cuh>
@@ -24,7 +23,7 @@ namespace kernels::detail::sparse_conv {
 template <int Depth, int Columns>
 struct narrow_tiling {
   static constexpr int columns = Columns;
-  static constexpr int threads = 768;
+  static constexpr int threads = narrow_threads;
   static constexpr int warps = threads / warp_size;
   static constexpr bool stem = Depth <= stem_channels;
   static constexpr bool always_aligned = stem || (Depth == 16 && Columns == 32);  ///< the tuning sees to that
@@ -209,6 +208,7 @@ static __global__ void __launch_bounds__(Tiling::threads)
   keyed_index ahead = fetch(group_of(0));
   load_weights<Tiling, Aligned>(problem, first_column, weights);
   __syncthreads();
+  if constexpr (takes_sums<Functor>) output.functor.begin();
 
   for (int round = 0; ahead.index >= 0; ++round) {
     const keyed_index tile = ahead;
@@ -239,6 +239,7 @@ static __global__ void __launch_bounds__(Tiling::threads)
       finish_adjacent(output, own_rows, column, values);
     }
   }
+  if constexpr (takes_sums<Functor>) output.functor.end(output.channels);
 #endif
 }
 
@@ -246,10 +247,11 @@ template <class Tiling, class T, class Functor>
 static void launch_narrow(launcher& launch, const conv_problem<T>& problem, const conv_output<T, Functor>& output,
                           bool aligned) {
   const int column_tiles = problem.work.column_tiles;
-  const int blocks = std::clamp(launch.device().multiprocessors / column_tiles, 1, problem.plan.tiles);
-  launch(aligned ? conv_narrow<Tiling, true, T, Functor> : conv_narrow<Tiling, Tiling::always_aligned, T, Functor>,
-         {std::int64_t{blocks} * column_tiles, Tiling::threads, problem.plan.taps * Tiling::tap_bytes}, problem,
-         output);
+  const int blocks = narrow_blocks(problem.plan.tiles, column_tiles, launch.device());
+  const int shared_bytes = problem.plan.taps * Tiling::tap_bytes + epilogue_shared_bytes(output.functor);
+  constexpr bool only_aligned = Tiling::always_aligned || takes_sums<Functor>;
+  launch(aligned ? conv_narrow<Tiling, true, T, Functor> : conv_narrow<Tiling, only_aligned, T, Functor>,
+         {std::int64_t{blocks} * column_tiles, Tiling::threads, shared_bytes}, problem, output);
 }
 
 }  // namespace kernels::detail::sparse_conv

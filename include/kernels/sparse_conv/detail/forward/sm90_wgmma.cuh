@@ -4,7 +4,6 @@
 // and the matching weights, loaded by TMA. Consumer warpgroups multiply the stages with wgmma.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
 #include <kernels/detail/host/launcher.cuh>
@@ -57,7 +56,8 @@ struct wgmma_tiling {
   static constexpr int terms_bytes = consumer_warps * sizeof(channel_terms<columns>);
   static constexpr int batch_bytes = 4 * 2 * sizeof(tap_batch);
   // A multiprocessor of sm_90 has 228 KB, of which each block loses 1 KB.
-  static constexpr int stages = (228 * 1024 / resident - 1024 - terms_bytes - batch_bytes) / (stage_bytes + 16);
+  static constexpr int most_bytes = 228 * 1024 / resident - 1024;
+  static constexpr int stages = (most_bytes - terms_bytes - batch_bytes) / (stage_bytes + 16);
   static constexpr int terms_offset = stages * stage_bytes;
   static constexpr int batch_offset = terms_offset + terms_bytes;
   static constexpr int barrier_offset = batch_offset + batch_bytes;
@@ -246,10 +246,12 @@ KERNELS_DEVICE void multiply_two_part_stages(stage_ring<Tiling>& ring, int steps
       [&](int part) { return ptx::swizzled_operand(ring.right() + part * Tiling::columns * step_bytes); });
 }
 
-template <class Tiling, class T, class Output>
-KERNELS_DEVICE void consume(const conv_problem<T>& problem, const Output& output, stage_ring<Tiling> ring,
-                            channel_terms<Tiling::columns>* warp_terms) {
-  constexpr int unrolled_sums = is_float<T> ? 32 : 80;  // float's products take longer, so its epilogue counts for less
+template <class Tiling, class T, class Functor>
+KERNELS_DEVICE void consume(const conv_problem<T>& problem, const conv_output<T, Functor>& output,
+                            stage_ring<Tiling> ring, channel_terms<Tiling::columns>* warp_terms) {
+  // Float's products take longer, so its epilogue counts for less. Sums are taken of 16 rows at a time.
+  constexpr int unrolled_sums = takes_sums<Functor> ? Tiling::columns / 2 : is_float<T> ? 32 : 80;
+  if constexpr (takes_sums<Functor>) output.functor.begin();
   const int warp = __shfl_sync(all_lanes, warp_index(), 0) - 4;
   channel_terms<Tiling::columns>& terms = warp_terms[warp];
   int terms_column = -1;
@@ -273,6 +275,7 @@ KERNELS_DEVICE void consume(const conv_problem<T>& problem, const Output& output
       finish_fragments<unrolled_sums>(output, work, place, terms, sums);
     }
   }
+  if constexpr (takes_sums<Functor>) output.functor.end(output.channels);
 }
 
 template <class Tiling, class T, class Functor>
@@ -310,8 +313,10 @@ static void launch_wgmma(launcher& launch, const conv_problem<T>& problem, const
   weight_boxes weights{};
   if (problem.out_channels >= Tiling::columns) describe(weights.whole, Tiling::columns);
   if (const int rest = problem.out_channels % Tiling::columns; rest > 0) describe(weights.last, rest);
-  const int blocks = std::min(problem.work.items, launch.device().wave({Tiling::threads, Tiling::resident}));
-  launch(conv_wgmma<Tiling, T, Functor>, {blocks, Tiling::threads, Tiling::shared_bytes}, problem, output, weights);
+  const int blocks = wgmma_blocks(problem.work.items, {Tiling::threads, Tiling::resident}, launch.device());
+  launch(conv_wgmma<Tiling, T, Functor>,
+         {blocks, Tiling::threads, Tiling::shared_bytes + epilogue_shared_bytes(output.functor)}, problem, output,
+         weights);
 }
 
 }  // namespace kernels::detail::sparse_conv

@@ -80,6 +80,17 @@ KERNELS_HOST_DEVICE constexpr block_needs simt_block(element_format format) {
   return {256, format == element_format::f64 ? 1 : 2};
 }
 
+inline int wgmma_blocks(int items, block_needs block, const device_traits& device) {
+  return std::min(items, device.wave(block));
+}
+
+inline constexpr int narrow_threads = 768;
+
+/// For each column tile.
+inline int narrow_blocks(int tiles, int column_tiles, const device_traits& device) {
+  return std::clamp(device.multiprocessors / column_tiles, 1, tiles);
+}
+
 /// A block computes `columns` channels of a tile. The first `whole_tiles` of the tile order go to one block each; the
 /// rest, which would leave most of the device idle, are each shared among `splits` blocks.
 struct conv_config {
@@ -248,6 +259,24 @@ inline conv_config choose_config(const conv_shape& shape, const device_traits& d
     split_last_wave(config, shape, device);
   }
   return config;
+}
+
+/// The first of wgmma_widths, in which a warp finishes whole rows.
+inline constexpr std::size_t summing_wgmma_widths = 3;
+
+/// The shared memory for the totals of summing_conv_forward.
+KERNELS_HOST_DEVICE constexpr int summing_bytes(int columns, int warps) { return warps * (columns + 1) * 8; }
+
+/// Whether that kernel can also add up its output's columns. A warp counts its rows in a float.
+inline bool can_take_sums(const conv_config& config, const conv_shape& shape, const device_traits& device) {
+  const bool whole_rows = shape.out_channels > 0 && shape.out_channels <= config.columns && shape.out_channels % 8 == 0;
+  if (!is_16_bit_format(shape.format) || !whole_rows || !config.aligned || config.splits > 1) return false;
+  if (shape.rows == 0 || shape.rows > std::int64_t{device.multiprocessors} << 24) return false;
+  if (config.path == sparse_conv_path::wgmma) return config.columns <= wgmma_widths[summing_wgmma_widths - 1];
+  return config.path == sparse_conv_path::narrow &&
+         std::int64_t{shape.taps} * narrow_tap_bytes(config.depth, config.columns) +
+                 summing_bytes(config.columns, narrow_threads / warp_size) <=
+             device.shared_bytes;
 }
 
 /// Partial sums are [split tiles, splits, tile_rows, partial_pitch].

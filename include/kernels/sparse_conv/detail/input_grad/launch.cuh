@@ -17,21 +17,22 @@ namespace kernels::detail::sparse_conv {
 /// The arguments of the convolution that gives d_input.
 template <class T, class W>
 sparse_conv_forward_args<T> input_grad_layer(const sparse_conv_backward_args<T, W>& args,
-                                             const format_t<T>* transposed_weight = nullptr) {
+                                             const format_t<T>* own_weight = nullptr) {
   return {.in_rows = args.out_rows,
           .out_rows = args.in_rows,
           .in_channels = args.out_channels,
           .out_channels = args.in_channels,
           .taps = args.taps,
           .input = args.d_output,
-          .weight = reinterpret_cast<const T*>(transposed_weight),
+          .weight = args.transposed_weight != nullptr ? args.transposed_weight : reinterpret_cast<const T*>(own_weight),
           .output = args.d_input,
           .allow_tf32 = args.allow_tf32,
           .input_stride = args.d_output_stride,
           .output_stride = args.d_input_stride,
           .residual = args.accumulate_input ? args.d_input : nullptr,
           .residual_stride = args.d_input_stride,
-          .force = args.force};
+          .force = args.force,
+          .expected_rows = args.expected_rows};
 }
 
 template <class T>
@@ -47,8 +48,9 @@ struct input_grad_workspace {
   template <class Args>
   input_grad_workspace(carver& memory, const Args& args, const conv_choice& chosen)
       : weight_pitch(std::max(chosen.config.padded_weight_pitch(), chosen.shape.in_channels)),
-        weight(memory.take<format_t<T>>(args.in_channels * args.taps * weight_pitch)),
-        scratch(memory, input_grad_layer(args, weight), chosen, true),
+        weight(memory.take<format_t<T>>(
+            args.transposed_weight != nullptr ? 0 : args.in_channels * args.taps * weight_pitch)),
+        scratch(memory, input_grad_layer(args, weight), chosen, args.transposed_weight == nullptr),
         transposed_map(memory.take<std::int32_t>(
             args.symmetric || args.transposed_plan != nullptr ? 0 : args.in_rows * args.taps)),
         plan(memory, args.transposed_plan, args.symmetric ? integer{0} : args.in_rows, args.taps),
@@ -70,8 +72,9 @@ static void launch_input_grad(launcher& launch, const sparse_conv_backward_args<
     }
     plan = obtain_plan<0>(launch, workspace.plan, {in_rows, taps, workspace.transposed_map});
   }
-  launch_weight_transpose(launch, as_format(args.weight), workspace.weight, static_cast<int>(args.out_channels), taps,
-                          static_cast<int>(args.in_channels), workspace.weight_pitch, args.symmetric);
+  if (args.transposed_weight == nullptr)
+    launch_weight_transpose(launch, as_format(args.weight), workspace.weight, static_cast<int>(args.out_channels), taps,
+                            static_cast<int>(args.in_channels), workspace.weight_pitch, args.symmetric);
   auto problem = prepare_problem(launch, chosen, plan, workspace.scratch);
   const auto output = make_output(input_grad_layer(args), workspace.scratch.partial_sums, no_epilogue{});
   if (args.first_rows != nullptr) {

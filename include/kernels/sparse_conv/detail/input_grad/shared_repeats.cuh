@@ -15,6 +15,7 @@
 #include <kernels/neighbor_map/detail/repeats/validate.hpp>
 #include <kernels/sparse_conv/backward_args.hpp>
 #include <kernels/sparse_conv/detail/plan/layout.hpp>
+#include <kernels/sparse_conv/detail/repeat_list.cuh>
 
 namespace kernels::detail::sparse_conv {
 
@@ -35,14 +36,6 @@ struct repeat_routes {
         direct_order(memory.take<keyed_index>(tiles)),
         copied_order(memory.take<keyed_index>(tiles)),
         copied_inputs(memory.take<std::int32_t>(args.symmetric ? tiles * args.taps * tile_rows : 0)) {}
-};
-
-struct repeat_list {
-  counted_rows rows, listed;
-  const std::int32_t *first_rows, *repeats;
-  bool symmetric;
-
-  KERNELS_DEVICE std::int32_t first_at(std::int64_t position) const { return first_rows[repeats[position]]; }
 };
 
 /// A block takes one place of the tile order, and a thread one row of its tile.

@@ -185,6 +185,7 @@ static __global__ void __launch_bounds__(tile_rows) fill_identity_tiles(counted_
   const int tile = block_index();
   const auto used = static_cast<int>(min(rows.used() - std::int64_t{tile} * tile_rows, std::int64_t{tile_rows}));
   if (thread_index() == 0) plan.tile_order[tile] = used > 0 ? keyed_index{1U << radix_bits, tile} : no_tile();
+  if (grid_thread_index() == 0) *plan.reordered = 0;
   if (used <= 0) return;
   if (thread_index() == 0) plan.taps_of(tile)[0] = (1 << ceil_div(used, group_rows)) - 1;
   const std::int32_t row = thread_index() < used ? static_cast<std::int32_t>(grid_thread_index()) : no_neighbor;

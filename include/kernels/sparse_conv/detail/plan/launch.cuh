@@ -20,14 +20,16 @@ struct plan_source {
       : given(plan), own(memory, plan == nullptr ? rows : 0, taps), scratch(memory, plan == nullptr ? rows : 0) {}
 };
 
+inline plan_layout given_plan(const sparse_conv_plan& plan) {
+  carver storage(plan_access::storage(plan).memory.data);
+  return {storage, plan.rows(), plan.taps()};
+}
+
 template <int Lazy>
 static plan_layout obtain_plan(launcher& launch, const plan_source& source, const map_view& map) {
-  if (source.given == nullptr) {
-    build_sorted_plan<Lazy>(launch, map, source.own, source.scratch);
-    return source.own;
-  }
-  carver storage(plan_access::storage(*source.given).memory.data);
-  return {storage, map.rows.capacity, map.taps};
+  if (source.given != nullptr) return given_plan(*source.given);
+  build_sorted_plan<Lazy>(launch, map, source.own, source.scratch);
+  return source.own;
 }
 
 inline std::size_t plan_scratch_bytes(const sparse_conv_plan_args& args, bool by_place) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include <kernels/detail/device/row_runs.cuh>
+#include <kernels/sparse_conv/detail/repeat_list.cuh>
 #include <kernels/sparse_conv/detail/row_map.cuh>
 #include <kernels/sparse_conv/pool_args.hpp>
 
@@ -54,16 +55,42 @@ static __global__ void count_neighbors(row_map map, std::int32_t* counts) {
   }
 }
 
+/// The rows that read each input. The transposed map has the first rows, and the list has those that repeat them.
+struct pool_readers {
+  row_map transposed;
+  repeat_list list;
+
+  /// As row_map::gather.
+  template <class Load, class Use>
+  KERNELS_DEVICE void gather(std::int64_t row, Load load, Use use) const {
+    const std::int64_t listed = list.first_rows == nullptr ? 0 : list.listed.used();
+    transposed.gather(row, load, use);
+    if (listed == 0) return;
+    transposed.gather(
+        row, [](std::uint32_t) { return 0; },
+        [&](int tap, std::int64_t first, int) {
+          if (tap == transposed.taps / 2) return;
+          std::int64_t at = 0;
+          for (std::int64_t end = listed; at < end;) {
+            const std::int64_t middle = (at + end) / 2;
+            const bool before = list.first_at(middle) < first;
+            (before ? at : end) = before ? middle + 1 : middle;
+          }
+          for (; at < listed && list.first_at(at) == first; ++at) use(tap, list.repeats[at], load(list.repeats[at]));
+        });
+  }
+};
+
 /// `saved` is the chosen taps of max pooling, or the neighbour counts of average pooling.
 template <class T, pooling Kind>
-static __global__ void pool_backward(row_map transposed, run_matrix<const T> d_output, run_matrix<T> d_input,
+static __global__ void pool_backward(pool_readers readers, run_matrix<const T> d_output, run_matrix<T> d_input,
                                      const std::int32_t* saved) {
   constexpr int n = vector_elements<T>;
   await_previous_kernel();
-  d_input.for_each_run(transposed.rows.used(), [&](std::int64_t row, int channel) {
+  d_input.for_each_run(readers.transposed.rows.used(), [&](std::int64_t row, int channel) {
     compute_t<T> sums[n] = {};
     const auto load = [&](std::uint32_t source) { return d_output.load(source, channel); };
-    transposed.gather(row, load, [&](int tap, std::int64_t source, const pack<T, n>& grads) {
+    readers.gather(row, load, [&](int tap, std::int64_t source, const pack<T, n>& grads) {
 #pragma unroll
       for (int i = 0; i < n; ++i) {
         if constexpr (Kind == pooling::average) {
@@ -79,15 +106,15 @@ static __global__ void pool_backward(row_map transposed, run_matrix<const T> d_o
 
 /// Max pooling's gradient, for every input that equals an output.
 template <class T>
-static __global__ void pool_backward_to_ties(row_map transposed, run_matrix<const T> d_output, run_matrix<T> d_input,
+static __global__ void pool_backward_to_ties(pool_readers readers, run_matrix<const T> d_output, run_matrix<T> d_input,
                                              run_matrix<const T> input, run_matrix<const T> output) {
   constexpr int n = vector_elements<T>;
   await_previous_kernel();
-  d_input.for_each_run(transposed.rows.used(), [&](std::int64_t row, int channel) {
+  d_input.for_each_run(readers.transposed.rows.used(), [&](std::int64_t row, int channel) {
     compute_t<T> sums[n] = {};
     const pack<T, n> own = input.load(row, channel);
     const auto load = [&](std::uint32_t source) { return d_output.load(source, channel); };
-    transposed.gather(row, load, [&](int, std::int64_t source, const pack<T, n>& gradients) {
+    readers.gather(row, load, [&](int, std::int64_t source, const pack<T, n>& gradients) {
       const pack<T, n> largest = output.load(source, channel);
 #pragma unroll
       for (int i = 0; i < n; ++i) {

@@ -55,19 +55,20 @@ static status sparse_pool_backward(const gpu& executor, const sparse_pool_backwa
   const run_matrix d_output(as_format(args.d_output), args.d_output_stride, args.channels);
   const run_matrix d_input(as_format(args.d_input), args.d_input_stride, args.channels);
   const row_map map = forward_map(args);
-  const row_map transposed = {map.sources, map.rows, map.taps, args.transposed};
+  const pool_readers readers = {{map.sources, map.rows, map.taps, args.transposed},
+                                {map.rows, {args.out_rows, args.repeat_count}, args.first_rows, args.repeats, true}};
   auto launch = make_launcher(executor);
   const launch_shape shape = launch.looping_over(args.in_rows * d_input.runs_per_row());
   if (shares_ties(args)) {
-    launch(pool_backward_to_ties<format>, shape, transposed, d_output, d_input,
+    launch(pool_backward_to_ties<format>, shape, readers, d_output, d_input,
            run_matrix(as_format(args.input), 0, args.channels), run_matrix(as_format(args.output), 0, args.channels));
   } else if (args.kind == pooling::max) {
-    launch(pool_backward<format, pooling::max>, shape, transposed, d_output, d_input, args.chosen_taps);
+    launch(pool_backward<format, pooling::max>, shape, readers, d_output, d_input, args.chosen_taps);
   } else {
     carver memory(executor.workspace.data);
     const pool_workspace workspace(memory, args.kind, args.out_rows);
     launch(count_neighbors<0>, launch.looping_over(args.out_rows), map, workspace.counts);
-    launch(pool_backward<format, pooling::average>, shape, transposed, d_output, d_input, workspace.counts);
+    launch(pool_backward<format, pooling::average>, shape, readers, d_output, d_input, workspace.counts);
   }
   return launch.result(check.call());
 }

@@ -56,7 +56,7 @@ status sparse_pool_backward(cpu_reference, const sparse_pool_backward_args<T>& a
   auto check = validate(args);
   if (!check.ok()) return check.result();
   const reference_map map(args);
-  map.check_transposable(check, false);
+  map.check_transposable(check, false, args.first_rows);
   if (!check.ok()) return check.result();
 
   const std::int64_t channels = args.channels;

@@ -42,6 +42,12 @@ checker validate(const sparse_pool_backward_args<T>& args) {
   check.stride("d_input_stride", args.d_input_stride, args.channels);
   check.reads("d_output", args.d_output, {args.out_rows, args.channels, args.d_output_stride});
   check.reads("transposed", args.transposed, {args.in_rows, args.taps});
+  if (args.first_rows != nullptr) {
+    check.require(args.in_rows == args.out_rows && args.taps % 2 == 1, "first_rows", "is only for a submanifold map");
+    check.reads("first_rows", args.first_rows, {args.out_rows});
+    check.reads("repeats", args.repeats, {args.out_rows});
+    check.reads("repeat_count", args.repeat_count, {});
+  }
   if (shares_ties(args)) {
     check.require(args.kind == pooling::max && args.chosen_taps == nullptr, "input",
                   "is only for max pooling, in place of chosen_taps");

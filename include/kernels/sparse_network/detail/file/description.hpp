@@ -112,12 +112,12 @@ class field_reader {
     return status_;
   }
 
- private:
   void require(bool holds, const std::string& key, const std::string& rule) {
     if (ok() && !holds)
       status_ = status(errc::invalid_argument, "layers", {"the field ", in_quotes(key).c_str(), " ", rule.c_str()});
   }
 
+ private:
   template <class Value>
   Value take(const std::map<std::string, Value>& fields, const std::string& key, const char* rule) {
     taken_.insert(key);
@@ -134,6 +134,7 @@ class field_reader {
 };
 
 inline void describe_input(network_builder& builder, field_reader& fields) {
+  fields.require(builder.in_channels() == 0, "op", "is input, which must be the first layer");
   const input_layer layer = {.channels = fields.number("channels"),
                              .grid = fields.sizes("grid", 1, 3),
                              .capacity = fields.number("capacity"),

@@ -30,6 +30,24 @@ inline void check_input_grid(checker& check, std::int64_t batches, size3 grid) {
   neighbor_map::check_grid(check, "grid", batches, grid);
 }
 
+/// The batches and the grid of a root, with those that are set in place of its own.
+inline sparse_level resized_root(checker& check, const graph& net, int index, integer batches, size3 grid) {
+  const level& root = net.levels[index];
+  for (const auto axis : size_axes) {
+    if (!is_set(grid.*axis)) grid.*axis = root.grid.*axis;
+  }
+  if (!is_set(batches)) batches = root.batches;
+  check.require(same(grid, net.on_axes(grid, 1)), "grid", "has more axes than the network");
+  if (root.fixed_grid && !same(grid, root.grid)) {
+    std::string rule = "must be " + std::to_string(root.grid.x);
+    for (int axis = 1; axis < net.axes; ++axis) rule += " x " + std::to_string(root.grid.*size_axes[axis]);
+    check.fail(errc::invalid_argument, "grid", rule.c_str(),
+               ": the model sets its own spatial_shape, or computes with it");
+  }
+  check_input_grid(check, batches, grid);
+  return {.batches = batches, .grid = grid};
+}
+
 inline void check_taps(checker& check, const char* name, size3 kernel) {
   check.require(neighbor_map::check_kernel(check, name, kernel) <= max_network_taps, name,
                 "must have at most 32768 taps");
@@ -77,21 +95,62 @@ network_tensor network_builder::append(const char* call, node layer, const std::
   return {index};
 }
 
-inline network_tensor network_builder::input(const input_layer& layer) {
+inline int network_builder::add_voxels(detail::checker& check, const input_layer& layer) {
   using namespace detail::sparse_network;
-  return append("input", {layer_kind::input}, {}, [&](detail::checker& check, node& made) {
-    check.require(graph_.nodes.empty(), "input", "must be the first layer");
-    if (!check.ok()) return;
-    graph_.axes = is_set(layer.grid.z) ? 3 : is_set(layer.grid.y) ? 2 : 1;
-    graph_.grid = graph_.on_axes(layer.grid, 1);
-    graph_.fixed_grid = layer.fixed_grid;
-    graph_.batches = layer.batches;
-    graph_.levels = {{"input", layer.capacity}};
-    made.channels = layer.channels;
+  const int axes = is_set(layer.grid.z) ? 3 : is_set(layer.grid.y) ? 2 : 1;
+  if (graph_.levels.empty()) graph_.axes = axes;
+  const size3 grid = graph_.on_axes(layer.grid, 1);
+  check.require(std::ssize(graph_.levels) < max_network_layers, "levels", "must number at most 4096");
+  check.size("capacity", layer.capacity, 1, max_sparse_rows);
+  check.require(axes == graph_.axes, "grid", "must have as many axes as the first");
+  check_input_grid(check, layer.batches, grid);
+  graph_.levels.push_back({.name = "input",
+                           .capacity = layer.capacity,
+                           .grid = grid,
+                           .batches = layer.batches,
+                           .fixed_grid = layer.fixed_grid});
+  return static_cast<int>(graph_.levels.size()) - 1;
+}
+
+inline network_tensor network_builder::input(const input_layer& layer) {
+  return append("input", {detail::sparse_network::layer_kind::input}, {}, [&](detail::checker& check, node& made) {
     check.size("channels", layer.channels, 1, max_network_channels);
-    check.size("capacity", layer.capacity, 1, max_sparse_rows);
-    check_input_grid(check, layer.batches, graph_.grid);
+    made.channels = layer.channels;
+    made.level = add_voxels(check, layer);
   });
+}
+
+inline network_tensor network_builder::input_on(network_level level, integer channels) {
+  return append("input", {detail::sparse_network::layer_kind::input}, {}, [&](detail::checker& check, node& made) {
+    check.size("channels", channels, 1, max_network_channels);
+    check.require(level.index >= 0 && level.index < std::ssize(graph_.levels), "level",
+                  "must be one of this network's");
+    made.channels = channels;
+    made.level = level.index;
+  });
+}
+
+inline network_level network_builder::voxels(const input_layer& layer) {
+  if (!status_.ok()) return {};
+  detail::checker check("voxels");
+  const int index = add_voxels(check, layer);
+  status_ = check.result();
+  return {index};
+}
+
+inline network_level network_builder::voxels(network_level from, const level_layer& layer) {
+  if (!status_.ok()) return {};
+  detail::checker check("voxels");
+  check.require(from.index >= 0 && from.index < std::ssize(graph_.levels), "from", "must be one of this network's");
+  check.require(std::ssize(graph_.levels) < max_network_layers, "levels", "must number at most 4096");
+  const int map = map_of_window(check, from.index, layer);
+  status_ = check.result();
+  return status_.ok() ? network_level{graph_.maps[map].out} : network_level{};
+}
+
+inline network_level network_builder::level_of(network_tensor x) const {
+  return x.index >= 0 && x.index < std::ssize(graph_.nodes) ? network_level{graph_.nodes[x.index].level}
+                                                            : network_level{};
 }
 
 inline network_tensor network_builder::voxelize(const input_layer& layer, const point_grid& points) {
@@ -99,11 +158,12 @@ inline network_tensor network_builder::voxelize(const input_layer& layer, const 
   const network_tensor voxels = input(layer);
   if (!status_.ok()) return {};
   detail::checker check("voxelize");
+  check.require(voxels.index == 0 && graph_.levels.size() == 1, "points", "must be the first layer");
   check_capacity(check, "capacity", points.capacity);
   detail::neighbor_map::check_axes(check, "position", points.position, 0, layer.channels - 1);
   detail::neighbor_map::check_cells(check, points.origin, points.cell_size);
   for (const auto axis : size_axes) {
-    if (is_set(points.cells.*axis)) check.size("cells", points.cells.*axis, 1, graph_.grid.*axis);
+    if (is_set(points.cells.*axis)) check.size("cells", points.cells.*axis, 1, grid().*axis);
   }
   status_ = check.result();
   graph_.points = points;
@@ -111,23 +171,26 @@ inline network_tensor network_builder::voxelize(const input_layer& layer, const 
   return voxels;
 }
 
+inline int network_builder::map_of_window(detail::checker& check, int from, level_layer layer) {
+  using namespace detail::sparse_network;
+  conv_window& window = layer.window;
+  for (size3* sizes : {&window.kernel, &window.stride, &window.dilation}) *sizes = graph_.on_axes(*sizes, 1);
+  for (size3* sizes : {&window.padding, &layer.output_padding}) *sizes = graph_.on_axes(*sizes, 0);
+  check_taps(check, "window.kernel", window.kernel);
+  detail::neighbor_map::check_window(check, window);
+  detail::neighbor_map::check_axes(check, "output_padding", layer.output_padding, -INT32_MAX);
+  check_capacity(check, "capacity", layer.capacity);
+  return check.ok() ? graph_.shared_level({layer.name, layer.capacity, from, window, layer.output_padding}) : none;
+}
+
 template <class Layer>
 void network_builder::find_map(detail::checker& check, node& made, const Layer& layer, size3 output_padding) {
   using namespace detail::sparse_network;
-  if (const conv_window& given = layer.window; is_set(given.kernel.x)) {
-    const conv_window window = {.kernel = graph_.on_axes(given.kernel, 1),
-                                .stride = graph_.on_axes(given.stride, 1),
-                                .padding = graph_.on_axes(given.padding, 0),
-                                .dilation = graph_.on_axes(given.dilation, 1),
-                                .transposed = given.transposed};
-    output_padding = graph_.on_axes(output_padding, 0);
-    check_taps(check, "window.kernel", window.kernel);
-    detail::neighbor_map::check_window(check, window);
-    detail::neighbor_map::check_axes(check, "output_padding", output_padding, -INT32_MAX);
-    check_capacity(check, "capacity", layer.capacity);
-    if (!check.ok()) return;
-    made.map = graph_.shared_level({layer.name, layer.capacity, made.level, window, output_padding});
-    made.level = graph_.maps[made.map].out;
+  if (is_set(layer.window.kernel.x)) {
+    made.map = map_of_window(
+        check, made.level,
+        {.name = layer.name, .window = layer.window, .output_padding = output_padding, .capacity = layer.capacity});
+    if (check.ok()) made.level = graph_.maps[made.map].out;
     return;
   }
   check.require(same(layer.window, {}), "window.kernel", "is required");
@@ -252,7 +315,8 @@ inline network_tensor network_builder::concat(const std::vector<network_tensor>&
 
 inline network_tensor network_builder::custom(const std::vector<network_tensor>& inputs, const custom_layer& layer) {
   using namespace detail::sparse_network;
-  return append("custom", {.kind = layer_kind::custom, .name = layer.name, .run = layer.run}, inputs,
+  return append("custom",
+                {.kind = layer_kind::custom, .name = layer.name, .run = layer.run, .backward = layer.backward}, inputs,
                 [&](detail::checker& check, node& made) {
                   check.size("out_channels", layer.out_channels, 1, max_network_channels);
                   check.require(layer.run != nullptr, "run", "is required");
@@ -273,31 +337,20 @@ inline void network_builder::output(network_tensor x, const std::string& name) {
 inline void network_builder::resize(const network_size& size) {
   using namespace detail::sparse_network;
   if (!status_.ok()) return;
-  size3 grid = graph_.grid;
-  for (const auto axis : size_axes) {
-    if (is_set(size.grid.*axis)) grid.*axis = size.grid.*axis;
-  }
-  const std::int64_t batches = is_set(size.batches) ? std::int64_t{size.batches} : graph_.batches;
   detail::checker check("resize");
-  check.require(!graph_.nodes.empty(), "input", "must come first");
-  check.require(same(grid, graph_.on_axes(grid, 1)), "grid", "has more axes than the network");
-  if (graph_.fixed_grid && !same(grid, graph_.grid)) {
-    std::string rule = "must be " + std::to_string(graph_.grid.x);
-    for (int axis = 1; axis < graph_.axes; ++axis) rule += " x " + std::to_string(graph_.grid.*size_axes[axis]);
-    check.fail(errc::invalid_argument, "grid", rule.c_str(),
-               ": the model sets its own spatial_shape, or computes with it");
-  }
-  check_input_grid(check, batches, grid);
+  check.require(!graph_.levels.empty(), "input", "must come first");
+  const sparse_level first = check.ok() ? resized_root(check, graph_, 0, size.batches, size.grid) : sparse_level{};
   check_capacity(check, "capacity", size.capacity);
   check_capacity(check, "points", size.points);
   status_ = check.result();
   if (!status_.ok()) return;
-  graph_.grid = grid;
-  graph_.batches = batches;
+  graph_.levels[0].grid = first.grid;
+  graph_.levels[0].batches = first.batches;
   if (graph_.points && is_set(size.points)) graph_.points->capacity = size.points;
   const std::int64_t before = graph_.levels[0].capacity;
-  for (level& each : graph_.levels) {
-    if (is_set(size.capacity) && is_set(each.capacity)) each.capacity = scaled(each.capacity, size.capacity, before);
+  for (int i = 0; i < std::ssize(graph_.levels) && is_set(size.capacity); ++i) {
+    integer& capacity = graph_.levels[i].capacity;
+    if (is_set(capacity) && graph_.root_of(i) == 0) capacity = scaled(capacity, size.capacity, before);
   }
 }
 

@@ -36,14 +36,17 @@ inline status about(const std::string& subject, const status& cause) {
   return {cause.code(), cause.argument(), {subject.c_str(), ": ", cause.message()}, cause.cuda_error()};
 }
 
-/// Level 0 is the input's. Any other is made from an earlier one.
+/// A root is a level that the caller gives, as level 0 is. Any other is made from an earlier one.
 struct level {
   std::string name;
   integer capacity = {};
   int parent = none;
   conv_window window = {};
   size3 output_padding = {0, 0, 0};
-  int map = none;  ///< from the parent
+  int map = none;   ///< from the parent
+  size3 grid = {};  ///< this and the rest are of a root
+  std::int64_t batches = 1;
+  bool fixed_grid = false;
 };
 
 struct voxel_map {
@@ -80,6 +83,7 @@ struct node {
   pooling pool = pooling::max;
   dense_layout layout = dense_layout::channels_first;
   std::function<status(const custom_call&)> run = {};
+  std::function<status(const custom_backward_call&)> backward = {};
   std::int64_t groups = 1;
   layer_norm_kind norm = layer_norm_kind::layer;
 
@@ -88,13 +92,18 @@ struct node {
 
 struct graph {
   int axes = 3;
-  size3 grid = {};
-  bool fixed_grid = false;
-  std::int64_t batches = 1;
-  std::optional<point_grid> points;
+  std::optional<point_grid> points;  ///< of node 0
   std::vector<level> levels;
   std::vector<voxel_map> maps;
   std::vector<node> nodes;
+
+  [[nodiscard]] int root_of(int index) const {
+    while (levels[index].parent != none) index = levels[index].parent;
+    return index;
+  }
+
+  /// Whether the caller gives that level's coordinates.
+  [[nodiscard]] bool is_given(int index) const { return levels[index].parent == none && (index > 0 || !points); }
 
   /// `sizes`, with `missing` on the axes that the grid lacks.
   [[nodiscard]] size3 on_axes(size3 sizes, std::int64_t missing) const {

@@ -1,139 +1,227 @@
 // The steps that depend on coordinates alone: levels, maps and plans. Each is added once, when it is first needed.
+//
+// They may run from the start of the pass, so that is when the arrays that they write begin to live.
 #pragma once
 
 #include <cstdint>
-#include <string>
-#include <vector>
+#include <string_view>
 
-#include <kernels/detail/host/carver.hpp>
-#include <kernels/sparse_network/detail/graph/sizes.hpp>
+#include <kernels/sparse_network/detail/passes/pass_arrays.hpp>
 #include <kernels/sparse_network/detail/passes/step_order.hpp>
 
 namespace kernels::detail::sparse_network {
 
-/// pointer + offset, but null while a null buffer is carved for its size.
-template <class T>
-T* moved(T* pointer, std::int64_t offset) {
-  return pointer == nullptr ? nullptr : pointer + offset;
+/// Without its array.
+inline level_map links_of(const graph& net, int index, const sparse_level& in, const sparse_level& out) {
+  const voxel_map& map = net.maps[index];
+  return {.kind = map.kind,
+          .in = in,
+          .out = out,
+          .taps = neighbor_map::tap_count(map.kernel),
+          .window = map.kind == map_kind::strided ? net.levels[map.out].window
+                                                  : conv_window{.kernel = map.kernel, .dilation = map.dilation}};
 }
 
-struct placed_level {
-  sparse_level voxels = {};
-  std::int32_t* coords = nullptr;  ///< voxels.coords, for the step that writes them
-  produced_rows* produced = nullptr;
-  int report = none;                        ///< its place in the report
-  int step = none, first_rows_step = none;  ///< that write its coordinates, and voxels.first_rows
-};
+/// Makes the first level, of which `out` has the sizes. It lacks the points, and its outputs.
+template <class T>
+voxelize_args<T> voxelize_call(const graph& net, const sparse_level& out) {
+  const point_grid grid = net.points.value_or(point_grid{});
+  size3 cells = out.grid;
+  for (const auto axis : size_axes) {
+    if (is_set(grid.cells.*axis) && grid.cells.*axis < cells.*axis) cells.*axis = grid.cells.*axis;
+  }
+  return {.channels = net.nodes[0].channels,
+          .position = grid.position,
+          .batches = out.batches,
+          .origin = grid.origin,
+          .cell_size = grid.cell_size,
+          .grid = cells,
+          .out_capacity = out.rows};
+}
 
-struct placed_map {
-  level_map links = {};
-  sparse_conv_plan* plan = nullptr;
-  int step = none, plan_step = none;
-};
+/// A window counts the voxels outside the grid itself, and makes none. So only `dense` on a root needs this.
+inline check_coordinates_args grid_check(const sparse_level& voxels, produced_rows* produced) {
+  return {.rows = voxels.rows,
+          .coords = voxels.coords,
+          .batches = voxels.batches,
+          .grid = voxels.grid,
+          .faults = &produced->dropped,
+          .row_count = voxels.count};
+}
 
-template <class T, class Executor>
+template <class T>
 class map_steps {
  public:
-  map_steps(const Executor& executor, const graph& net, const std::vector<level_size>& sizes, carver& memory,
-            program<T>& made, step_order<T, Executor>& order)
-      : executor_(executor),
-        net_(net),
-        sizes_(sizes),
-        memory_(memory),
-        made_(made),
+  /// Gives every level its memory. The caller adds the steps of the roots.
+  map_steps(pass_arrays<T>& arrays, step_order<forward_call<T>>& order, const call_sizes<T>& sizes)
+      : arrays_(arrays),
+        net_(arrays.net),
         order_(order),
-        levels_(net.levels.size()),
-        maps_(net.maps.size()) {
-    made.produced = memory.take<produced_rows>(std::ssize(net.levels) + 1);
-  }
-
-  /// Adds an entry to the report, and returns where its rows are counted.
-  produced_rows* report(const std::string& name, int index, std::int64_t capacity) {
-    made_.levels.push_back({name, index, capacity});
-    return moved(made_.produced, std::ssize(made_.levels) - 1);
-  }
-
-  /// Gives a level its memory. The caller sets its step.
-  placed_level& place_level(int index) {
-    const level_size& size = sizes_[index];
-    placed_level& made = levels_[index];
-    made.report = static_cast<int>(made_.levels.size());
-    made.coords = memory_.take<std::int32_t>(4 * size.capacity);
-    made.produced = report(net_.levels[index].name, index, size.capacity);
-    made.voxels = sparse_level{.rows = size.capacity,
-                               .coords = made.coords,
-                               .count = made.produced == nullptr ? nullptr : &made.produced->count,
-                               .batches = net_.batches,
-                               .grid = size.grid,
-                               .distinct = index > 0 || net_.points};
-    return made;
-  }
-
-  /// Of a tensor that has been computed, or a map that has been asked for.
-  [[nodiscard]] const placed_level& level_at(int index) const { return levels_[index]; }
-
-  /// The map, with what `reader` needs of it. `user` names the layer.
-  const placed_map& map_for(int index, map_reader reader, const std::string& user) {
-    placed_map& own = maps_[index];
-    if (!is_set(own.links.taps)) add_map(net_.maps[index], own, user);
-    if (own.links.needs(reader).plan && own.plan == nullptr) add_plan(levels_[net_.maps[index].out], own, user);
-    return own;
-  }
-
- private:
-  void add_map(const voxel_map& map, placed_map& own, const std::string& user) {
-    const bool is_strided = map.kind == map_kind::strided;
-    placed_level &in = levels_[map.in], &out = is_strided ? place_level(map.out) : levels_[map.out];
-    level_map& links = own.links =
-        level_map{.kind = map.kind,
-                  .in = in.voxels,
-                  .out = out.voxels,
-                  .taps = neighbor_map::tap_count(map.kernel),
-                  .window = is_strided ? net_.levels[map.out].window
-                                       : conv_window{.kernel = map.kernel, .dilation = map.dilation}};
-    if (map.kind == map_kind::identity) return;
-    links.neighbors = memory_.take<std::int32_t>(out.voxels.rows * links.taps);
-    const bool finds_first_rows = links.shares_repeats() && out.first_rows_step == none;
-    if (finds_first_rows) links.out.first_rows = out.voxels.first_rows = memory_.take<std::int32_t>(out.voxels.rows);
-
-    if (is_strided) {
-      own.step = out.step =
-          order_.add({"strided map for " + user, out.report}, links.strided_call(out.coords, out.produced),
-                     order_.track_for_level(), {in.step});
-    } else if (map.kind == map_kind::submanifold) {
-      neighbor_map_args call = links.submanifold_call();
-      if (!finds_first_rows) call.first_rows = nullptr;  // another stream may be reading them
-      own.step = order_.add({"map for " + user, out.report}, call, order_.next_track(), {out.step});
-      if (finds_first_rows) out.first_rows_step = own.step;
-    } else {
-      if (finds_first_rows) {
-        out.first_rows_step = order_.add({"repeats for " + user, out.report},
-                                         out.voxels.first_rows_call(links.neighbors), order_.next_track(), {out.step});
-      }
-      const placed_map& onward = maps_[net_.levels[map.in].map];
-      own.step = order_.add({"inverse map for " + user, out.report}, links.inverse_call(onward.links.neighbors),
-                            order_.next_track(), {onward.step, out.first_rows_step});
+        sizes_(sizes),
+        levels_(arrays.pass.forward.levels),
+        maps_(arrays.pass.forward.maps) {
+    const blueprint& plan = arrays.plan;
+    forward_layout<T>& made = arrays.pass.forward;
+    const std::int64_t reports = std::ssize(plan.reports);
+    made.produced = take<produced_rows>(role::counts, 0, reports + 1, forever);
+    made.overflow = &moved(made.produced, reports)->overflow;
+    levels_.resize(net_.levels.size());
+    maps_.resize(net_.maps.size());
+    for (int i = 0; i < std::ssize(levels_); ++i) {
+      placed_level& own = levels_[i];
+      own.voxels = arrays.pass.sizes[i];
+      own.is_made = net_.levels[i].parent == none || arrays.pass.has_level(i);
+      if (!plan.used_levels[i] || arrays.pass.has_level(i)) continue;
+      own.voxels.coords = own.coords = take<std::int32_t>(role::coords, i, 4 * own.voxels.rows, forever);
+      own.produced = moved(made.produced, plan.report_of[i]);
+      if (!plan.exact) own.voxels.count = &own.produced->count;
     }
   }
 
-  void add_plan(const placed_level& out, placed_map& own, const std::string& user) {
-    sparse_conv_plan_args call = own.links.plan_call();
-    call.plan = own.plan = &made_.plans.emplace_back();
-    const std::size_t bytes = plan_bytes(executor_, call);
-    call.storage = buffer{memory_.take<std::byte>(static_cast<std::int64_t>(bytes)), bytes};
-    const bool follows_map = own.links.kind == map_kind::submanifold || own.links.kind == map_kind::inverse;
-    own.plan_step = order_.add({"plan for " + user, out.report}, call,
-                               follows_map ? order_.track_of(own.step) : order_.next_track(), {own.step, out.step});
+  /// Returns the step that makes it.
+  int need_level(int index) {
+    if (!levels_[index].is_made) need_map(net_.levels[index].map, net_.levels[index].name);
+    return levels_[index].step;
   }
 
-  const Executor& executor_;
+  /// Builds what a forward pass over it needs, and returns the last step of that. `user` names the layer.
+  int need(int index, map_reader reader, std::string_view user) {
+    const placed_map& own = need_map(index, user);
+    return own.links.needs(reader).plan ? need_plan(index, user).step : own.step;
+  }
+
+  /// The rest are for the backward pass, and need not be waited for until this one ends.
+  void need_input_gradient(int index, map_reader reader, std::string_view user) {
+    placed_map& own = maps_[index];
+    const map_needs needs = own.links.needs(reader);
+    if (needs.repeats) need_repeats(net_.maps[index].out, user);
+    if (!needs.transposed_plan || own.backward.plan != nullptr) return;
+    const int inverse = arrays_.plan.inverses[index];
+    if (own.links.kind == map_kind::inverse) {
+      own.backward = need_plan(net_.levels[net_.maps[index].in].map, user);
+    } else if (inverse != none && maps_[inverse].links.has_transpose()) {
+      own.backward = need_plan(inverse, user);
+    } else {
+      const std::int32_t* transposed = need_transposed(index, user);
+      own.backward = add_plan(role::transposed_plan, index, own.links.transposed_plan_call(transposed),
+                              arrays_.label("transposed plan for ", user, net_.maps[index].in));
+    }
+  }
+
+  const std::int32_t* need_transposed(int index, std::string_view user) {
+    placed_map& own = maps_[index];
+    if (own.transposed != nullptr) return own.transposed;
+    own.transposed = take<std::int32_t>(role::transposed, index, own.links.in.rows * own.links.taps);
+    arrays_.memory.keep(role::neighbors, index, arrays_.memory.now);
+    order_.add(arrays_.label("transposed map for ", user, net_.maps[index].in),
+               own.links.transpose_call(own.transposed), order_.track_for_map(index), {own.step});
+    return own.transposed;
+  }
+
+  /// Returns the step that finds them.
+  int need_first_rows(int index, std::string_view user) {
+    placed_level& own = levels_[index];
+    if (own.voxels.distinct || own.voxels.first_rows != nullptr) return own.first_rows_step;
+    take_first_rows(index);
+    return own.first_rows_step =
+               order_.add(arrays_.label("repeats for ", user, index), own.voxels.first_rows_call(take_list(index)),
+                          order_.track_for_map(index), {own.step});
+  }
+
+ private:
+  template <class Value>
+  Value* take(role what, int owner, std::int64_t count, int until = 0) {
+    return arrays_.memory.template use<Value>(what, owner, count, {0, std::max(until, arrays_.memory.now)});
+  }
+
+  [[nodiscard]] int kept_until() const { return arrays_.keeps_maps() ? forever : arrays_.memory.now; }
+
+  void take_first_rows(int index) {
+    sparse_level& voxels = levels_[index].voxels;
+    voxels.first_rows = take<std::int32_t>(role::first_rows, index, voxels.rows, forever);
+  }
+
+  /// For a level's repeats. Until they are listed, it is scratch for finding its first rows.
+  std::int32_t* take_list(int index) {
+    return take<std::int32_t>(role::repeats, index, levels_[index].voxels.rows + 1, forever);
+  }
+
+  void need_repeats(int index, std::string_view user) {
+    placed_level& own = levels_[index];
+    if (own.repeats != nullptr) return;
+    const int first_rows = need_first_rows(index, user);
+    std::int32_t* list = take_list(index);
+    own.repeats = list;
+    order_.add(arrays_.label("list of repeats for ", user, index), own.voxels.repeats_call(list),
+               order_.track_for_map(index), {own.step, first_rows});
+  }
+
+  const placed_map& need_map(int index, std::string_view user) {
+    placed_map& own = maps_[index];
+    if (is_set(own.links.taps)) return own;
+    const voxel_map& map = net_.maps[index];
+    own.step = need_level(map.in);
+    own.links = links_of(net_, index, levels_[map.in].voxels, levels_[map.out].voxels);
+    if (const network_map* given = arrays_.pass.given_map(index)) {
+      own.links.neighbors = given->links.neighbors;
+      if (given->plan) own.onward = placed_plan{.plan = &*given->plan};
+      if (given->transposed_plan) own.backward = placed_plan{.plan = &*given->transposed_plan};
+    } else if (map.kind != map_kind::identity) {
+      own.links.neighbors =
+          take<std::int32_t>(role::neighbors, index, own.links.out.rows * own.links.taps, kept_until());
+      own.step = add_map(index, user);
+    }
+    return own;
+  }
+
+  int add_map(int index, std::string_view user) {
+    const voxel_map& map = net_.maps[index];
+    level_map& links = maps_[index].links;
+    placed_level &in = levels_[map.in], &out = levels_[map.out];
+    if (map.kind == map_kind::strided) {
+      out.is_made = true;
+      return out.step = order_.add(arrays_.label("strided map for ", user, map.out),
+                                   links.strided_call(out.coords, out.produced), order_.track_for_level(), {in.step});
+    }
+    if (map.kind == map_kind::submanifold) {
+      neighbor_map_args call = links.submanifold_call();
+      const bool finds_first_rows = links.shares_repeats() && out.voxels.first_rows == nullptr;
+      if (finds_first_rows) take_first_rows(map.out);
+      call.first_rows = finds_first_rows ? out.voxels.first_rows : nullptr;  // else another stream may be reading them
+      const int step =
+          order_.add(arrays_.label("map for ", user, map.out), call, order_.track_for_map(index), {out.step});
+      if (finds_first_rows) out.first_rows_step = step;
+      return step;
+    }
+    const int first_rows = need_first_rows(map.out, user), onward_index = net_.levels[map.in].map;
+    const placed_map& onward = need_map(onward_index, user);
+    arrays_.memory.keep(role::neighbors, onward_index, arrays_.memory.now);
+    links.out.first_rows = out.voxels.first_rows;
+    return order_.add(arrays_.label("inverse map for ", user, map.out), links.inverse_call(onward.links.neighbors),
+                      order_.track_for_map(index), {onward.step, first_rows});
+  }
+
+  const placed_plan& need_plan(int index, std::string_view user) {
+    const placed_map& own = need_map(index, user);
+    if (own.onward.plan != nullptr) return own.onward;
+    arrays_.memory.keep(role::neighbors, index, arrays_.memory.now);
+    maps_[index].onward =
+        add_plan(role::plan, index, own.links.plan_call(), arrays_.label("plan for ", user, net_.maps[index].out));
+    return own.onward;
+  }
+
+  placed_plan add_plan(role block, int index, sparse_conv_plan_args call, const step_label& label) {
+    call.plan = &arrays_.pass.forward.list.plans.emplace_back();
+    call.storage = arrays_.memory.room(block, index, sizes_.plan(call), {0, kept_until()});
+    return {call.plan, block, index, order_.add(label, call, order_.track_for_map(index), {maps_[index].step})};
+  }
+
+  pass_arrays<T>& arrays_;
   const graph& net_;
-  const std::vector<level_size>& sizes_;
-  carver& memory_;
-  program<T>& made_;
-  step_order<T, Executor>& order_;
-  std::vector<placed_level> levels_;
-  std::vector<placed_map> maps_;
+  step_order<forward_call<T>>& order_;
+  const call_sizes<T>& sizes_;
+  std::vector<placed_level>& levels_;
+  std::vector<placed_map>& maps_;
 };
 
 }  // namespace kernels::detail::sparse_network

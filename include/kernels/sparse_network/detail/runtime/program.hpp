@@ -1,98 +1,59 @@
-// What a built network holds: its calls with all their arguments, and the order among their streams.
+// What a built network holds, and the members of `network` and `network_pass` that show it.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
-#include <functional>
 #include <memory>
-#include <variant>
+#include <span>
 #include <vector>
 
-#include <kernels/neighbor_map.hpp>
-#include <kernels/sparse_conv.hpp>
-#include <kernels/sparse_network/args.hpp>
-#include <kernels/sparse_network/detail/runtime/glue/args.hpp>
-#include <kernels/sparse_network/detail/runtime/weights.hpp>
-#include <kernels/sparse_norm.hpp>
+#include <kernels/sparse_network/detail/passes/lay_out.hpp>
+#include <kernels/sparse_network/detail/runtime/tracks.hpp>
 
-namespace kernels::detail::sparse_network {
-
-struct custom_step {
-  std::function<status(const custom_call&)> run;
-  std::vector<network_rows<const void>> inputs;
-  network_rows<void> output;
-};
-
-/// A track is a stream with a workspace. Track 0 is the executor's stream.
-struct track {
-  buffer workspace = {};
-  std::shared_ptr<CUstream_st> stream = {};
-};
-
-template <class T>
-struct step {
-  std::variant<admit_args<T>, voxelize_args<T>, check_coordinates_args, neighbor_map_args, strided_map_args,
-               transpose_map_args, sparse_conv_plan_args, sparse_conv_forward_args<T>, grouped_conv_forward_args<T>,
-               layer_norm_forward_args<T, compute_t<T>>, sparse_pool_forward_args<T>, epilogue_args<T>,
-               sparse_to_dense_args<T>, overflow_args, custom_step>
-      call;
-  int track = 0;
-  std::vector<int> waits = {};            ///< earlier steps, on other tracks
-  std::shared_ptr<CUevent_st> done = {};  ///< if a later step waits for this one
-};
-
-/// Where an operation's parameters are, in bytes from the first one's. This does not depend on capacities.
-struct weight_place {
-  std::size_t weight = 0, scale = 0, shift = 0;
-};
+namespace kernels {
+namespace detail::sparse_network {
 
 template <class T>
 struct program {
-  bool on_gpu = false, takes_points = false, has_weights = false, has_input = false, has_run = false;
-  runtime system = {};
+  std::shared_ptr<const blueprint> plan;
+  std::shared_ptr<const binding> bound;
+  call_sizes<T> sizes = {};
+  track_pool tracks;
   buffer storage = {};
-  std::int64_t in_channels = 0;
+  buffer weights = {};  ///< where load_weights puts them
+  bool has_weights = false;
 
-  std::vector<step<T>> steps;
-  std::int64_t input_steps = 0;  ///< the first ones, which make up network_part::input
-  std::vector<network_step> step_names;
-  std::vector<track> tracks;
-  std::deque<sparse_conv_plan> plans;  ///< which never moves them
-
-  std::vector<weight_source> sources;
-  std::vector<weight_place> places;  ///< of each source
-  buffer weights = {};
-
-  std::vector<level_report> levels;   ///< without their rows
-  produced_rows* produced = nullptr;  ///< [levels]
-  std::int32_t* overflow = nullptr;
+  pass_state<T> pass;  ///< this and the rest are of a network at a capacity
   std::vector<network_output<T>> outputs;
-  std::vector<network_convolution<T>> convolutions;
+  std::vector<network_step> step_names;
+  bool has_input = false, has_run = false;
+
+  /// Lays the forward pass out for `parameters`. Its outputs stay where they are.
+  status place(const std::shared_ptr<const binding>& parameters) {
+    pass.bound = parameters;
+    const status outcome = place_forward(pass, sizes);
+    step_names.clear();
+    for (const auto& each : pass.forward.list.steps) step_names.push_back({each.label.text(), each.label.level});
+    return outcome;
+  }
+
+  void require_parameters(checker& check) const {
+    if (plan->training) check.require(bound != nullptr, "network", "has no parameters: call bind_parameters");
+    check.require(bound != nullptr || has_weights || plan->parameter_bytes == 0, "network",
+                  "has no weights: call load_weights or bind_parameters");
+  }
 };
 
 struct network_access {
-  template <class T>
-  static auto& program_of(const network<T>& net) {
+  template <class Network>
+  static auto& program_of(Network& net) {
     return net.program_;
   }
-  template <class T>
-  static void assign(network<T>& net, std::unique_ptr<program<T>> made) {
-    net.program_ = std::move(made);
+  template <class Pass>
+  static auto& state_of(Pass& pass) {
+    return pass.state_;
   }
 };
-
-template <class Executor>
-inline constexpr bool is_gpu = !std::is_same_v<Executor, cpu_reference>;
-
-template <class Executor>
-CUstream_st* stream_of([[maybe_unused]] const Executor& executor) {
-  if constexpr (is_gpu<Executor>) {
-    return executor.stream;
-  } else {
-    return nullptr;
-  }
-}
 
 /// The network of a call, which must have been built for this executor.
 template <class Executor, class T>
@@ -101,8 +62,69 @@ program<T>* checked_program(checker& check, const char* name, const network<T>* 
   if (!check.ok()) return nullptr;
   program<T>* built = network_access::program_of(*net).get();
   check.require(built != nullptr, name, "has not been built");
-  if (check.ok()) check.require(built->on_gpu == is_gpu<Executor>, name, "was built by another kind of executor");
+  if (check.ok()) check.require(built->plan->on_gpu == is_gpu<Executor>, name, "was built by another kind of executor");
   return built;
 }
 
-}  // namespace kernels::detail::sparse_network
+/// The pass of a forward or a backward call: the caller's if the network is exact, and else its own.
+template <class T>
+pass_state<T>* checked_pass(checker& check, program<T>& net, network_pass<T>* given) {
+  if (!net.plan->exact) {
+    check.require(given == nullptr, "pass", "is only for a network that was built as exact");
+    return &net.pass;
+  }
+  check.require(given != nullptr, "pass", "is required, since the network was built as exact");
+  pass_state<T>* pass = check.ok() ? network_access::state_of(*given).get() : nullptr;
+  check.require(pass != nullptr, "pass", "has not been counted: call count_network_rows");
+  if (check.ok()) check.require(pass->plan == net.plan, "pass", "was counted for another network");
+  return pass;
+}
+
+}  // namespace detail::sparse_network
+
+template <class T>
+std::span<const network_output<T>> network<T>::outputs() const {
+  return program_ ? program_->outputs : std::span<const network_output<T>>();
+}
+
+template <class T>
+const std::int32_t* network<T>::overflow() const {
+  return program_ ? program_->pass.forward.overflow : nullptr;
+}
+
+template <class T>
+std::span<const network_step> network<T>::steps() const {
+  return program_ ? program_->step_names : std::span<const network_step>();
+}
+
+template <class T>
+std::span<const network_convolution<T>> network<T>::convolutions() const {
+  return program_ ? program_->pass.forward.convolutions : std::span<const network_convolution<T>>();
+}
+
+template <class T>
+std::size_t network_pass<T>::bytes() const {
+  return state_ ? state_->memory.bytes[0] : 0;
+}
+
+template <class T>
+std::size_t network_pass<T>::map_bytes() const {
+  return state_ ? state_->memory.bytes[1] : 0;
+}
+
+template <class T>
+std::span<const network_output<T>> network_pass<T>::outputs() const {
+  return state_ ? state_->forward.outputs : std::span<const network_output<T>>();
+}
+
+template <class T>
+std::span<const sparse_level> network_pass<T>::levels() const {
+  return state_ ? state_->shared_levels : std::span<const sparse_level>();
+}
+
+template <class T>
+std::span<const network_map> network_pass<T>::maps() const {
+  return state_ ? state_->shared_maps : std::span<const network_map>();
+}
+
+}  // namespace kernels

@@ -41,7 +41,7 @@ struct weight_source {
   std::optional<bool> bias = false;
   std::vector<affine_source> affines = {};
 
-  weight_source(const graph& net, const operation& launch, int result, std::int64_t input_padding)
+  weight_source(const graph& net, const operation& launch, int result, std::span<const std::int64_t> stored_channels)
       : out_channels(net.nodes[result].channels) {
     for (const int index : launch.affines) {
       const node& layer = net.nodes[index];
@@ -56,7 +56,7 @@ struct weight_source {
     bias = head.bias;
     groups = head.groups;
     in_channels = net.nodes[head.inputs[0]].channels / groups;
-    if (head.inputs[0] == 0) padding = input_padding;
+    if (!stored_channels.empty()) padding = stored_channels[head.inputs[0]] - groups * in_channels;
     if (head.kind == layer_kind::linear) return;
     const voxel_map& map = net.maps[head.map];
     const conv_window window = map.kind == map_kind::strided ? net.levels[map.out].window : conv_window{};
@@ -107,12 +107,13 @@ struct weight_source {
   }
 };
 
+/// One for each operation. `stored_channels` is by node, and counts an input's padding.
 inline std::vector<weight_source> weight_sources(const graph& net, const fused_graph& fused,
-                                                 std::int64_t input_padding = 0) {
+                                                 std::span<const std::int64_t> stored_channels = {}) {
   std::vector<weight_source> sources;
   for (int i = 0; i < std::ssize(fused.operations); ++i) {
     if (const std::optional<operation>& launch = fused.operations[i])
-      sources.emplace_back(net, *launch, i, input_padding);
+      sources.emplace_back(net, *launch, i, stored_channels);
   }
   return sources;
 }
@@ -210,13 +211,13 @@ class weight_reader {
     return {};
   }
 
- private:
   /// Null if there is none.
   [[nodiscard]] const named_tensor* find(const std::string& name) const {
     const auto found = by_name_.find(name);
     return found == by_name_.end() ? nullptr : found->second;
   }
 
+ private:
   /// Names the given tensor that shares the most with `name` at its two ends, and of those the shortest. A wrapper's
   /// prefix, such as "module.", is the usual difference.
   [[nodiscard]] std::string nearest_to(std::string_view name) const {

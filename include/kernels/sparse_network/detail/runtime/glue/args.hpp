@@ -17,7 +17,7 @@ struct CUevent_st;
 
 namespace kernels::detail::sparse_network {
 
-/// Counts a network's input, and unless `out_coords` is null, copies it.
+/// Counts a network's input, and copies it. `out_coords`, `out_features` and `produced` are each optional.
 template <class T>
 struct admit_args {
   using is_glue = void;
@@ -43,7 +43,7 @@ struct epilogue_args {
   using is_glue = void;
   counted_rows rows = {};
   std::int64_t channels = 0;
-  const T* input = nullptr;
+  const T* input = nullptr;  ///< null for zeros
   T* output = nullptr;
   std::int64_t input_stride = 0, output_stride = 0;
   const compute_t<T>*scale = nullptr, *shift = nullptr;  ///< both or neither
@@ -60,17 +60,21 @@ struct overflow_args {
   const produced_rows* levels = nullptr;
   int count = 0;
   std::int32_t* flag = nullptr;
-  bool counts_dropped = false;  ///< false for points, which the grid is meant to crop
-  buffer spoiled = {};          ///< whole, aligned vectors of 16 bytes
+  int first_counted = 0;       ///< earlier levels may drop rows: those of points, which the grid is meant to crop
+  buffer spoiled[8] = {};      ///< each of whole, aligned vectors of 16 bytes
+  bool flags_dropped = false;  ///< the flag is then set whenever rows were lost
 
-  [[nodiscard]] KERNELS_HOST_DEVICE bool loses_rows(const produced_rows& level) const {
-    return level.overflow != 0 || (counts_dropped && level.dropped != 0);
+  [[nodiscard]] KERNELS_HOST_DEVICE bool sets_flag(int level) const {
+    return flags_dropped ? loses_rows(level) : levels[level].overflow != 0;
+  }
+  [[nodiscard]] KERNELS_HOST_DEVICE bool loses_rows(int level) const {
+    return levels[level].overflow != 0 || (level >= first_counted && levels[level].dropped != 0);
   }
 };
 
 /// The CUDA runtime, for code that a plain C++ compiler builds.
 struct runtime {
-  status (*make_stream)(std::shared_ptr<CUstream_st>& made);
+  status (*make_stream)(std::shared_ptr<CUstream_st>& made, bool urgent);
   status (*make_event)(std::shared_ptr<CUevent_st>& made);
   status (*record)(CUevent_st* event, CUstream_st* stream);
   status (*wait)(CUstream_st* stream, CUevent_st* event);

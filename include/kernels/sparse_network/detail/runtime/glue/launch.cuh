@@ -1,6 +1,7 @@
 // The calls that join a network's layers, on the GPU.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -17,11 +18,11 @@ template <class T>
 static __global__ void admit_rows(admit_args<T> args, run_matrix<const T> features, run_matrix<T> out_features) {
   await_previous_kernel();
   const produced_rows rows = args.report();
-  if (grid_thread_index() == 0) *args.produced = rows;
-  if (args.out_coords == nullptr) return;
+  if (grid_thread_index() == 0 && args.produced != nullptr) *args.produced = rows;
   features.for_each_run(rows.count, [&](std::int64_t row, int channel) {
-    if (channel == 0) neighbor_map::store_voxel(args.out_coords, row, neighbor_map::load_voxel(args.coords, row));
-    out_features.store(row, channel, features.load(row, channel));
+    if (channel == 0 && args.out_coords != nullptr)
+      neighbor_map::store_voxel(args.out_coords, row, neighbor_map::load_voxel(args.coords, row));
+    if (args.out_features != nullptr) out_features.store(row, channel, features.load(row, channel));
   });
 }
 
@@ -31,7 +32,7 @@ static __global__ void apply_epilogue(epilogue_args<T> args, run_matrix<const T>
   constexpr int n = vector_elements<T>;
   await_previous_kernel();
   input.for_each_run(args.rows.used(), [&](std::int64_t row, int channel) {
-    const pack<T, n> given = input.load(row, channel);
+    const pack<T, n> given = input.data != nullptr ? input.load(row, channel) : pack<T, n>{};
     const pack<T, n> added = residual.data != nullptr ? residual.load(row, channel) : pack<T, n>{};
     compute_t<T> values[1][n];
 #pragma unroll
@@ -47,29 +48,34 @@ static __global__ void apply_epilogue(epilogue_args<T> args, run_matrix<const T>
 }
 
 template <int Lazy>
-static __global__ void flag_overflow(overflow_args args) {
+static __global__ void flag_overflow(const __grid_constant__ overflow_args args) {
   await_previous_kernel();
   int overflow = 0, lost = 0;
   for (int level = lane_index(); level < args.count; level += warp_size) {
-    overflow |= args.levels[level].overflow;
-    lost |= args.loses_rows(args.levels[level]) ? 1 : 0;
+    overflow |= args.sets_flag(level) ? 1 : 0;
+    lost |= args.loses_rows(level) ? 1 : 0;
   }
   overflow = __any_sync(all_lanes, overflow);
   if (grid_thread_index() == 0) *args.flag = overflow != 0 ? 1 : 0;
   if (__any_sync(all_lanes, lost) == 0) return;
-  const auto vectors = static_cast<std::int64_t>(args.spoiled.bytes / sizeof(int4));
-  for (std::int64_t i = grid_thread_index(); i < vectors; i += grid_thread_count())
-    static_cast<int4*>(args.spoiled.data)[i] = int4{-1, -1, -1, -1};
+  for (const buffer& output : args.spoiled) {
+    const auto vectors = static_cast<std::int64_t>(output.bytes / sizeof(int4));
+    for (std::int64_t i = grid_thread_index(); i < vectors; i += grid_thread_count())
+      static_cast<int4*>(output.data)[i] = int4{-1, -1, -1, -1};
+  }
 }
 
 template <class T>
 static status perform(const gpu& executor, const admit_args<T>& given) {
   using F = format_t<T>;
   const auto args = bit_cast<admit_args<F>>(given);
-  const run_matrix features(args.features, 0, args.channels);
+  const run_matrix features(args.features, 0,
+                            args.out_features != nullptr ? args.channels
+                            : args.out_coords != nullptr ? 1
+                                                         : 0);
   auto launch = make_launcher(executor);
-  launch(admit_rows<F>, launch.looping_over(args.out_coords != nullptr ? args.capacity * features.runs_per_row() : 1),
-         args, features, run_matrix(args.out_features, args.out_stride, args.out_channels));
+  launch(admit_rows<F>, launch.looping_over(std::max<std::int64_t>(args.capacity * features.runs_per_row(), 1)), args,
+         features, run_matrix(args.out_features, args.out_stride, args.out_channels));
   return launch.result("input");
 }
 
@@ -88,7 +94,7 @@ static status perform(const gpu& executor, const epilogue_args<T>& given) {
 template <int Lazy = 0>
 static status perform(const gpu& executor, const overflow_args& args) {
   auto launch = make_launcher<Lazy>(executor);
-  launch(flag_overflow<Lazy>, {.blocks = args.spoiled.bytes > 0 ? launch.device().multiprocessors : 1}, args);
+  launch(flag_overflow<Lazy>, {.blocks = args.spoiled[0].bytes > 0 ? launch.device().multiprocessors : 1}, args);
   return launch.result("overflow");
 }
 
@@ -99,12 +105,12 @@ static status perform(const gpu&, const runtime_args& args) {
                                 : status(errc::cuda_error, "", {call, ": ", cudaGetErrorString(error)}, error);
   };
   runtime& found = *args.found;
-  found.make_stream = [](std::shared_ptr<CUstream_st>& made) {
-    // Maps are chains of small kernels that convolutions wait for, so they get the highest priority.
+  found.make_stream = [](std::shared_ptr<CUstream_st>& made, bool urgent) {
     int lowest = 0, highest = 0;
     cudaStream_t stream = nullptr;
     cudaError_t error = cudaDeviceGetStreamPriorityRange(&lowest, &highest);
-    if (error == cudaSuccess) error = cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, highest);
+    if (error == cudaSuccess)
+      error = cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, urgent ? highest : lowest);
     if (error == cudaSuccess) made.reset(stream, cudaStreamDestroy);
     return outcome("cudaStreamCreate", error);
   };

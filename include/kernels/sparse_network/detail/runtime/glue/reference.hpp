@@ -5,17 +5,19 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <span>
 
 #include <kernels/detail/host/reference.hpp>
-#include <kernels/sparse_network/detail/runtime/glue/args.hpp>
+#include <kernels/sparse_network/detail/runtime/glue/parameter_args.hpp>
 
 namespace kernels::detail::sparse_network {
 
 template <class T>
 status perform(cpu_reference, const admit_args<T>& args) {
-  *args.produced = args.report();
-  for (std::int64_t row = 0; row < args.produced->count && args.out_coords != nullptr; ++row) {
-    std::copy_n(args.coords + 4 * row, 4, args.out_coords + 4 * row);
+  const produced_rows rows = args.report();
+  if (args.produced != nullptr) *args.produced = rows;
+  if (args.out_coords != nullptr) std::copy_n(args.coords, std::int64_t{4} * rows.count, args.out_coords);
+  for (std::int64_t row = 0; row < rows.count && args.out_features != nullptr; ++row) {
     T* end = std::copy_n(args.features + row * args.channels, args.channels, args.out_features + row * args.out_stride);
     std::fill_n(end, args.out_channels - args.channels, T{});
   }
@@ -26,7 +28,7 @@ template <class T>
 status perform(cpu_reference, const epilogue_args<T>& args) {
   for (std::int64_t row = 0; row < args.rows.used(); ++row) {
     for (std::int64_t c = 0; c < args.channels; ++c) {
-      double value = to_compute(args.input[row * args.input_stride + c]);
+      double value = args.input != nullptr ? to_compute(args.input[row * args.input_stride + c]) : 0;
       if (args.scale != nullptr) value = value * args.scale[c] + args.shift[c];
       if (args.residual != nullptr) value += to_compute(args.residual[row * args.residual_stride + c]);
       args.output[row * args.output_stride + c] =
@@ -36,11 +38,48 @@ status perform(cpu_reference, const epilogue_args<T>& args) {
   return {};
 }
 
+template <class T>
+void move_weight(const parameter_move& move, int out, int tap, int in) {
+  const std::int64_t there = move.their_row(out, tap) + std::int64_t{in} * move.in_step;
+  const T value = round_to<T>(in < move.ins ? read_parameter<T>(move.theirs, move.wide, there) : 0);
+  static_cast<T*>(move.ours)[move.our_row(out, tap) + in] = value;
+  if (move.transposed != nullptr) static_cast<T*>(move.transposed)[move.transposed_row(in, tap) + out] = value;
+}
+
+template <class T>
+status perform(cpu_reference, const move_args<T>& args) {
+  if (args.skip != nullptr && *args.skip != 0) return {};
+  for (const parameter_move& move : std::span(args.moves, static_cast<std::size_t>(args.count))) {
+    for (std::int64_t row = 0; row < std::int64_t{move.outs} * move.taps; ++row) {
+      const auto out = static_cast<int>(row / move.taps), tap = static_cast<int>(row % move.taps);
+      for (int in = 0; in < move.pitch; ++in) {
+        if (move.kind == move_kind::weight) {
+          move_weight<T>(move, out, tap, in);
+        } else if (in < move.ins) {
+          move.apply<T>(out, tap, in);
+        }
+      }
+    }
+  }
+  return {};
+}
+
+template <class T>
+status perform(cpu_reference, const fold_args<T>& args) {
+  for (const parameter_fold& fold : std::span(args.folds, static_cast<std::size_t>(args.count))) {
+    for (int channel = 0; channel < fold.channels; ++channel) fold.apply<T>(channel);
+  }
+  return {};
+}
+
 inline status perform(cpu_reference, const overflow_args& args) {
-  const auto overflowed = [](const produced_rows& rows) { return rows.overflow != 0; };
-  *args.flag = std::any_of(args.levels, args.levels + args.count, overflowed) ? 1 : 0;
-  if (std::any_of(args.levels, args.levels + args.count, [&](const auto& rows) { return args.loses_rows(rows); }))
-    std::fill_n(static_cast<std::byte*>(args.spoiled.data), args.spoiled.bytes, std::byte{0xff});
+  *args.flag = 0;
+  for (int level = 0; level < args.count; ++level) {
+    if (args.sets_flag(level)) *args.flag = 1;
+    if (!args.loses_rows(level)) continue;
+    for (const buffer& output : args.spoiled)
+      std::fill_n(static_cast<std::byte*>(output.data), output.bytes, std::byte{0xff});
+  }
   return {};
 }
 

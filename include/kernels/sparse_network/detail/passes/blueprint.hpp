@@ -1,0 +1,116 @@
+// All that is known of a network before its sizes and its parameters are. Every pass is laid out from it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <kernels/detail/host/carver.hpp>
+#include <kernels/sparse_network/detail/passes/slices.hpp>
+#include <kernels/sparse_network/detail/runtime/weights.hpp>
+
+namespace kernels::detail::sparse_network {
+
+struct build_options {
+  bool on_gpu, training, exact, allow_tf32, keep_what_fits;
+  int side_tracks;
+  int element_bytes, sum_bytes;
+};
+
+/// An operation's arrays of a value for each channel. Inference has only the first two. `saved` takes two places.
+enum class vector_slot { scale, shift, mean, variance, saved, d_scale = 6, d_shift, count };
+
+/// An operation, and where its parameters are among the network's, in bytes. That does not depend on any sizes.
+struct planned_operation : operation {
+  int result = none;
+  int index = 0;  ///< its place in the order
+  std::size_t weight = 0, vectors = 0, vector_pitch = 0;
+
+  [[nodiscard]] std::size_t offset_of(vector_slot slot) const {
+    return vectors + static_cast<std::size_t>(slot) * vector_pitch;
+  }
+};
+
+struct blueprint : build_options {
+  graph net;
+  fused_graph fused;
+  value_slices slices;
+  std::vector<planned_operation> operations;  ///< in their order
+  std::vector<weight_source> sources;         ///< of each operation
+  std::size_t parameter_bytes = 0;            ///< in training, without the weights, which have blocks of their own
+  std::vector<int> inputs, outputs;           ///< nodes; points are not among the inputs
+  std::vector<int> roots;                     ///< the levels whose coordinates the caller gives
+  std::vector<bool> used_levels, dense_levels;
+  std::vector<level_report> reports;  ///< of the points and the used levels, without capacities or rows
+  std::vector<int> report_of;         ///< by level
+  std::vector<int> inverses;          ///< by map: the inverse map of a strided one, if a convolution uses it
+
+  blueprint(const graph& described, const build_options& options)
+      : build_options(options),
+        net(described),
+        fused(net, training),
+        slices(net, fused, element_bytes),
+        sources(weight_sources(net, fused, slices.channels)),
+        used_levels(net.levels.size()),
+        dense_levels(net.levels.size()),
+        report_of(net.levels.size(), none),
+        inverses(net.maps.size(), none) {
+    for (int i = 0; i < std::ssize(net.nodes); ++i) {
+      if (net.nodes[i].kind == layer_kind::input && (i > 0 || !net.points)) inputs.push_back(i);
+      if (net.nodes[i].kind == layer_kind::output) outputs.push_back(i);
+      if (const std::optional<operation>& launch = fused.operations[i]) add(*launch, i);
+    }
+    if (net.points) reports.push_back({"points", none});
+    for (int i = 0; i < std::ssize(net.levels); ++i) {
+      if (net.is_given(i)) roots.push_back(i);
+      if (net.levels[i].parent == none) used_levels[i] = true;
+      if (!used_levels[i]) continue;
+      report_of[i] = static_cast<int>(reports.size());
+      reports.push_back({net.levels[i].name, i});
+    }
+  }
+
+  /// A pass has a time for its inputs, one for each operation, and one for its last steps. The backward pass follows.
+  [[nodiscard]] int closing_time() const { return static_cast<int>(operations.size()) + 1; }
+
+  [[nodiscard]] int backward_time(int index) const { return 2 * closing_time() - index; }
+  [[nodiscard]] int last_time() const { return backward_time(0) + 1; }
+
+  /// Weight gradients have a track of their own, after those of the maps.
+  [[nodiscard]] int tracks() const { return 1 + side_tracks + (training && side_tracks > 0 ? 1 : 0); }
+
+  /// The index of the output that is first to name `value`, if the caller's memory holds it.
+  [[nodiscard]] int given_output(int value) const { return exact ? slices.first_output[value] : none; }
+
+  [[nodiscard]] map_reader reader_of(const node& layer, bool input_gradient = false) const {
+    const bool by_rows = layer.kind == layer_kind::pool ||
+                         is_depthwise(layer.groups, net.nodes[layer.inputs[0]].channels, layer.channels);
+    return {by_rows, input_gradient};
+  }
+
+ private:
+  void add(const operation& launch, int result) {
+    const weight_source& source = sources[operations.size()];
+    const auto take = [&](std::int64_t bytes) {
+      return std::exchange(parameter_bytes,
+                           parameter_bytes + round_up(static_cast<std::size_t>(bytes), carver::alignment));
+    };
+    planned_operation made = {launch, result, static_cast<int>(operations.size())};
+    made.vector_pitch = round_up(static_cast<std::size_t>(source.out_channels * sum_bytes), carver::alignment);
+    const int slots = !source.has_shift() ? 0 : training ? static_cast<int>(vector_slot::count) : 2;
+    made.vectors = take(slots * static_cast<std::int64_t>(made.vector_pitch));
+    made.weight = take(training ? 0 : source.weights() * element_bytes);
+    operations.push_back(std::move(made));
+
+    const int own_level = net.nodes[result].level;
+    for (int i = own_level; i != none && !used_levels[i]; i = net.levels[i].parent) used_levels[i] = true;
+    if (launch.is(net, layer_kind::dense)) dense_levels[own_level] = true;
+    if (!launch.multiplies(net)) return;
+    const int map = net.nodes[launch.head].map;
+    if (net.maps[map].kind == map_kind::inverse) inverses[net.levels[net.maps[map].in].map] = map;
+  }
+};
+
+}  // namespace kernels::detail::sparse_network

@@ -1,0 +1,170 @@
+// The bodies of the calls that begin an exact pass. The levels' coordinates are made once in scratch, with room for as
+// many as there can be but without their maps, and all the counts come back in one copy.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include <kernels/sparse_network/detail/runtime/given_levels.hpp>
+
+namespace kernels {
+namespace detail::sparse_network {
+
+struct level_counts {
+  produced_rows rows;
+  std::int32_t repeats;
+};
+
+template <class T>
+class counting {
+ public:
+  std::vector<step<forward_call<T>>> steps;
+  level_counts* counts;  ///< by level
+
+  counting(carver& memory, const pass_state<T>& pass, const call_sizes<T>& sizes)
+      : counts(memory.take<level_counts>(std::ssize(pass.sizes))), pass_(pass), plan_(*pass.plan), levels_(pass.sizes) {
+    for (int i = 0; i < std::ssize(levels_); ++i) {
+      if (checks_grid(i)) {
+        add("grid check", i, input_step<T>{{.produced = &counts[i].rows}});
+        add("grid check", i, grid_check(levels_[i], &counts[i].rows));
+      }
+      if (counts_repeats(i)) {
+        neighbor_map_args call = levels_[i].first_rows_call(memory.take<std::int32_t>(levels_[i].rows));
+        call.first_rows = nullptr;
+        call.duplicate_rows = &counts[i].repeats;
+        add("count of repeats in ", i, call);
+      }
+      if (counts_rows(i)) add_level(memory, i);
+    }
+    buffer workspace;
+    for (const auto& each : steps) workspace.bytes = std::max(workspace.bytes, sizes.forward(each.call));
+    workspace.data = memory.take<std::byte>(static_cast<std::int64_t>(workspace.bytes));
+    for (auto& each : steps) each.workspace = workspace;
+  }
+
+  /// Gives the levels their sizes.
+  status apply(const std::vector<level_counts>& found, std::vector<sparse_level>& sizes) const {
+    for (int i = 0; i < std::ssize(sizes); ++i) {
+      const bool can_drop = checks_grid(i) || (counts_rows(i) && plan_.net.levels[i].parent != none);
+      if (can_drop && found[i].rows.dropped != 0 && !plan_.keep_what_fits) {
+        return {errc::invalid_argument,
+                "coords",
+                {"coords has ", decimal(found[i].rows.dropped).data(), " voxels outside the grid or the batches"}};
+      }
+      if (counts_rows(i)) sizes[i].rows = found[i].rows.needed;
+      if (counts_repeats(i)) sizes[i].distinct = found[i].repeats == 0;
+    }
+    return {};
+  }
+
+ private:
+  [[nodiscard]] bool checks_grid(int index) const {
+    return plan_.net.is_given(index) && plan_.dense_levels[index] && !plan_.keep_what_fits;
+  }
+
+  /// Without repeats, each input gradient takes fewer launches.
+  [[nodiscard]] bool counts_repeats(int index) const {
+    return plan_.training && plan_.net.is_given(index) && !levels_[index].distinct;
+  }
+
+  [[nodiscard]] bool counts_rows(int index) const { return plan_.used_levels[index] && !pass_.has_level(index); }
+
+  template <class Args>
+  void add(std::string_view what, int index, Args call) {
+    steps.push_back({std::move(call), {what, plan_.net.levels[index].name}});
+  }
+
+  /// A level from which no other is made needs no room to be counted.
+  void add_level(carver& memory, int index) {
+    const level& made = plan_.net.levels[index];
+    sparse_level& own = levels_[index];
+    bool is_parent = false;
+    for (int i = index; i < std::ssize(levels_); ++i)
+      is_parent = is_parent || (plan_.net.levels[i].parent == index && counts_rows(i));
+    if (!is_parent) own.rows = 0;
+    auto* coords = memory.take<std::int32_t>(4 * own.rows);
+    own.coords = coords;
+    own.count = &counts[index].rows.count;
+    if (made.parent == none) {
+      voxelize_args<T> call = voxelize_call<T>(plan_.net, own);
+      call.rows = pass_.points.rows.capacity;
+      call.out_coords = coords;
+      call.produced = &counts[index].rows;
+      return add("count of ", index, call);
+    }
+    strided_map_args call =
+        links_of(plan_.net, made.map, levels_[made.parent], own).strided_call(coords, &counts[index].rows);
+    call.coords_only = true;
+    add("count of ", index, call);
+  }
+
+  const pass_state<T>& pass_;
+  const blueprint& plan_;
+  std::vector<sparse_level> levels_;
+};
+
+template <class T>
+std::size_t scratch_for_counting(const pass_state<T>& pass, const call_sizes<T>& sizes) {
+  carver memory(nowhere());
+  return counting<T>(memory, pass, sizes).steps.empty() ? 0 : memory.bytes();
+}
+
+/// Nothing that was measured has an address yet.
+template <class T>
+void show_sizes(pass_state<T>& pass) {
+  pass.shared_levels = pass.sizes;
+  for (network_output<T>& output : pass.forward.outputs) {
+    output.rows.features = output.dense = nullptr;
+    output.rows.coords = pass.sizes[output.level].coords;
+  }
+}
+
+}  // namespace detail::sparse_network
+
+template <element T, detail::network_executor Executor>
+static std::size_t counting_bytes(const Executor& /*executor*/, const count_network_args<T>& args) {
+  using namespace detail::sparse_network;
+  detail::checker check("counting_bytes");
+  const program<T>* net = checked_program<Executor>(check, "network", args.network);
+  array_list arrays(check);
+  pass_state<T> pass;
+  return check.ok() && begin_pass(check, arrays, *net, args, pass).ok() ? scratch_for_counting(pass, net->sizes) : 0;
+}
+
+template <element T, detail::network_executor Executor>
+static status count_network_rows(const Executor& executor, const count_network_args<T>& args) {
+  using namespace detail::sparse_network;
+  detail::checker check("count_network_rows");
+  const program<T>* net = checked_program<Executor>(check, "network", args.network);
+  check.require(args.pass != nullptr, "pass", "must not be null");
+  if (!check.ok()) return check.result();
+  array_list arrays(check);
+  auto pass = std::make_unique<pass_state<T>>();
+  status outcome = begin_pass(check, arrays, *net, args, *pass);
+  if (!outcome.ok()) return outcome;
+  arrays.add_storage("scratch", args.scratch, scratch_for_counting(*pass, net->sizes));
+  arrays.check_overlaps();
+  if (!check.ok()) return check.result();
+
+  detail::carver memory(args.scratch.data);
+  const counting<T> counter(memory, *pass, net->sizes);
+  std::vector<level_counts> found(pass->sizes.size());
+  CUstream_st* stream = stream_of(executor);
+  for (const auto& next : counter.steps) {
+    if (outcome.ok()) outcome = run_step<Executor>(next, given_input<T>{.points = pass->points}, stream);
+  }
+  if (outcome.ok() && !counter.steps.empty())
+    outcome = net->tracks.system.copy(found.data(), counter.counts, found.size() * sizeof(level_counts), stream);
+  if (outcome.ok()) outcome = counter.apply(found, pass->sizes);
+  if (!outcome.ok()) return about(check.call(), outcome);
+  measure(*pass, net->sizes);
+  show_sizes(*pass);
+  network_access::state_of(*args.pass) = std::move(pass);
+  return {};
+}
+
+}  // namespace kernels

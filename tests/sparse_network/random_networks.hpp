@@ -1,0 +1,105 @@
+// Seeded networks of every kind of layer, with tensors that are read twice, shared weights and three outputs.
+#pragma once
+
+#include <optional>
+
+#include <sparse_network/networks.hpp>
+
+namespace kernels::support {
+
+inline constexpr int grid_size = 14, in_channels = 3;
+
+struct network_style {
+  bool apart =
+      false;  ///< every tensor is also an output, so that nothing is fused, shared with a concatenation, or reused
+  bool smooth = false;                      ///< no gradient jumps where rounding changes a sign or a maximum
+  int wide = 64;                            ///< the most channels of a convolution
+  std::optional<custom_layer> custom = {};  ///< a step that keeps its input's channels
+};
+
+inline network_builder random_network(int seed, std::int64_t capacity, const network_style& style = {}) {
+  struct made {
+    network_tensor tensor;
+    int channels, depth;
+  };
+  random_source random(seed);
+  network_builder b;
+  std::vector<made> all = {
+      {b.input(
+           {.channels = in_channels, .grid = {grid_size, grid_size, grid_size}, .capacity = capacity, .batches = 2}),
+       in_channels, 0}};
+  const conv_window windows[] = {{.kernel = {3, 3, 2}, .stride = {2, 2, 2}, .padding = {1, 1, 0}},
+                                 halving,
+                                 {.kernel = {2, 1, 2}, .stride = {2, 1, 1}, .transposed = true}};
+  for (int i = 0; i < 30; ++i) {
+    const std::string name = std::to_string(i);
+    made x = all[std::max(0, i - (random.chance(0.75) ? 0 : random.between(1, 5)))];
+    made other = x;
+    for (const made& earlier : all) other = earlier.depth == x.depth && random.chance(0.4) ? earlier : other;
+    const int channels = random.one_of({5, 8, 8, style.wide});
+    const conv_layer conv = {.name = name, .out_channels = channels, .bias = random.chance(0.5)};
+    const pooling pools = style.smooth || random.chance(0.5) ? pooling::average : pooling::max;
+    const std::string tied = "tied" + std::to_string(x.channels);
+    const int kind = random.between(0, 16);
+    if (kind <= 1) {
+      x = made{kind == 0 ? b.conv(x.tensor, conv) : b.linear(x.tensor, conv), channels, x.depth};
+    } else if (kind == 2 && x.depth < 3) {
+      x = made{
+          b.conv(x.tensor, {.name = name, .out_channels = channels, .window = windows[x.depth], .capacity = 1 << 20}),
+          channels, x.depth + 1};
+    } else if (kind == 3 && x.depth > 0) {
+      x = made{b.inverse_conv(x.tensor, conv), channels, x.depth - 1};
+    } else if (kind == 4 && x.channels + other.channels < 150) {
+      x = made{b.concat({x.tensor, other.tensor}), x.channels + other.channels, x.depth};
+    } else if (kind <= 6 && other.channels == x.channels) {
+      x.tensor = b.add(x.tensor, other.tensor);
+    } else if (kind <= 7) {
+      x.tensor = random.chance(0.5) ? b.batch_norm(x.tensor, name, 0.1) : b.affine(x.tensor, name);
+    } else if (kind == 8) {
+      x.tensor = b.pool(x.tensor, {.kind = pools, .kernel = {1, 3, 3}});
+    } else if (kind == 11) {
+      const layer_norm_kind norm = random.one_of({layer_norm_kind::layer, layer_norm_kind::rms});
+      x.tensor = b.layer_norm(x.tensor, {.name = random.chance(0.7) ? name : "", .kind = norm, .eps = 0.5});
+    } else if (kind == 12) {
+      const int groups = x.channels % 4 == 0 && random.chance(0.4) ? 4 : x.channels;
+      const size3 kernel = {random.one_of({1, 3}), 1, 1};
+      x.tensor = b.conv(x.tensor, {.name = name, .out_channels = x.channels, .kernel = kernel, .groups = groups});
+    } else if (kind == 13) {
+      x.tensor = b.conv(x.tensor, {.name = tied, .out_channels = x.channels, .kernel = {1, 1, 3}, .bias = true});
+    } else if (kind == 14) {
+      const auto normalised = b.batch_norm(b.conv(x.tensor, conv), "norm" + std::to_string(channels), 0.1);
+      x = made{other.channels == channels ? b.add(normalised, other.tensor) : normalised, channels, x.depth};
+    } else if (kind == 15 && x.depth < 2) {
+      x.tensor = b.pool(x.tensor, {.kind = pools, .window = windows[x.depth++], .capacity = 1 << 20});
+    } else if (kind == 16 && style.custom) {
+      custom_layer step = *style.custom;
+      step.out_channels = x.channels;
+      x.tensor = b.custom({x.tensor}, step);
+    } else {
+      x.tensor = b.activate(x.tensor, static_cast<activation>(random.between(style.smooth ? 3 : 1, 4)),
+                            random.one_of({0.2, -0.2}));
+    }
+    all.push_back(x);
+  }
+  b.output(all.back().tensor);
+  b.output(b.dense(all[20].tensor, random.one_of({dense_layout::channels_first, dense_layout::channels_last})));
+  b.output(all[random.one_of({0, 10, 25, 30})].tensor);
+  for (const made& each : all) {
+    if (style.apart) b.output(each.tensor);
+  }
+  return b;
+}
+
+/// Some rows repeat a coordinate.
+struct random_input {
+  coordinates coords;
+  std::vector<double> features;
+
+  random_input(int seed, int rows, int extent = grid_size) {
+    random_source random(seed);
+    for (int i = 0; i < 4 * rows; ++i) coords.push_back(random.between(0, i % 4 == 0 ? 1 : extent - 1));
+    features = random.normal<double>(rows * in_channels);
+  }
+};
+
+}  // namespace kernels::support
