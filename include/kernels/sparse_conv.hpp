@@ -51,7 +51,7 @@ template <element T>
 status summing_conv_forward(cpu_reference, const summing_conv_args<T>& args);
 
 /// In how many parts that call leaves its sums. It is 0 if the layer's kernel takes none: use sparse_conv_forward then.
-/// The GPU takes them of most large 16-bit layers with up to 32 outputs, and on Hopper with up to 128.
+/// The GPU takes them of most large 16-bit layers with up to 32 outputs, and on Hopper with up to 96.
 template <element T>
 std::size_t summing_parts(cpu_reference, const summing_conv_args<T>& /*args*/) {
   return 1;

@@ -96,7 +96,7 @@ struct test_trainer {
                                             bool of_inputs = true, network_backward_args<T> args = {}) {
     std::vector<const T*> given;
     for (std::size_t i = 0; i < d_outputs.size(); ++i) {
-      const auto whole = on.template output<T>(d_outputs[i].empty() ? 0 : ran.outputs[i].elements, 1);
+      const auto whole = on.template output<T>(d_outputs[i].empty() ? 0 : ran.outputs[i].elements);
       whole.write(elements<T>(d_outputs[i]));
       given.push_back(whole);
     }

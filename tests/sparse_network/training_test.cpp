@@ -250,6 +250,8 @@ TEMPLATE_TEST_CASE("training names a bad argument, and writes nothing", "[sparse
   model.forward(input.coords, input.features);
   const auto refuses = model.on.refusals_of(backward);
   refuses("d_outputs", [](auto& args) { args.d_outputs = {}; });
+  const float16* misaligned = gradient + 1;
+  refuses("d_outputs[0]", [&](auto& args) { args.d_outputs = {&misaligned, 1}; });
   refuses("d_inputs[0]", [&](auto& args) { args.d_inputs = {&d_input, 1}; });
   network_backward_args<float16> in_scratch = backward;
   in_scratch.scratch = model.on.bytes(100);

@@ -120,6 +120,9 @@ struct sparse_conv_forward_args {
   /// Optional, packed [out_rows, out_channels]: receives the activation's argument, for the gradient of SiLU or GELU.
   /// The activation is then applied to those rounded values, by a second kernel.
   T* pre_activation = nullptr;
+  /// workspace_bytes then gives just what this call takes. It need not serve fewer rows, or pointers that are aligned
+  /// otherwise than these.
+  bool tight_workspace = false;
 };
 
 /// For fold_batch_norm.

@@ -98,7 +98,8 @@ struct sparse_conv_backward_args {
   /// Optional [in_channels, taps, out_channels], with the taps reversed if `symmetric`. It replaces `weight`, and saves
   /// the launch that transposes that. A grouped layer does not take it.
   const T* transposed_weight = nullptr;
-  integer expected_rows = 0;  ///< the usual value of `in_count`, as the forward pass's is of `out_count`
+  integer expected_rows = 0;     ///< the usual value of `in_count`, as the forward pass's is of `out_count`
+  bool tight_workspace = false;  ///< as in the forward pass
 };
 
 /// Whether an activation's gradient needs its argument. For the others, the sign of the output is enough.

@@ -133,10 +133,11 @@ struct network_forward_args {
   /// In place of `rows`, `coords` and `row_count`: the same, for each set of voxels that the caller gives.
   std::span<const sparse_level> levels = {};
 
-  network_pass<T>* pass = nullptr;   ///< of a network that was built as `exact`. The rest are for that pass
-  buffer storage = {};               ///< pass->bytes() long. It holds what the backward pass needs, and outputs' coords
-  buffer map_storage = {};           ///< pass->map_bytes() long
-  std::span<T* const> outputs = {};  ///< one for each of pass->outputs(). The backward pass may read them
+  network_pass<T>* pass = nullptr;  ///< of a network that was built as `exact`. The rest are for that pass
+  buffer storage = {};              ///< pass->bytes() long. It holds what the backward pass needs, and outputs' coords
+  buffer map_storage = {};          ///< pass->map_bytes() long
+  std::span<T* const> outputs =
+      {};  ///< one for each of pass->outputs(), aligned to 16 bytes. The backward pass may read them
 };
 
 /// For read_network_report.

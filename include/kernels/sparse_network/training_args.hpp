@@ -49,7 +49,7 @@ struct network_backward_args {
   detail::named_fields named_ = detail::named_fields();
   kernels::network<T>* network = nullptr;
   /// One for each output, of that output's shape, or null if it has no gradient. Rows that are not in use are not read.
-  /// An output may be its own gradient.
+  /// Each is aligned to 16 bytes. An output may be its own gradient.
   std::span<const T* const> d_outputs = {};
   std::span<T* const> d_inputs = {};  ///< optional; one for each input, of its shape, or null. Points have none
   bool accumulate = false;            ///< adds to the parameters' gradients

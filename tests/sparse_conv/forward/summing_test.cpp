@@ -47,12 +47,12 @@ TEMPLATE_TEST_CASE("narrow and wgmma kernels take the sums of their outputs, wha
   require_gpu();
   random_source random(2);
   for (const int size : {4, 30, 120}) {
-    for (const int channels : {8, 16, 32, 40, 64, 96, 128}) {
+    for (const int channels : {8, 16, 32, 40, 64, 96}) {
       for (const sparse_conv_path path : {sparse_conv_path::narrow, sparse_conv_path::wgmma}) {
         if (path == sparse_conv_path::narrow ? channels > 32 || !this_gpu().has_mma : !this_gpu().has_wgmma) continue;
         CAPTURE(size, channels, to_string(path));
         layer<TestType> host = random_layer<TestType>(random, shuffled(shell(size)), channels == 8 ? 4 : 32, channels);
-        host.shift = random.normal<float>(channels, size == 30 ? 100 : 0.1);
+        host.shift = random.normal<float>(channels, size == 30 ? 300 : 0.1);
         host.padding = size == 30 && channels > 8 ? 8 : 0;
         host.force = sparse_conv_kernel{.path = path, .split_k = 1};
         require_sums<compiled_gpu>(host);

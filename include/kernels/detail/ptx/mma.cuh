@@ -30,6 +30,17 @@ KERNELS_DEVICE std::uint32_t transposed_matrix(std::uint32_t pair) {
   return pair;
 }
 
+/// a - b, for each of two elements of 16 bits.
+template <class T>
+KERNELS_DEVICE std::uint32_t pair_difference(std::uint32_t a, std::uint32_t b) {
+  if constexpr (std::is_same_v<T, float16>) {
+    asm("sub.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  } else {
+    asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(a) : "r"(b), "r"(0xbf80bf80));
+  }
+  return a;
+}
+
 /// The tensor cores cut a float to TF32, which shrinks every product a little. This rounds to nearest first.
 KERNELS_DEVICE void round_to_tf32(std::uint32_t (&floats)[4]) {
 #pragma unroll

@@ -86,6 +86,8 @@ static std::size_t workspace_bytes(const gpu& executor, const sparse_conv_backwa
   if (!validate_shape(args).ok()) return 0;
   const wanted_gradients wanted = sized_gradients(args);
   const device_traits device = make_launcher(executor).device();
+  if (args.tight_workspace)
+    return carved_bytes<backward_workspace>(args, backward_choice(args, wanted, device, {}), device);
   return sized_workspace(args.input_stride > args.in_channels || args.d_output_stride > args.out_channels,
                          [&](premises given) {
                            return carved_bytes<backward_workspace>(

@@ -110,6 +110,7 @@ static std::size_t workspace_bytes(const gpu& executor, const sparse_conv_forwar
   using namespace detail::sparse_conv;
   if (!validate_shape(args).ok()) return 0;
   const device_traits device = make_launcher(executor).device();
+  if (args.tight_workspace) return carved_bytes<conv_workspace<T>>(args, conv_choice(args, device, {}));
   return sized_workspace(args.input_stride > args.in_channels, [&](premises given) {
     return carved_bytes<conv_workspace<T>>(args, conv_choice(args, device, given, sized_for::fewer_rows_too));
   });

@@ -239,7 +239,7 @@ static __global__ void __launch_bounds__(Tiling::threads)
       finish_adjacent(output, own_rows, column, values);
     }
   }
-  if constexpr (takes_sums<Functor>) output.functor.end(output.channels);
+  if constexpr (takes_sums<Functor>) output.functor.template end<T>(output.channels);
 #endif
 }
 

@@ -275,7 +275,7 @@ KERNELS_DEVICE void consume(const conv_problem<T>& problem, const conv_output<T,
       finish_fragments<unrolled_sums>(output, work, place, terms, sums);
     }
   }
-  if constexpr (takes_sums<Functor>) output.functor.end(output.channels);
+  if constexpr (takes_sums<Functor>) output.functor.template end<T>(output.channels);
 }
 
 template <class Tiling, class T, class Functor>

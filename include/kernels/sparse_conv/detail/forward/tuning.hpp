@@ -262,10 +262,10 @@ inline conv_config choose_config(const conv_shape& shape, const device_traits& d
 }
 
 /// The first of wgmma_widths, in which a warp finishes whole rows.
-inline constexpr std::size_t summing_wgmma_widths = 3;
+inline constexpr std::size_t summing_wgmma_widths = 2;
 
 /// The shared memory for the totals of summing_conv_forward.
-KERNELS_HOST_DEVICE constexpr int summing_bytes(int columns, int warps) { return warps * (columns + 1) * 8; }
+KERNELS_HOST_DEVICE constexpr int summing_bytes(int columns, int warps) { return warps * (columns * 10 + 8); }
 
 /// Whether that kernel can also add up its output's columns. A warp counts its rows in a float.
 inline bool can_take_sums(const conv_config& config, const conv_shape& shape, const device_traits& device) {

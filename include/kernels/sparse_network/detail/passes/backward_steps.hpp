@@ -4,13 +4,13 @@
 // epilogue. Any other call writes a spare matrix first.
 //
 // Only the final moves read a weight's gradient, so those run on a track of their own, beside the norms' kernels, which
-// are bound by memory. What one reads lives for `weight_lag` more operations; then the main track waits for it.
+// are bound by memory. What one reads lives for `side_lag` more operations; then the main track waits for it. The
+// first few stay on the main track, since memory is at its peak until the pass has freed their activations.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <optional>
 #include <span>
 #include <utility>
@@ -19,8 +19,6 @@
 #include <kernels/sparse_network/detail/passes/parameter_steps.hpp>
 
 namespace kernels::detail::sparse_network {
-
-inline constexpr int weight_lag = 4;
 
 template <class T>
 struct backward_request {
@@ -40,7 +38,7 @@ class backward_steps {
         net_(arrays.net),
         request_(request),
         list_(list),
-        order_(list, arrays.memory, sizes.backward, plan_.side_tracks, plan_.tracks()),
+        order_(list, arrays.memory, sizes.backward, plan_),
         needed_(request.gradients->needed_gradients(
             plan_, [&](int i) { return arrays.pass.bound->input_gradients && d_input(i) != nullptr; })),
         written_(net_.nodes.size()),
@@ -58,6 +56,7 @@ class backward_steps {
       arrays_.memory.now = plan_.backward_time(launch->index);
       launch_ = &*launch;
       spare_bytes_ = 0;
+      if (launch->multiplies(net_)) ++convolutions_;
       add_operation();
     }
     arrays_.memory.now = plan_.last_time();
@@ -79,10 +78,6 @@ class backward_steps {
   template <class Args>
   void add(Args call) {
     order_.add(label(), std::move(call));
-    int latest = none;
-    for (; !running_.empty() && running_.front().until < arrays_.memory.now; running_.pop_front())
-      latest = running_.front().step;
-    order_.wait(latest);
   }
 
   /// Adds a call that overwrites the matrices from `target_for`, and then adds the spare ones to their gradients.
@@ -231,7 +226,8 @@ class backward_steps {
                                                          .allow_tf32 = plan_.allow_tf32,
                                                          .d_output_stride = d_sum.stride,
                                                          .in_count = in.count,
-                                                         .out_count = d_sum.count};
+                                                         .out_count = d_sum.count,
+                                                         .tight_workspace = layer.groups == 1};
     const int before = order_.latest_on(0);
     if (needed_[input]) add_input_gradient(layer, both);
     if (parameters().has_gradients()) add_weight_gradient(layer, both, before);
@@ -266,16 +262,17 @@ class backward_steps {
   void add_weight_gradient(const node& layer, sparse_conv_backward_args<T, sum_type> call, int after) {
     const bound_operation& own = parameters();
     const weight_source& source = plan_.sources[launch_->index];
-    const int track = plan_.tracks() > 1 ? plan_.tracks() - 1 : 0, now = arrays_.memory.now;
-    const lifetime when = {now, track == 0 ? now : std::min(now + weight_lag, plan_.last_time())};
+    const bool runs_aside = plan_.side_tracks > 0 && convolutions_ > side_lag + 1;
+    const lifetime when = {arrays_.memory.now, runs_aside ? order_.deadline(plan_.last_time()) : arrays_.memory.now};
     const used_map map = arrays_.read_map(layer.map, plan_.reader_of(layer), when.last);
     if (written_[launch_->result] || launch_->activate != none) arrays_.gradient(launch_->result, when.last);
     call.neighbors = map.links.neighbors;
     call.plan = map.plan;
     if (own.bias.gradient != nullptr) call.d_bias = arrays_.vector(*launch_, vector_slot::d_shift, when.last);
     const auto run = [&](backward_call<T> next) {
-      const int step = order_.add_with(role::weight_workspace, 0, when, label(), std::move(next), track, {after});
-      running_.push_back({step, when.last});
+      if (!runs_aside) return add(std::move(next));
+      order_.finish_by(when.last, order_.add_with(role::weight_workspace, 0, when, label(), std::move(next),
+                                                  plan_.tracks() - 1, {after}));
     };
     finish_vectors();
     if (own.weight.gradient == nullptr) return run(in_groups(call, layer.groups));
@@ -463,10 +460,6 @@ class backward_steps {
       order_.add({"parameters' gradients"}, call_for_moves<T>(list_, std::move(round)));
   }
 
-  struct running_step {
-    int step, until;
-  };
-
   pass_arrays<T>& arrays_;
   const blueprint& plan_;
   const graph& net_;
@@ -476,7 +469,7 @@ class backward_steps {
   std::vector<bool> needed_, written_;  ///< by node: its gradient
   launch_rounds<parameter_move> last_moves_;
   std::vector<bool> has_gradient_;  ///< by target
-  std::deque<running_step> running_;
+  int convolutions_ = 0;            ///< up to and with the present operation
   status outcome_;
 
   const planned_operation* launch_ = nullptr;  ///< this and the rest are of the present operation

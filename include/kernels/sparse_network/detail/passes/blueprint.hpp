@@ -25,7 +25,8 @@ enum class vector_slot { scale, shift, mean, variance, saved, d_scale = 6, d_shi
 /// An operation, and where its parameters are among the network's, in bytes. That does not depend on any sizes.
 struct planned_operation : operation {
   int result = none;
-  int index = 0;  ///< its place in the order
+  int index = 0;         ///< its place in the order
+  int map_level = none;  ///< if it reads coordinates: the level that its map, or the one that that inverts, starts from
   std::size_t weight = 0, vectors = 0, vector_pitch = 0;
 
   [[nodiscard]] std::size_t offset_of(vector_slot slot) const {
@@ -45,6 +46,7 @@ struct blueprint : build_options {
   std::vector<bool> used_levels, dense_levels;
   std::vector<level_report> reports;  ///< of the points and the used levels, without capacities or rows
   std::vector<int> report_of;         ///< by level
+  std::vector<int> last_on_level;     ///< the last operation with that `map_level`
   std::vector<int> inverses;          ///< by map: the inverse map of a strided one, if a convolution uses it
 
   blueprint(const graph& described, const build_options& options)
@@ -56,6 +58,7 @@ struct blueprint : build_options {
         used_levels(net.levels.size()),
         dense_levels(net.levels.size()),
         report_of(net.levels.size(), none),
+        last_on_level(net.levels.size(), none),
         inverses(net.maps.size(), none) {
     for (int i = 0; i < std::ssize(net.nodes); ++i) {
       if (net.nodes[i].kind == layer_kind::input && (i > 0 || !net.points)) inputs.push_back(i);
@@ -106,10 +109,15 @@ struct blueprint : build_options {
 
     const int own_level = net.nodes[result].level;
     for (int i = own_level; i != none && !used_levels[i]; i = net.levels[i].parent) used_levels[i] = true;
-    if (launch.is(net, layer_kind::dense)) dense_levels[own_level] = true;
-    if (!launch.multiplies(net)) return;
-    const int map = net.nodes[launch.head].map;
-    if (net.maps[map].kind == map_kind::inverse) inverses[net.levels[net.maps[map].in].map] = map;
+    const int map = launch.head != none ? net.nodes[launch.head].map : none;
+    const bool is_dense = launch.is(net, layer_kind::dense),
+               inverts = map != none && net.maps[map].kind == map_kind::inverse;
+    if (is_dense) dense_levels[own_level] = true;
+    if (inverts) inverses[net.levels[net.maps[map].in].map] = map;
+    if (map == none && !is_dense) return;
+    planned_operation& added = operations.back();
+    added.map_level = is_dense || inverts ? own_level : net.maps[map].in;
+    last_on_level[added.map_level] = added.index;
   }
 };
 

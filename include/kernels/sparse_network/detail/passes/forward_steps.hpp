@@ -24,7 +24,7 @@ class forward_steps {
         made_(arrays.pass.forward),
         bound_(arrays.pass.bound.get()),
         sizes_(sizes),
-        order_(made_.list, arrays.memory, sizes.forward, plan_.side_tracks, plan_.tracks()),
+        order_(made_.list, arrays.memory, sizes.forward, plan_),
         maps_(arrays, order_, sizes),
         parameters_(arrays, order_),
         needed_(net_.nodes.size()),
@@ -41,13 +41,13 @@ class forward_steps {
     for (const planned_operation& launch : plan_.operations) {
       arrays_.memory.now = launch.index + 1;
       add_operation(launch);
+      prepare_backward(launch);
     }
     arrays_.memory.now = plan_.closing_time();
     order_.open_side_tracks();
     for (int i = 0; i < std::ssize(net_.levels); ++i) {
       if (plan_.used_levels[i]) maps_.need_level(i);
     }
-    for (const planned_operation& launch : plan_.operations) prepare_backward(launch);
     add_outputs();
     if (plan_.training) parameters_.add_running_statistics(*bound_, plan_.exact ? nullptr : made_.overflow);
   }
@@ -176,7 +176,8 @@ class forward_steps {
                                         .input_stride = in.stride,
                                         .output_stride = out.stride,
                                         .out_count = out.count,
-                                        .expected_rows = arrays_.expected_rows(out.capacity)};
+                                        .expected_rows = arrays_.expected_rows(out.capacity),
+                                        .tight_workspace = layer.groups == 1};
     set_epilogue(call, launch);
     if (!plan_.training && !plan_.exact)
       made_.convolutions.push_back(
@@ -313,13 +314,21 @@ class forward_steps {
     for (const int input : layer.inputs) order_.wait(maps_.need_level(net_.nodes[input].level));
   }
 
-  void prepare_backward(const planned_operation& launch) {
-    if (launch.head == none || launch.inputs.empty() || !needed_[launch.inputs[0]]) return;
-    const node& layer = net_.nodes[launch.head];
-    const std::string_view name = arrays_.name_of(launch);
-    if (layer.map != none) maps_.need_input_gradient(layer.map, plan_.reader_of(layer, true), name);
-    if (layer.kind == layer_kind::pool) maps_.need_transposed(layer.map, name);
-    if (layer.kind == layer_kind::dense) maps_.need_first_rows(layer.level, name);
+  /// Builds what the backward pass needs of a level's maps, once the forward pass is done with them. That time does not
+  /// depend on which gradients are needed, so a pass that needs fewer than was measured still fits.
+  void prepare_backward(const planned_operation& last) {
+    if (!plan_.training || last.map_level == none || plan_.last_on_level[last.map_level] != last.index) return;
+    const std::size_t first = made_.list.steps.size();
+    arrays_.memory.now = order_.deadline(plan_.closing_time());
+    for (const planned_operation& launch : plan_.operations) {
+      if (launch.map_level != last.map_level || !needed_[launch.inputs[0]]) continue;
+      const node& layer = net_.nodes[launch.head];
+      const std::string_view name = arrays_.name_of(launch);
+      if (layer.map != none) maps_.need_input_gradient(layer.map, plan_.reader_of(layer, true), name);
+      if (layer.kind == layer_kind::pool) maps_.need_transposed(layer.map, name);
+      if (layer.kind == layer_kind::dense) maps_.need_first_rows(layer.level, name);
+    }
+    order_.finish_by(arrays_.memory.now, first);
   }
 
   void add_outputs() {

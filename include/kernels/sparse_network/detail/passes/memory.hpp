@@ -9,7 +9,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <numeric>
 #include <tuple>
 #include <vector>
 
@@ -65,22 +64,31 @@ struct memory_plan {
 
   /// From the largest block down, each takes the lowest gap among those that live at the same time.
   void pack() {
-    std::vector<block*> by_size;
+    struct extent {
+      std::int64_t begin, end;
+      lifetime when;
+    };
+    std::vector<std::tuple<std::int64_t, int, block*>> by_size;
     by_size.reserve(blocks.size());
-    for (block& each : blocks) by_size.push_back(&each);
-    std::ranges::sort(by_size, {}, [](const block* each) { return std::tuple(-each->bytes, each->when.first, each); });
-    std::array<std::vector<block>, 2> by_offset;
-    for (block* own : by_size) {
-      if (own->bytes == 0) break;
-      std::vector<block>& placed = by_offset[own->is_apart ? 1 : 0];
-      for (const block& other : placed) {
-        if (own->offset + own->bytes <= other.offset) break;
-        const bool meets = other.when.last >= own->when.first && own->when.last >= other.when.first;
-        own->offset = std::max(own->offset, meets ? other.offset + other.bytes : 0);
+    for (block& each : blocks) {
+      if (each.bytes > 0) by_size.emplace_back(-each.bytes, each.when.first, &each);
+    }
+    std::ranges::sort(by_size);
+    std::array<std::vector<extent>, 2> by_offset;
+    for (const auto& entry : by_size) {
+      block& own = *std::get<block*>(entry);
+      std::vector<extent>& placed = by_offset[own.is_apart ? 1 : 0];
+      std::int64_t offset = 0;
+      auto next = placed.begin();
+      for (; next != placed.end() && next->begin < offset + own.bytes; ++next) {
+        const bool meets = std::max(next->when.first, own.when.first) <= std::min(next->when.last, own.when.last);
+        offset = std::max(offset, meets ? next->end : 0);
       }
-      placed.insert(std::ranges::upper_bound(placed, own->offset, {}, &block::offset), *own);
-      std::size_t& total = bytes[own->is_apart ? 1 : 0];
-      total = std::max(total, static_cast<std::size_t>(own->offset + own->bytes) + carver::alignment - 1);
+      own.offset = offset;
+      placed.insert(std::ranges::upper_bound(placed.begin(), next, offset, {}, &extent::begin),
+                    {offset, offset + own.bytes, own.when});
+      std::size_t& total = bytes[own.is_apart ? 1 : 0];
+      total = std::max(total, static_cast<std::size_t>(offset + own.bytes) + carver::alignment - 1);
     }
   }
 };

@@ -47,11 +47,11 @@ struct value_slices {
       channels.push_back(pads ? round_up(own, own <= 4 ? 4 : 8) : own);
     }
     // A part with other readers keeps rows that are aligned for the fastest kernels. An output stays packed.
-    place(net, fused, element_bytes, features, [&](int, int part, bool aligned) {
+    place(net, fused, element_bytes, features, false, [&](int, int part, bool aligned) {
       return first_output[part] == none && (aligned || fused.readers[part] == 1);
     });
     // The whole's gradient overwrites those columns, so it must come before the part's other gradients.
-    place(net, fused, element_bytes, gradients, [&](int whole, int part, bool aligned) {
+    place(net, fused, element_bytes, gradients, true, [&](int whole, int part, bool aligned) {
       return first_output[part] == none && first_output[whole] == none && aligned && last_reader[part] == whole;
     });
   }
@@ -62,13 +62,18 @@ struct value_slices {
   }
 
  private:
-  /// It goes backwards, so that a concatenation has its place before its parts look for theirs.
+  /// It goes backwards, so that a concatenation has its place before its parts look for theirs. With
+  /// `through_norms`, a norm that alone reads its input works in place.
   template <class MayShare>
   void place(const graph& net, const fused_graph& fused, int element_bytes, std::vector<slice>& slices,
-             MayShare may_share) const {
+             bool through_norms, MayShare may_share) const {
     for (int i = static_cast<int>(net.nodes.size()) - 1; i >= 0; --i) {
       if (!fused.operations[i]) continue;
       if (slices[i].owner == none) slices[i].owner = i;
+      const operation& launch = *fused.operations[i];
+      const bool is_norm = launch.head == none ? !launch.affines.empty() : launch.is(net, layer_kind::layer_norm);
+      if (through_norms && is_norm && slices[i].owner == i && fused.readers[launch.inputs[0]] == 1)
+        slices[launch.inputs[0]] = slices[i];
       if (net.nodes[i].kind != layer_kind::concat) continue;
       slice next = slices[i];
       for (const int part : net.nodes[i].inputs) {

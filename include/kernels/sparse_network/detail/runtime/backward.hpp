@@ -18,6 +18,7 @@ void check_gradients(checker& check, const pass_state<T>& pass, const network_ba
   if (!args.d_inputs.empty()) check_length(check, "d_inputs", args.d_inputs.size(), plan.inputs.size());
   for (std::int64_t i = 0; i < std::ssize(args.d_outputs) && check.ok(); ++i) {
     const network_output<T>& output = pass.forward.outputs[i];
+    arrays.require(is_aligned(args.d_outputs[i], vector_bytes), {"d_outputs", i}, "must be aligned to 16 bytes");
     if (plan.exact) arrays.add({"outputs", i}, output.data(), output.elements);
     if (args.d_outputs[i] != output.data()) arrays.add_optional({"d_outputs", i}, args.d_outputs[i], output.elements);
   }

@@ -37,8 +37,8 @@ struct parameter_move {
   std::int32_t first_block = 0;  ///< for the kernel
 
   [[nodiscard]] KERNELS_HOST_DEVICE std::int64_t their_row(int out, int tap) const {
-    return std::int64_t{out / group_outs} * group_outs * taps * ins + std::int64_t{out % group_outs} * out_step +
-           std::int64_t{tap} * tap_step;
+    const int first = group_outs == outs ? 0 : out / group_outs * group_outs;  // most layers need no division
+    return std::int64_t{first} * taps * ins + std::int64_t{out - first} * out_step + std::int64_t{tap} * tap_step;
   }
   [[nodiscard]] KERNELS_HOST_DEVICE std::int64_t our_row(int out, int tap) const {
     return (std::int64_t{out} * taps + tap) * pitch;
