@@ -53,6 +53,17 @@ extern kernels::network_builder layers;
 void use(const __half* features, const std::int32_t* count);
 }  // namespace deployment
 
+namespace network_training {
+using deployment::count, deployment::features, deployment::layers, deployment::net;
+extern __half* d_output;
+extern kernels::buffer scratch;
+extern kernels::network_pass<__half> pass, encoded;
+extern std::vector<kernels::adam_args<float>> tensors;
+void* my_value(const kernels::named_tensor& tensor);
+void* my_gradient(const kernels::named_tensor& tensor);
+void launch_my_loss(const kernels::network_rows<const __half>& output, __half* d_output);
+}  // namespace network_training
+
 namespace dyt {
 extern int d;
 extern __nv_bfloat16 *x, *dy, *alpha, *gamma, *beta, *y, *dx, *dalpha, *dgamma, *dbeta, *residual, *h, *dh;

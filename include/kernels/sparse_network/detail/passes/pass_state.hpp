@@ -76,7 +76,9 @@ struct pass_state {
   std::vector<network_map> shared_maps = {};
 
   [[nodiscard]] const network_map* given_map(int index) const {
-    return index == none || given_maps.empty() || !given_maps[index] ? nullptr : &*given_maps[index];
+    if (index == none || given_maps.empty()) return nullptr;
+    const std::optional<network_map>& given = given_maps[index];
+    return given ? &*given : nullptr;
   }
 
   /// Whether that level's coordinates are read in place.

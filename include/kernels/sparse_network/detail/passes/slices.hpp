@@ -68,9 +68,10 @@ struct value_slices {
   void place(const graph& net, const fused_graph& fused, int element_bytes, std::vector<slice>& slices,
              bool through_norms, MayShare may_share) const {
     for (int i = static_cast<int>(net.nodes.size()) - 1; i >= 0; --i) {
-      if (!fused.operations[i]) continue;
+      const std::optional<operation>& found = fused.operations[i];
+      if (!found) continue;
       if (slices[i].owner == none) slices[i].owner = i;
-      const operation& launch = *fused.operations[i];
+      const operation& launch = *found;
       const bool is_norm = launch.head == none ? !launch.affines.empty() : launch.is(net, layer_kind::layer_norm);
       if (through_norms && is_norm && slices[i].owner == i && fused.readers[launch.inputs[0]] == 1)
         slices[launch.inputs[0]] = slices[i];
