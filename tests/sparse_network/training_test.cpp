@@ -155,6 +155,22 @@ TEMPLATE_TEST_CASE("exact passes wait for their backward, which can accumulate a
   }
 }
 
+TEST_CASE("gradients can get their places after the forward pass", "[sparse_network][training]") {
+  test_trainer<cpu_reference, double> model(small_unet(1), {.exact = true}), plain(small_unet(1), {.exact = true});
+  const std::vector<network_parameter> placed = model.parameters.list;
+  for (network_parameter& each : model.parameters.list)
+    each.defers_gradient = std::exchange(each.gradient, nullptr) != nullptr;
+  model.bind({});
+  const random_input input(1, 30, 4);
+  auto ran = model.forward(input.coords, input.features);
+  require_failure(network_backward(model.executor, {.network = &model.net, .pass = &ran.pass}), "deferred");
+  model.parameters.list = placed;
+  model.bind({});
+  model.backward(ran, model.random_gradients(model.results(ran), 0), false);
+  plain.step(input.coords, input.features, 0);
+  CHECK((model.written() == plain.written()));
+}
+
 TEST_CASE("tied tensors get the sum of their gradients", "[sparse_network][training]") {
   const auto layers_with = [](const char* second) {
     network_builder b;

@@ -3,7 +3,7 @@
 from . import nn, optim, spconv
 from ._flex_gemm import sparse_submanifold_conv3d
 from ._ops.library import built_architectures
-from .capture import ExportError, FrozenNetwork, PointGrid, export_network, freeze, load_network
+from .capture import ExportError, FrozenNetwork, PointGrid, compile, explain, export_network, freeze, load_network
 from .nn._dyt_functions import dyt, dyt_residual
 from .nn._fuse import fuse
 from .optim import AdamW
@@ -33,9 +33,11 @@ __all__ = [
     "built_architectures",
     "causal_conv",
     "causal_conv_update",
+    "compile",
     "dense_to_sparse",
     "dyt",
     "dyt_residual",
+    "explain",
     "export_network",
     "freeze",
     "fuse",

@@ -45,6 +45,12 @@ def spconv_gradients(model, ranks, device):
     return [param.grad for param in model.parameters()]
 
 
+def synchronised_gradients(prepare, rank, device):
+    model = small_unet(sp, device)
+    model[1] = kt.nn.SyncBatchNorm.convert_sync_batchnorm(model[1])
+    return spconv_gradients(DistributedDataParallel(prepare(model)), [rank], device)
+
+
 def fit(model, optimizer, steps):
     for step in steps:
         torch.manual_seed(step * RANKS + distributed.get_rank())
@@ -161,6 +167,7 @@ def run_rank(rank, device, folder):
     torch.save(weights, folder / f"{rank}.pt")
     actual = spconv_gradients(DistributedDataParallel(small_unet(sp, device)), [rank], device)
     torch.testing.assert_close(actual, spconv_gradients(small_unet(sp, device), range(RANKS), device))
+    torch.testing.assert_close(*(synchronised_gradients(prepare, rank, device) for prepare in (kt.compile, copy.copy)))
     for how in ("fsdp2", "zero") if device.type == "cpu" else ():
         torch.testing.assert_close(sharded(kt.AdamW, how), sharded(torch.optim.AdamW, how))
     if device.type == "cpu":

@@ -22,6 +22,7 @@ class sparse_conv_plan {
  public:
   [[nodiscard]] std::int64_t rows() const { return rows_; }
   [[nodiscard]] std::int64_t taps() const { return taps_; }
+  [[nodiscard]] buffer storage() const { return storage_.memory; }  ///< empty on the CPU
 
  private:
   friend struct detail::sparse_conv::plan_access;

@@ -28,6 +28,9 @@ using layer_descriptions = std::optional<std::vector<std::optional<layer_descrip
 /// Checks the metadata's `format`, `version` and `dtype`, and sets `type` to the last.
 inline status read_network_metadata(std::map<std::string, std::string> metadata, tensor_type& type);
 
+/// Adds one layer. Its `inputs` are the indices of the builder's tensors, of which each layer makes one.
+inline status read_network_layer(const layer_description& layer, network_builder& builder);
+
 /// Adds the layers to an empty builder, and checks the name and shape of each tensor that they need. After a failure,
 /// discard the builder.
 inline status read_network_layers(const layer_descriptions& layers, std::span<const named_tensor> tensors,

@@ -14,7 +14,8 @@
 
 namespace kernels {
 
-/// A map that has been built, and those of its plans that have. Its levels have no `count`.
+/// A map that has been built, and those of its plans that have. Its levels have no `count`. On the GPU, a submanifold
+/// map with a plan may have let go of its `neighbors`; it then serves no pooling or depthwise layer.
 struct network_map {
   level_map links = {};
   std::optional<sparse_conv_plan> plan = {};

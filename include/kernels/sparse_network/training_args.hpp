@@ -20,6 +20,8 @@ struct network_parameter {
   std::vector<std::int64_t> shape = {};
   void* value = nullptr;     ///< only running statistics are written
   void* gradient = nullptr;  ///< of the same type and shape; null if it needs none
+  /// In place of `gradient`: it needs one, whose place a later binding gives. So an exact pass holds no gradients.
+  bool defers_gradient = false;
 };
 
 /// How one BatchNorm works.

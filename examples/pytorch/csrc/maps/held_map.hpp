@@ -52,6 +52,15 @@ struct held_map {
   later_parts later = {};
 };
 
+inline at::Tensor handle_of(held_map map, const at::Tensor& beside) {
+  return attach(empty_indices({0}, beside), std::make_shared<held_map>(std::move(map)));
+}
+
+/// A level's handle has its coordinates, with as many axes as were given.
+inline at::Tensor handle_of(const held_level& level, std::int64_t axes) {
+  return attach(trimmed(level.coords, level.coords.size(0), axes + 1).detach(), std::make_shared<held_level>(level));
+}
+
 inline held_map map_between(kernels::map_kind kind, const held_level& in, const held_level& out, std::int64_t taps,
                             const kernels::conv_window& window, bool share_repeats) {
   const auto rule = share_repeats ? kernels::repeat_rule::shared : kernels::repeat_rule::isolated;
@@ -103,6 +112,17 @@ inline at::Tensor build_plan(const operation& op, kernels::sparse_conv_plan_args
   args.plan = &plan;
   op.run(args);
   return storage;
+}
+
+/// The plan that `storage` holds already.
+inline kernels::sparse_conv_plan take_up(const operation& op, kernels::sparse_conv_plan_args args,
+                                         const at::Tensor& storage) {
+  kernels::sparse_conv_plan built;
+  args.storage = {const_cast<void*>(storage.const_data_ptr()), storage.nbytes()};
+  args.plan = &built;
+  args.already_built = true;
+  op.run(args);
+  return built;
 }
 
 inline std::pair<at::Tensor, held_map> build_submanifold(const operation& op, const at::Tensor& level,

@@ -6,15 +6,6 @@ namespace kernels_torch {
 
 using array_and_handle = std::tuple<at::Tensor, at::Tensor>;
 
-static at::Tensor handle_of(held_map map, const at::Tensor& beside) {
-  return attach(empty_indices({0}, beside), std::make_shared<held_map>(std::move(map)));
-}
-
-/// A level's handle has its coordinates, with as many axes as were given.
-static at::Tensor handle_of(const held_level& level, std::int64_t axes) {
-  return attach(trimmed(level.coords, level.coords.size(0), axes + 1).detach(), std::make_shared<held_level>(level));
-}
-
 static at::Tensor hold_level(const at::Tensor& coords) {
   const operation op("Level", coords);
   const cells given(op, "coords", coords);

@@ -34,7 +34,7 @@ class used_map {
     const bool was_read = held_.later.was_read.use([](bool& read) { return std::exchange(read, true); });
     if (!held_.plan.defined() && is_strided && !was_read && !c10::GradMode::is_enabled()) return;
     const auto build = [&] { return build_plan(op, links.plan_call(), beside); };
-    plan_ = take_up(links.plan_call(), held_.plan.defined() ? held_.plan : built_once(held_.later.plan, build));
+    plan_ = take_up(op_, links.plan_call(), held_.plan.defined() ? held_.plan : built_once(held_.later.plan, build));
   }
 
   /// Null if the convolution is to build one for itself.
@@ -59,7 +59,7 @@ class used_map {
     const auto list = [&](std::int32_t* array) { return links.out.repeats_call(array); };
     kernels::sparse_conv_plan back;
     if (needs_.transposed_plan)
-      back = take_up(links.transposed_plan_call(nullptr), built_once(held_.later.transposed_plan, build));
+      back = take_up(op_, links.transposed_plan_call(nullptr), built_once(held_.later.transposed_plan, build));
     const std::int32_t* repeats =
         needs_.repeats ? kept_array(held_.later.repeats, {links.out.rows + 1}, list) : nullptr;
     if (args.d_input != nullptr) links.route_input_gradient(args, needs_.transposed_plan ? &back : nullptr, repeats);
@@ -129,16 +129,6 @@ class used_map {
   [[nodiscard]] const std::int32_t* kept_array(const kept<at::Tensor>& slot, at::IntArrayRef sizes,
                                                const Call& call) const {
     return built_once(slot, [&] { return written_by(sizes, call); }).template const_data_ptr<std::int32_t>();
-  }
-
-  [[nodiscard]] kernels::sparse_conv_plan take_up(kernels::sparse_conv_plan_args args,
-                                                  const at::Tensor& storage) const {
-    kernels::sparse_conv_plan built;
-    args.storage = {const_cast<void*>(storage.const_data_ptr()), storage.nbytes()};
-    args.plan = &built;
-    args.already_built = true;
-    op_.run(args);
-    return built;
   }
 
   const operation& op_;

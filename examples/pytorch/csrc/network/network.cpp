@@ -1,23 +1,16 @@
 // A C++ network for kernels_torch.freeze and load_network: it owns the storage, and builds again when that must grow.
-#include <torch/custom_class.h>
-
-#include <variant>
-
-#include <kernels/sparse_network/description.hpp>
-
 #include "../maps/coords.hpp"
 #include "captured_work.hpp"
+#include "layers.hpp"
 
 namespace kernels_torch {
 
 class network : public torch::CustomClassHolder {
  public:
-  using words = c10::Dict<std::string, std::string>;
-  using numbers = c10::Dict<std::string, std::vector<double>>;
   /// The values, the indices and the grid of each output.
   using outputs = std::tuple<std::vector<at::Tensor>, std::vector<at::Tensor>, std::vector<std::vector<std::int64_t>>>;
 
-  using described_layers = std::optional<std::vector<std::optional<std::tuple<words, numbers>>>>;
+  using described_layers = std::optional<std::vector<std::optional<layer_fields>>>;
 
   static void check_metadata(const words& metadata) {
     kernels::tensor_type type = {};
@@ -34,8 +27,7 @@ class network : public torch::CustomClassHolder {
     if (layers) {
       described.emplace(layers->size());
       std::ranges::transform(*layers, described->begin(), [](const auto& layer) {
-        return layer ? kernels::layer_description{as_map(std::get<0>(*layer)), as_map(std::get<1>(*layer))}
-                     : std::optional<kernels::layer_description>();
+        return layer ? std::optional(description_of(*layer)) : std::nullopt;
       });
     }
     std::vector<at::Tensor> packed;
@@ -73,7 +65,7 @@ class network : public torch::CustomClassHolder {
     outputs found;
     kernels::network_report report;
     while (true) {
-      with_executor([&](const auto& executor) {
+      with_executor(like_, [&](const auto& executor) {
         std::visit(
             [&](auto& net) {
               launch(op, executor, net, given, features);
@@ -97,34 +89,11 @@ class network : public torch::CustomClassHolder {
   }
 
  private:
-  template <class Value>
-  static std::map<std::string, Value> as_map(const c10::Dict<std::string, Value>& fields) {
-    std::map<std::string, Value> map;
-    for (const auto& field : fields) map[field.key()] = field.value();
-    return map;
-  }
-
-  static kernels::tensor_type type_of(const at::Tensor& tensor) {
-    switch (tensor.scalar_type()) {
-      case at::kHalf: return kernels::tensor_type::float16;
-      case at::kBFloat16: return kernels::tensor_type::bfloat16;
-      case at::kFloat: return kernels::tensor_type::float32;
-      case at::kDouble: return kernels::tensor_type::float64;
-      default: return kernels::tensor_type::other;
-    }
-  }
-
-  template <class Body>
-  void with_executor(const Body& body) const {
-    if (like_.is_cpu()) return body(kernels::cpu_reference{});
-    body(kernels::compiled_gpu{c10::cuda::getCurrentCUDAStream(like_.device().index()).stream()});
-  }
-
   /// The first build takes `weights`, and a later one those of the last. After an error, the last one still stands.
   void build(const operation& op, const kernels::network_builder& builder, bool tf32,
              const std::vector<kernels::named_tensor>& weights = {}) {
     op.with_type("the network's type", like_, [&]<class T>() {
-      with_executor([&](const auto& executor) {
+      with_executor(like_, [&](const auto& executor) {
         kernels::network<T> net;
         kernels::build_network_args<T> args = {
             .builder = &builder, .network = &net, .allow_tf32 = tf32, .keep_what_fits = true};
@@ -205,19 +174,12 @@ class network : public torch::CustomClassHolder {
 
   template <class T>
   [[nodiscard]] at::Tensor values_of(const kernels::network_output<T>& output, std::int64_t count) const {
-    if (output.dense == nullptr) return view_of(output.rows.features, {count, output.rows.channels}).clone();
-    std::vector<std::int64_t> sizes = sizes_of(output.rows.grid);
-    sizes.insert(output.layout == kernels::dense_layout::channels_last ? sizes.end() : sizes.begin(),
-                 output.rows.channels);
-    sizes.insert(sizes.begin(), output.rows.batches);
-    return view_of(output.dense, sizes).clone();
+    return view_of(output.data(), shape_of(output, output.dense != nullptr, count, builder_.axes())).clone();
   }
 
   at::Tensor like_, storage_;
   kernels::network_builder builder_;
-  std::variant<kernels::network<kernels::float16>, kernels::network<kernels::bfloat16>, kernels::network<float>,
-               kernels::network<double>>
-      built_;
+  of_any_type<kernels::network> built_;
   bool tf32_ = false;
   captured_work rest_;  ///< all of a pass but its input
 };

@@ -30,7 +30,9 @@ def widest(first: Tensor, *others: Tensor | None) -> torch.dtype:
 
 
 def is_autocast(tensor: Tensor) -> bool:
-    if not torch._C._is_any_autocast_enabled():  # which answers much sooner
+    if (
+        not torch.compiler.is_dynamo_compiling() and not torch._C._is_any_autocast_enabled()
+    ):  # which answers much sooner
         return False
     return not tensor.is_meta and torch.is_autocast_enabled("cuda" if tensor.is_cuda else "cpu")
 

@@ -34,7 +34,8 @@ def _map(level: Tensor, kernel: Shape, **_: object) -> tuple[Tensor, ...]:
 
 
 def _strided_map(level: Tensor, kernel: Shape, **_: object) -> tuple[Tensor, ...]:
-    levels = _indices(level, *[(get_ctx().new_dynamic_size(), level.shape[1])] * 2)
+    is_empty = isinstance(level.shape[0], int) and level.shape[0] == 0
+    levels = _indices(level, *[(0 if is_empty else get_ctx().new_dynamic_size(), level.shape[1])] * 2)
     return *levels, *_map(levels[0], kernel)
 
 

@@ -13,12 +13,22 @@ from safetensors.torch import save
 from torch import nn
 
 from .._ops.library import Network
+from ._compile import compile, explain
 from ._face import SparseTensor
 from ._frozen import FrozenNetwork
 from ._graph import ExportError, Recording
 from ._trace import record
 
-__all__ = ["ExportError", "FrozenNetwork", "PointGrid", "export_network", "freeze", "load_network"]
+__all__ = [
+    "ExportError",
+    "FrozenNetwork",
+    "PointGrid",
+    "compile",
+    "explain",
+    "export_network",
+    "freeze",
+    "load_network",
+]
 
 _TYPES = {"F16": torch.float16, "BF16": torch.bfloat16, "F32": torch.float32, "F64": torch.float64}
 

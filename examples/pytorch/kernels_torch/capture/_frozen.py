@@ -13,7 +13,7 @@ from ._graph import Recording
 from ._returns import assembler
 
 
-def _fields(layer: Any) -> tuple[dict[str, str], dict[str, list[float]]] | None:
+def layer_fields(layer: Any) -> tuple[dict[str, str], dict[str, list[float]]] | None:
     """A layer's words and its numbers, as in kernels::layer_description. C++ checks them."""
     if not isinstance(layer, dict):
         return None
@@ -44,7 +44,9 @@ class FrozenNetwork(nn.Module):
 
     def _build(self) -> None:
         layers, tensors, returns = self._recording
-        self._run = Network(list(map(_fields, layers)) if isinstance(layers, list) else None, tensors, self._like).run
+        self._run = Network(
+            list(map(layer_fields, layers)) if isinstance(layers, list) else None, tensors, self._like
+        ).run
         self._assemble = assembler(returns, sum(layer["op"] == "output" for layer in layers))
         self._lock = Lock()
 

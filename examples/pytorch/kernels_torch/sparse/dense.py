@@ -32,7 +32,7 @@ def sparse_to_dense(
     Raises:
         ValueError: A row is outside, without `drop_outside`; or a shape or a device does not fit.
     """
-    dense: Tensor = ops.sparse_to_dense(feats, coords, batches, grid, channels_last, drop_outside)
+    dense: Tensor = ops.sparse_to_dense.default(feats, coords, batches, grid, channels_last, drop_outside)
     return dense
 
 

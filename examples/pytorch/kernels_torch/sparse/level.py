@@ -99,7 +99,7 @@ class Level:
         if self._is_surely_of(coords):
             return bool
         if is_compiling():
-            torch._assert_async((coords == self._held).all(), rule)
+            torch._assert_async(coords.eq(self._held).all(), rule)
             return bool
         started = ops.compare_coords.default(coords, self._held)
         return lambda: bool(ops.await_changed_rows.default(started))

@@ -20,7 +20,7 @@ def sparse_max_pool(feats: Tensor, neighbors: Map | Tensor) -> Tensor:
     Raises:
         ValueError: A shape or a device does not fit.
     """
-    out: Tensor = ops.sparse_pool(feats, *map_arguments(neighbors, feats), False, False)[0]
+    out: Tensor = ops.sparse_pool.default(feats, *map_arguments(neighbors, feats), False, False)[0]
     return out
 
 
@@ -37,5 +37,5 @@ def sparse_avg_pool(feats: Tensor, neighbors: Map | Tensor) -> Tensor:
     Raises:
         ValueError: A shape or a device does not fit.
     """
-    out: Tensor = ops.sparse_pool(feats, *map_arguments(neighbors, feats), True, False)[0]
+    out: Tensor = ops.sparse_pool.default(feats, *map_arguments(neighbors, feats), True, False)[0]
     return out

@@ -1,6 +1,6 @@
 """The sparse tensor."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import Enum
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -35,6 +35,19 @@ else:
 def _may_leave_a_checkpoint() -> None:
     """torch.compile finds no tensor inside an object that a checkpoint returns. After this, it keeps them all."""
     torch._dynamo.utils._disable_side_effect_safety_checks_for_current_subtracer(lambda: None)
+
+
+class _Members:
+    """The names of an object's attributes, in a form that torch.compile can search."""
+
+    def __init__(self, owner: object) -> None:
+        self.owner = owner
+
+    def __contains__(self, name: str) -> bool:
+        return hasattr(self.owner, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(object.__dir__(self.owner))
 
 
 class SparseConvTensor:
@@ -172,7 +185,7 @@ class SparseConvTensor:
         level = self._level if self._level and self._level._is_surely_of(self._indices) else None
         indices = (level._held if level else self.indices).to(features.device)
         sizes = (self.batch_size, self.spatial_shape)
-        dense: Tensor = ops.sparse_to_dense(bits, indices, *sizes, not channels_first, False, level is not None)
+        dense: Tensor = ops.sparse_to_dense.default(bits, indices, *sizes, not channels_first, False, level is not None)
         dense = dense if channels_first else dense.movedim(1, -1)
         return dense if features.is_floating_point() else dense.view(torch.int64).to(features.dtype)
 
@@ -206,6 +219,10 @@ class SparseConvTensor:
     def __iadd__(self, other: "SparseConvTensor | Tensor") -> "SparseConvTensor":
         self.features += _features_of(other)
         return self
+
+    def __dir__(self) -> Iterable[str]:
+        """Detectors ask this at every layer, and torch.compile cannot follow the built-in one."""
+        return _Members(self) if is_dynamo_compiling() else super().__dir__()
 
     def __repr__(self) -> str:
         return f"SparseConvTensor[shape={self.features.shape}]"

@@ -56,6 +56,14 @@ def assign_name_for_sparse_modules(module: nn.Module) -> None:
             child._sparse_unique_name = path
 
 
+def _may_have_rows(x: SparseConvTensor) -> bool:
+    """A compiled graph cannot branch on rows that only the data decides."""
+    rows = x._indices.shape[0]
+    return (
+        torch.fx.experimental.symbolic_shapes.guard_or_true(rows != 0) if torch.compiler.is_compiling() else rows != 0
+    )
+
+
 class SparseSequential(SparseModule):
     """Runs its modules in order. A SparseModule gets the sparse tensor, and any other module its features.
 
@@ -111,8 +119,7 @@ class SparseSequential(SparseModule):
         for module, step in steps_of(list(self._modules.values())):
             if is_spconv_module(module) or not isinstance(input, SparseConvTensor):
                 input = step(input)
-            # A compiled graph cannot branch on the rows.
-            elif torch.compiler.is_compiling() or input._indices.shape[0] or isinstance(module, nn.SyncBatchNorm):
+            elif _may_have_rows(input) or isinstance(module, nn.SyncBatchNorm):
                 input = input.replace_feature(step(input.features))
         return input
 

@@ -64,7 +64,7 @@ class SparseMaxPool(_Pool):
     """
 
     def _pool(self, features: Tensor, used: Map) -> Tensor:
-        largest: Tensor = ops.sparse_pool(features, *used._arguments, False, True)[0]
+        largest: Tensor = ops.sparse_pool.default(features, *used._arguments, False, True)[0]
         return largest.clamp_min(0)
 
 

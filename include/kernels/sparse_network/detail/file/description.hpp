@@ -217,15 +217,6 @@ inline void describe(network_builder& builder, field_reader& fields) {
   if (op == "output") builder.output(x, fields.word("name"));
 }
 
-/// Adds one layer, so the `inputs` of later ones are places in the file's list.
-inline status add_described(network_builder& builder, const std::optional<layer_description>& layer) {
-  if (!layer) return bad_file("each layer must be a JSON object");
-  field_reader fields(*layer, builder.axes());
-  describe(builder, fields);
-  const status outcome = fields.finish();
-  return outcome.ok() ? builder.result() : outcome;
-}
-
 }  // namespace detail::sparse_network
 
 inline status read_network_metadata(std::map<std::string, std::string> metadata, tensor_type& type) {
@@ -242,14 +233,22 @@ inline status read_network_metadata(std::map<std::string, std::string> metadata,
   return {};
 }
 
+inline status read_network_layer(const layer_description& layer, network_builder& builder) {
+  detail::sparse_network::field_reader fields(layer, builder.axes());
+  describe(builder, fields);
+  const status outcome = fields.finish();
+  return outcome.ok() ? builder.result() : outcome;
+}
+
 inline status read_network_layers(const layer_descriptions& layers, std::span<const named_tensor> tensors,
                                   network_builder& builder) {
   using namespace detail::sparse_network;
   if (!layers) return bad_file("the layers must be a JSON list");
   if (layers->size() > max_network_layers) return bad_file("the file has more than 4096 layers");
   for (std::size_t i = 0; i < layers->size(); ++i) {
-    if (const status outcome = add_described(builder, (*layers)[i]); !outcome.ok())
-      return about("layer " + std::to_string(i), outcome);
+    const std::optional<layer_description>& layer = (*layers)[i];
+    const status outcome = layer ? read_network_layer(*layer, builder) : bad_file("each layer must be a JSON object");
+    if (!outcome.ok()) return about("layer " + std::to_string(i), outcome);
   }
   return check_network(builder, tensors);
 }

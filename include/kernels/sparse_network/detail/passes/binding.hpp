@@ -49,6 +49,7 @@ struct bound_operation {
 struct binding {
   weight_layout layout = weight_layout::native;
   bool input_gradients = false;
+  bool defers_gradients = false;
   int targets = 0;
   std::vector<bound_operation> operations = {};
 

@@ -47,6 +47,7 @@ struct blueprint : build_options {
   std::vector<level_report> reports;  ///< of the points and the used levels, without capacities or rows
   std::vector<int> report_of;         ///< by level
   std::vector<int> last_on_level;     ///< the last operation with that `map_level`
+  std::vector<bool> read_by_rows;     ///< by map
   std::vector<int> inverses;          ///< by map: the inverse map of a strided one, if a convolution uses it
 
   blueprint(const graph& described, const build_options& options)
@@ -59,6 +60,7 @@ struct blueprint : build_options {
         dense_levels(net.levels.size()),
         report_of(net.levels.size(), none),
         last_on_level(net.levels.size(), none),
+        read_by_rows(net.maps.size()),
         inverses(net.maps.size(), none) {
     for (int i = 0; i < std::ssize(net.nodes); ++i) {
       if (net.nodes[i].kind == layer_kind::input && (i > 0 || !net.points)) inputs.push_back(i);
@@ -83,6 +85,11 @@ struct blueprint : build_options {
 
   /// Weight gradients have a track of their own, after those of the maps.
   [[nodiscard]] int tracks() const { return 1 + side_tracks + (training && side_tracks > 0 ? 1 : 0); }
+
+  /// Whether a map's plan is all that the layers need of it.
+  [[nodiscard]] bool plan_suffices(int map) const {
+    return on_gpu && net.maps[map].kind == map_kind::submanifold && !read_by_rows[map];
+  }
 
   /// The index of the output that is first to name `value`, if the caller's memory holds it.
   [[nodiscard]] int given_output(int value) const { return exact ? slices.first_output[value] : none; }
@@ -112,6 +119,7 @@ struct blueprint : build_options {
     const int map = launch.head != none ? net.nodes[launch.head].map : none;
     const bool is_dense = launch.is(net, layer_kind::dense),
                inverts = map != none && net.maps[map].kind == map_kind::inverse;
+    if (map != none && reader_of(net.nodes[launch.head]).by_rows) read_by_rows[map] = true;
     if (is_dense) dense_levels[own_level] = true;
     if (inverts) inverses[net.levels[net.maps[map].in].map] = map;
     if (map == none && !is_dense) return;

@@ -134,8 +134,6 @@ class map_steps {
     return arrays_.memory.template use<Value>(what, owner, count, {0, std::max(until, arrays_.memory.now)});
   }
 
-  [[nodiscard]] int kept_until() const { return arrays_.keeps_maps() ? forever : arrays_.memory.now; }
-
   void take_first_rows(int index) {
     sparse_level& voxels = levels_[index].voxels;
     voxels.first_rows = take<std::int32_t>(role::first_rows, index, voxels.rows, forever);
@@ -167,8 +165,8 @@ class map_steps {
       if (given->plan) own.onward = placed_plan{.plan = &*given->plan};
       if (given->transposed_plan) own.backward = placed_plan{.plan = &*given->transposed_plan};
     } else if (map.kind != map_kind::identity) {
-      own.links.neighbors =
-          take<std::int32_t>(role::neighbors, index, own.links.out.rows * own.links.taps, kept_until());
+      own.links.neighbors = take<std::int32_t>(role::neighbors, index, own.links.out.rows * own.links.taps,
+                                               arrays_.keeps_neighbors(index) ? forever : 0);
       own.step = add_map(index, user);
     }
     return own;
@@ -212,7 +210,8 @@ class map_steps {
 
   placed_plan add_plan(role block, int index, sparse_conv_plan_args call, const step_label& label) {
     call.plan = &arrays_.pass.forward.list.plans.emplace_back();
-    call.storage = arrays_.memory.room(block, index, sizes_.plan(call), {0, kept_until()});
+    call.storage =
+        arrays_.memory.room(block, index, sizes_.plan(call), {0, arrays_.keeps_maps() ? forever : arrays_.memory.now});
     return {call.plan, block, index, order_.add(label, call, order_.track_for_map(index), {maps_[index].step})};
   }
 

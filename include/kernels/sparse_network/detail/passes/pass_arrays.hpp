@@ -108,7 +108,7 @@ class pass_arrays {
     used_map used = {own.links, read_plan(needs.plan, own.onward), read_plan(needs.transposed_plan, own.backward),
                      out.repeats};
     used.links.out.first_rows = out.voxels.first_rows;
-    if (needs.neighbors || !plan.on_gpu || keeps_maps()) {
+    if (needs.neighbors || !plan.on_gpu || keeps_neighbors(index)) {
       memory.keep(role::neighbors, index, until);
     } else {
       used.links.neighbors = nullptr;
@@ -118,6 +118,8 @@ class pass_arrays {
 
   /// For the caller, who finds them through network_pass::maps or network::convolutions.
   [[nodiscard]] bool keeps_maps() const { return plan.exact ? pass.shares_maps : !plan.training; }
+
+  [[nodiscard]] bool keeps_neighbors(int map) const { return keeps_maps() && !(plan.exact && plan.plan_suffices(map)); }
 
   template <class Call>
   void set_activation(Call& call, const operation& launch) const {

@@ -51,6 +51,7 @@ static status network_backward(const Executor& executor, const network_backward_
   if (!check.ok()) return check.result();
   check.require(net->bound == pass->bound || pass->bound->covers_gradients(*net->bound), subject,
                 "ran forward for fewer or other gradients than are bound now");
+  check.require(!net->bound->defers_gradients, "network", "has gradients that are deferred: bind their places first");
   check_gradients(check, *pass, args);
   if (!check.ok()) return check.result();
 

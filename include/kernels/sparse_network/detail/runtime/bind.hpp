@@ -38,6 +38,7 @@ class binder {
     check_modes();
     made = binding{.layout = args_.layout, .input_gradients = args_.input_gradients};
     for (const weight_source& source : plan_.sources) made.operations.push_back(bind_operation(source));
+    made.defers_gradients = std::ranges::any_of(args_.parameters, &network_parameter::defers_gradient);
     made.targets = static_cast<int>(targets_.size());
     for (std::size_t i = 0; i < named_norms_.size(); ++i) {
       if (!named_norms_[i]) fail("norms", args_.norms[i].name, "is not a BatchNorm that runs, or is named twice");
@@ -76,16 +77,22 @@ class binder {
       check_.item("norms", i, [&] { check_mode(args_.norms[i].statistics, args_.norms[i].momentum); });
   }
 
+  /// One that is deferred gets an address of its own, which is never used.
+  [[nodiscard]] void* gradient_of(std::size_t index) const {
+    const network_parameter& given = args_.parameters[index];
+    return given.defers_gradient ? moved(nowhere(), static_cast<std::int64_t>(index)) : given.gradient;
+  }
+
   bound_tensor find(const std::string& name, use kind = use::parameter) {
     const named_tensor* found = reader_.find(name);
     if (found == nullptr) return {};
     const auto index = static_cast<std::size_t>(found - tensors_.data());
     const network_parameter& given = args_.parameters[index];
     uses_[index] = std::max(uses_[index], kind);
-    bound_tensor made = {given.value, given.gradient, given.type == tensor_type_of<compute_t<T>>};
+    bound_tensor made = {given.value, gradient_of(index), given.type == tensor_type_of<compute_t<T>>};
     if (!made.wide && given.type != tensor_type_of<T>)
       fail("parameters", name, "must be of the network's type, or float32 beside a 16-bit one");
-    if (void* written = kind == use::updated_statistic ? given.value : given.gradient)
+    if (void* written = kind == use::updated_statistic ? given.value : made.gradient)
       made.target = targets_.try_emplace(written, static_cast<int>(targets_.size())).first->second;
     return made;
   }
@@ -124,7 +131,7 @@ class binder {
     std::unordered_map<const void*, const network_parameter*> values, gradients;
     for (std::int64_t i = 0; i < std::ssize(uses_); ++i) {
       const network_parameter& given = args_.parameters[i];
-      if (given.gradient != nullptr && (uses_[i] != use::parameter || !plan_.training)) {
+      if (gradient_of(i) != nullptr && (uses_[i] != use::parameter || !plan_.training)) {
         fail("parameters", given.name,
              !plan_.training           ? "has a gradient, but the network was not built for training"
              : uses_[i] == use::unused ? "has a gradient, but no layer that runs reads it"

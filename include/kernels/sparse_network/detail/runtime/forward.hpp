@@ -118,6 +118,7 @@ void share_maps(pass_state<T>& pass) {
     if (!is_set(own.links.taps)) continue;
     network_map& shared =
         pass.shared_maps.emplace_back(network_map{own.links, copy_of(own.onward), copy_of(own.backward)});
+    if (pass.plan->plan_suffices(static_cast<int>(i))) shared.links.neighbors = nullptr;
     shared.links.in = pass.shared_levels[pass.plan->net.maps[i].in];
     shared.links.out = pass.shared_levels[pass.plan->net.maps[i].out];
   }

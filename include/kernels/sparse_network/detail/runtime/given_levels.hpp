@@ -83,7 +83,8 @@ inline void check_given_map(checker& check, const network_map& given, bool on_gp
   check.size("links.out.rows", links.out.rows, 0, max_sparse_rows);
   if (!check.ok()) return;
   check.reads("links.out.coords", links.out.coords, {links.out.rows, 4});
-  if (links.kind != map_kind::identity) check.reads("links.neighbors", links.neighbors, {links.out.rows, links.taps});
+  if (links.kind == map_kind::strided || links.kind == map_kind::inverse || links.neighbors != nullptr)
+    check.reads("links.neighbors", links.neighbors, {links.out.rows, links.taps});
   const auto reader = on_gpu ? built_storage::owner::device : built_storage::owner::host;
   if (given.plan) sparse_conv::check_plan(check, "plan", &*given.plan, {links.out.rows}, links.taps, reader);
   if (given.transposed_plan)
@@ -97,7 +98,10 @@ void take_map(checker& check, std::span<const network_map> maps, int index, pass
   if (!pass.has_level(map.in) || (!is_strided && !pass.has_level(map.out))) return;
   sparse_level& out = pass.sizes[map.out];
   const level_map wanted = links_of(pass.plan->net, index, pass.sizes[map.in], out);
-  const auto found = std::ranges::find_if(maps, [&](const network_map& given) { return serves(given.links, wanted); });
+  const auto found = std::ranges::find_if(maps, [&](const network_map& given) {
+    const bool is_whole = given.links.neighbors != nullptr || map.kind != map_kind::submanifold;
+    return serves(given.links, wanted) && (is_whole || (given.plan && pass.plan->plan_suffices(index)));
+  });
   if (found == maps.end()) return;
   check.item("maps", found - maps.begin(), [&] { check_given_map(check, *found, pass.plan->on_gpu); });
   pass.given_maps[index] = *found;

@@ -1,0 +1,142 @@
+"""The levels and the maps of a graph, as the C++ network names them."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from torch.fx import Node
+
+from ..._ops.library import ops
+from .._graph import InexpressibleError
+from .._operators import require
+from ._nodes import arguments, constant, example, hint, item_of
+
+KINDS = {"submanifold": 0, "strided": 1, "inverse": 3}  # as in kernels::map_kind
+
+_STRIDED = [ops.strided_map.default]
+
+
+@dataclass(eq=False)
+class Voxels:
+    """A level. It is a root unless the graph shows the strided map that made it, in a form that a network has."""
+
+    held: Node
+    made_by: "Link | None" = None
+    hints: list[int | None] | None = None  # its batches and its grid, when the graph was traced
+
+    @property
+    def axes(self) -> int:
+        return int(constant(example(self.held).shape[1])) - 1
+
+    def takes(self, sizes: list[Any]) -> bool:
+        """Whether those are its batches and its grid. The first that a root is given are."""
+        hints = list(map(hint, sizes))
+        self.hints = self.hints or hints
+        return None not in hints and hints == self.hints
+
+
+class Sizes(NamedTuple):
+    """What an operation takes a level's batches and grid to be. Every call checks that."""
+
+    level: Voxels
+    values: tuple[Any, ...]
+
+
+@dataclass(eq=False)
+class Link:
+    """A map. `call` is the node that builds it, unless it is an input of the graph."""
+
+    kind: str
+    source: Voxels
+    target: Voxels
+    window: dict[str, Any]  # the fields of a network file's layer
+    call: Node | None
+    sizes: list[Sizes] = field(default_factory=list)
+
+    def chain(self) -> list["Link"]:
+        """The maps that lead from a root to its levels, and then itself."""
+        return [*ancestry(self.source), self]
+
+    def numbers(self) -> list[int]:
+        """Its window, as model_part takes one."""
+        axes = self.source.axes
+        defaults = {"kernel": 1, "stride": 1, "padding": 0, "dilation": 1, "output_padding": 0}
+        sizes = (size for name, missing in defaults.items() for size in self.window.get(name, [missing] * axes))
+        return [int(self.window.get("transposed", False)), *sizes]
+
+
+def ancestry(level: Voxels) -> list[Link]:
+    return [] if level.made_by is None else level.made_by.chain()
+
+
+class Links:
+    def __init__(self) -> None:
+        self._levels: dict[Node, Voxels] = {}
+        self._links: dict[Node, Link] = {}
+
+    def level(self, held: Node) -> Voxels:
+        if held not in self._levels:
+            self._levels[held] = Voxels(held)
+            if call := item_of(held, _STRIDED, 0):
+                self._describe_strided(call, self._levels[held])
+        return self._levels[held]
+
+    def link(self, source: Node, handle: Node | None, recipe: list[Any]) -> Link:
+        """From the three arguments by which an operator is told its map."""
+        if handle is None:
+            raise InexpressibleError("its map is a tensor of the model's own")
+        if handle not in self._links:
+            self._links[handle] = self._describe(source, handle, list(map(constant, recipe)))
+        return self._links[handle]
+
+    def _describe(self, source: Node, handle: Node, recipe: list[int]) -> Link:
+        given: list[Any]
+        call = item_of(handle, [ops.submanifold_map.default], 1)
+        if recipe or call:
+            axes = len(recipe) // 2
+            given = (
+                [source, recipe[:axes], recipe[axes:-1], recipe[-1]] if call is None else [*arguments(call).values()]
+            )
+            require(bool(given[3]), "its map keeps repeated coordinates apart")
+            level, window = self.level(given[0]), {"kernel": _constants(given[1]), "dilation": _constants(given[2])}
+            return Link("submanifold", level, level, window, call)
+        if call := item_of(handle, [ops.inverse_map.default], 1):
+            given = [*arguments(call).values()]
+            onward = self.link(given[0], given[1], [])
+            is_plain = onward.kind == "strided" and onward.source is self.level(given[2]) and given[3]
+            require(is_plain, "it does not lead back along a strided map")
+            return Link("inverse", onward.target, onward.source, {}, call)
+        if call := item_of(handle, _STRIDED, 3):
+            made = self.level(result_of(call, 0)).made_by
+            if made is None:
+                raise InexpressibleError("its grid is missing, depends on the data, or was changed by the model")
+            return made
+        raise InexpressibleError("its map was built before a break in the graph, or leads onto given voxels")
+
+    def _describe_strided(self, call: Node, made: Voxels) -> None:
+        given = arguments(call)
+        parent = self.level(given["level"])
+        if given["grid"] is None or not parent.takes(sizes := [given["batches"], *given["grid"]]):
+            return
+        window: dict[str, Any] = {name: _constants(given[name]) for name in ("kernel", "stride", "padding", "dilation")}
+        plain = []
+        for size, k, s, p, d in zip(map(hint, given["grid"]), *window.values(), strict=True):
+            excess = 2 * p - d * (k - 1) - 1
+            plain.append((size - 1) * s - excess if given["transposed"] else (size + excess) // s + 1)
+        grid: list[Any] = plain if given["out_grid"] is None else list(map(hint, given["out_grid"]))
+        if None in grid or (grid != plain and not given["transposed"]):
+            return
+        if given["transposed"]:
+            window |= {"transposed": True, "output_padding": [a - b for a, b in zip(grid, plain, strict=True)]}
+        made.hints = [hint(given["batches"]), *grid]
+        made.made_by = Link("strided", parent, made, window, call, [Sizes(parent, tuple(sizes))])
+        if given["out_grid"] is not None:
+            made.made_by.sizes.append(Sizes(made, (given["batches"], *given["out_grid"])))
+
+
+def result_of(call: Node, index: int) -> Node:
+    """One of a call's results. A strided map has a node for each but its coordinates."""
+    return next(user for user in call.users if user.args[1] == index)
+
+
+def _constants(values: Any) -> list[int]:
+    return list(map(constant, values))

@@ -1,0 +1,74 @@
+"""What Dynamo's graph says of a node. Each has an example of its value, which is a fake tensor or a symbol."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves
+
+from ..._ops.library import by_names, ops
+from .._graph import InexpressibleError
+
+MAP_OPERATORS = (ops.submanifold_map.default, ops.strided_map.default, ops.inverse_map.default)
+_QUERIES = ("size", "numel", "dim", torch.ops.aten.sym_size.int, getattr)
+
+
+def example(value: object) -> Any:
+    return value.meta.get("example_value") if isinstance(value, Node) else value
+
+
+def tensors_of(node: Node) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(example(node)) if isinstance(leaf, Tensor)]
+
+
+def storages_of(nodes: Iterable[Node]) -> set[int]:
+    """Tensors that share memory have the same number."""
+    tensors = (tensor for node in nodes for tensor in tensors_of(node))
+    return {tensor.untyped_storage()._cdata for tensor in tensors if tensor.layout == torch.strided}
+
+
+def constant(value: object) -> Any:
+    """A number or a flag that is the same in every call."""
+    found = example(value)
+    if isinstance(found, torch.SymInt) and found.node.expr.is_number:
+        return int(found.node.expr)
+    if not isinstance(found, bool | int | float):
+        raise InexpressibleError("a size or a setting of it changes from call to call")
+    return found
+
+
+def hint(value: object) -> int | None:
+    """An integer, as it was when the graph was traced. None if only the data decides it."""
+    found = example(value)
+    known: int | None = found.node.hint if isinstance(found, torch.SymInt) else found
+    return known
+
+
+def arguments(node: Node) -> dict[str, Any]:
+    """Of one of our operators, by their names."""
+    target: Any = node.target
+    return dict(by_names(target._opname, dict)(*node.args, **node.kwargs))
+
+
+def item_of(node: object, producers: Iterable[object], index: int) -> Node | None:
+    """The call of one of `producers` whose result at `index` this node is."""
+    if not isinstance(node, Node) or node.target is not operator.getitem or node.args[1] != index:
+        return None
+    whole = node.args[0]
+    return whole if isinstance(whole, Node) and whole.target in producers else None
+
+
+def is_arithmetic(node: Node) -> bool:
+    """Whether it only reads a size or a flag, or computes with sizes."""
+    if node.op in ("call_method", "call_function") and node.target in _QUERIES:
+        return example(node) is not None and not tensors_of(node)
+    is_operator = getattr(node.target, "__module__", None) == "_operator" and node.target is not operator.setitem
+    return is_operator and not any(map(tensors_of, (node, *node.all_input_nodes)))
+
+
+def is_of_maps(node: Node) -> bool:
+    """Whether it builds a map, or takes one of the results. Those read only handles, which nothing edits."""
+    return node.target in MAP_OPERATORS or any(item_of(node, MAP_OPERATORS, index) for index in range(4))
