@@ -53,11 +53,7 @@ void write_outputs(const example::built_network<Machine, T>& model, const exampl
     if (std::ranges::any_of(values, [](T value) { return !std::isfinite(kernels::to_compute(value)); }))
       std::printf("warning: %s has values that are not finite\n", output.name.c_str());
     if (output.dense != nullptr) {
-      std::vector<std::int64_t> shape = {rows.batches, rows.grid.x, rows.grid.y, rows.grid.z};
-      shape.resize(axes + 1);
-      shape.insert(output.layout == kernels::dense_layout::channels_last ? shape.end() : shape.begin() + 1,
-                   rows.channels);
-      file.add(output.name, shape, values);
+      file.add(output.name, output.dense_shape(axes), values);
       continue;
     }
     const std::int64_t count = std::ssize(values) / rows.channels;

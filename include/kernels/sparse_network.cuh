@@ -13,5 +13,6 @@
 // The bodies.
 #include <kernels/sparse_network/detail/runtime/glue/launch.cuh>
 #include <kernels/sparse_network/detail/runtime/glue/parameters.cuh>
+#include <kernels/sparse_network/detail/runtime/glue/rowwise.cuh>
 
 #include <kernels/detail/restore_macros.hpp>

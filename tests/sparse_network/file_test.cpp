@@ -101,7 +101,7 @@ TEMPLATE_TEST_CASE("the stored file of version 1 gives PyTorch's result", "[spar
   require_close(whole.outputs()[1].values, values("dense_target"), 0, 1e-5);
 }
 
-TEST_CASE("a file with a fixed grid can be resized in all but that", "[sparse_network]") {
+TEST_CASE("a file with a fixed grid or fixed batches can be resized in all but those", "[sparse_network]") {
   file_parts parts;
   parts.layers[0]["fixed_grid"] = true;
   network_file file;
@@ -112,6 +112,11 @@ TEST_CASE("a file with a fixed grid can be resized in all but that", "[sparse_ne
   CHECK(layers.capacity() == 500);
   layers.resize({.grid = {8, 9, 8}});
   require_failure(layers.result(), "grid must be 8 x 8 x 8: the model sets its own spatial_shape");
+  parts.layers[0]["fixed_batches"] = true;
+  REQUIRE(file.parse(bytes_of(parts.joined())).ok());
+  layers = file.builder();
+  layers.resize({.batches = 3});
+  require_failure(layers.result(), "batches must be 1: the model sets its own batch_size");
 }
 
 TEST_CASE("a tensor of any type is ignored, unless a layer names it", "[sparse_network]") {

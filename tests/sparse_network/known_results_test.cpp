@@ -216,4 +216,20 @@ TEST_CASE("a deeper network needs no more room for its features", "[sparse_netwo
   CHECK(bytes(2) < 100'000 * (3 * 8 + 27 + 6) * 4);
 }
 
+TEMPLATE_TEST_CASE("products, gates, and slices, sums and repeats of channels", "[sparse_network]", cpu_reference,
+                   compiled_gpu) {
+  network_builder b;
+  const auto x = b.input({.channels = 4, .grid = {2}, .capacity = 3});
+  const auto middle = b.slice_channels(x, 1, 2), sums = b.sum_channels(x, 2);
+  for (const auto each : {b.product(middle, sums), b.repeat_channels(middle, 6), b.sigmoid(middle), b.tanh(middle)})
+    b.output(each);
+  const double ln3 = std::log(3);
+  const auto found =
+      test_network<TestType, double>(b, std::span<const named_tensor>()).run({0, 1, 0, 0}, {2, ln3, -ln3, 5});
+  require_close(found[0].values, numbers{ln3 * (2 + ln3), -ln3 * (5 - ln3)}, 0, 1e-14);
+  CHECK(found[1].values == numbers{ln3, ln3, ln3, -ln3, -ln3, -ln3});
+  require_close(found[2].values, numbers{0.75, 0.25}, 0, 1e-14);
+  require_close(found[3].values, numbers{0.8, -0.8}, 0, 1e-14);
+}
+
 }  // namespace kernels::support

@@ -15,7 +15,20 @@ struct network_style {
   bool smooth = false;                      ///< no gradient jumps where rounding changes a sign or a maximum
   int wide = 64;                            ///< the most channels of a convolution
   std::optional<custom_layer> custom = {};  ///< a step that keeps its input's channels
+  bool gates = false;  ///< it also has the layers of `gated`, and a dense output whose axes are in another order
 };
+
+/// A tensor like x, by way of products, sigmoid, tanh, and slices, sums and repeats of channels.
+inline network_tensor gated(network_builder& b, network_tensor x, int channels, random_source& random) {
+  const int first = random.between(0, channels - 1), count = random.between(1, channels - first);
+  const network_tensor part = b.slice_channels(x, first, count), squashed = b.tanh(x);
+  switch (random.between(0, 3)) {
+    case 0: return b.product(squashed, squashed);
+    case 1: return b.product(x, b.repeat_channels(b.sigmoid(b.sum_channels(part, 1)), channels));
+    case 2: return b.sum_channels(b.concat({x, squashed}), channels);
+    default: return b.slice_channels(b.repeat_channels(b.concat({part, x}), 3 * (count + channels)), count, channels);
+  }
+}
 
 inline network_builder random_network(int seed, std::int64_t capacity, const network_style& style = {}) {
   struct made {
@@ -79,10 +92,12 @@ inline network_builder random_network(int seed, std::int64_t capacity, const net
       x.tensor = b.activate(x.tensor, static_cast<activation>(random.between(style.smooth ? 3 : 1, 4)),
                             random.one_of({0.2, -0.2}));
     }
+    if (style.gates && random.chance(0.2)) x.tensor = gated(b, x.tensor, x.channels, random);
     all.push_back(x);
   }
   b.output(all.back().tensor);
-  b.output(b.dense(all[20].tensor, random.one_of({dense_layout::channels_first, dense_layout::channels_last})));
+  b.output(b.dense(all[20].tensor, random.one_of({dense_layout::channels_first, dense_layout::channels_last}),
+                   style.gates ? size3{2, 0, 1} : size3{0, 1, 2}));
   b.output(all[random.one_of({0, 10, 25, 30})].tensor);
   for (const made& each : all) {
     if (style.apart) b.output(each.tensor);

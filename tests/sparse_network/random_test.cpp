@@ -6,10 +6,10 @@ namespace kernels::support {
 TEST_CASE("fusing layers and sharing buffers changes no result", "[sparse_network]") {
   for (int seed = 0; seed < 60; ++seed) {
     CAPTURE(seed);
-    const network_builder apart = random_network(seed, 30, {.apart = true});
+    const network_builder apart = random_network(seed, 30, {.apart = true, .gates = seed >= 50});
     const example::random_weights weights(apart);
     const random_input input(seed, 25);
-    test_network<cpu_reference, double> fused(random_network(seed, 30), weights.tensors()),
+    test_network<cpu_reference, double> fused(random_network(seed, 30, {.gates = seed >= 50}), weights.tensors()),
         plain(apart, weights.tensors());
     REQUIRE(fused.net.steps().size() < plain.net.steps().size());
     const auto found = fused.run(input.coords, input.features), expected = plain.run(input.coords, input.features);
@@ -20,9 +20,9 @@ TEST_CASE("fusing layers and sharing buffers changes no result", "[sparse_networ
 TEMPLATE_TEST_CASE("random networks match the reference, with the same bits on any number of streams",
                    "[sparse_network]", float16, bfloat16, float, double) {
   require_gpu();
-  for (int seed = 0; seed < 15; ++seed) {
+  for (int seed = 0; seed < 18; ++seed) {
     CAPTURE(seed);
-    const network_builder layers = random_network(seed, 500);
+    const network_builder layers = random_network(seed, 500, {.gates = seed >= 15});
     const example::random_weights weights(layers);
     const random_input input(seed, 400);
     const auto on_gpu = [&](int streams) {

@@ -37,6 +37,12 @@ TEST_CASE("a builder keeps its first error, which names the layer and the cause"
   refuses("must be on voxels that a window made",
           [&](network_builder& b) { return b.inverse_conv(x, {.name = "c", .out_channels = 1}); });
   refuses("concat 2: inputs must be on the same voxels", [&](network_builder& b) { return b.concat({x, coarse}); });
+  refuses("product 2: inputs must have the same voxels", [&](network_builder& b) { return b.product(x, coarse); });
+  refuses("first must be at most 3", [&](network_builder& b) { return b.slice_channels(x, 4, 1); });
+  refuses("count must be at most 2", [&](network_builder& b) { return b.slice_channels(x, 2, 3); });
+  refuses("out_channels must divide the input's", [&](network_builder& b) { return b.sum_channels(x, 3); });
+  refuses("out_channels must be a multiple", [&](network_builder& b) { return b.repeat_channels(x, 6); });
+  refuses("axis_order must name each axis once", [&](network_builder& b) { return b.dense(x, {}, {0, 1, 1}); });
   refuses("inputs must not be dense", [&](network_builder& b) { return b.dense(x); });
   refuses("inputs must be results of earlier layers", [&](network_builder&) { return network_tensor{7}; });
   refuses("grid must have as many axes as the first",

@@ -14,6 +14,12 @@ enum class dense_layout {
   channels_last,   ///< [batches, grid.x, grid.y, grid.z, channels]
 };
 
+/// The sizes of a tensor's axes, if those are the grid's axes that `order` lists.
+inline size3 in_order(size3 grid, size3 order) {
+  const auto size_of = [&](std::int64_t axis) { return axis == 0 ? grid.x : axis == 1 ? grid.y : grid.z; };
+  return {size_of(order.x), size_of(order.y), size_of(order.z)};
+}
+
 /// For sparse_to_dense.
 template <class T>
 struct sparse_to_dense_args {
@@ -26,6 +32,7 @@ struct sparse_to_dense_args {
   dense_layout layout = dense_layout::channels_first;
   integer features_stride = 0;  ///< elements from one row to the next; 0 is packed
   const std::int32_t* row_count = nullptr;
+  size3 axis_order = {0, 1, 2};  ///< the grid's axis for each of the tensor's: {2, 0, 1} gives z, x, y
 };
 
 /// For dense_to_sparse.
@@ -41,6 +48,7 @@ struct dense_to_sparse_args {
   integer features_stride = 0;
   const std::int32_t* row_count = nullptr;
   const std::int32_t* first_rows = nullptr;  ///< optional [rows], from a map: a row that repeats another gets zeros
+  size3 axis_order = {0, 1, 2};
 };
 
 }  // namespace kernels

@@ -33,10 +33,20 @@ struct network_output {
   network_rows<const T> rows = {};  ///< packed; for a dense output, `features` is null
   const T* dense = nullptr;         ///< of rows.batches, rows.channels and rows.grid
   dense_layout layout = dense_layout::channels_first;
-  int level = 0;              ///< its place in a network_report, or in the levels of an exact pass
-  std::int64_t elements = 0;  ///< of its array, and of its gradient's
+  int level = 0;                 ///< its place in a network_report, or in the levels of an exact pass
+  std::int64_t elements = 0;     ///< of its array, and of its gradient's
+  size3 axis_order = {0, 1, 2};  ///< of a dense output
 
   [[nodiscard]] const T* data() const { return dense != nullptr ? dense : rows.features; }
+
+  /// Of a dense output, in a network of that many axes.
+  [[nodiscard]] std::vector<std::int64_t> dense_shape(int axes) const {
+    const size3 grid = in_order(rows.grid, axis_order);
+    std::vector<std::int64_t> sizes = {rows.batches, grid.x, grid.y, grid.z};
+    sizes.resize(axes + 1);
+    sizes.insert(layout == dense_layout::channels_last ? sizes.end() : sizes.begin() + 1, rows.channels);
+    return sizes;
+  }
 };
 
 /// One call of the forward pass.

@@ -73,11 +73,28 @@ class network_builder {
   /// Joins the channels of tensors on the same voxels. Where it can, each is written into its columns with no copy.
   network_tensor concat(const std::vector<network_tensor>& parts);
 
+  /// Element by element, of tensors with the same voxels and channels.
+  network_tensor product(network_tensor x, network_tensor y);
+
+  network_tensor sigmoid(network_tensor x);
+
+  network_tensor tanh(network_tensor x);
+
+  /// The `count` channels from `first` on.
+  network_tensor slice_channels(network_tensor x, integer first, integer count);
+
+  /// Cuts the channels into `out_channels` equal runs, and sums each.
+  network_tensor sum_channels(network_tensor x, integer out_channels);
+
+  /// Each channel fills a run of the `out_channels`. A gate of one channel is widened so for a `product`.
+  network_tensor repeat_channels(network_tensor x, integer out_channels);
+
   /// A step of your own. Its result is on the voxels of its first input.
   network_tensor custom(const std::vector<network_tensor>& inputs, const custom_layer& layer);
 
-  /// A dense tensor of the whole grid, which can only be an output.
-  network_tensor dense(network_tensor x, dense_layout layout = dense_layout::channels_first);
+  /// A dense tensor of the whole grid, which can only be an output. `axis_order` is that of sparse_to_dense.
+  network_tensor dense(network_tensor x, dense_layout layout = dense_layout::channels_first,
+                       size3 axis_order = {0, 1, 2});
 
   /// Outputs keep the order of these calls.
   void output(network_tensor x, const std::string& name = "output");

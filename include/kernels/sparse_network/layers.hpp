@@ -42,7 +42,8 @@ struct input_layer {
   size3 grid = {};
   integer capacity = {};  ///< the most voxels, of all batches together
   integer batches = 1;
-  bool fixed_grid = false;  ///< the layers hold for this grid alone, so `resize` refuses another
+  bool fixed_grid = false;     ///< the layers hold for this grid alone, so `resize` refuses another
+  bool fixed_batches = false;  ///< likewise
 };
 
 /// The voxels that a window makes. The fields are those of conv_layer.

@@ -32,7 +32,8 @@ round_trip<T> scatter_and_gather(const coordinates& coords, const std::vector<T>
                                  .features = gathered,
                                  .layout = args.layout,
                                  .features_stride = args.features_stride,
-                                 .row_count = args.row_count});
+                                 .row_count = args.row_count,
+                                 .axis_order = args.axis_order});
   return {dense.read(),
           written_part(unpadded(gathered.read(), args.channels, padding), count.value_or(args.rows) * args.channels)};
 }
@@ -54,6 +55,10 @@ TEMPLATE_TEST_CASE("a dense tensor has the lowest row of each cell, and zeros", 
   CHECK(cells.gathered == planes.gathered);
   CHECK(scatter_and_gather<TestType>({}, values{}, args).dense == values(16));
   CHECK(scatter_and_gather<TestType>(coords, features, args, 0).dense == values(16));
+  args.axis_order = size3{2, 0, 1};
+  const auto turned = scatter_and_gather<TestType>(coords, features, args);
+  CHECK(turned.dense == values{0, 0, 3, 4, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0});
+  CHECK(turned.gathered == planes.gathered);
 }
 
 TEMPLATE_TEST_CASE("random dense copies match the reference", "[sparse_conv][long]", float16, float, double) {
@@ -64,7 +69,8 @@ TEMPLATE_TEST_CASE("random dense copies match the reference", "[sparse_conv][lon
         .channels = random.one_of({1, 5, 8, 40, 67}),
         .batches = 2,
         .grid = {random.between(1, 9), random.between(1, 9), random.between(1, 9)},
-        .layout = static_cast<dense_layout>(trial % 2)};
+        .layout = static_cast<dense_layout>(trial % 2),
+        .axis_order = random.one_of({size3{0, 1, 2}, size3{2, 0, 1}, size3{1, 2, 0}, size3{0, 2, 1}})};
     const coordinates coords = voxels_in_grid(random, 400, 8);
     const auto features = random.normal<TestType>(400 * args.channels);
     const int count = random.between(0, 400);
@@ -86,6 +92,8 @@ TEMPLATE_TEST_CASE("dense copies name a bad argument and write nothing", "[spars
     refuses("grid", [](auto& args) { args.grid.z = -1; });
     refuses("dense", [](auto& args) { args.grid = size3{INT32_MAX, INT32_MAX, 2}; });
     refuses("layout", [](auto& args) { args.layout = detail::bit_cast<dense_layout>(2); });
+    refuses("axis_order", [](auto& args) { args.axis_order.y = 0; });
+    refuses("axis_order", [](auto& args) { args.axis_order.z = 3; });
     refuses("features_stride", [](auto& args) { args.features_stride = 1; });
     refuses("dense", [](auto& args) { args.dense = nullptr; });
     refuses(written, [&](auto& args) { args.features = dense; });

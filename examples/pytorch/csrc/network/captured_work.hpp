@@ -12,10 +12,10 @@ namespace kernels_torch {
 class captured_work {
  public:
   /// `launch(executor)` returns a status, and allocates nothing. The first call runs it, since work that is done once
-  /// is not worth a capture. The second captures it.
+  /// is not worth a capture. The next one that may, captures it.
   template <class Launch>
-  void run(const operation& op, const kernels::compiled_gpu& executor, const Launch& launch) {
-    if (!std::exchange(has_run_, true)) return op.finish(launch(executor));
+  void run(const operation& op, const kernels::compiled_gpu& executor, bool may_capture, const Launch& launch) {
+    if (!std::exchange(has_run_, true) || !(graph_ || may_capture)) return op.finish(launch(executor));
     if (!graph_) capture(op, launch);
     C10_CUDA_CHECK(cudaGraphLaunch(graph_.get(), executor.stream));
   }

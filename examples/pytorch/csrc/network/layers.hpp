@@ -48,12 +48,7 @@ void with_executor(const at::Tensor& like, const Body& body) {
 template <class T>
 std::vector<std::int64_t> shape_of(const kernels::network_output<T>& output, bool is_dense, std::int64_t rows,
                                    std::int64_t axes) {
-  if (!is_dense) return {rows, output.rows.channels};
-  std::vector<std::int64_t> sizes = {output.rows.batches, output.rows.grid.x, output.rows.grid.y, output.rows.grid.z};
-  sizes.resize(axes + 1);
-  sizes.insert(output.layout == kernels::dense_layout::channels_last ? sizes.end() : sizes.begin() + 1,
-               output.rows.channels);
-  return sizes;
+  return is_dense ? output.dense_shape(static_cast<int>(axes)) : std::vector{rows, output.rows.channels};
 }
 
 }  // namespace kernels_torch

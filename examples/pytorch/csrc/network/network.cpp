@@ -42,9 +42,10 @@ class network : public torch::CustomClassHolder {
     build(op, builder, false, named);
   }
 
-  /// Builds again if the input needs another grid or more room. The outputs are copies, and complete on return.
+  /// Builds again if the input needs another grid, more room or far less. The outputs are copies, and complete on
+  /// return.
   outputs run(const at::Tensor& indices, const at::Tensor& features, std::int64_t batches,
-              const std::vector<std::int64_t>& shape, bool tf32) {
+              const std::vector<std::int64_t>& shape, bool tf32, bool may_capture) {
     const operation op("network", like_);
     const cells given(op, "indices", indices);
     const std::int64_t rows = given.rows();
@@ -55,7 +56,8 @@ class network : public torch::CustomClassHolder {
     op.require(features.sizes() == at::IntArrayRef{rows, builder_.in_channels()}, "features must have shape [", rows,
                ", ", builder_.in_channels(), "], but has ", features.sizes());
     const kernels::size3 grid = given.per_axis("spatial_shape", shape);
-    const bool fits = rows <= builder_.capacity();
+    const bool wastes = storage_.nbytes() > spare_bytes && 4 * kernels::capacity_for(rows) < builder_.capacity();
+    const bool fits = rows <= builder_.capacity() && !wastes;
     if (!fits || batches != builder_.batches() || shape != sizes_of(builder_.grid()) || tf32 != tf32_) {
       kernels::network_builder resized = builder_;
       resized.resize(
@@ -68,7 +70,7 @@ class network : public torch::CustomClassHolder {
       with_executor(like_, [&](const auto& executor) {
         std::visit(
             [&](auto& net) {
-              launch(op, executor, net, given, features);
+              launch(op, executor, net, given, features, may_capture);
               found = collect(op, executor, net, indices, report);
             },
             built_);
@@ -89,6 +91,9 @@ class network : public torch::CustomClassHolder {
   }
 
  private:
+  static constexpr std::size_t spare_bytes = std::size_t{256}
+                                             << 20;  ///< up to this, building again is not worth its time
+
   /// The first build takes `weights`, and a later one those of the last. After an error, the last one still stands.
   void build(const operation& op, const kernels::network_builder& builder, bool tf32,
              const std::vector<kernels::named_tensor>& weights = {}) {
@@ -114,7 +119,7 @@ class network : public torch::CustomClassHolder {
 
   template <class Executor, class T>
   void launch(const operation& op, const Executor& executor, kernels::network<T>& net, const cells& given,
-              const at::Tensor& features) {
+              const at::Tensor& features, bool may_capture) {
     const T* values = op.converted<const T>("features", features, features.sizes());
     op.finish(kernels::network_forward<T>(executor, {.network = &net,
                                                      .rows = given.rows(),
@@ -125,7 +130,7 @@ class network : public torch::CustomClassHolder {
       return kernels::network_forward<T>(on, {.network = &net, .part = kernels::network_part::rest});
     };
     if constexpr (std::is_same_v<Executor, kernels::compiled_gpu>) {
-      rest_.run(op, executor, rest);
+      rest_.run(op, executor, may_capture, rest);
     } else {
       op.finish(rest(executor));
     }

@@ -13,11 +13,10 @@ from safetensors.torch import save
 from torch import nn
 
 from .._ops.library import Network
+from ._common import ExportError, Recording
 from ._compile import compile, explain
 from ._face import SparseTensor
 from ._frozen import FrozenNetwork
-from ._graph import ExportError, Recording
-from ._trace import record
 
 __all__ = [
     "ExportError",
@@ -53,15 +52,22 @@ def freeze(model: nn.Module, example: SparseTensor) -> FrozenNetwork:
     """The model as a C++ network for inference, with a copy of its weights.
 
     Args:
-        model: In `eval()`. It takes one sparse tensor, and is run three times.
-        example: A `SparseConvTensor` that gives every layer some rows. It sets the type, the device and the first
-            capacities.
+        model: In `eval()`. It takes one sparse tensor. `torch.export` traces it, without values.
+        example: A `SparseConvTensor` with some rows. It sets the type, the device and the first capacities.
 
     Raises:
-        ExportError: The model does something that a network cannot. The message names the operation and the module.
+        ExportError: The model does something that a network cannot. The message names each cause and its line.
         TypeError: The example is not a sparse tensor of floating-point features.
     """
-    return FrozenNetwork(record(model, example), example.features.device, example.features.dtype)
+    frozen = FrozenNetwork(_record(model, example), example.features.device, example.features.dtype)
+    frozen._warm_up(example)
+    return frozen
+
+
+def _record(model: nn.Module, example: SparseTensor) -> Recording:
+    from ._export import record  # which imports PyTorch's tracers, and that takes seconds
+
+    return record(model, example)
 
 
 def export_network(
@@ -70,16 +76,15 @@ def export_network(
     """Writes the model as one safetensors file, for C++ or for `load_network`.
 
     Args:
-        model: In `eval()`. It takes one sparse tensor, and is run three times.
-        example: A `SparseConvTensor` that gives every layer some rows. It sets the type, the device and the first
-            capacities.
+        model: In `eval()`. It takes one sparse tensor. `torch.export` traces it, without values.
+        example: A `SparseConvTensor` with some rows. It sets the type, the device and the first capacities.
         path: A file that is there already is replaced only once the new one is whole.
         points: With it, C++ can also run the network from a sweep of points.
 
     Raises:
         ExportError: As in `freeze`. No file is written then.
     """
-    recording = record(model, example)
+    recording = _record(model, example)
     if points is not None:
         given = {name: values for name, values in points._asdict().items() if values is not None}
         recording.layers[0] |= {name: torch.as_tensor(values).tolist() for name, values in given.items()}

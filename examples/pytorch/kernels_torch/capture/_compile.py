@@ -1,15 +1,15 @@
 """A model under torch.compile, with our back end and the settings that it needs."""
 
-import re
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import wraps
-from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from torch import fx, nn
+
+from ._common import located, source_of
 
 Model = TypeVar("Model", bound=Callable[..., Any])
 
@@ -20,12 +20,11 @@ _SETTINGS = {
     "optimize_ddp": False,  # which would cut the graph at every bucket
     "recompile_limit": 64,
 }
-_LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]))
 
 
 def _compiled(model: Callable[..., Any], compiler: Callable[..., Any] | None = None) -> Callable[..., Any]:
     from ._backend import backend  # which imports Dynamo, and that takes seconds
-    from ._backend._any_rows import norms_of_any_rows
+    from ._translate._any_rows import norms_of_any_rows
 
     traced = torch.compile(model, backend=compiler or backend, dynamic=True)
     settings: Any = torch._dynamo.config.patch(_SETTINGS)
@@ -79,9 +78,9 @@ def explain(model: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         made = lowered(module, report := Report())
         lines.append(f"Graph {sum(line.startswith('Graph') for line in lines) + 1}")
         lines.extend(
-            f"  native: {len(part)} operations, {_source(part[0])} to {_source(part[-1])}" for part in report.parts
+            f"  native: {len(part)} operations, {source_of(part[0])} to {source_of(part[-1])}" for part in report.parts
         )
-        others = Counter(f"{_name(node)} at {_source(node)}: {reason}" for node, reason in report.reasons.items())
+        others = Counter(located(node, reason) for node, reason in report.reasons.items())
         lines.extend(
             f"  PyTorch: {text}" + (f" ({count} times)" if count > 1 else "") for text, count in others.items()
         )
@@ -97,16 +96,3 @@ def explain(model: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
             restore.callback(buffer.data.copy_, buffer.detach().clone())
         _compiled(model, explaining)(*args, **kwargs)
     print(*lines or ["PyTorch made no graph of this model, so it all runs eagerly."], sep="\n")
-
-
-def _name(node: fx.Node) -> str:
-    return getattr(node.target, "__name__", str(node.target)).removesuffix(".default")
-
-
-def _source(node: fx.Node) -> str:
-    """The innermost line of the model's own code, and the module that was running."""
-    frames = re.findall(r'File "(.*)", line (\d+)', node.stack_trace or "")
-    own = [frame for frame in frames if not frame[0].startswith(_LIBRARIES)] or frames or [("?", "?")]
-    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-    module = re.sub(r"^\w\['\w+'\]\.?|_modules\['|'\]", "", paths[-1]) if paths else ""
-    return ":".join(own[-1]) + (f" ({module})" if module else "")

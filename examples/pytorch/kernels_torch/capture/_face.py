@@ -1,17 +1,17 @@
-"""What recording and running a network need to know of another library's interface. Each face adds its own."""
+"""What exporting and running a network need to know of another library's interface. Each face adds its own."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ._graph import Rows
+from ..sparse.level import Map
 
 SparseTensor = Any  # of a face
 
 
 class Face(NamedTuple):
     tensor: type  # takes and has `features`, `indices`, `spatial_shape` and `batch_size`
-    layer: Any  # of the modules whose method `_slide` is one step of a network
-    translate: Callable[..., Rows]  # from the watcher, such a module, its input and its output
+    named_maps: Callable[[SparseTensor], dict[Any, Map]]  # that layers have left in a tensor
+    maps_for: Callable[[SparseTensor, Any], Any]  # an output's `indice_dict`, from the input and a network file's keys
     allows_tf32: Callable[[], bool]
 
 

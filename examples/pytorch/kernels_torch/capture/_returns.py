@@ -1,69 +1,15 @@
-"""What a model returns, as JSON that refers to the network's outputs. See docs/reference/network_file.md."""
+"""Makes what a model returns, from JSON that refers to the network's outputs. See docs/reference/network_file.md."""
 
 from collections import namedtuple
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from ._graph import Dense, ExportError, Sites, Unknown
-from ._watch import Watcher
-
-# From the values, the indices and the grids of the outputs, the batch size, and the class of sparse tensors.
+# From the values, the indices and the grids of the outputs, the input, and its face.
 Assemble = Callable[..., Any]
 
 _CASTS = {str(dtype): dtype for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64)}
-
-
-def describe(value: Any, watcher: Watcher, name: str = "output") -> Any:
-    """Also adds an output for each tensor."""
-    if value is None or isinstance(value, bool | int | float | str):
-        return {"value": value}
-    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
-        return {"dict": {key: describe(item, watcher, f"{name}.{key}") for key, item in value.items()}}
-    if isinstance(value, tuple) and hasattr(value, "_asdict"):
-        return {"namedtuple": describe(value._asdict(), watcher, name)["dict"]}
-    if isinstance(value, tuple | list):
-        items = [describe(item, watcher, f"{name}.{i}") for i, item in enumerate(value)]
-        return {"tuple" if isinstance(value, tuple) else "list": items}
-    if not isinstance(value, watcher.face.tensor) and not watcher.follows(value):
-        what = (
-            "a tensor that does not come from the input" if isinstance(value, Tensor) else f"a {type(value).__name__}"
-        )
-        raise ExportError(f"the model's {name} is {what}, which a network cannot return")
-    return _describe_tensor(value, watcher, name)
-
-
-def _describe_tensor(value: Any, watcher: Watcher, name: str) -> dict[str, Any]:
-    meaning = watcher.meaning_of(value) if isinstance(value, Tensor) else watcher.sparse_meaning(value)
-    if isinstance(meaning, Unknown):
-        raise ExportError(meaning.message)
-    if isinstance(meaning, Sites):
-        raise ExportError(f"the model's {name} is indices alone; return their sparse tensor")
-    layers = watcher.graph.layers
-    tensor, kind = (value, "tensor") if isinstance(value, Tensor) else (value.features, "sparse")
-    form: dict[str, Any] = {kind: sum(layer["op"] == "output" for layer in layers)}
-    layers.append({"op": "output", "inputs": [meaning.layer], "name": name})
-    if tensor.dtype != watcher.dtype:
-        form["dtype"] = str(tensor.dtype)
-    if isinstance(meaning, Dense) and tensor.shape != meaning.shape:
-        if tensor.shape[0] != meaning.shape[0]:
-            raise ExportError(f"the model's {name} is reshaped, and no longer starts with the batch")
-        form["reshape"] = [list(meaning.shape[1:]), list(tensor.shape[1:])]
-    return form
-
-
-def without_reshapes(form: Any) -> Any:
-    """A reshape is checked on each call, so it does not tie the network to one grid."""
-    match form:
-        case {"tensor": int()}:
-            return form | {"reshape": None}
-        case dict():
-            return {key: without_reshapes(item) for key, item in form.items()}
-        case list():
-            return [without_reshapes(item) for item in form]
-    return form
 
 
 def assembler(form: Any, outputs: int) -> Assemble:
@@ -89,8 +35,10 @@ def assembler(form: Any, outputs: int) -> Assemble:
 def _tensor_assembler(form: dict[str, Any], place: int) -> Assemble:
     if "dtype" in form and str(form["dtype"]) not in _CASTS:
         raise ValueError(f"the metadata's returns has the unknown dtype {str(form['dtype'])[:100]}")
+    if not isinstance(keys := form.get("keys", []), list) or not all(map(_is_key, keys)):
+        raise ValueError(f"the metadata's returns has keys of an unknown form: {str(keys)[:100]}")
 
-    def assemble(values: Any, indices: Any, grids: Any, batches: int, sparse: type) -> Any:
+    def assemble(values: Any, indices: Any, grids: Any, x: Any, face: Any) -> Any:
         tensor = values[place].to(_CASTS[form["dtype"]]) if "dtype" in form else values[place]
         if "reshape" in form:
             before, after = form["reshape"]
@@ -98,7 +46,17 @@ def _tensor_assembler(form: dict[str, Any], place: int) -> Assemble:
                 raise ValueError(
                     f"the model reshapes a dense {before}, but this spatial_shape gives {list(tensor.shape[1:])}"
                 )
-            tensor = tensor.view(batches, *after)
-        return sparse(tensor, indices[place], grids[place], batches) if "sparse" in form else tensor
+            tensor = tensor.view(x.batch_size, *after)
+        if "sparse" not in form:
+            return tensor
+        maps = face.maps_for(x, keys)
+        return face.tensor(tensor, indices[place], grids[place], x.batch_size, indice_dict=maps)
 
     return assemble
+
+
+def _is_key(entry: object) -> bool:
+    match entry:
+        case [str() | int(), [_, *_] as windows]:
+            return all(isinstance(window, dict) and "kernel" in window for window in windows)
+    return False

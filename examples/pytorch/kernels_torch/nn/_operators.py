@@ -12,6 +12,11 @@ fixed_batch_norm = ops.fixed_batch_norm.default
 _layer_norm = ops.layer_norm.default
 
 
+def eps_for(x: Tensor, eps: float | None) -> float:
+    """Without `eps`, it is the step of the type of sums, as in PyTorch's RMSNorm."""
+    return torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps if eps is None else eps
+
+
 def layer_norm(
     x: Tensor,
     shape: Sequence[int],
@@ -22,15 +27,7 @@ def layer_norm(
     activation: str = "none",
     leaky_slope: float = 0.0,
 ) -> Tensor:
-    """Without `eps`, it is the step of the type of sums, as in PyTorch's RMSNorm."""
     if x.shape[-len(shape) :] != tuple(shape):
         raise ValueError(f"the input's shape must end in the normalized_shape {list(shape)}, but is {list(x.shape)}")
-    eps = torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps if eps is None else eps
-    y: Tensor = _layer_norm(x, weight, bias, len(shape), rms, eps, activation, leaky_slope)
+    y: Tensor = _layer_norm(x, weight, bias, len(shape), rms, eps_for(x, eps), activation, leaky_slope)
     return y
-
-
-def rms_norm(
-    input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
-) -> Tensor:
-    return layer_norm(input, normalized_shape, weight, None, eps, rms=True)

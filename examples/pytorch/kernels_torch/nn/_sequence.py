@@ -33,15 +33,14 @@ for _kind in (*_ACTIVATIONS, nn.BatchNorm1d, nn.SyncBatchNorm, nn.LayerNorm, nn.
     known(_kind)
 
 
-def is_known(module: nn.Module) -> bool:
-    kind = type(module)
+def is_known(kind: Any) -> bool:
     return kind in _FORWARDS and kind.forward is _FORWARDS[kind]
 
 
 def is_plain(module: nn.Module) -> bool:
     """Whether a call of the module would run a known `forward` and nothing else."""
     return (
-        is_known(module)
+        is_known(type(module))
         and type(module).__call__ is _CALL
         and "forward" not in module.__dict__  # as accelerate's hooks set it
         and module._compiled_call_impl is None

@@ -38,6 +38,15 @@ class Window(NamedTuple):
     dilation: tuple[int, ...]
     transposed: bool
 
+    def out_grid(self, grid: Sequence[int]) -> list[int]:
+        """The size of a dense convolution's result. It is below 1 where the window does not fit.
+
+        Args:
+            grid: The input's cells on each axis.
+        """
+        axes = [(size, s, 2 * p - d * (k - 1) - 1) for size, k, s, p, d in zip(grid, *self[:4], strict=True)]
+        return [(size - 1) * s - extra if self.transposed else (size + extra) // s + 1 for size, s, extra in axes]
+
 
 class Level:
     """A set of voxels. It owns a copy of their coordinates, and keeps the maps that start from them.
@@ -178,10 +187,7 @@ class Level:
 
         held, kept, arguments = self._keep(lambda: (window, *(out_grid or ())), build)
         if out_grid is None and self.grid is not None:
-            axes = [(size, s, 2 * p - d * (k - 1) - 1) for size, k, s, p, d in zip(self.grid, *window[:4], strict=True)]
-            out_grid = [
-                max((size - 1) * s - extra if transposed else (size + extra) // s + 1, 0) for size, s, extra in axes
-            ]
+            out_grid = [max(size, 0) for size in window.out_grid(self.grid)]
         # Models edit coordinates in place, so each caller gets its own.
         out_level = Level(fresh[0] if fresh else held.clone(), self.batches, out_grid, _held=held)
         out_level._kept = kept

@@ -1,6 +1,6 @@
 """The interface of `spconv.pytorch`: write `import kernels_torch.spconv as spconv`."""
 
-from . import _recording as _recording  # which adds this face to those of `freeze`
+from . import _face as _face  # which adds this face to those of `freeze`
 from . import constants, conv, core, functional, identity, modules, ops, pool, tables, utils
 from . import hash as hash  # not in __all__, where it would hide Python's
 from .conv import (

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, SupportsIndex
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from ..sparse.level import Level, Map
 from ._base import SparseModule
@@ -18,6 +19,11 @@ Sizes = SupportsIndex | Iterable[SupportsIndex]
 
 _COUNT = "max_num_voxels_during_training"
 _OTHER_ROWS = "its indice_key was made for other indices: rows have been moved or edited since"
+
+
+def _is_empty(size: int) -> bool:
+    """In an export, a size has no value yet. The network checks it."""
+    return torch.fx.experimental.symbolic_shapes.guard_or_false(size < 1) if is_exporting() else size < 1
 
 
 def _allow_missing_count(module: SparseModule, state: dict[str, Tensor], prefix: str, *_: object) -> None:
@@ -104,7 +110,7 @@ class WindowLayer(SparseModule):
         sizes = (
             get_deconv_output_size(*window, self.output_padding) if self.transposed else get_conv_output_size(*window)
         )
-        if any(size < 1 for size in sizes):
+        if any(_is_empty(size) for size in sizes):
             raise ValueError(f"the window does not fit the spatial_shape {shape}")
         return sizes
 
@@ -154,7 +160,7 @@ class WindowLayer(SparseModule):
         if not self.subm:
             out._level, out._indices = level, level._coords
             out.spatial_shape = list(data.spatial_shape if self.inverse else data.out_spatial_shape)
-            if self.record_voxel_count and not self.inverse:
+            if self.record_voxel_count and not self.inverse and not is_exporting():
                 self.get_buffer(_COUNT).clamp_(min=out._indices.shape[0])
         return out
 

@@ -37,6 +37,11 @@ def _may_leave_a_checkpoint() -> None:
     torch._dynamo.utils._disable_side_effect_safety_checks_for_current_subtracer(lambda: None)
 
 
+def _size(value: Any) -> int:
+    """A tracer's symbol stays one."""
+    return value if isinstance(value, (int, torch.SymInt)) else int(value)  # type: ignore[return-value]
+
+
 class _Members:
     """The names of an object's attributes, in a form that torch.compile can search."""
 
@@ -91,7 +96,7 @@ class SparseConvTensor:
         force_algo: ConvAlgo | None = None,
     ) -> None:
         sizes = spatial_shape.tolist() if isinstance(spatial_shape, Tensor) else spatial_shape
-        self.spatial_shape = [size if isinstance(size, int) else int(size) for size in sizes]
+        self.spatial_shape = [_size(size) for size in sizes]
         if features.dim() != 2:
             raise ValueError(f"SparseConvTensor: features must be [rows, channels], but is {list(features.shape)}")
         if indices.dim() != 2 or indices.shape[1] != len(self.spatial_shape) + 1:
@@ -104,7 +109,7 @@ class SparseConvTensor:
         self.features = features
         self._indices = indices
         self._level: Level | None = None  # that gave `_indices`, and must know if a user's code gets them
-        self.batch_size = batch_size if isinstance(batch_size, int) else int(batch_size)
+        self.batch_size = _size(batch_size)
         self.indice_dict = {} if indice_dict is None else indice_dict
         self.grid = grid
         self.voxel_num = voxel_num

@@ -43,9 +43,6 @@ class _Pool(WindowLayer):
         Raises:
             ValueError: A shape does not fit, or the `indice_key` is in use.
         """
-        return self._slide(input)
-
-    def _slide(self, input: SparseConvTensor) -> SparseConvTensor:
         try:
             return self._over_map(input, partial(self._pool, self._features_of(input)), planned=False)
         except (ValueError, TypeError) as error:

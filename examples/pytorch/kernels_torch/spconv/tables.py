@@ -13,7 +13,7 @@ from .functional import sparse_add
 
 
 def _aligned_features(table: SparseModule, tensors: Sequence[SparseConvTensor]) -> list[Tensor]:
-    shapes = [(len(tensor.indices), tensor.batch_size, *tensor.spatial_shape) for tensor in tensors]
+    shapes = [(tensor._indices.shape[0], tensor.batch_size, *tensor.spatial_shape) for tensor in tensors]
     if any(shape != shapes[0] for shape in shapes):
         raise ValueError(
             f"{type(table).__name__}: the rows, batches and spatial shapes must be equal, but are {shapes}"

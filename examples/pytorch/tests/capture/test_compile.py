@@ -90,7 +90,7 @@ class RandomModel(nn.Module):
         for parameter in self.parameters():
             parameter.requires_grad_(draw.random() < 0.9).data.add_(0.1 * torch.randn_like(parameter))
 
-    OTHERS = ("tanh", "scale_", "slice_", "break", "detach", "dropout", "rows")
+    OTHERS = ("sin", "gate", "halves", "sums", "scale_", "slice_", "break", "detach", "dropout", "rows")
 
     @staticmethod
     def layer(kind, draw, keys, index):
@@ -144,8 +144,15 @@ class RandomModel(nn.Module):
             return functional.silu(x)
         elif name == "leaky":
             return functional.leaky_relu(x, 0.3)
-        elif name == "tanh":
-            return x.tanh()
+        elif name == "sin":
+            return x.sin()
+        elif name == "gate":
+            return x.tanh() * torch.sigmoid(x[:, -1:])
+        elif name == "halves":
+            first, second = x.chunk(2, dim=1)
+            return torch.cat([second * first.tanh(), first], 1)
+        elif name == "sums":
+            return x.view(len(x), 2, -1).sum(dim=2).repeat_interleave(2, 1)
         elif name == "detach":
             return x + x.detach()
         elif name == "dropout":
@@ -306,6 +313,39 @@ def test_two_layers_with_one_window_give_indices_of_their_own():
     assert first.indices.equal(second.indices + 1)
 
 
+def test_gates_and_channels_stay_in_one_part_but_a_returned_slice_is_a_view(device, capsys):
+    def forward(inner, x):
+        features = inner(x).features
+        first, second = features[..., 1:].split(2, 1)
+        sums = torch.cat([second, first], 1).reshape(-1, 2, 2).sum(-1)
+        gated = (first * second.sigmoid() + sums * features.sum(1, keepdim=True).tanh()).repeat_interleave(2, dim=1)
+        return gated, gated[:, 1:]
+
+    pair, x = Pair(Wrapped(unet(device), forward)), scene(device)
+    pair.agree(x)
+    kt.explain(pair.eager, x)
+    assert [line.split(": ")[-1] for line in capsys.readouterr().out.splitlines() if "PyTorch" in line] == [
+        "it is a view that may be edited"
+    ]
+    whole, part = pair.fast(x)
+    assert part.data_ptr() == whole[:, 1:].data_ptr()
+
+
+@pytest.mark.parametrize("kind", [nn.LayerNorm, nn.BatchNorm1d])
+def test_casts_around_a_norm_are_left_out(device, kind):
+    def forward(inner, x):
+        return inner[1](inner[0](x).features.float()).to(x.features.dtype)
+
+    x = small_scene(sp, device)
+    pair = Pair(Wrapped(nn.ModuleList([small_unet(sp).half(), kind(5)]), forward).to(device))
+    expected, found = (model(x.replace_feature(x.features.half())) for model in pair)
+    assert type(found.grad_fn).__name__.startswith("NativePart")
+    for out in (expected, found):
+        out.backward(expected.detach())
+    torch.testing.assert_close(found, expected, rtol=0, atol=0.03)
+    torch.testing.assert_close(*(model.inner[1].weight.grad for model in pair), rtol=0.01, atol=0)
+
+
 def test_the_back_end_has_a_name():
     model, x = unet("cpu")[0], scene("cpu")
     torch.testing.assert_close(torch.compile(model, backend="kernels")(x).features, model(x).features)
@@ -314,7 +354,7 @@ def test_the_back_end_has_a_name():
 def test_explain_names_each_cause_and_its_line(capsys):
     def forward(inner, x):
         x = inner(x)
-        x = x.replace_feature(x.features.tanh())
+        x = x.replace_feature(x.features.sin())
         return x.features.sum().item()
 
     model = Wrapped(unet("cpu"), forward)
@@ -322,6 +362,6 @@ def test_explain_names_each_cause_and_its_line(capsys):
     kt.explain(model, scene("cpu"))
     printed, line = capsys.readouterr().out, forward.__code__.co_firstlineno
     assert "native: 11 operations" in printed
-    assert f"PyTorch: tanh at {__file__}:{line + 2}: the network has no such layer" in printed
+    assert f"PyTorch: sin at {__file__}:{line + 2}: the network has no such layer" in printed
     assert f"ends at {__file__}:{line + 3}: " in printed
     torch.testing.assert_close(model.state_dict(), before)

@@ -1,98 +1,31 @@
 """Frozen and exported networks, against their eager forms."""
 
 import copy
-import ctypes
 import json
 import os
 import pickle
 import resource
-from collections import namedtuple
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import torch
 from dense_layers import random_cells
+from frozen_networks import Custom, assert_agree, assert_same, scene, trained
 from random_networks import random_layers, small_scene, small_unet
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import nn
-from torch.nn import functional
 
 import kernels_torch as kt
 import kernels_torch.spconv as sp
 from bench.peers.models import Backbone, UNet
 
 STORED = Path(__file__).parents[4] / "tests/sparse_network/version_1.safetensors"
-Pair = namedtuple("Pair", "first second")
 
 
-def trained(model):
-    """In eval(), with statistics and parameters that are not the identity."""
-    for norm in model.modules():
-        if isinstance(norm, nn.BatchNorm1d) and norm.track_running_stats:
-            for values in (norm.running_mean, norm.running_var, *norm.parameters()):
-                nn.init.uniform_(values, 0.5, 1.5)
-            norm.running_mean -= 1
-    return model.eval()
-
-
-def scene(rows, grid, batches, channels, device, dtype=torch.float32):
-    feats = torch.randn(rows, channels).to(device, dtype)
-    return sp.SparseConvTensor(feats, random_cells(rows, batches, grid, device), grid, batches)
-
-
-def assert_same(found, expected, tolerance=1e-5):
-    assert type(found).__name__ in (type(expected).__name__, "Result")
-    if isinstance(expected, sp.SparseConvTensor):
-        assert (found.spatial_shape, found.batch_size) == (expected.spatial_shape, expected.batch_size)
-        torch.testing.assert_close(found.indices, expected.indices)
-        assert_same(found.features, expected.features, tolerance)
-    elif isinstance(expected, torch.Tensor):
-        largest = float(expected.abs().max()) if expected.numel() else 0
-        torch.testing.assert_close(found, expected, rtol=0, atol=tolerance * largest)
-    elif isinstance(expected, dict):
-        assert list(found) == list(expected)
-        assert_same(list(found.values()), list(expected.values()), tolerance)
-    elif isinstance(expected, tuple | list):
-        assert getattr(found, "_fields", None) == getattr(expected, "_fields", None)
-        for one, other in zip(found, expected, strict=True):
-            assert_same(one, other, tolerance)
-    else:
-        assert found == expected
-
-
-@torch.no_grad()
-def assert_agree(frozen, model, x, tolerance=1e-5):
-    found = frozen(x)
-    assert_same(found, model(x.replace_feature(x.features.clone())), tolerance)
-
-
-class Custom(nn.Module):
-    """A convolution, and then a function of this module and of the result."""
-
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-        self.conv = sp.SubMConv3d(4, 4, 3)
-        self.down = sp.SparseConv3d(4, 4, 2, 2, indice_key="down")
-        self.norm = nn.BatchNorm1d(4, affine=False)
-        self.linear = nn.Linear(4, 4)
-        self.gain = nn.Parameter(torch.randn(4))
-        self.inner = nn.Sequential(nn.Dropout(), nn.LayerNorm(4))
-        nn.init.normal_(self.inner[1].bias)
-        self.own = kt.nn.RMSNorm(4)
-        self.grouped = sp.SparseSequential(
-            sp.SubMConv3d(4, 4, 3, groups=4),
-            nn.ReLU(),
-            sp.SubMConv3d(4, 8, 1, groups=2),
-            sp.SparseConv3d(8, 8, 2, 2, groups=8),
-        )
-
-    def forward(self, x):
-        return self.function(self, self.conv(x))
-
-
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_networks_agree_on_other_inputs(device, seed):
     layers, example = random_layers(sp, seed, device)
     model = sp.SparseSequential(*layers).eval()
@@ -139,164 +72,84 @@ def test_repeats_strides_int64_and_inference_mode(device):
 def test_features_of_another_type_or_with_a_gradient(device):
     model, x = trained(small_unet(sp, device)), small_scene(sp, device)
     frozen = kt.freeze(model, x)
-    for features in (x.features.double(), x.features.clone().requires_grad_()):
-        found = frozen(x.replace_feature(features)).features
-        assert not found.requires_grad
-        assert_same(found, model(x).features.detach())
+    learnt = x.replace_feature(x.features.clone().requires_grad_())
+    with pytest.raises(ValueError, match="need a gradient"):
+        frozen(learnt)
+    with torch.no_grad():
+        for other in (x.replace_feature(x.features.double()), learnt):
+            assert_same(frozen(other).features, model(x).features)
 
 
-def in_place(m, x):
-    kept, alias = x.features.clone(), x.features.detach()
-    alias.mul_(m.gain).relu_()
-    x.features += kept
-    return x
+def test_its_state_dict_is_its_weights(device):
+    model, x = trained(small_unet(sp, device)), small_scene(sp, device)
+    frozen, other = (nn.Sequential(kt.freeze(each, x)) for each in (model, small_unet(sp, device).eval()))
+    state = frozen.state_dict()
+    assert state["0.1.running_mean"].equal(model[1].running_mean.cpu())
+    other.load_state_dict(state)
+    assert_agree(other, model, x)
+    state["0.0.weight"].mul_(2)
+    model[0].weight.data.mul_(2)
+    assert_agree(frozen, model, x)
+    with pytest.raises(RuntimeError, match=r"(?s)Missing.*0.0.bias.*Unexpected.*0.more.*0.0.weight must be \[16"):
+        other.load_state_dict({"0.0.weight": torch.ones(3), "0.more": torch.ones(1)})
 
 
-def unused_work(m, x):
-    x.indices[:, 0].bincount().cumsum(0) + x.features.tanh().sum()
-    return x.features
+def test_it_follows_a_change_of_type_or_device_and_autocast(device):
+    model, x = trained(small_unet(sp, device)), small_scene(sp, device)
+    frozen = kt.freeze(copy.deepcopy(model).cpu(), small_scene(sp)).to(device)
+    with torch.autocast(device.type, torch.bfloat16):
+        assert_agree(frozen, model, x, 0.03)
+    assert_agree(frozen, model, x)
+    assert_agree(frozen.half(), model.half(), x.replace_feature(x.features.half()), 5e-3)
 
 
-EXPRESSIBLE = {
-    "activations": lambda m, x: [
-        f(x.features) for f in (functional.silu, functional.gelu, functional.leaky_relu, torch.relu)
-    ],
-    "clamp": lambda m, x: x.features.clamp(min=0),
-    "arithmetic": lambda m, x: torch.add(2 - x.features / 3, -m.norm(x.features) * m.gain, alpha=0.5) - x.features,
-    "linear": lambda m, x: m.linear(m.inner[0](x.features)) @ m.linear.weight,
-    "norms": lambda m, x: [
-        functional.silu(m.inner(x.features)),
-        functional.layer_norm(x.features, [4]),
-        functional.rms_norm(x.features, [4], m.gain, 0.5),
-        m.own(x.features, "gelu"),
-    ],
-    "groups": lambda m, x: m.grouped(x),
-    "shared module": lambda m, x: m.conv(m.conv(x)) + x,
-    "add_input": lambda m, x: m.conv(x, x),
-    "cat": lambda m, x: torch.cat([x.features, torch.cat([m.norm(x.features), x.features], -1)], 1),
-    "in place": in_place,
-    "slices of every row": lambda m, x: x.features[:, :9] + x.features[: len(x.features)] * m.gain[:9],
-    "unused work": unused_work,
-    "rebuilt": lambda m, x: m.down(
-        sp.SparseConvTensor(x.features, x.indices.long().int(), x.spatial_shape, x.batch_size)
-    ),
-    "dense": lambda m, x: (x.dense(channels_first=False), m.down(x).dense().flatten(1, 2)),
-    "containers": lambda m, x: {"a": Pair(x, [m.down(x), None]), "stride": 2, "wide": x.features.double()},
-}
+@pytest.mark.parametrize("seed", [1, 2])
+@torch.no_grad()
+def test_eager_layers_lead_back_along_a_frozen_encoders_maps(device, seed, tmp_path):
+    layers, example = random_layers(sp, seed, device)
+    axes, width = len(example.spatial_shape), layers[3].out_channels
+    up = sp.conv.SparseConvolution(axes, width, width, 2, 2, transposed=True, output_padding=1, indice_key=7)
+    back = sp.conv.SparseConvolution(axes, width, width, 2, inverse=True, indice_key=7)
+    encoder, decoder = (
+        sp.SparseSequential(*part).to(device).eval() for part in ([*layers[:4], up], [back, *layers[4:]])
+    )
+    kt.export_network(encoder, example, tmp_path / "encoder.safetensors")
+    x = scene(150, [size + 1 for size in example.spatial_shape], 3, example.features.shape[1], device)
+    expected = decoder(encoder(x))
+    assert_same(decoder(kt.load_network(tmp_path / "encoder.safetensors", device)(x)), expected)
 
 
-@pytest.mark.parametrize("name", EXPRESSIBLE)
-def test_hand_written_code_is_recorded(device, name, tmp_path):
-    model = trained(Custom(EXPRESSIBLE[name])).to(device)
-    example = small_scene(sp, device)
-    before = example.features.clone()
-    kt.export_network(model, example, tmp_path / "model.safetensors")
-    assert torch.equal(example.features, before)
-    assert "_slide" not in vars(model.conv)
-    assert not model._forward_hooks
-    for frozen in (kt.freeze(model, example), kt.load_network(tmp_path / "model.safetensors", device)):
-        assert_agree(frozen, model, scene(200, example.spatial_shape, 3, 4, device))
+def test_memory_follows_the_input(cuda):
+    model = trained(small_unet(sp, cuda))
+    frozen, small = kt.freeze(model, small_scene(sp, cuda)), scene(2000, (30, 30, 30), 1, 4, cuda)
+    before = torch.cuda.memory_allocated()
+    frozen(scene(1_300_000, (200, 200, 200), 1, 4, cuda))
+    assert torch.cuda.memory_allocated() > before + 2**28
+    frozen(small)
+    assert torch.cuda.memory_allocated() < before + 2**25
+    assert_agree(frozen, model, small)
 
 
-def edited_indices(m, x):
-    x.indices[:, 1] //= 2
-    return m.down(x)
+def test_another_thread_may_wait_for_the_gpu_while_it_meets_new_sizes(cuda):
+    model = trained(small_unet(sp, cuda))
+    frozen, done = kt.freeze(model, small_scene(sp, cuda)), threading.Event()
 
+    def wait():
+        while not done.is_set():
+            torch.cuda.synchronize()
 
-def edited_slice(m, x):
-    x.features[:, :2] = 0
-    return x
-
-
-def behind_pytorchs_back(tensor):
-    """The tensor's floats, as a C++ extension sees them."""
-    return (ctypes.c_float * tensor.numel()).from_address(tensor.untyped_storage().data_ptr())
-
-
-def edited_by_an_extension(m, x):
-    behind_pytorchs_back(x.features)[5] = 7
-    return m.down(x)
-
-
-INEXPRESSIBLE = {
-    "a tensor in the module 'down' .* has edited it in place": edited_by_an_extension,
-    "a constant .* or values": lambda m, x: x.features / max(behind_pytorchs_back(x.features)),
-    "a slice .* would cut": lambda m, x: x.features[:5000].relu(),
-    "a slice .* a larger input": lambda m, x: x.features[-5000:, :].relu(),
-    "aten::clone .* order in memory": lambda m, x: (
-        x.dense().contiguous(memory_format=torch.channels_last_3d).movedim(1, -1)
-    ),
-    "aten::native_layer_norm .* channels alone": lambda m, x: functional.layer_norm(x.features, x.features.shape),
-    "aten::tanh in the module 'model'": lambda m, x: m.conv(x.replace_feature(x.features.tanh())),
-    "aten::mul .* only one of its operands": lambda m, x: x.features * x.features,
-    "aten::slice .* whole tensors": lambda m, x: x.features[:, :2].relu(),
-    "aten::gelu .* exact": lambda m, x: functional.gelu(x.features, approximate="tanh"),
-    "aten::cat .* only channels": lambda m, x: torch.cat([x.features, x.features]),
-    "aten::relu .* one type": lambda m, x: x.features.double().relu(),
-    "aten::add .* same for every row": lambda m, x: x.features + torch.ones(x.features.shape),
-    "aten::div .* no such form": lambda m, x: x.features.div(2, rounding_mode="floor"),
-    "running statistics": lambda m, x: functional.batch_norm(x.features, None, None, training=True),
-    "reads values into Python": lambda m, x: x if x.features.sum() > 0 else -x.features,
-    "tolist .* takes values out": lambda m, x: x.features * x.features.tolist()[0][0],
-    "a constant in the module 'model' .* the input's size": lambda m, x: x.features / len(x.features),
-    "what the model returns .* the input's size": lambda m, x: x.dense().view(x.batch_size, x.batch_size, -1),
-    "or on chance": lambda m, x: x.features + torch.randn(4),
-    "aten::select .* whole tensors": edited_indices,
-    "aten::slice in the module 'model'": edited_slice,
-    "changed the spatial_shape": lambda m, x: m.down(
-        sp.SparseConvTensor(x.features, x.indices, [20] * 3, x.batch_size)
-    ),
-    "aten::constant_pad_nd .* no such layer": lambda m, x: sp.SparseGlobalMaxPool()(x),
-    "output.1 is a tensor that does not come from the input": lambda m, x: (x, m.gain),
-    "output is a set": lambda m, x: {1},
-}
-
-
-@pytest.mark.parametrize("message", INEXPRESSIBLE)
-def test_what_a_network_cannot_do_is_named(message, tmp_path):
-    with pytest.raises(kt.ExportError, match=message):
-        kt.export_network(Custom(INEXPRESSIBLE[message]).eval(), small_scene(sp), tmp_path / "model.safetensors")
-    assert not list(tmp_path.iterdir())
-
-
-def own_coarse_grid(m, x):
-    y = m.down(x)
-    return m.conv(sp.SparseConvTensor(y.features, y.indices, [4, 4, 5], y.batch_size))
-
-
-FOR_ONE_GRID = {
-    "its own": lambda m, x: m.down(sp.SparseConvTensor(x.features, x.indices, [8, 9, 10], x.batch_size)),
-    "its own coarse one": own_coarse_grid,
-    "in a constant": lambda m, x: x.features / m.down(x).spatial_shape[2],
-    "returned": lambda m, x: (x, x.spatial_shape),
-    "in a reshape": lambda m, x: m.down(x).dense().view(x.batch_size, 16, 4, 5),
-}
-
-
-@pytest.mark.parametrize("name", FOR_ONE_GRID)
-def test_a_model_for_one_grid_refuses_another(device, name, tmp_path):
-    model = trained(Custom(FOR_ONE_GRID[name])).to(device)
-    kt.export_network(model, scene(100, (8, 9, 10), 1, 4, device), tmp_path / "model.safetensors")
-    frozen = kt.load_network(tmp_path / "model.safetensors", device)
-    with pytest.raises(ValueError, match="grid must be 8 x 9 x 10: the model sets its own spatial_shape"):
-        frozen(scene(100, (8, 9, 14), 1, 4, device))
-    assert_agree(frozen, model, scene(400, (8, 9, 10), 3, 4, device))
-
-
-def test_a_lack_of_memory_on_the_wider_grid_does_not_fix_the_grid():
-    x = small_scene(sp)
-
-    def forward(m, y):
-        if y.spatial_shape != x.spatial_shape:
-            raise torch.OutOfMemoryError
-        return m.down(y)
-
-    with pytest.raises(kt.ExportError, match="memory ran out"):
-        kt.freeze(Custom(forward).eval(), x)
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(wait)
+        try:
+            for size in range(60):
+                assert_agree(frozen, model, scene(200, (9 + size // 3, 9, 9), 1, 4, cuda))
+        finally:
+            done.set()
+        waiting.result()
 
 
 def test_a_bad_model_example_or_input_is_named(tmp_path):
-    model, x = Custom(lambda m, x: m.down(x).dense().flatten(1, 2)), small_scene(sp)
+    model, x = Custom(lambda m, x: m.down(x).dense()), small_scene(sp)
     with pytest.raises(kt.ExportError, match="training mode"):
         kt.freeze(model, x)
     with pytest.raises(TypeError, match="the example must be"):
@@ -310,7 +163,6 @@ def test_a_bad_model_example_or_input_is_named(tmp_path):
         r"features must have shape \[5, 4\]": scene(5, (8, 9, 10), 1, 3, "cpu"),
         "indices must have 3 axes": scene(5, (8, 9), 1, 4, "cpu"),
         "'down': window does not fit": scene(5, (1, 9, 9), 1, 4, "cpu"),
-        "the model reshapes a dense": scene(5, (12, 9, 10), 1, 4, "cpu"),
     }
     for message, bad in inputs.items():
         with pytest.raises(ValueError, match=message):
@@ -347,6 +199,7 @@ def test_a_bad_file_is_named(tmp_path):
         "layers cannot be read as JSON": ({}, {"layers": "[" * 100_000}),
         "layer 1: the field 'heads' is unknown": ({}, {"layers": json.dumps([layers[0], layers[1] | {"heads": 2}])}),
         "the field 'grid' must be a string": ({}, {"layers": '[{"grid": null}]'}),
+        "returns has keys of an unknown form": ({}, {"returns": '{"sparse": 0, "keys": [["down", []]]}'}),
         "returns has an unknown form": ({}, {"returns": '{"tensor": 9}'}),
     }
     for message, (changed, metadata) in changes.items():

@@ -3,6 +3,7 @@
 import copy
 import gc
 import io
+import pickle
 import random
 import weakref
 from contextlib import ExitStack
@@ -274,13 +275,38 @@ def test_it_follows_later_changes_to_a_sequence_and_to_a_class(monkeypatch):
     assert norm_calls(lambda: torch.testing.assert_close(fused(x), plain(x))) == ["gelu"]
 
 
-def test_spconvs_wrappers_are_fused_and_subclasses_left_alone():
-    class Own(nn.LayerNorm):
-        pass
-
-    model = sp.SparseSequential(sp.SparseBatchNorm(4), sp.SparseReLU(), Own(4), nn.RMSNorm(4), nn.SiLU()).double()
-    assert type(kt.fuse(model)[2]) is Own
+def test_spconvs_wrappers_are_fused():
+    model = kt.fuse(sp.SparseSequential(sp.SparseBatchNorm(4), sp.SparseReLU(), nn.RMSNorm(4), nn.SiLU()).double())
     assert norm_calls(lambda: model(scene("cpu"))) == ["relu", "silu"]
+
+
+class Shifted(nn.LayerNorm):
+    def forward(self, x):
+        return super().forward(x.float()).to(x.dtype) - 1
+
+
+class Renamed(nn.BatchNorm1d):
+    pass
+
+
+def test_a_subclass_keeps_its_own_code_around_our_norm(device):
+    plain = nn.Sequential(Shifted(4), nn.ReLU(), Renamed(4), nn.SiLU()).to(device)
+    x, fused = torch.randn(9, 4, device=device), kt.fuse(copy.deepcopy(plain))
+    for model in (fused, copy.deepcopy(fused), pickle.loads(pickle.dumps(fused))):
+        assert isinstance(model[0], Shifted)
+        assert norm_calls(lambda model=model: torch.testing.assert_close(model(x), plain(x))) == ["none", "none"]
+    with pytest.warns(UserWarning, match="changed nothing"):
+        kt.fuse(fused)
+
+
+def test_a_subclass_that_would_notice_is_left_alone():
+    class Registered(nn.LayerNorm):
+        def __init_subclass__(cls):
+            raise AssertionError
+
+    scaled = nn.utils.parametrize.register_parametrization(nn.LayerNorm(4), "weight", nn.Softplus())
+    with pytest.warns(UserWarning, match="changed nothing"):
+        kt.fuse(nn.Sequential(Registered(4), scaled))
 
 
 def test_a_backbones_sequences_are_joined_and_its_blocks_are_not(device):

@@ -14,14 +14,15 @@ from torch import fx
 from torch.fx import Node
 from torch.utils.checkpoint import checkpoint
 
-from .._graph import InexpressibleError
-from ._links import Links, ancestry
-from ._nodes import example, is_arithmetic, is_of_maps, storages_of, tensors_of
+from .._common import InexpressibleError, require
+from .._translate._links import Links, ancestry
+from .._translate._nodes import example, is_arithmetic, is_of_maps, storages_of, tensors_of
+from .._translate._simplify import simplify
+from .._translate._steps import Step, result_node, translate
 from ._part import Part
-from ._simplify import simplify
-from ._steps import Step, result_node, translate
 
 LEAST_WINDOWS = 3  # fewer layers are launched sooner one by one
+MOST_LAYERS = 2000  # which leaves room for as many outputs
 
 
 @dataclass
@@ -57,6 +58,7 @@ class _Splitter:
     def __init__(self, module: fx.GraphModule, edited: set[int], report: Report) -> None:
         self.module, self.edited, self.report = module, edited, report
         self.order = {node: place for place, node in enumerate(module.graph.nodes)}
+        self.returned = storages_of(module.graph.output_node().all_input_nodes)
         self.graph, self.links = fx.Graph(), Links()
         self.copies: dict[Node, Node] = {}  # of the nodes that have their place in the new graph
         self.part: Part | None = None
@@ -138,6 +140,9 @@ class _Splitter:
     def _add(self, node: Node, step: Step) -> None:
         reads, writes = storages_of(node.all_input_nodes), storages_of(step.writes)
         self.edited |= storages_of(step.statistics)
+        require(not (step.is_view and reads & (self.edited | self.returned)), "it is a view that may be edited")
+        if self.part and len(self.part.layers) > MOST_LAYERS:
+            self._close()
         if reads & self.written or writes & self.touched or (self.part and not self.part.level_for(step) and step.link):
             self._close()
         joining = [node, result_node(node), *self._unbuilt(step)]

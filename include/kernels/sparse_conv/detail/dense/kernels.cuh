@@ -17,19 +17,35 @@ KERNELS_DEVICE std::uint64_t plane_offset(const neighbor_map::cell_grid& grid, s
   return cell + cell / grid.cells_per_batch() * (channels - 1) * grid.cells_per_batch();
 }
 
+/// Between a voxel and its cell in a tensor whose axes are in another order.
+struct axis_order {
+  int3 axes;
+
+  KERNELS_DEVICE neighbor_map::voxel cell_of(const neighbor_map::voxel& at) const {
+    const auto on = [&](int axis) { return axis == 0 ? at.x : axis == 1 ? at.y : at.z; };
+    return {at.batch, on(axes.x), on(axes.y), on(axes.z)};
+  }
+
+  KERNELS_DEVICE neighbor_map::voxel voxel_of(const neighbor_map::voxel& cell) const {
+    const auto on = [&](int axis) { return axis == axes.x ? cell.x : axis == axes.y ? cell.y : cell.z; };
+    return {cell.batch, on(0), on(1), on(2)};
+  }
+};
+
 inline constexpr int dense_block_cells = 64;
 
 template <class T>
 static __global__ void __launch_bounds__(256)
     scatter_rows(neighbor_map::brick_table table, neighbor_map::cell_grid grid, run_matrix<const T> features,
-                 run_matrix<T> dense, dense_layout layout) {
+                 run_matrix<T> dense, dense_layout layout, axis_order order) {
   constexpr int n = vector_elements<T>;
   __shared__ std::int32_t rows[dense_block_cells];
   await_previous_kernel();
   const std::uint64_t first_cell = std::uint64_t{blockIdx.x} * dense_block_cells;
   const auto cells = static_cast<int>(min(grid.cells() - first_cell, std::uint64_t{dense_block_cells}));
   if (thread_index() < cells)
-    rows[thread_index()] = find_row(neighbor_map::opened(table), grid.cell_at(first_cell + thread_index()));
+    rows[thread_index()] =
+        find_row(neighbor_map::opened(table), order.voxel_of(grid.cell_at(first_cell + thread_index())));
   __syncthreads();
   const auto load = [&](int cell, int channel) {
     return rows[cell] < 0 ? pack<T, n>{} : features.load(rows[cell], channel);
@@ -57,11 +73,11 @@ static __global__ void __launch_bounds__(256)
 template <class T>
 static __global__ void gather_rows(counted_rows rows, const std::int32_t* coords, const std::int32_t* first_rows,
                                    neighbor_map::cell_grid grid, run_matrix<const T> dense, run_matrix<T> features,
-                                   dense_layout layout) {
+                                   dense_layout layout, axis_order order) {
   constexpr int n = vector_elements<T>;
   await_previous_kernel();
   features.for_each_run(rows.used(), [&](std::int64_t row, int channel) {
-    const neighbor_map::voxel at = neighbor_map::load_voxel(coords, row);
+    const neighbor_map::voxel at = order.cell_of(neighbor_map::load_voxel(coords, row));
     const bool has_cell = grid.contains(at) && (first_rows == nullptr || !neighbor_map::is_repeat(first_rows, row));
     pack<T, n> values = {};
     if (has_cell && layout == dense_layout::channels_last) {

@@ -26,12 +26,13 @@ static status sparse_to_dense(const gpu& executor, const sparse_to_dense_args<T>
   check.scratch("workspace", executor.workspace, workspace_bytes(executor, args));
   if (!check.ok() || args.channels == 0) return check.result();
   carver memory(executor.workspace.data);
-  const neighbor_map::cell_grid grid(args.batches, args.grid);
+  const neighbor_map::cell_grid grid(args.batches, in_order(args.grid, args.axis_order));
   auto launch = make_launcher(executor);
   const auto table = neighbor_map::build_passing_table<0>(launch, {memory, {args.rows, args.row_count}}, args.coords);
   launch(scatter_rows<format_t<T>>, {.blocks = ceil_div(static_cast<std::int64_t>(grid.cells()), dense_block_cells)},
          table, grid, run_matrix(as_format(args.features), args.features_stride, args.channels),
-         run_matrix(as_format(args.dense), 0, args.channels), args.layout);
+         run_matrix(as_format(args.dense), 0, args.channels), args.layout,
+         axis_order{neighbor_map::to_int3(args.axis_order)});
   return launch.result(check.call());
 }
 
@@ -45,8 +46,9 @@ static status dense_to_sparse(const gpu& executor, const dense_to_sparse_args<T>
   auto launch = make_launcher(executor);
   launch(gather_rows<format_t<T>>, launch.looping_over(args.rows * features.runs_per_row()),
          counted_rows{args.rows, args.row_count}, args.coords, args.first_rows,
-         neighbor_map::cell_grid(args.batches, args.grid), run_matrix(as_format(args.dense), 0, args.channels),
-         features, args.layout);
+         neighbor_map::cell_grid(args.batches, in_order(args.grid, args.axis_order)),
+         run_matrix(as_format(args.dense), 0, args.channels), features, args.layout,
+         axis_order{neighbor_map::to_int3(args.axis_order)});
   return launch.result(check.call());
 }
 

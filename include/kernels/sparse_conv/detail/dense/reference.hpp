@@ -14,13 +14,13 @@ namespace detail::sparse_conv {
 /// Calls use(index in features, index in the tensor or -1) for every element, from the last row to the first.
 template <class Args, class Use>
 void for_each_dense_element(const Args& args, Use use) {
-  const size3& grid = args.grid;
+  const size3 order = args.axis_order, grid = in_order(args.grid, order);
   for (std::int64_t row = counted_rows{args.rows, args.row_count}.used() - 1; row >= 0; --row) {
     const auto at = neighbor_map::sorted_rows::coordinate(args.coords, row);
-    const auto [batch, x, y, z] = at;
+    const std::int64_t batch = at[0], x = at[1 + order.x], y = at[1 + order.y], z = at[1 + order.z];
     for (std::int64_t c = 0; c < args.channels; ++c) {
       std::int64_t index = -1;
-      if (neighbor_map::is_inside(at, args.batches, grid)) {
+      if (neighbor_map::is_inside(at, args.batches, args.grid)) {
         index = args.layout == dense_layout::channels_first
                     ? (((batch * args.channels + c) * grid.x + x) * grid.y + y) * grid.z + z
                     : (((batch * grid.x + x) * grid.y + y) * grid.z + z) * args.channels + c;

@@ -8,13 +8,20 @@
 
 namespace kernels::detail::sparse_conv {
 
+inline void check_dense_order(checker& check, dense_layout layout, size3 order) {
+  check.enumerator("layout", layout, dense_layout::channels_last);
+  neighbor_map::check_axes(check, "axis_order", order, 0, 2);
+  check.require(order.x != order.y && order.x != order.z && order.y != order.z, "axis_order",
+                "must name each axis once");
+}
+
 /// Returns the tensor's extent.
 template <class Args>
 extent check_dense_shape(checker& check, const Args& args) {
   check.size("rows", args.rows, 0, max_sparse_rows);
   check.size("channels", args.channels, 0, neighbor_map::max_channels);
   const std::int64_t cells = neighbor_map::check_grid(check, "grid", args.batches, args.grid);
-  check.enumerator("layout", args.layout, dense_layout::channels_last);
+  check_dense_order(check, args.layout, args.axis_order);
   check.stride("features_stride", args.features_stride, args.channels);
   check.reads("coords", args.coords, {args.rows, 4});
   check.reads_optional("row_count", args.row_count, {});

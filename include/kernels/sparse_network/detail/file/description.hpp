@@ -139,7 +139,8 @@ inline void describe_input(network_builder& builder, field_reader& fields) {
                              .grid = fields.sizes("grid", 1, 3),
                              .capacity = fields.number("capacity"),
                              .batches = fields.number("batches"),
-                             .fixed_grid = fields.optional_flag("fixed_grid")};
+                             .fixed_grid = fields.optional_flag("fixed_grid"),
+                             .fixed_batches = fields.optional_flag("fixed_batches")};
   if (!fields.has("cell_size")) {
     builder.input(layer);
     return;
@@ -170,9 +171,10 @@ Layer with_window(Layer layer, field_reader& fields) {
 }
 
 inline void describe(network_builder& builder, field_reader& fields) {
-  static constexpr std::array<std::string_view, 15> ops = {
-      "input", "conv",       "inverse_conv", "linear", "max_pool", "average_pool", "batch_norm", "affine",
-      "add",   "activation", "concat",       "dense",  "output",   "layer_norm",   "rms_norm"};
+  static constexpr std::array<std::string_view, 21> ops = {
+      "input",    "conv",    "inverse_conv", "linear", "max_pool",       "average_pool", "batch_norm",
+      "affine",   "add",     "activation",   "concat", "dense",          "output",       "layer_norm",
+      "rms_norm", "product", "sigmoid",      "tanh",   "slice_channels", "sum_channels", "repeat_channels"};
   static constexpr std::array<std::string_view, 5> functions = {"none", "relu", "leaky_relu", "silu", "gelu"};
   const int chosen = fields.choice("op", ops);
   if (!fields.ok()) return;
@@ -185,9 +187,9 @@ inline void describe(network_builder& builder, field_reader& fields) {
   };
   if (op == "input") return describe_input(builder, fields);
   if (op == "concat") return void(builder.concat(fields.inputs(1, 64)));
-  if (op == "add") {
+  if (op == "add" || op == "product") {
     const std::vector<network_tensor> terms = fields.inputs(2, 2);
-    return void(builder.add(terms[0], terms[1]));
+    return void(op == "add" ? builder.add(terms[0], terms[1]) : builder.product(terms[0], terms[1]));
   }
   const network_tensor x = fields.input();
   if (op == "conv") builder.conv(x, with_window(multiplying(), fields));
@@ -212,8 +214,18 @@ inline void describe(network_builder& builder, field_reader& fields) {
     const auto function = static_cast<activation>(fields.choice("function", functions));
     builder.activate(x, function, function == activation::leaky_relu ? fields.real("slope") : 0);
   }
-  if (op == "dense")
-    builder.dense(x, fields.flag("channels_last") ? dense_layout::channels_last : dense_layout::channels_first);
+  if (op == "sigmoid") builder.sigmoid(x);
+  if (op == "tanh") builder.tanh(x);
+  if (op == "slice_channels") {
+    const integer first = fields.number("first");
+    builder.slice_channels(x, first, fields.number("out_channels"));
+  }
+  if (op == "sum_channels") builder.sum_channels(x, fields.number("out_channels"));
+  if (op == "repeat_channels") builder.repeat_channels(x, fields.number("out_channels"));
+  if (op == "dense") {
+    const size3 order = fields.has("axis_order") ? fields.per_axis("axis_order") : size3{0, 1, 2};
+    builder.dense(x, fields.flag("channels_last") ? dense_layout::channels_last : dense_layout::channels_first, order);
+  }
   if (op == "output") builder.output(x, fields.word("name"));
 }
 

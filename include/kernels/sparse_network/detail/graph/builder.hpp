@@ -9,6 +9,7 @@
 
 #include <kernels/neighbor_map/detail/strided/validate.hpp>
 #include <kernels/neighbor_map/detail/voxels/validate.hpp>
+#include <kernels/sparse_conv/detail/dense/validate.hpp>
 #include <kernels/sparse_network/builder.hpp>
 
 namespace kernels {
@@ -44,6 +45,10 @@ inline sparse_level resized_root(checker& check, const graph& net, int index, in
     check.fail(errc::invalid_argument, "grid", rule.c_str(),
                ": the model sets its own spatial_shape, or computes with it");
   }
+  if (root.fixed_batches && batches != root.batches) {
+    check.fail(errc::invalid_argument, "batches", ("must be " + std::to_string(root.batches)).c_str(),
+               ": the model sets its own batch_size, or computes with it");
+  }
   check_input_grid(check, batches, grid);
   return {.batches = batches, .grid = grid};
 }
@@ -52,6 +57,8 @@ inline void check_taps(checker& check, const char* name, size3 kernel) {
   check.require(neighbor_map::check_kernel(check, name, kernel) <= max_network_taps, name,
                 "must have at most 32768 taps");
 }
+
+inline node rowwise_node(row_function function) { return {.kind = layer_kind::rowwise, .rowwise = function}; }
 
 /// `value` x `to` / `from`, as a capacity.
 inline std::int64_t scaled(std::int64_t value, std::int64_t to, std::int64_t from) {
@@ -108,7 +115,8 @@ inline int network_builder::add_voxels(detail::checker& check, const input_layer
                            .capacity = layer.capacity,
                            .grid = grid,
                            .batches = layer.batches,
-                           .fixed_grid = layer.fixed_grid});
+                           .fixed_grid = layer.fixed_grid,
+                           .fixed_batches = layer.fixed_batches});
   return static_cast<int>(graph_.levels.size()) - 1;
 }
 
@@ -313,6 +321,53 @@ inline network_tensor network_builder::concat(const std::vector<network_tensor>&
   });
 }
 
+inline network_tensor network_builder::product(network_tensor x, network_tensor y) {
+  using namespace detail::sparse_network;
+  return append("product", rowwise_node(row_function::product), {x, y}, [&](detail::checker& check, node& made) {
+    const node& other = graph_.nodes[y.index];
+    check.require(other.level == made.level && other.channels == made.channels, "inputs",
+                  "must have the same voxels and channels");
+  });
+}
+
+inline network_tensor network_builder::sigmoid(network_tensor x) {
+  using namespace detail::sparse_network;
+  return append("sigmoid", rowwise_node(row_function::sigmoid), {x}, [](detail::checker&, node&) {});
+}
+
+inline network_tensor network_builder::tanh(network_tensor x) {
+  using namespace detail::sparse_network;
+  return append("tanh", rowwise_node(row_function::tanh), {x}, [](detail::checker&, node&) {});
+}
+
+inline network_tensor network_builder::slice_channels(network_tensor x, integer first, integer count) {
+  using namespace detail::sparse_network;
+  return append("slice_channels", rowwise_node(row_function::shift), {x}, [&](detail::checker& check, node& made) {
+    check.size("first", first, 0, made.channels - 1);
+    if (check.ok()) check.size("count", count, 1, made.channels - first);
+    made.offset = first;
+    made.channels = count;
+  });
+}
+
+inline network_tensor network_builder::sum_channels(network_tensor x, integer out_channels) {
+  using namespace detail::sparse_network;
+  return append("sum_channels", rowwise_node(row_function::sum), {x}, [&](detail::checker& check, node& made) {
+    check.size("out_channels", out_channels, 1);
+    if (check.ok()) check.require(made.channels % out_channels == 0, "out_channels", "must divide the input's");
+    made.channels = out_channels;
+  });
+}
+
+inline network_tensor network_builder::repeat_channels(network_tensor x, integer out_channels) {
+  using namespace detail::sparse_network;
+  return append("repeat_channels", rowwise_node(row_function::repeat), {x}, [&](detail::checker& check, node& made) {
+    check.size("out_channels", out_channels, 1, max_network_channels);
+    check.require(out_channels % made.channels == 0, "out_channels", "must be a multiple of the input's");
+    made.channels = out_channels;
+  });
+}
+
 inline network_tensor network_builder::custom(const std::vector<network_tensor>& inputs, const custom_layer& layer) {
   using namespace detail::sparse_network;
   return append("custom",
@@ -324,10 +379,12 @@ inline network_tensor network_builder::custom(const std::vector<network_tensor>&
                 });
 }
 
-inline network_tensor network_builder::dense(network_tensor x, dense_layout layout) {
+inline network_tensor network_builder::dense(network_tensor x, dense_layout layout, size3 axis_order) {
+  using namespace detail::sparse_network;
+  for (int axis = graph_.axes; axis < 3; ++axis) axis_order.*size_axes[axis] = axis;
   return append(
-      "dense", {.kind = detail::sparse_network::layer_kind::dense, .layout = layout}, {x},
-      [&](detail::checker& check, node&) { check.enumerator("layout", layout, dense_layout::channels_last); });
+      "dense", {.kind = layer_kind::dense, .layout = layout, .axis_order = axis_order}, {x},
+      [&](detail::checker& check, node&) { detail::sparse_conv::check_dense_order(check, layout, axis_order); });
 }
 
 inline void network_builder::output(network_tensor x, const std::string& name) {

@@ -46,7 +46,7 @@ struct level {
   int map = none;   ///< from the parent
   size3 grid = {};  ///< this and the rest are of a root
   std::int64_t batches = 1;
-  bool fixed_grid = false;
+  bool fixed_grid = false, fixed_batches = false;
 };
 
 struct voxel_map {
@@ -66,9 +66,22 @@ enum class layer_kind {
   add,
   activate,
   concat,
+  rowwise,
   dense,
   custom,
   output
+};
+
+/// Of the rows a and b. Those from `shift` on move channels, and have no b.
+enum class row_function {
+  product,
+  sigmoid,
+  tanh,
+  sigmoid_gradient,  ///< a is the gradient of the result b
+  tanh_gradient,     ///< likewise
+  shift,             ///< channel c is a[c + offset], or zero past a's ends
+  sum,               ///< each channel is the sum of a run of a's
+  repeat             ///< each of a's channels fills a run
 };
 
 struct node {
@@ -86,6 +99,9 @@ struct node {
   std::function<status(const custom_backward_call&)> backward = {};
   std::int64_t groups = 1;
   layer_norm_kind norm = layer_norm_kind::layer;
+  row_function rowwise = row_function::product;
+  std::int64_t offset = 0;
+  size3 axis_order = {0, 1, 2};
 
   [[nodiscard]] bool multiplies() const { return kind == layer_kind::conv || kind == layer_kind::linear; }
 };

@@ -150,6 +150,7 @@ class backward_steps {
       case layer_kind::pool: return add_pooling(*d_result);
       case layer_kind::layer_norm: return add_layer_norm(*d_result);
       case layer_kind::concat: return add_parts(*d_result);
+      case layer_kind::rowwise: return add_rowwise(*d_result);
       case layer_kind::custom: return add_custom(*d_result);
       default: return add_convolution(*d_result);
     }
@@ -392,6 +393,26 @@ class backward_steps {
     }
   }
 
+  void add_rowwise(const const_rows& d_result) {
+    using enum row_function;
+    const node& layer = net_.nodes[launch_->head];
+    // `other` is the value that the gradient reads too.
+    const auto pass_back = [&](int input, row_function function, int other = none) {
+      if (!needed_[input]) return;
+      const rows b = other != none ? arrays_.features(other) : rows{};
+      add_and_sum(rowwise_call(function, -layer.offset, d_result, b, target_for(input)));
+    };
+    const int x = layer.inputs[0];
+    switch (layer.rowwise) {
+      case sigmoid: return pass_back(x, sigmoid_gradient, launch_->result);
+      case tanh: return pass_back(x, tanh_gradient, launch_->result);
+      case shift: return pass_back(x, shift);
+      case sum: return pass_back(x, repeat);
+      case repeat: return pass_back(x, sum);
+      default: pass_back(x, product, layer.inputs[1]); return pass_back(layer.inputs[1], product, x);
+    }
+  }
+
   void add_dense(const std::vector<const T*>& given) {
     const node& layer = net_.nodes[launch_->head];
     if (!needed_[layer.inputs[0]]) return;
@@ -408,7 +429,8 @@ class backward_steps {
                                           .layout = layer.layout,
                                           .features_stride = d_in.stride,
                                           .row_count = d_in.count,
-                                          .first_rows = voxels.distinct ? nullptr : voxels.first_rows});
+                                          .first_rows = voxels.distinct ? nullptr : voxels.first_rows,
+                                          .axis_order = layer.axis_order});
     }
   }
 

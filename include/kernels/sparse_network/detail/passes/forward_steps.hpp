@@ -125,6 +125,7 @@ class forward_steps {
       case layer_kind::pool: return add_pooling(launch);
       case layer_kind::layer_norm: return add_layer_norm(launch);
       case layer_kind::concat: return add_copies(launch);
+      case layer_kind::rowwise: return add_rowwise(launch);
       case layer_kind::dense: return add_dense(launch);
       case layer_kind::custom: return add_custom(launch);
       default: return add_convolution(launch);
@@ -286,6 +287,13 @@ class forward_steps {
     }
   }
 
+  void add_rowwise(const planned_operation& launch) {
+    const node& layer = net_.nodes[launch.head];
+    const network_rows<T> a = arrays_.features(layer.inputs[0]);
+    const network_rows<T> b = layer.inputs.size() > 1 ? arrays_.features(layer.inputs[1]) : network_rows<T>{};
+    add(launch, rowwise_call(layer.rowwise, layer.offset, a, b, arrays_.features(launch.result)));
+  }
+
   void add_dense(const planned_operation& launch) {
     const node& layer = net_.nodes[launch.head];
     const network_rows<T> in = arrays_.features(layer.inputs[0]);
@@ -299,7 +307,8 @@ class forward_steps {
                                 .dense = arrays_.features(launch.result).features,
                                 .layout = layer.layout,
                                 .features_stride = in.stride,
-                                .row_count = in.count},
+                                .row_count = in.count,
+                                .axis_order = layer.axis_order},
         maps_.need_level(layer.level));
   }
 
@@ -355,7 +364,8 @@ class forward_steps {
                                   .rows = as_rows<const T>(rows),
                                   .layout = net_.nodes[value].layout,
                                   .level = plan_.exact ? layer.level : plan_.report_of[layer.level],
-                                  .elements = arrays_.matrix_rows(value) * rows.channels};
+                                  .elements = arrays_.matrix_rows(value) * rows.channels,
+                                  .axis_order = net_.nodes[value].axis_order};
       if (net_.nodes[value].kind == layer_kind::dense) std::swap(output.dense, output.rows.features);
       made_.outputs.push_back(std::move(output));
     }

@@ -137,6 +137,7 @@ class pass_arrays {
       case layer_kind::pool: return "pool";
       case layer_kind::layer_norm: return "layer_norm";
       case layer_kind::concat: return "copy for concat";
+      case layer_kind::rowwise: return "rowwise";
       case layer_kind::dense: return "dense";
       case layer_kind::input: return "input";
       default: return "custom";
@@ -162,6 +163,18 @@ network_rows<To> as_rows(const network_rows<From>& rows) {
 template <class T, class Value>
 epilogue_args<T> copying(const network_rows<Value>& in, T* output, std::int64_t output_stride) {
   return {{in.capacity, in.count}, in.channels, in.features, output, in.stride, output_stride};
+}
+
+/// `b` may be empty.
+template <class T, class Value>
+rowwise_args<T> rowwise_call(row_function function, std::int64_t offset, const network_rows<Value>& a,
+                             const network_rows<T>& b, const network_rows<T>& out) {
+  return {function,   {out.capacity, out.count},
+          a.channels, out.channels,
+          offset,     a.features,
+          b.features, out.features,
+          a.stride,   b.stride,
+          out.stride};
 }
 
 }  // namespace kernels::detail::sparse_network

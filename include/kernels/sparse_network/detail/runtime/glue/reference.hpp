@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -9,6 +10,7 @@
 
 #include <kernels/detail/host/reference.hpp>
 #include <kernels/sparse_network/detail/runtime/glue/parameter_args.hpp>
+#include <kernels/sparse_network/detail/runtime/glue/rowwise_args.hpp>
 
 namespace kernels::detail::sparse_network {
 
@@ -34,6 +36,36 @@ status perform(cpu_reference, const epilogue_args<T>& args) {
       args.output[row * args.output_stride + c] =
           round_to<T>(reference_activation(value, args.activation, args.leaky_slope));
     }
+  }
+  return {};
+}
+
+template <class T>
+double rowwise_value(const rowwise_args<T>& args, std::int64_t row, std::int64_t c) {
+  const auto a = [&](std::int64_t at) -> double { return to_compute(args.a[row * args.a_stride + at]); };
+  const double b = args.b != nullptr ? to_compute(args.b[row * args.b_stride + c]) : 0;
+  switch (args.function) {
+    case row_function::product: return a(c) * b;
+    case row_function::sigmoid: return 1 / (1 + std::exp(-a(c)));
+    case row_function::tanh: return std::tanh(a(c));
+    case row_function::sigmoid_gradient: return a(c) * b * (1 - b);
+    case row_function::tanh_gradient: return a(c) * (1 - b * b);
+    case row_function::shift:
+      return c + args.offset >= 0 && c + args.offset < args.in_channels ? a(c + args.offset) : 0;
+    case row_function::repeat: return a(c * args.in_channels / args.out_channels);
+    case row_function::sum: break;
+  }
+  const std::int64_t run = args.in_channels / args.out_channels;
+  double sum = 0;
+  for (std::int64_t i = 0; i < run; ++i) sum += a(c * run + i);
+  return sum;
+}
+
+template <class T>
+status perform(cpu_reference, const rowwise_args<T>& args) {
+  for (std::int64_t row = 0; row < args.rows.used(); ++row) {
+    for (std::int64_t c = 0; c < args.out_channels; ++c)
+      args.output[row * args.output_stride + c] = round_to<T>(rowwise_value(args, row, c));
   }
   return {};
 }

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from torch.fx import Node
 
 from ..._ops.library import ops
-from .._graph import InexpressibleError
-from .._operators import require
+from ...sparse.level import Window
+from .._common import InexpressibleError, require
 from ._nodes import arguments, constant, example, hint, item_of
 
 KINDS = {"submanifold": 0, "strided": 1, "inverse": 3}  # as in kernels::map_kind
@@ -21,7 +21,7 @@ class Voxels:
 
     held: Node
     made_by: "Link | None" = None
-    hints: list[int | None] | None = None  # its batches and its grid, when the graph was traced
+    hints: list[Any] | None = None  # its batches and its grid, when the graph was traced
 
     @property
     def axes(self) -> int:
@@ -31,7 +31,7 @@ class Voxels:
         """Whether those are its batches and its grid. The first that a root is given are."""
         hints = list(map(hint, sizes))
         self.hints = self.hints or hints
-        return None not in hints and hints == self.hints
+        return hints == self.hints
 
 
 class Sizes(NamedTuple):
@@ -108,7 +108,9 @@ class Links:
         if call := item_of(handle, _STRIDED, 3):
             made = self.level(result_of(call, 0)).made_by
             if made is None:
-                raise InexpressibleError("its grid is missing, depends on the data, or was changed by the model")
+                raise InexpressibleError(
+                    "its grid is missing, or that or its batches differ from those of the layers before it"
+                )
             return made
         raise InexpressibleError("its map was built before a break in the graph, or leads onto given voxels")
 
@@ -118,15 +120,13 @@ class Links:
         if given["grid"] is None or not parent.takes(sizes := [given["batches"], *given["grid"]]):
             return
         window: dict[str, Any] = {name: _constants(given[name]) for name in ("kernel", "stride", "padding", "dilation")}
-        plain = []
-        for size, k, s, p, d in zip(map(hint, given["grid"]), *window.values(), strict=True):
-            excess = 2 * p - d * (k - 1) - 1
-            plain.append((size - 1) * s - excess if given["transposed"] else (size + excess) // s + 1)
-        grid: list[Any] = plain if given["out_grid"] is None else list(map(hint, given["out_grid"]))
-        if None in grid or (grid != plain and not given["transposed"]):
+        plain = Window(**window, transposed=given["transposed"]).out_grid(list(map(example, given["grid"])))
+        grid = list(map(hint, plain if given["out_grid"] is None else given["out_grid"]))
+        extras = [size - hint(own) for size, own in zip(grid, plain, strict=True)]
+        if any(getattr(extra, "free_symbols", None) or (extra and not given["transposed"]) for extra in extras):
             return
         if given["transposed"]:
-            window |= {"transposed": True, "output_padding": [a - b for a, b in zip(grid, plain, strict=True)]}
+            window |= {"transposed": True, "output_padding": list(map(int, extras))}
         made.hints = [hint(given["batches"]), *grid]
         made.made_by = Link("strided", parent, made, window, call, [Sizes(parent, tuple(sizes))])
         if given["out_grid"] is not None:

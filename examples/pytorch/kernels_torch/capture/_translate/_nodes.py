@@ -1,4 +1,4 @@
-"""What Dynamo's graph says of a node. Each has an example of its value, which is a fake tensor or a symbol."""
+"""What a graph says of a node. Each has an example of its value, which is a fake tensor or a symbol."""
 
 import operator
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 from ..._ops.library import by_names, ops
-from .._graph import InexpressibleError
+from .._common import InexpressibleError
 
 MAP_OPERATORS = (ops.submanifold_map.default, ops.strided_map.default, ops.inverse_map.default)
 _QUERIES = ("size", "numel", "dim", torch.ops.aten.sym_size.int, getattr)
@@ -40,11 +40,18 @@ def constant(value: object) -> Any:
     return found
 
 
-def hint(value: object) -> int | None:
-    """An integer, as it was when the graph was traced. None if only the data decides it."""
+def hint(value: object) -> Any:
+    """An integer, as it was when the graph was traced; or its formula, if it had no value then."""
     found = example(value)
-    known: int | None = found.node.hint if isinstance(found, torch.SymInt) else found
-    return known
+    if not isinstance(found, torch.SymInt):
+        return found
+    return found.node.expr if found.node.hint is None else found.node.hint
+
+
+def has_rows_of(first: object, second: object) -> bool:
+    """Whether both are matrices, with the same rows in every call."""
+    shapes: list[Any] = [getattr(example(each), "shape", ()) for each in (first, second)]
+    return len(shapes[0]) == len(shapes[1]) == 2 and str(shapes[0][0]) == str(shapes[1][0])
 
 
 def arguments(node: Node) -> dict[str, Any]:

@@ -13,11 +13,14 @@ from torch.fx import Node
 from torch.nn import functional
 
 from ..._ops.library import ops
-from .._graph import InexpressibleError
-from .._operators import require
+from ...nn._operators import eps_for
+from .._common import InexpressibleError, require
 from ._any_rows import batch_norm
 from ._links import Link, Links, Sizes, Voxels
-from ._nodes import arguments, constant, example, item_of
+from ._nodes import arguments, constant, example, has_rows_of, item_of
+from ._patterns import aten, narrow_layer_norm, sum_channels
+
+MOST_CHANNELS = 1 << 16
 
 
 class Layer(NamedTuple):
@@ -40,6 +43,7 @@ class Step:
     sizes: list[Sizes] = field(default_factory=list)
     tf32: bool = True  # whether it may use TF32
     counter: Node | None = None  # that it adds 1 to
+    is_view: bool = False  # whether PyTorch's result would share the source's memory
 
     @property
     def operands(self) -> list[Node]:
@@ -90,9 +94,49 @@ def _clamp(input: Node, min: object = None) -> Step:
 
 
 def _add(input: Node, other: Node) -> Step:
-    shapes = [str(getattr(example(each), "shape", None)) for each in (input, other)]
-    require(shapes[0] == shapes[1], "its operands must have the same rows and channels")
+    fits = has_rows_of(input, other) and _width(input) == _width(other)
+    require(fits, "its operands must have the same rows and channels")
     return Step(input, _sum_with(other))
+
+
+def _width(node: Node) -> int:
+    require(getattr(example(node), "ndim", 0) == 2, "it must be on rows of features")
+    return int(constant(example(node).shape[1]))
+
+
+def _product(input: Node, other: Node) -> Step:
+    require(has_rows_of(input, other), "its operands must have the same rows")
+    narrow, wide = sorted((input, other), key=_width)
+    widened = [] if _width(narrow) == _width(wide) else [Layer("repeat_channels", {"out_channels": _width(wide)})]
+    return Step(narrow, [*widened, Layer("product", {}, others=(wide,))])
+
+
+def _slice(input: Node, dim: int = 0, start: object = None, end: object = None, step: int = 1) -> Step:
+    require(dim in (1, -1) and step in (1, None), "only a run of channels can be sliced")
+    kept = range(_width(input))[slice(*(None if each is None else constant(each) for each in (start, end)))]
+    require(kept, "it has no channels")
+    return Step(input, [Layer("slice_channels", {"first": kept.start, "out_channels": len(kept)})], is_view=True)
+
+
+def _narrow(input: Node, dim: int, start: object, length: object) -> Step:
+    first = constant(start) % _width(input)
+    return _slice(input, dim, first, first + constant(length))
+
+
+def _index(input: Node, index: Any) -> Step:
+    is_pair = isinstance(index, tuple) and len(index) == 2 and isinstance(index[1], slice)
+    require(is_pair and index[0] in (slice(None), ...), "only a run of channels can be sliced")
+    return _slice(input, 1, index[1].start, index[1].stop, index[1].step)
+
+
+def _repeat(input: Node, repeats: object, dim: int | None = None) -> Step:
+    require(dim in (1, -1) and constant(repeats) > 0, "only channels can be repeated")
+    return Step(input, [Layer("repeat_channels", {"out_channels": _width(input) * constant(repeats)})])
+
+
+def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """What an export makes of arithmetic with constants."""
+    return x * weight + bias
 
 
 def _cat(tensors: list[Node], dim: int = 0) -> Step:
@@ -134,12 +178,19 @@ def _own_batch_norm(given: dict[str, Any], _: Links) -> Step:
 
 
 def _row_norm(op: str, dims: int, weight: Node | None, bias: Node | None, eps: object) -> Layer:
-    require(dims == 1 and weight is not None, "it must be over the channels alone, and have a weight")
-    return Layer(op, {"eps": constant(eps), "bias": bias is not None}, {"weight": weight, "bias": bias})
+    require(dims == 1, "it must be over the channels alone")
+    require(weight is not None or bias is None, "it has a bias but no weight")
+    return Layer(op, {"name": "", "eps": constant(eps), "bias": bias is not None}, {"weight": weight, "bias": bias})
 
 
 def _layer_norm(input: Node, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Step:
     return Step(input, [_row_norm("layer_norm", len(example(normalized_shape)), weight, bias, eps)])
+
+
+def _rms_norm(input: Node, normalized_shape: Any, weight: Any = None, eps: float | None = None) -> Step:
+    return Step(
+        input, [_row_norm("rms_norm", len(example(normalized_shape)), weight, None, eps_for(example(input), eps))]
+    )
 
 
 def _own_layer_norm(given: dict[str, Any], _: Links) -> Step:
@@ -177,8 +228,6 @@ def _addmm(input: Node | None, mat1: Node, mat2: Node) -> Step:
 
 def _over_map(given: dict[str, Any], links: Links, layers: Callable[[Link], list[Layer]]) -> Step:
     link = links.link(given["source"], given["handle"], given["recipe"])
-    one_tap = prod(link.window.get("kernel", [0])) * prod(link.window.get("stride", [1])) == 1
-    require(not one_tap, "its map has one tap and no stride")
     return Step(given["feats"], layers(link), link, (given["source"], given["handle"]), link.source)
 
 
@@ -186,13 +235,16 @@ def _convolution(given: dict[str, Any], links: Links) -> Step:
     require(not any(given[name] for name in ("mean", "variance", "scale", "shift")), "it has a norm of its own")
     weight, bias, groups = given["weight"], given["bias"], constant(given["groups"])
     if given["source"] is None:
-        require(groups == 1, "it is a grouped layer of one tap")
+        require(groups == 1 or example(weight).is_contiguous(), "its weight must be packed")
         step = _pointwise(given["feats"], example(weight).flatten(1), weight, bias, given["tf32"])
+        step.layers[0].fields["groups"] = groups
     else:
         require(example(weight).is_contiguous(), "its weight must be packed")
         outs = example(weight).shape[0]
 
         def layers(link: Link) -> list[Layer]:
+            one_tap = prod(link.window.get("kernel", [0])) * prod(link.window.get("stride", [1])) == 1
+            require(not one_tap, "its map has one tap and no stride")
             op = "inverse_conv" if link.kind == "inverse" else "conv"
             return [_multiply(op, outs, weight, bias, groups=groups, **link.window)]
 
@@ -232,19 +284,39 @@ _OURS: dict[object, Callable[[dict[str, Any], Links], Step]] = {
 }
 _WITH_MORE_RESULTS = (ops.sparse_pool.default, ops.batch_norm.default, ops.fixed_batch_norm.default)
 
+
+def _spellings(name: str, translation: Callable[..., Step], overload: str = "default") -> dict[object, Any]:
+    """The method, the functions and the ATen operator of that name."""
+    functions = (vars(module).get(name) for module in (torch, functional, operator))
+    return dict.fromkeys((name, *filter(None, functions), getattr(getattr(aten, name), overload)), translation)
+
+
 _PYTORCH: dict[object, Callable[..., Step]] = {
-    **dict.fromkeys(("relu", torch.relu, functional.relu), _activate("relu")),
-    **dict.fromkeys(("add", torch.add, operator.add), _add),
-    **dict.fromkeys(("mm", torch.mm, "matmul", operator.matmul), lambda input, mat2: _addmm(None, input, mat2)),
-    **dict.fromkeys((torch.cat, torch.concat), _cat),
-    "clamp_min": _clamp,
-    torch.addmm: _addmm,
-    functional.silu: _activate("silu"),
-    functional.leaky_relu: _leaky_relu,
-    functional.gelu: _gelu,
+    **_spellings("relu", _activate("relu")),
+    **_spellings("silu", _activate("silu")),
+    **_spellings("leaky_relu", _leaky_relu),
+    **_spellings("gelu", _gelu),
+    **_spellings("clamp", _clamp),
+    **_spellings("clamp_min", _clamp),
+    **_spellings("sigmoid", lambda input: Step(input, [Layer("sigmoid", {})])),
+    **_spellings("tanh", lambda input: Step(input, [Layer("tanh", {})])),
+    **_spellings("add", _add, "Tensor"),
+    **_spellings("mul", _product, "Tensor"),
+    **_spellings("mm", lambda input, mat2: _addmm(None, input, mat2)),
+    **_spellings("matmul", lambda input, other: _addmm(None, input, other)),
+    **_spellings("addmm", _addmm),
+    **_spellings("linear", _linear),
+    **_spellings("cat", _cat),
+    **_spellings("narrow", _narrow),
+    **_spellings("repeat_interleave", _repeat, "self_int"),
+    torch.concat: _cat,
+    aten.slice.Tensor: _slice,
+    operator.getitem: _index,
     **dict.fromkeys((functional.batch_norm, batch_norm), _batch_norm),
-    functional.layer_norm: _layer_norm,
-    functional.linear: _linear,
+    **dict.fromkeys((functional.layer_norm, narrow_layer_norm), _layer_norm),
+    **dict.fromkeys((functional.rms_norm, torch.rms_norm), _rms_norm),
+    sum_channels: lambda x, out_channels: Step(x, [Layer("sum_channels", {"out_channels": out_channels})]),
+    affine: lambda x, weight, bias: Step(x, [Layer("affine", {}, {"weight": weight, "bias": bias})]),
 }
 
 
@@ -274,17 +346,16 @@ def translate(node: Node, links: Links) -> Step:
 
 def _is_plain(value: object, like: Tensor, dtypes: tuple[torch.dtype, ...]) -> bool:
     found = example(value)
-    return type(found) is type(like) and found.dtype in dtypes and found.device == like.device
+    return type(found) in (type(like), Tensor) and found.dtype in dtypes and found.device == like.device
 
 
 def _check_types(step: Step, result: Any) -> None:
     require(isinstance(result, Tensor) and result.is_floating_point(), "its result must be floating-point")
     require(result.device.type in ("cpu", "cuda"), "it must be on the CPU or a CUDA GPU")
+    require(result.dim() != 2 or constant(result.shape[1]) <= MOST_CHANNELS, "its result has too many channels")
     for operand in step.operands:
         require(_is_plain(operand, result, (result.dtype,)), "its features and its result must have one type")
-        require(
-            example(operand).dim() == 2 and constant(example(operand).shape[1]) > 0, "it must be on rows of features"
-        )
+        require(0 < _width(operand) <= MOST_CHANNELS, f"its features must have 1 to {MOST_CHANNELS} channels")
     dtypes = (result.dtype, torch.promote_types(result.dtype, torch.float32))
     for tensor in (tensor for layer in step.layers for tensor in layer.tensors.values() if tensor is not None):
         require(_is_plain(tensor, result, dtypes), "its parameters must be float32, or of the features' type")

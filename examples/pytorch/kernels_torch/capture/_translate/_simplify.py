@@ -11,25 +11,15 @@ from torch.nn import functional
 
 from ..._ops.library import ops
 from ._nodes import example, is_arithmetic, is_of_maps, item_of, storages_of, tensors_of
+from ._patterns import CASTS, join_patterns
 
 _ASSERTIONS = (torch._assert_async, torch.ops.aten._assert_scalar.default)
 _READERS = (ops.hold_level.default, ops.sparse_to_dense.default, "eq")
-_MAY_RETURN_INPUT = (
-    "to",
-    "contiguous",
-    "half",
-    "bfloat16",
-    "float",
-    "double",
-    "int",
-    "type",
-    "type_as",
-    functional.dropout,
-)
+_MAY_RETURN_INPUT = (*CASTS, "contiguous", "int", functional.dropout)
 _NOT_IN_PLACE: dict[object, Any] = {
     operator.iadd: operator.add,
-    "add_": "add",
-    "relu_": "relu",
+    operator.imul: operator.mul,
+    **{f"{name}_": name for name in ("add", "mul", "relu", "sigmoid", "tanh")},
     torch.relu_: torch.relu,
 }
 _PLACE_OF_INPLACE = {functional.relu: 1, functional.silu: 1, functional.leaky_relu: 2}
@@ -41,6 +31,7 @@ def simplify(graph: Graph) -> set[int]:
         if node.target in _MAY_RETURN_INPUT and example(node) is example(node.args[0]) and not _drops(node):
             _replace(node, node.args[0])
     edited = _remove_assignments(graph)
+    join_patterns(graph, edited)
     edits = _Edits(graph, edited)
     _merge_maps(graph, edits)
     _remove_known_assertions(graph, edits)

@@ -1,0 +1,55 @@
+"""What the translator, its two users and a frozen network share."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+_LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]))
+
+
+class ExportError(ValueError):
+    """The model does something that a network cannot."""
+
+
+class InexpressibleError(Exception):
+    """Why an operation has no layer."""
+
+
+def require(holds: object, cause: str) -> None:
+    if not holds:
+        raise InexpressibleError(cause)
+
+
+class Recording(NamedTuple):
+    """What a network file holds."""
+
+    layers: list[dict[str, Any]]
+    tensors: dict[str, Tensor]
+    returns: Any
+
+
+def own_line(frames: Iterable[tuple[str, object]]) -> str:
+    """The first of these files and lines that is in the model's own code."""
+    return next((f"{file}:{line}" for file, line in frames if not file.startswith(_LIBRARIES)), "?")
+
+
+def module_of(node: Node) -> str:
+    """The path of the module that was running."""
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    return re.sub(r"^\w\['\w+'\]\.?|^_traced\b\.?|_modules\['|'\]|@\d+", "", paths[-1]) if paths else ""
+
+
+def source_of(node: Node) -> str:
+    frames = re.findall(r'File "(.*)", line (\d+)', node.stack_trace or "")
+    line = node.meta.get("custom", {}).get("line") or own_line(reversed(frames))
+    return f"{line} ({module})" if (module := module_of(node)) else line
+
+
+def located(node: Node, cause: str) -> str:
+    name = getattr(node.target, "_opname", None) or getattr(node.target, "__name__", node.target)
+    return f"{name} at {source_of(node)}: {cause}"

@@ -1,0 +1,112 @@
+"""Gathers steps into the layers of one network, with the levels, maps and parameters that they use."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from ._links import Link, Sizes, Voxels, ancestry, result_of
+from ._nodes import constant, example
+from ._steps import Layer, Step
+
+# What PyTorch's backward pass reads, beside the operands of layers with parameters and of other activations.
+_SAVE_RESULTS = (["relu"], ["sigmoid"], ["tanh"])
+_SAVE_OPERANDS = ("product", "layer_norm", "rms_norm")
+
+
+@dataclass
+class Value:
+    layer: int
+    level: Voxels
+    sources: frozenset[Node]  # the inputs and parameters that it depends on
+    is_saved: bool = False  # by the eager operations, whose backward pass refuses an edit of it
+    may_be_read: bool = False  # by the network's backward pass, whether or not it is saved
+    dense: Layer | None = None
+
+
+@dataclass
+class Layers:
+    like: torch.Tensor
+    axes: int
+    tf32: bool
+    nodes: dict[Node, None] = field(default_factory=dict)
+    values: dict[Node, Value] = field(default_factory=dict)
+    inputs: dict[tuple[Node, Voxels], Value] = field(default_factory=dict)
+    layers: list[dict[str, Any]] = field(default_factory=list)
+    parameters: dict[str, Node] = field(default_factory=dict)
+    momenta: dict[str, float] = field(default_factory=dict)
+    counters: list[Node] = field(default_factory=list)
+    levels: dict[Voxels, int] = field(default_factory=dict)
+    links: dict[Link, tuple[Node, Node] | None] = field(default_factory=dict)  # with their handles, if they are given
+    sizes: dict[Sizes, None] = field(default_factory=dict)
+    windows: int = 0  # the layers that read a map
+
+    def level_for(self, step: Step) -> Voxels | None:
+        """The level of the step's operands, if it can join this part."""
+        result, own = example(step.source), [self.values[each] for each in step.operands if each in self.values]
+        levels = {value.level for value in own} | ({step.level} if step.level else set())
+        fits = (result.dtype, result.device) == (self.like.dtype, self.like.device) and not any(v.dense for v in own)
+        keeps_precision = step.tf32 or not self.tf32 or result.dtype != torch.float32
+        level = levels.pop() if len(levels) == 1 else None
+        return level if level and fits and keeps_precision and level.axes == self.axes else None
+
+    def add(self, step: Step, result: Node, level: Voxels) -> None:
+        self.declare(level)
+        if step.link is not None:
+            self._use(step.link, step.handles)
+            self.windows += 1
+        self.sizes |= dict.fromkeys(step.sizes)
+        self.counters += [step.counter] if step.counter else []
+        value = self.value_of(step.source, level)
+        for layer in step.layers:
+            level = step.link.target if step.link else level
+            value = self._append(layer, [value, *(self.value_of(other, level) for other in layer.others)], level)
+        value.is_saved |= [layer.fields.get("function", layer.op) for layer in step.layers] in _SAVE_RESULTS
+        self.values[result] = value
+
+    def declare(self, level: Voxels) -> None:
+        if level not in self.levels:
+            for link in ancestry(level)[-1:]:
+                assert link.call is not None
+                self._use(link, (result_of(link.call, 2), result_of(link.call, 3)))
+            self.levels.setdefault(level, len(self.levels))
+
+    def _use(self, link: Link, handles: tuple[Node, Node]) -> None:
+        if link not in self.links:
+            self.declare(link.source)
+            self.links[link] = None if link.call in self.nodes else handles
+            self.levels.setdefault(link.target, len(self.levels))
+            self.sizes |= dict.fromkeys(link.sizes)
+
+    def value_of(self, node: Node, level: Voxels) -> Value:
+        if node not in self.values and (node, level) not in self.inputs:
+            self.layers.append(
+                {"op": "input", "level": self.levels[level], "channels": constant(example(node).shape[1])}
+            )
+            self.inputs[node, level] = Value(len(self.layers) - 1, level, frozenset([node]))
+        return self.values.get(node) or self.inputs[node, level]
+
+    def _append(self, layer: Layer, operands: list[Value], level: Voxels) -> Value:
+        name, fields = str(len(self.layers)), dict(layer.fields)
+        tensors = {f"{name}.{key}": tensor for key, tensor in layer.tensors.items() if tensor is not None}
+        self.parameters |= tensors
+        if layer.momentum is not None:
+            self.momenta[name] = layer.momentum
+        if layer.op == "conv" and "kernel" not in fields:
+            fields |= {"kernel": [1] * self.axes, "dilation": [1] * self.axes}
+        fields |= {"name": name} if tensors else {}
+        self.layers.append({"op": layer.op, "inputs": [each.layer for each in operands], **fields})
+        function = layer.fields.get("function")
+        for each in operands:
+            each.is_saved |= bool(tensors) or layer.op in _SAVE_OPERANDS or function not in (None, "relu")
+            each.may_be_read |= layer.op == "add"
+        sources = frozenset(tensors.values()).union(*(each.sources for each in operands))
+        return Value(
+            len(self.layers) - 1,
+            level,
+            sources,
+            False,
+            layer.op in ("activation", "concat"),
+            layer if layer.op == "dense" else None,
+        )
