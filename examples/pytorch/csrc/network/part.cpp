@@ -1,4 +1,4 @@
-// A part of a compiled model, as a C++ network at exact sizes. kernels_torch/capture/_part.py describes it.
+// A part of a compiled model, as a C++ network at exact sizes. kernels_torch/capture/_backend/_part.py describes it.
 #include <ATen/ops/empty_like.h>
 #include <torch/csrc/autograd/graph_task.h>
 
@@ -67,8 +67,7 @@ class model_part : public torch::CustomClassHolder {
     std::vector<kernels::sparse_level> voxels;
     for (std::size_t i = 0; i < roots.size(); ++i) {
       op.require_device("indices", roots[i]);
-      const held_level& own =
-          held.emplace(levels_[roots_[i]], level_of(roots[i], cells(op, "indices", roots[i]))).first->second;
+      const held_level& own = held.emplace(levels_[roots_[i]], root_level(op, roots[i])).first->second;
       voxels.push_back(own.voxels());
       set_sizes(voxels.back(), levels_[roots_[i]], sizes);
       state->kept.push_back(own.coords);
@@ -183,6 +182,12 @@ class model_part : public torch::CustomClassHolder {
           kind == "input" ? builder_.result() : kernels::read_network_layer(layer, builder_);
       TORCH_CHECK_VALUE(outcome.ok(), outcome.message());
     }
+  }
+
+  /// Features stand for a level on which no layer has a map. Nothing reads its coordinates.
+  static held_level root_level(const operation& op, const at::Tensor& root) {
+    if (root.is_floating_point()) return {allocate({root.size(0), 4}, root.options().dtype(at::kInt)), true};
+    return level_of(root, cells(op, "indices", root));
   }
 
   static const at::Tensor& bytes_like(const at::Tensor& like, std::size_t bytes, tensors& owner) {

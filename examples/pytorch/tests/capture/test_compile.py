@@ -346,6 +346,17 @@ def test_casts_around_a_norm_are_left_out(device, kind):
     torch.testing.assert_close(*(model.inner[1].weight.grad for model in pair), rtol=0.01, atol=0)
 
 
+def test_heads_of_one_tap_are_one_part(device):
+    def head():
+        return sp.SparseSequential(sp.SubMConv3d(4, 6, 1), nn.BatchNorm1d(6), nn.ReLU(), sp.SubMConv3d(6, 2, 1))
+
+    heads = nn.ModuleList(head() for _ in range(4))
+    pair = Pair(Wrapped(heads, lambda inner, x: [each(x).features for each in inner]).to(device, torch.float64))
+    for rows in (50, 90, 0):
+        pair.agree(scene(device, rows), skipped=1)
+    assert len({out.grad_fn for out in pair.fast(scene(device))}) == 1
+
+
 def test_the_back_end_has_a_name():
     model, x = unet("cpu")[0], scene("cpu")
     torch.testing.assert_close(torch.compile(model, backend="kernels")(x).features, model(x).features)

@@ -15,13 +15,14 @@ from torch.fx import Node
 from torch.utils.checkpoint import checkpoint
 
 from .._common import InexpressibleError, require
-from .._translate._links import Links, ancestry
-from .._translate._nodes import example, is_arithmetic, is_of_maps, storages_of, tensors_of
+from .._translate._links import Links, Voxels, ancestry
+from .._translate._nodes import constant, example, is_arithmetic, is_of_maps, storages_of, tensors_of
 from .._translate._simplify import simplify
 from .._translate._steps import Step, result_node, translate
 from ._part import Part
 
-LEAST_WINDOWS = 3  # fewer layers are launched sooner one by one
+LEAST_WINDOWS, LEAST_OPERATIONS = 3, 12  # with fewer of both, a part is launched sooner one by one
+MOST_NARROW_CHANNELS = 256  # wider products take longer than their launch, and cuBLAS does them well
 MOST_LAYERS = 2000  # which leaves room for as many outputs
 
 
@@ -52,6 +53,15 @@ def _checkpoint(body: fx.GraphModule, *arguments: Any, keeps_state: bool) -> Any
 
 def _is_view_of_input(node: Node) -> bool:
     return bool(storages_of([node]) & storages_of(each for each in node.all_input_nodes if each.op == "placeholder"))
+
+
+def _multiplies(step: Step) -> bool:
+    return step.layers[0].op in ("conv", "linear")
+
+
+def _is_narrow(step: Step, node: Node) -> bool:
+    """Whether it is a linear layer that may begin a part, as those of a detector's heads do."""
+    return _multiplies(step) and all(constant(example(x).shape[1]) <= MOST_NARROW_CHANNELS for x in (step.source, node))
 
 
 class _Splitter:
@@ -143,7 +153,8 @@ class _Splitter:
         require(not (step.is_view and reads & (self.edited | self.returned)), "it is a view that may be edited")
         if self.part and len(self.part.layers) > MOST_LAYERS:
             self._close()
-        if reads & self.written or writes & self.touched or (self.part and not self.part.level_for(step) and step.link):
+        needs_another = self.part and step.link and not (self.part.windows and self.part.level_for(step))
+        if reads & self.written or writes & self.touched or needs_another:
             self._close()
         joining = [node, result_node(node), *self._unbuilt(step)]
         for each in dict.fromkeys(each for own in joining for each in own.all_input_nodes if each not in joining):
@@ -152,15 +163,15 @@ class _Splitter:
         for link in step.link.chain() if step.link else ():
             for each in link.call.users if link.call in self.copies and link.call else ():
                 self._need(each)
-        if self.part is None and step.link is not None:
-            self.part = Part(example(step.source), step.link.source.axes, step.tf32)
+        if self.part is None and (step.link or _is_narrow(step, node)):
+            first = step.link.source if step.link else Voxels(step.source)
+            self.part = Part(example(step.source), first.axes, step.tf32)
+            if step.link is None:
+                self.part.declare(first)
         level = None if self.part is None else self.part.level_for(step)
-        if (
-            self.part is None
-            or level is None
-            or not (step.link or any(each in self.part.values for each in step.operands))
-        ):
+        if self.part is None or level is None or (step.level and not step.link and step.source not in self.part.values):
             raise InexpressibleError("it does not follow a native layer")
+        require(level.has_coords or not _multiplies(step) or _is_narrow(step, node), "PyTorch's is as fast")
         self.part.nodes |= dict.fromkeys([node, result_node(node), *self._unbuilt(step)])
         self.part.add(step, result_node(node), level)
         self.touched |= reads & self.edited | writes
@@ -171,10 +182,10 @@ class _Splitter:
         self.touched, self.written = set(), set()
         if part is None:
             return
-        if part.windows < LEAST_WINDOWS:
+        if part.windows < LEAST_WINDOWS and len(part.values) < LEAST_OPERATIONS:
             for node in sorted(part.nodes, key=self.order.__getitem__):
                 self._need(node)
-            reason = f"it is in a stretch of fewer than {LEAST_WINDOWS} sparse layers"
+            reason = "it is in a stretch that is too short to gain"
             self.report.reasons |= dict.fromkeys(part.values, reason)
             return
         self.report.parts.append(list(part.values))

@@ -9,9 +9,9 @@ from torch.fx import Graph, Node
 
 from ..._ops.library import ops
 from .._common import InexpressibleError, require
-from .._translate._nodes import example, has_rows_of
+from .._translate._nodes import example, has_rows_of, tensors_of
 from .._translate._patterns import RESHAPES, aten
-from .._translate._steps import affine
+from .._translate._steps import ON_INDICES, affine
 
 # Those that change nothing if the shape and the type stay.
 _COPIES = (aten.clone, aten.alias, aten.detach, aten._to_copy, aten.slice, aten.expand, aten.lift_fresh_copy)
@@ -44,6 +44,7 @@ def remove_copies(graph: Graph) -> None:
 def lower(node: Node) -> None:
     """It may insert nodes before this one. Raises InexpressibleError."""
     kind = getattr(node.target, "overloadpacket", None)
+    require(all(each.is_floating_point() for each in tensors_of(node)[:1]), ON_INDICES)
     require(kind is not aten._to_copy, "a network has one type and one device; only its results may be cast")
     with node.graph.inserting_before(node):
         if kind in (aten.add, aten.sub, aten.rsub):

@@ -46,6 +46,7 @@ class Layers:
         """The level of the step's operands, if it can join this part."""
         result, own = example(step.source), [self.values[each] for each in step.operands if each in self.values]
         levels = {value.level for value in own} | ({step.level} if step.level else set())
+        levels = levels or {level for level in self.levels if level.held is step.source}
         fits = (result.dtype, result.device) == (self.like.dtype, self.like.device) and not any(v.dense for v in own)
         keeps_precision = step.tf32 or not self.tf32 or result.dtype != torch.float32
         level = levels.pop() if len(levels) == 1 else None

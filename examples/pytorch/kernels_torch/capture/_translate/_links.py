@@ -19,13 +19,17 @@ _STRIDED = [ops.strided_map.default]
 class Voxels:
     """A level. It is a root unless the graph shows the strided map that made it, in a form that a network has."""
 
-    held: Node
+    held: Node  # its handle; or for rows whose voxels the graph does not show, their features
     made_by: "Link | None" = None
     hints: list[Any] | None = None  # its batches and its grid, when the graph was traced
 
     @property
     def axes(self) -> int:
-        return int(constant(example(self.held).shape[1])) - 1
+        return int(constant(example(self.held).shape[1])) - 1 if self.has_coords else 3
+
+    @property
+    def has_coords(self) -> bool:
+        return not example(self.held).is_floating_point()
 
     def takes(self, sizes: list[Any]) -> bool:
         """Whether those are its batches and its grid. The first that a root is given are."""

@@ -73,6 +73,7 @@ def is_arithmetic(node: Node) -> bool:
     if node.op in ("call_method", "call_function") and node.target in _QUERIES:
         return example(node) is not None and not tensors_of(node)
     is_operator = getattr(node.target, "__module__", None) == "_operator" and node.target is not operator.setitem
+    is_operator |= node.op == "call_function" and isinstance(example(node), torch.SymInt | torch.SymBool)
     return is_operator and not any(map(tensors_of, (node, *node.all_input_nodes)))
 
 

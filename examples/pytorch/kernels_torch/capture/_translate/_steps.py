@@ -21,6 +21,7 @@ from ._nodes import arguments, constant, example, has_rows_of, item_of
 from ._patterns import aten, narrow_layer_norm, sum_channels
 
 MOST_CHANNELS = 1 << 16
+ON_INDICES = "a network computes only with floating-point features"
 
 
 class Layer(NamedTuple):
@@ -350,7 +351,7 @@ def _is_plain(value: object, like: Tensor, dtypes: tuple[torch.dtype, ...]) -> b
 
 
 def _check_types(step: Step, result: Any) -> None:
-    require(isinstance(result, Tensor) and result.is_floating_point(), "its result must be floating-point")
+    require(isinstance(result, Tensor) and result.is_floating_point(), ON_INDICES)
     require(result.device.type in ("cpu", "cuda"), "it must be on the CPU or a CUDA GPU")
     require(result.dim() != 2 or constant(result.shape[1]) <= MOST_CHANNELS, "its result has too many channels")
     for operand in step.operands:
