@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import wraps
+from math import inf
 from typing import Any, TypeVar
 
 import torch
@@ -13,12 +14,14 @@ from ._common import located, source_of
 
 Model = TypeVar("Model", bound=Callable[..., Any])
 
+_TRIES = 3
 _SETTINGS = {
     "capture_dynamic_output_shape_ops": True,  # a strided layer's rows are a symbol, and no break in the graph
     "specialize_float": True,  # a norm's eps and momentum are constants
     "skip_nnmodule_hook_guards": False,  # a hook that is added later is noticed
     "optimize_ddp": False,  # which would cut the graph at every bucket
     "recompile_limit": 64,
+    "suppress_errors": True,  # a function on which PyTorch's tracer fails runs eagerly, with a warning
 }
 
 
@@ -35,11 +38,29 @@ def _compiled(model: Callable[..., Any], compiler: Callable[..., Any] | None = N
     return call
 
 
+def _unless_in_vain(model: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
+    """Traced code with no native part only adds the time of its guards."""
+    from ._backend._native import calls
+
+    tries: dict[tuple[bool, bool], float] = {}  # left in each mode
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        mode, before = (getattr(model, "training", False), torch.is_grad_enabled()), calls[0]
+        if (left := tries.get(mode, _TRIES)) == 0:
+            return model(*args, **kwargs)
+        result = traced(*args, **kwargs)
+        tries[mode] = left - 1 if calls[0] == before else inf
+        return result
+
+    return call
+
+
 def compile(model: Model) -> Model:
     """The model, with each stretch of sparse layers run as one C++ network, forward and backward.
 
     It is `torch.compile(model, backend="kernels")` with the settings that keep a sparse model in one graph. The first
     call compiles, and so does the first after a change of mode or of hooks. New rows, grids and batch sizes do not.
+    If the first three calls in a mode run nothing natively, later ones in that mode run the model itself.
 
     Args:
         model: A module or a function, with any arguments. It is not changed, and still runs eagerly.
@@ -47,7 +68,7 @@ def compile(model: Model) -> Model:
     Returns:
         For a module, one of its class that shares its attributes: the parameters, their names, the mode and the hooks.
     """
-    call = _compiled(model)
+    call = _unless_in_vain(model, _compiled(model))
     if not isinstance(model, nn.Module):
         return wraps(model)(call)  # type: ignore[return-value]
     members = {

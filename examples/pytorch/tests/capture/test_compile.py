@@ -53,7 +53,10 @@ class Pair:
         return iter((self.eager, self.fast))
 
     def agree(self, x, skipped=None, tolerance=1e-8):
+        frames = torch._dynamo.utils.counters["frames"]
+        frames.clear()
         found, expected = (step(model, model, x, skipped) for model in (self.fast, self.eager))
+        assert frames["ok"] == frames["total"], "tracing or the back end has failed"
         torch.testing.assert_close(found, expected, rtol=tolerance, atol=tolerance)
 
 
@@ -355,6 +358,19 @@ def test_heads_of_one_tap_are_one_part(device):
     for rows in (50, 90, 0):
         pair.agree(scene(device, rows), skipped=1)
     assert len({out.grad_fn for out in pair.fast(scene(device))}) == 1
+
+
+def test_a_function_on_which_the_tracer_fails_runs_eagerly():
+    def forward(inner, x, depth):
+        return inner(x).features * (1 << depth)
+
+    model, x = unet("cpu").eval(), scene("cpu")
+    torch.testing.assert_close(kt.compile(forward)(model, x, 3), forward(model, x, 3))
+
+
+def test_a_model_with_no_native_part_goes_back_to_eager():
+    fast = kt.compile(lambda x: (x.sin(), torch.compiler.is_compiling()))
+    assert [fast(torch.ones(3))[1] for _ in range(5)] == [True] * 3 + [False] * 2
 
 
 def test_the_back_end_has_a_name():

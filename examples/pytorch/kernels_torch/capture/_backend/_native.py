@@ -50,6 +50,9 @@ class NativePart(torch.autograd.Function):
         return None, None, None, *compress(found, ctx.wanted)
 
 
+calls = [0]  # of all parts
+
+
 class PartModule(nn.Module):
     """`plain` has the nodes that it replaces. They run instead where the network leaves a pass to them."""
 
@@ -59,6 +62,7 @@ class PartModule(nn.Module):
 
     def forward(self, *arguments: Any) -> Any:
         own = self.signature
+        calls[0] += 1
         tensors = [arguments[place] for place in own.tensors]
         wanted = [each.requires_grad for each in tensors] if torch.is_grad_enabled() else [False] * len(tensors)
         made = self.network.forward(

@@ -224,6 +224,7 @@ def _linear(input: Node, weight: Node, bias: Node | None = None) -> Step:
 
 
 def _addmm(input: Node | None, mat1: Node, mat2: Node) -> Step:
+    require(example(mat2).dim() == 2, "its weight must be a packed matrix")
     return _pointwise(mat1, example(mat2).T, mat2, input)
 
 
