@@ -14,8 +14,10 @@ PAGES = [ROOT / "README.md", ROOT / "docs/reference/benchmarks.md", ROOT / "docs
 _HEADLINES = {  # each with the names of its benchmarks
     "a whole U-Net or LiDAR backbone, training": r"network/\w+/train/\w+",
     "the same, after `fuse`": r"network/.*/fuse",
+    "the same, after `compile`": r"network/.*/train/.*/compile",
     "the same networks, inference": r"network/\w+/infer/\w+",
-    "the same, after `freeze`": r"network/.*/freeze",
+    "inference after `compile`": r"network/.*/infer/.*/compile",
+    "inference after `freeze`": r"network/.*/freeze",
     "sparse convolution, forward": r"sparse_conv_forward/.*",
     "sparse convolution, backward": r"sparse_conv_(backward|input_grad|weight_grad)/.*",
     "neighbour map and plan": r"map_and_plan/.*",

@@ -31,7 +31,7 @@ class NetworkCase:
     scene: Callable[[], Scene]
     trains: bool
     precision: str  # f32, f16, or amp for autocast to fp16
-    prepared: bool = False  # ours goes through kernels_torch.fuse, or in inference through kernels_torch.freeze
+    prepare: str | None = None  # the call of kernels_torch that ours goes through
 
 
 def _rooms(count: int) -> Scene:
@@ -55,7 +55,8 @@ def _sweeps(merged: bool) -> Scene:
 def cases() -> Iterator[NetworkCase]:
     for case in _as_they_are():
         yield case
-        yield replace(case, name=f"{case.name}/{'fuse' if case.trains else 'freeze'}", prepared=True)
+        for call in ("fuse", "compile") if case.trains else ("compile", "freeze"):
+            yield replace(case, name=f"{case.name}/{call}", prepare=call)
 
 
 def _as_they_are() -> Iterator[NetworkCase]:
@@ -75,9 +76,9 @@ def _make_step(case: NetworkCase, sp: Any, device: str) -> tuple[nn.Module, Call
     coords, grid = case.scene()
     batches = int(coords[:, 0].max()) + 1
     coords, features = coords.to(device), torch.randn(len(coords), case.channels).to(device, dtype)
-    if case.prepared and sp.__name__ == LIBRARIES[OURS]:
+    if case.prepare and sp.__name__ == LIBRARIES[OURS]:
         example = sp.SparseConvTensor(features, coords, grid, batches)
-        model = kernels_torch.fuse(model) if case.trains else kernels_torch.freeze(model, example)
+        model = getattr(kernels_torch, case.prepare)(model, *([example] if case.prepare == "freeze" else []))
 
     def step() -> Tensor:
         if case.trains:
@@ -115,6 +116,6 @@ def measure(case: NetworkCase, device: str, rounds: int = 31) -> Row:
             row.problems[name], row.failed = "disagrees", True
             del steps[name]
     row.microseconds = in_turns(steps, device, rounds, calls=1, until_done=True)
-    if device == "cuda" and (case.trains or not case.prepared):  # a frozen model holds its memory between calls
+    if device == "cuda" and case.prepare != "freeze":  # a frozen model holds its memory between calls
         row.peak_mebibytes = {name: _peak_mebibytes(*made[name]) for name in steps}
     return row

@@ -50,7 +50,8 @@ inline network_builder random_network(int seed, std::int64_t capacity, const net
     made other = x;
     for (const made& earlier : all) other = earlier.depth == x.depth && random.chance(0.4) ? earlier : other;
     const int channels = random.one_of({5, 8, 8, style.wide});
-    const conv_layer conv = {.name = name, .out_channels = channels, .bias = random.chance(0.5)};
+    // Before a BatchNorm, a bias's gradient is only rounding, and gates raise the reference's own above the tolerance.
+    const conv_layer conv = {.name = name, .out_channels = channels, .bias = random.chance(0.5) && !style.gates};
     const pooling pools = style.smooth || random.chance(0.5) ? pooling::average : pooling::max;
     const std::string tied = "tied" + std::to_string(x.channels);
     const int kind = random.between(0, 16);

@@ -47,8 +47,9 @@ def spconv_gradients(model, ranks, device):
 
 def synchronised_gradients(prepare, rank, device):
     model = small_unet(sp, device)
-    model[1] = kt.nn.SyncBatchNorm.convert_sync_batchnorm(model[1])
-    return spconv_gradients(DistributedDataParallel(prepare(model)), [rank], device)
+    model.add_module("1", kt.nn.SyncBatchNorm.convert_sync_batchnorm(model[1]))
+    wrap = DistributedDataParallel if device.type == "cuda" else lambda model: model  # it refuses this norm on a CPU
+    return spconv_gradients(wrap(prepare(model)), [rank], device)
 
 
 def fit(model, optimizer, steps):
@@ -165,8 +166,9 @@ def run_rank(rank, device, folder):
     distributed.init_process_group("gloo", f"file://{folder}/store", timedelta(seconds=60), RANKS, rank)
     weights = train(DistributedDataParallel(Network(device, torch.float32)), [rank], device)
     torch.save(weights, folder / f"{rank}.pt")
-    actual = spconv_gradients(DistributedDataParallel(small_unet(sp, device)), [rank], device)
-    torch.testing.assert_close(actual, spconv_gradients(small_unet(sp, device), range(RANKS), device))
+    for model in (small_unet(sp, device), kt.compile(small_unet(sp, device))):
+        actual = spconv_gradients(DistributedDataParallel(model), [rank], device)
+        torch.testing.assert_close(actual, spconv_gradients(small_unet(sp, device), range(RANKS), device))
     torch.testing.assert_close(*(synchronised_gradients(prepare, rank, device) for prepare in (kt.compile, copy.copy)))
     for how in ("fsdp2", "zero") if device.type == "cpu" else ():
         torch.testing.assert_close(sharded(kt.AdamW, how), sharded(torch.optim.AdamW, how))

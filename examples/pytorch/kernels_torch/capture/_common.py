@@ -47,7 +47,8 @@ def module_of(node: Node) -> str:
 def source_of(node: Node) -> str:
     frames = re.findall(r'File "(.*)", line (\d+)', node.stack_trace or "")
     line = node.meta.get("custom", {}).get("line") or own_line(reversed(frames))
-    return f"{line} ({module})" if (module := module_of(node)) else line
+    module = module_of(node)
+    return f"the module '{module or 'model'}'" if line == "?" else f"{line} ({module})" if module else line
 
 
 def located(node: Node, cause: str) -> str:

@@ -267,6 +267,7 @@ def test_autocast_and_a_scaler(device):
         assert out.dtype == dtype
         found.append([out.float(), torch.cat([p.grad.flatten() for p in model.parameters()])])
     assert type(out.grad_fn).__name__.startswith("NativePart")
+    assert {type(node).__name__ for node, _ in out.grad_fn.next_functions} <= {"AccumulateGrad", "NoneType"}
     for expected, actual in zip(*found, strict=True):
         assert (actual - expected).norm() < 0.06 * expected.norm()
 

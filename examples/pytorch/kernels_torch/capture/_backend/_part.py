@@ -9,10 +9,29 @@ from torch.fx import Node
 from .._frozen import layer_fields
 from .._translate._layers import Layers, Value
 from .._translate._links import KINDS
-from .._translate._nodes import constant
+from .._translate._nodes import constant, example, storages_of
+from .._translate._patterns import CASTS, RESHAPES
 from ._native import PartModule, Signature
 
 _LEVEL_HANDLE, _LEVEL_COORDS, _NEIGHBORS, _MAP_HANDLE = range(4)  # as in model_part::sharing
+_NARROW = (torch.float16, torch.bfloat16)
+
+
+def parameter_behind(node: Node) -> list[Node]:
+    """A parameter, and the views and casts that lead from it to this node alone. The network reads a parameter's
+    memory in any shape, and casts it too. Any other node stands for itself."""
+    chain = [node]
+    while chain[0].target in (*RESHAPES, *CASTS, "transpose") and len(chain[0].users) == 1:
+        source: Any = chain[0].args[0]
+        before, after = example(source), example(chain[0])
+        is_view = chain[0].target not in CASTS and storages_of([source]) == storages_of(chain[:1])
+        is_cast = chain[0].target in CASTS and before.dtype == torch.float32 and after.dtype in _NARROW
+        if not (is_view and before.dtype == after.dtype) and not (is_cast and before.stride() == after.stride()):
+            return [node]
+        chain.insert(0, source)
+    whole = example(chain[0])
+    is_parameter = chain[0].op == "placeholder" and isinstance(whole, torch.nn.Parameter) and whole.is_contiguous()
+    return chain if is_parameter and whole.device == example(node).device else [node]
 
 
 class Part(Layers):

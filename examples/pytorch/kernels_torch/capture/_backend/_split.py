@@ -1,8 +1,8 @@
 """Cuts a graph into parts for the C++ network, and nodes that run as they are.
 
 It goes through the nodes in order, with at most one part open. A node that the network can express joins that part.
-Any other runs before it if the two are independent, and else closes it. Maps and arithmetic on sizes wait until
-something needs them, so that a part can build the maps of its own layers.
+Any other runs before it if the two are independent, and else closes it. Maps, arithmetic on sizes, and views and
+casts of parameters wait until something needs them, so that a part can do that work for its own layers.
 """
 
 import operator
@@ -19,7 +19,7 @@ from .._translate._links import Links, Voxels, ancestry
 from .._translate._nodes import constant, example, is_arithmetic, is_of_maps, storages_of, tensors_of
 from .._translate._simplify import simplify
 from .._translate._steps import Step, result_node, translate
-from ._part import Part
+from ._part import Part, parameter_behind
 
 LEAST_WINDOWS, LEAST_OPERATIONS = 3, 12  # with fewer of both, a part is launched sooner one by one
 MOST_NARROW_CHANNELS = 256  # wider products take longer than their launch, and cuBLAS does them well
@@ -72,6 +72,7 @@ class _Splitter:
         self.graph, self.links = fx.Graph(), Links()
         self.copies: dict[Node, Node] = {}  # of the nodes that have their place in the new graph
         self.part: Part | None = None
+        self.waiting: list[Node] = []  # views and casts of parameters, since the last change of state
         self.touched: set[int] = set()  # the open part's storages that something writes
         self.written: set[int] = set()  # and those that it writes itself
 
@@ -79,6 +80,9 @@ class _Splitter:
         last_checks = []
         for node in self.order:
             can_wait = is_of_maps(node) or (is_arithmetic(node) and not storages_of(node.all_input_nodes) & self.edited)
+            if not can_wait and len(chain := parameter_behind(node)) > 1 and not storages_of(chain) & self.edited:
+                self.waiting.append(node)
+                continue
             if can_wait or node in self.copies or self._is_in_part(node):
                 continue
             if node.target is torch.ops.aten._assert_scalar.default:
@@ -109,6 +113,8 @@ class _Splitter:
         sets_state = node.op.startswith("call") and not any(map(tensors_of, (node, *node.all_input_nodes)))
         if sets_state or storages_of(node.all_input_nodes) & self.touched:
             self._close()
+        while sets_state and self.waiting:
+            self._need(self.waiting.pop())
         self._need(node)
 
     def _joins(self, node: Node) -> bool:
@@ -156,7 +162,12 @@ class _Splitter:
         needs_another = self.part and step.link and not (self.part.windows and self.part.level_for(step))
         if reads & self.written or writes & self.touched or needs_another:
             self._close()
-        joining = [node, result_node(node), *self._unbuilt(step)]
+        behind = {
+            each: parameter_behind(each) for each in step.parameters if each in self.waiting and each not in self.copies
+        }
+        behind = {each: chain for each, chain in behind.items() if not any(own in self.copies for own in chain[1:])}
+        converting = [each for chain in behind.values() for each in chain[1:]]
+        joining = [node, result_node(node), *converting, *self._unbuilt(step)]
         for each in dict.fromkeys(each for own in joining for each in own.all_input_nodes if each not in joining):
             if not (self._is_in_part(each) and (each in step.operands or is_of_maps(each))):
                 self._need(each)
@@ -172,7 +183,9 @@ class _Splitter:
         if self.part is None or level is None or (step.level and not step.link and step.source not in self.part.values):
             raise InexpressibleError("it does not follow a native layer")
         require(level.has_coords or not _multiplies(step) or _is_narrow(step, node), "PyTorch's is as fast")
-        self.part.nodes |= dict.fromkeys([node, result_node(node), *self._unbuilt(step)])
+        self.part.nodes |= dict.fromkeys([node, result_node(node), *converting, *self._unbuilt(step)])
+        for layer in step.layers:
+            layer.tensors.update({name: behind[own][0] for name, own in layer.tensors.items() if own in behind})
         self.part.add(step, result_node(node), level)
         self.touched |= reads & self.edited | writes
         self.written |= writes

@@ -86,8 +86,7 @@ class Translation:
                 self._add(translate(before, self.links), result_node(before))
 
     def _add(self, step: Step, result: Node) -> None:
-        parameters = [tensor for layer in step.layers for tensor in layer.tensors.values() if tensor is not None]
-        require(all(map(is_constant, parameters)), "its weights depend on the input")
+        require(all(map(is_constant, step.parameters)), "its weights depend on the input")
         require(not any(map(is_constant, step.operands)), "a constant must be the same for every row")
         dtype = example(self.features).dtype
         require(example(result).dtype == dtype, f"it is in {example(result).dtype}, but the network is in {dtype}")

@@ -51,6 +51,10 @@ class Step:
         return [self.source, *(other for layer in self.layers for other in layer.others)]
 
     @property
+    def parameters(self) -> list[Node]:
+        return [tensor for layer in self.layers for tensor in layer.tensors.values() if tensor is not None]
+
+    @property
     def statistics(self) -> list[Node]:
         named = (item for layer in self.layers for item in layer.tensors.items())
         return [tensor for name, tensor in named if tensor is not None and name.startswith("running_")]
@@ -359,6 +363,6 @@ def _check_types(step: Step, result: Any) -> None:
         require(_is_plain(operand, result, (result.dtype,)), "its features and its result must have one type")
         require(0 < _width(operand) <= MOST_CHANNELS, f"its features must have 1 to {MOST_CHANNELS} channels")
     dtypes = (result.dtype, torch.promote_types(result.dtype, torch.float32))
-    for tensor in (tensor for layer in step.layers for tensor in layer.tensors.values() if tensor is not None):
+    for tensor in step.parameters:
         require(_is_plain(tensor, result, dtypes), "its parameters must be float32, or of the features' type")
         require(example(tensor).dim() > 1 or example(tensor).is_contiguous(), "its vectors must be packed")

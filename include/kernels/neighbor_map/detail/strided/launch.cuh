@@ -1,6 +1,7 @@
 // The calls of strided_args.hpp on the GPU.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -33,8 +34,9 @@ inline std::size_t workspace_bytes(const gpu&, const strided_map_args& args) {
   using namespace detail;
   using namespace detail::neighbor_map;
   if (!validate_shape(args).ok()) return 0;
-  return args.no_grid ? carved_bytes<gridless_workspace>(args.in_rows, most_pairs(args))
-                      : carved_bytes<strided_workspace>(args);
+  if (args.no_grid) return carved_bytes<gridless_workspace>(args.in_rows, most_pairs(args));
+  return std::min(carved_bytes<strided_workspace>(args),
+                  carved_bytes<cell_bitmap>(cell_grid(args.batches, out_grid_of(args))));
 }
 
 inline std::size_t workspace_bytes(const gpu&, const map_onto_args& args) {
@@ -68,7 +70,7 @@ static status build_strided_map(const gpu& executor, const strided_map_args& arg
                               {args.batches, args.grid},
                               {args.batches, out_grid_of(args)},
                               window_rule(args.window)};
-  // A bitmap that fits in the sort's workspace moves fewer bytes than the sort would, in fewer launches.
+  // A bitmap that is no larger than the sort's workspace moves fewer bytes than the sort would, in fewer launches.
   if (carved_bytes<cell_bitmap>(reach.out_grid) <= bytes) {
     map_by_bitmap<Lazy>(launch, {memory, reach.out_grid}, reach, args);
   } else {
