@@ -178,6 +178,14 @@ def test_random_models_give_their_eager_results_and_gradients(device, seed):
             pair.agree(scene(device))
 
 
+@pytest.mark.parametrize("seed", range(3))
+@torch.no_grad()
+def test_random_models_freeze_too(device, seed, monkeypatch):
+    monkeypatch.setattr(RandomModel, "OTHERS", ("gate", "halves", "sums", "scale_", "detach", "dropout"))
+    model, x = RandomModel(seed).to(device, torch.float64).eval(), scene(device, 200, (11, 7, 12), 3, repeats=5)
+    torch.testing.assert_close(tensors_in(kt.freeze(model, scene(device))(x)), tensors_in(model(x)))
+
+
 @pytest.mark.parametrize("seed", [0, 1, 2, 6])
 def test_layers_of_every_kind_and_dimension(device, seed):
     layers, x = random_layers(sp, seed, device, torch.float64)

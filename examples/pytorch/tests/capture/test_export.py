@@ -2,7 +2,9 @@
 
 import copy
 from collections import namedtuple
+from contextlib import suppress
 
+import numpy as np
 import pytest
 import torch
 from frozen_networks import Custom, assert_agree, scene, trained
@@ -19,11 +21,17 @@ def in_place(m, x):
     kept, alias = x.features.clone(), x.features.detach()
     alias.mul_(m.gain).relu_()
     x.features += kept
+    x.features[:] = x.features.tanh()
     return x
 
 
 def unused_work(m, x):
     x.indices[:, 0].bincount().cumsum(0) + x.features.tanh().sum()
+    return x.features
+
+
+def counted(m, x):
+    m.calls = getattr(m, "calls", 0) + 1
     return x.features
 
 
@@ -65,6 +73,8 @@ EXPRESSIBLE = {
     "values of constants": lambda m, x: x.features * (m.gain.exp().tolist()[0] if m.gain[1] < 9 else 0),
     "a test for rows": lambda m, x: m.down(x) if len(m.down(x).indices) != 0 and x.features.shape[0] > 0 else None,
     "an assignment": lambda m, x: setattr(m, "kept", x.features) or m.kept,
+    "a count of calls": counted,
+    "a view of the same shape": lambda m, x: (features := m.down(x).features).view(features.shape),
     "containers": lambda m, x: {"a": Pair(x, [m.down(x), None]), "stride": 2, "wide": x.features.double()},
 }
 
@@ -104,7 +114,23 @@ def written_constant(m, x):
     return x.features + total
 
 
+def with_last_frame(m, x):
+    last, m.last = getattr(m, "last", None), x.features
+    return x.features if last is None else x.features + last
+
+
+def with_fallback(attempt):
+    def forward(m, x):
+        with suppress(Exception):
+            return attempt(x.features)
+        return x.features
+
+    return forward
+
+
 INEXPRESSIBLE = {
+    "branches on the input": with_fallback(lambda features: features if len(features) > 3000 else -features),
+    "values out of PyTorch": with_fallback(lambda features: features * features.numpy().max()),
     "data_ptr takes values out": lambda m, x: x.features * x.features.data_ptr(),
     "numpy takes values out": lambda m, x: x.features * x.features.numpy().max(),
     "slice .* only a run of channels": lambda m, x: x.features[:5000].relu(),
@@ -119,10 +145,13 @@ INEXPRESSIBLE = {
     "branches on the input's rows": lambda m, x: x if len(x.features) > 3000 else -x.features,
     "div .* depends on the input's rows": lambda m, x: x.features / len(x.features),
     "random numbers": lambda m, x: x.features + torch.randn(4),
+    "second call differs": lambda m, x: counted(m, x) * m.calls,
+    "keeps state": with_last_frame,
+    "or draws random numbers": lambda m, x: x.features + torch.tensor(np.random.default_rng().random(4)).float(),
     "changes its 'norm.running_mean'": lambda m, x: x.features + m.norm.running_mean.add_(1),
     "edits a constant": edited_constant,
     "cannot be exported": written_constant,
-    "floor_divide .* no such layer": edited_indices,
+    "floor_divide .* only with floating-point": edited_indices,
     "slice_scatter": edited_slice,
     r"\(down\): its grid": lambda m, x: m.down(sp.SparseConvTensor(x.features, x.indices, [20] * 3, x.batch_size)),
     "the batch must come first": lambda m, x: x.dense().transpose(0, 2),

@@ -15,6 +15,7 @@ from .._translate._steps import ON_INDICES, affine
 
 # Those that change nothing if the shape and the type stay.
 _COPIES = (aten.clone, aten.alias, aten.detach, aten._to_copy, aten.slice, aten.expand, aten.lift_fresh_copy)
+_WRITES = (aten.copy, aten.slice_scatter)  # of their second argument into their first
 _INDEX_TYPES = {torch.int32, torch.int64}
 
 
@@ -32,8 +33,8 @@ def remove_copies(graph: Graph) -> None:
         kind = getattr(node.target, "overloadpacket", None)
         if kind is aten._assert_tensor_metadata:
             graph.erase_node(node)
-        elif kind in (*_COPIES, aten.copy) or node.target in (*RESHAPES, torch.clone):
-            source = node.args[kind is aten.copy]
+        elif kind in (*_COPIES, *_WRITES) or node.target in (*RESHAPES, torch.clone):
+            source = node.args[kind in _WRITES]
             given, result = example(source), example(node)
             same_type = given.dtype == result.dtype or {given.dtype, result.dtype} == _INDEX_TYPES
             if same_type and (str(given.shape), given.device) == (str(result.shape), result.device):

@@ -9,27 +9,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
 from copy import copy
 from io import StringIO
-from sys import _getframe
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import torch
 from torch import Tensor, fx, nn
 from torch._subclasses import FakeTensor
-from torch.fx.experimental import symbolic_shapes
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.fx.experimental import proxy_tensor, symbolic_shapes
 
 from ..._ops.library import ops
-from ...nn._operators import fixed_batch_norm, layer_norm
 from .._common import ExportError, own_line
 from .._face import SparseTensor, face_of
-
-_SYMBOLIC = (FakeTensor, torch.SymInt, torch.SymFloat, torch.SymBool)
-_assume: Any = torch._check
-_TAKE_VALUES = ("numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage", "storage")
+from ._calls import Calls, assume
 
 
 class Fixed(NamedTuple):
@@ -37,65 +28,6 @@ class Fixed(NamedTuple):
 
     grid: bool
     batches: bool
-
-
-def _batch_norm(
-    x: Tensor, mean: Any, variance: Any, weight: Any, bias: Any, training: bool, momentum: float, eps: float
-) -> Tensor:
-    if training or x.dim() != 2:
-        raise ExportError("a BatchNorm must be on rows of features, and use running statistics")
-    return fixed_batch_norm(x, weight, bias, None, mean, variance, eps, "none", 0.0)[0]  # type: ignore[no-any-return]
-
-
-def _layer_norm(
-    input: Tensor, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-5, *_: Any
-) -> Tensor:
-    return layer_norm(input, normalized_shape, weight, bias, eps)
-
-
-def _rms_norm(input: Tensor, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Tensor:
-    return layer_norm(input, normalized_shape, weight, None, eps, rms=True)
-
-
-# PyTorch's norms choose their kernels by the number of rows.
-_OWN_NORMS: dict[object, Callable[..., Tensor]] = {
-    functional.batch_norm: _batch_norm,
-    torch.batch_norm: lambda x, weight, bias, mean, variance, *rest: _batch_norm(
-        x, mean, variance, weight, bias, *rest[:3]
-    ),
-    **dict.fromkeys((functional.layer_norm, torch.layer_norm), _layer_norm),
-    **dict.fromkeys((functional.rms_norm, torch.rms_norm), _rms_norm),
-}
-
-
-class _Constants(TorchFunctionMode):
-    """Computes at once all that does not depend on the input. A model may then read those values into Python."""
-
-    def __init__(self, values: dict[int, Tensor]) -> None:
-        super().__init__()
-        self.values = values  # by the id of the fake tensor that stands for each parameter and buffer
-        self.read: list[tuple[Tensor, int]] = []  # the tensors that the graph holds, and their versions then
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        given = (args, kwargs or {})
-        leaves = [each for leaf in tree_leaves(given) for each in _parts(leaf)]
-        if not any(isinstance(leaf, _SYMBOLIC) and id(leaf) not in self.values for leaf in leaves):
-            args, kwargs = tree_map_only(FakeTensor, lambda fake: self.values[id(fake)], given)
-            with _disable_current_modes(), torch._C.DisableTorchFunction():
-                return func(*args, **kwargs)
-        if getattr(func, "__name__", "") in _TAKE_VALUES:
-            raise ExportError(f"{func.__name__} takes values out of PyTorch")
-        self.read += [(leaf, leaf._version) for leaf in leaves if type(leaf) is Tensor and not leaf.is_inference()]
-        frames = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(_getframe()))
-        with fx.traceback.annotate({"line": own_line(frames)}):
-            result = _OWN_NORMS.get(func, func)(*args, **given[1])
-        if func is ops.strided_map.default:
-            _assume(result[0].shape[0] > 0)  # models ask this, to skip a norm that would do nothing
-        return result
-
-
-def _parts(leaf: Any) -> tuple[Any, ...]:
-    return (leaf.start, leaf.stop, leaf.step) if isinstance(leaf, slice) else (leaf,)
 
 
 def _state_of(model: nn.Module) -> dict[str, Tensor]:
@@ -115,25 +47,31 @@ class _Harness(nn.Module):
         example, fixed = self.example, self.fixed
         rows, batches, *grid = symbols = sizes.tolist()
         for symbol in symbols:
-            _assume(symbol > 0)
+            assume(symbol > 0)
         batches, grid = example.batch_size if fixed.batches else batches, example.spatial_shape if fixed.grid else grid
         features = like.new_empty(rows, example.features.shape[1])
         indices = like.new_empty(rows, len(grid) + 1, dtype=example.indices.dtype)
         given = [features, ops.hold_level.default(indices), batches, *grid]
-        x = face_of(example, "the example").tensor(features.clone(), indices.clone(), grid, batches)
-        return [*given, *self.finish(self._call(x))]
+        tensor = face_of(example, "the example").tensor
+        result, calls = self._call(tensor(features.clone(), indices.clone(), grid, batches))
+        returned = self.finish(result)
+        with proxy_tensor.disable_proxy_modes_tracing(), rows.node.shape_env.ignore_fresh_unbacked_symbols():
+            if self._call(tensor(features.clone(), indices.clone(), grid, batches))[1] != calls:
+                raise ExportError("its second call differs from its first, so it keeps state or draws random numbers")
+        return [*given, *returned]
 
-    def _call(self, x: SparseTensor) -> Any:
+    def _call(self, x: SparseTensor) -> tuple[Any, list[list[Any]]]:
         own, fakes = self.state(), _state_of(self._traced)
         versions = {name: (fake._version, own[name]._version) for name, fake in fakes.items()}
-        with _Constants({id(fake): own[name] for name, fake in fakes.items()}) as constants, _symbolic_len():
+        values = {id(fake): own[name] for name, fake in fakes.items()}
+        with _none_caught() as errors, Calls(values, errors) as calls, _symbolic_len():
             result = self._traced(x)
         for name, fake in fakes.items():
             if versions[name] != (fake._version, own[name]._version):
                 raise ExportError(f"it changes its '{name}' in each call")
-        if any(tensor._version != version for tensor, version in constants.read):
+        if any(tensor._version != version for tensor, version in calls.read):
             raise ExportError("it edits a constant that it has used")
-        return result
+        return result, calls.made
 
 
 def trace(model: nn.Module, example: SparseTensor, fixed: Fixed, finish: Callable[[Any], list[Any]]) -> fx.Graph:
@@ -170,6 +108,29 @@ def _symbolic_len() -> Any:
 
 
 @contextmanager
+def _none_caught() -> Iterator[list[Exception]]:
+    """Raises again an error of tracing that the model caught, since real inputs may not take that path."""
+    errors: list[Exception] = []
+    kind = symbolic_shapes.GuardOnDataDependentSymNode
+    plain = kind.__init__
+
+    def note(error: Any, *args: Any) -> None:
+        plain(error, *args)
+        errors.append(error)
+
+    with patch.object(kind, "__init__", note):
+        yield errors
+    for error in errors:
+        if _line_of(error) != "?":
+            raise error
+
+
+def _line_of(error: Exception) -> str:
+    frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    return own_line(frame for frame in reversed(frames) if not frame[0].endswith(("contextlib.py", ">")))
+
+
+@contextmanager
 def _restored(model: nn.Module) -> Iterator[None]:
     """Models keep results in their attributes, and in dicts and lists there. Those of a trace hold no values."""
     members = [each for module in model.modules() for each in (vars(module), *vars(module).values())]
@@ -198,8 +159,7 @@ def _as_export_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-        line = own_line(frame for frame in reversed(frames) if not frame[0].endswith(("contextlib.py", ">")))
+        line = _line_of(error)
         cause = str(error) if isinstance(error, ExportError) else f"{type(error).__name__}: {error}"
         if isinstance(error, symbolic_shapes.GuardOnDataDependentSymNode):
             cause = "it branches on the input's rows or values, or needs them as a Python number"
