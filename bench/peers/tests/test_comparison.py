@@ -49,12 +49,12 @@ def test_a_host_row_times_both_sides():
     assert row.speed_up() > 0
 
 
-@pytest.mark.parametrize(("network", "channels", "frozen"), [(models.UNet, 6, False), (models.Backbone, 4, True)])
-def test_a_network_row_compares_with_spconv(monkeypatch, network, channels, frozen):
+@pytest.mark.parametrize(("network", "channels", "call"), [(models.UNet, 6, None), (models.Backbone, 4, "freeze")])
+def test_a_network_row_compares_with_spconv(monkeypatch, network, channels, call):
     """On several threads, spconv's CPU code races."""
     monkeypatch.setattr(pytest.importorskip("spconv.pytorch.conv"), "CPU_ONLY_BUILD", True)
     coords = voxel_set("shell_16")[::5].contiguous()
-    case = networks.NetworkCase("network/x", network, channels, lambda: (coords, [41, 32, 32]), False, "f32", frozen)
+    case = networks.NetworkCase("network/x", network, channels, lambda: (coords, [41, 32, 32]), False, "f32", call)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     row = networks.measure(case, "cpu", rounds=1)
