@@ -102,8 +102,10 @@ static void launch_depthwise_weight_grad(launcher& launch, const sparse_conv_bac
   const run_matrix d_output(as_format(args.d_output), args.d_output_stride, args.out_channels);
   const bool whole = input.has_whole_runs() && d_output.has_whole_runs();
   const std::int64_t blocks = ceil_div(std::int64_t{args.taps}, block_taps) * work.slices * work.columns.tiles;
-  launch(whole ? depthwise_weight_grad<format, true> : depthwise_weight_grad<format, false>,
-         {blocks, summing_warps * warp_size}, forward_map(args), input, d_output, work);
+  const auto mapped = whole ? depthwise_weight_grad<format, true, true> : depthwise_weight_grad<format, false, true>;
+  const auto other = whole ? depthwise_weight_grad<format, true, false> : depthwise_weight_grad<format, false, false>;
+  launch(args.neighbors != nullptr ? mapped : other, {blocks, summing_warps * warp_size}, forward_map(args), input,
+         d_output, work);
   const auto weights = static_cast<int>(args.out_channels * args.taps);
   launch(finish_column_sums<format_t<W>>, thread_per_item(std::int64_t{weights} * warp_size), work.partial_sums,
          work.slices, weights, as_format(args.d_weight), args.accumulate);
