@@ -66,7 +66,7 @@ class BatchNorm1d(_OverRows, nn.BatchNorm1d):
 class SyncBatchNorm(_OverRows, nn.SyncBatchNorm):
     """`torch.nn.SyncBatchNorm` on our kernels, with its arguments and state dict.
 
-    Each pass has one all-gather, on any backend. It also runs on the CPU. Every rank must call it, even with no rows.
+    Each pass has one all-reduce, on any backend. It also runs on the CPU. Every rank must call it, even with no rows.
     """
 
     def _on_batch(self, *arguments: Any) -> Any:

@@ -10,8 +10,11 @@ from .._ops.library import ops
 
 
 def _gathered(sums: Tensor, group: Any) -> Tensor:
-    everyones = sums.new_empty(distributed.get_world_size(group), len(sums))
-    distributed.all_gather_into_tensor(everyones.view(-1), sums, group)
+    """A sum with the other ranks' zeros, which is exact. A compiled all-gather is a coalesced one, with which gloo
+    crashes on CUDA tensors."""
+    everyones = sums.new_zeros(distributed.get_world_size(group), len(sums))
+    everyones[distributed.get_rank(group)] = sums
+    distributed.all_reduce(everyones, group=group)
     return everyones
 
 
