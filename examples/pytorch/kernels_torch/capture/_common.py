@@ -33,9 +33,14 @@ class Recording(NamedTuple):
     returns: Any
 
 
+def is_own(file: str) -> bool:
+    """Whether it is the model's code, and neither PyTorch's nor this package's."""
+    return not file.startswith(_LIBRARIES)
+
+
 def own_line(frames: Iterable[tuple[str, object]]) -> str:
     """The first of these files and lines that is in the model's own code."""
-    return next((f"{file}:{line}" for file, line in frames if not file.startswith(_LIBRARIES)), "?")
+    return next((f"{file}:{line}" for file, line in frames if is_own(file)), "?")
 
 
 def module_of(node: Node) -> str:

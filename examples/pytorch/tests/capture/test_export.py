@@ -3,6 +3,7 @@
 import copy
 from collections import namedtuple
 from contextlib import suppress
+from numbers import Real
 
 import numpy as np
 import pytest
@@ -72,6 +73,11 @@ EXPRESSIBLE = {
     ],
     "values of constants": lambda m, x: x.features * (m.gain.exp().tolist()[0] if m.gain[1] < 9 else 0),
     "a test for rows": lambda m, x: m.down(x) if len(m.down(x).indices) != 0 and x.features.shape[0] > 0 else None,
+    "a test of a size's type": lambda m, x: [
+        x.features.relu() if isinstance(size, kind) else -x.features
+        for size in (len(x.features), x.batch_size, x.spatial_shape[0] / 2, x.features.shape[0] > 0)
+        for kind in (int, Real, bool)
+    ],
     "an assignment": lambda m, x: setattr(m, "kept", x.features) or m.kept,
     "a count of calls": counted,
     "a view of the same shape": lambda m, x: (features := m.down(x).features).view(features.shape),

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
 from copy import copy
 from io import StringIO
+from sys import _getframe
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -18,7 +19,7 @@ from torch._subclasses import FakeTensor
 from torch.fx.experimental import proxy_tensor, symbolic_shapes
 
 from ..._ops.library import ops
-from .._common import ExportError, own_line
+from .._common import ExportError, is_own, own_line
 from .._face import SparseTensor, face_of
 from ._calls import Calls, assume
 
@@ -64,7 +65,7 @@ class _Harness(nn.Module):
         own, fakes = self.state(), _state_of(self._traced)
         versions = {name: (fake._version, own[name]._version) for name, fake in fakes.items()}
         values = {id(fake): own[name] for name, fake in fakes.items()}
-        with _none_caught() as errors, Calls(values, errors) as calls, _symbolic_len():
+        with _none_caught() as errors, Calls(values, errors) as calls, _symbolic_builtins():
             result = self._traced(x)
         for name, fake in fakes.items():
             if versions[name] != (fake._version, own[name]._version):
@@ -101,10 +102,19 @@ def _random_state() -> tuple[Any, ...]:
     return random.getstate(), torch.get_rng_state().tolist(), on_gpu
 
 
-def _symbolic_len() -> Any:
-    """The built-in one can return only an int."""
-    plain = len
-    return patch.object(builtins, "len", lambda x: x.shape[0] if type(x) is FakeTensor and x.dim() else plain(x))
+def _symbolic_builtins() -> Any:
+    """The built-in `len` can return only an int, and `isinstance` would tell the model that a size is no int."""
+    plain_len, plain_isinstance = len, isinstance
+    numbers = {id(torch.SymInt): 1, id(torch.SymFloat): 1.0, id(torch.SymBool): True}
+
+    def length(x: Any) -> int:
+        return x.shape[0] if type(x) is FakeTensor and x.dim() else plain_len(x)
+
+    def is_instance(x: object, kind: Any) -> bool:
+        stands_in = id(type(x)) in numbers and is_own(_getframe(1).f_code.co_filename)
+        return plain_isinstance(numbers[id(type(x))] if stands_in else x, kind)
+
+    return patch.multiple(builtins, len=length, isinstance=is_instance)
 
 
 @contextmanager
