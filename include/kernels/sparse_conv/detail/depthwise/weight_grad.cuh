@@ -46,7 +46,7 @@ KERNELS_DEVICE int list_pairs(const staged_map& staged, int tap, std::uint32_t f
   return count;
 }
 
-/// Without entries, a row reads itself. `Mapped` promises entries, since a test among their loads makes those wait.
+/// Unless `Mapped`, a row reads itself. It is a template parameter since a test among the map's loads makes them wait.
 template <class T, bool Whole, bool Mapped>
 static __global__ void __launch_bounds__(summing_warps* warp_size, summing_resident)
     depthwise_weight_grad(row_map map, run_matrix<const T> input, run_matrix<const T> d_output,
@@ -75,11 +75,7 @@ static __global__ void __launch_bounds__(summing_warps* warp_size, summing_resid
       const int row = (i * threads + thread_index()) / block_taps;
       const int tap = (i * threads + thread_index()) % block_taps;
       const bool exists = first_row + row < rows && first_tap + tap < map.taps;
-      if constexpr (Mapped) {
-        staged[row][tap] = exists ? entries[row * map.taps + tap] : sources;
-      } else {
-        staged[row][tap] = !exists ? sources : map.entries != nullptr ? entries[row * map.taps + tap] : first_row + row;
-      }
+      staged[row][tap] = !exists ? sources : Mapped ? entries[row * map.taps + tap] : first_row + row;
     }
     __syncthreads();
 #pragma unroll
