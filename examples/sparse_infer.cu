@@ -44,7 +44,7 @@ void print_error(const example::infer_input& input, const std::vector<T>& found,
 }
 
 template <class Machine, class T>
-void write_outputs(const example::built_network<Machine, T>& model, const example::infer_input& input, int axes,
+void write_outputs(const example::built_network<Machine, T>& model, const example::infer_input& input,
                    const std::string& path) {
   example::tensor_writer file(path);
   for (const kernels::network_output<T>& output : model.network.outputs()) {
@@ -53,10 +53,11 @@ void write_outputs(const example::built_network<Machine, T>& model, const exampl
     if (std::ranges::any_of(values, [](T value) { return !std::isfinite(kernels::to_compute(value)); }))
       std::printf("warning: %s has values that are not finite\n", output.name.c_str());
     if (output.dense != nullptr) {
-      file.add(output.name, output.dense_shape(axes), values);
+      file.add(output.name, output.dense_shape(), values);
       continue;
     }
     const std::int64_t count = std::ssize(values) / rows.channels;
+    const int axes = output.axes;
     std::vector<std::int32_t> indices = model.memory.download(rows.coords, 4 * count);
     for (std::int64_t i = 0; i < count * (axes + 1); ++i) indices[i] = indices[i / (axes + 1) * 4 + i % (axes + 1)];
     indices.resize(count * (axes + 1));
@@ -97,7 +98,7 @@ void infer(const kernels::network_file& file, kernels::network_builder layers, c
   layers.fit(report);
   rebuild();
   model->print_times(given);
-  write_outputs(*model, input, layers.axes(), out);
+  write_outputs(*model, input, out);
 }
 
 }  // namespace

@@ -44,7 +44,10 @@ struct infer_input {
     set_grid(layers, options.grid.empty() ? own_grid : std::vector<double>(options.grid.begin(), options.grid.end()));
     const std::int64_t capacity = std::max<std::int64_t>(rows, 1);
     if (!is_sweep) layers.skip_voxelizing();
-    layers.resize({.batches = count_batches(layers.grid()), .capacity = capacity, .points = capacity});
+    layers.resize({.batches = count_batches(layers.reads_grid() ? kernels::size3{INT32_MAX, INT32_MAX, INT32_MAX}
+                                                                : layers.grid()),
+                   .capacity = capacity,
+                   .points = capacity});
     if (!layers.result().ok()) refuse(path, layers.result().message());
   }
 

@@ -40,10 +40,11 @@ std::vector<double> along(std::vector<double> values, const std::vector<double>&
 }  // namespace
 
 TEST_CASE("random networks' gradients match finite differences", "[sparse_network][training]") {
-  for (int seed = 0; seed < 72; ++seed) {
+  for (int seed = 0; seed < 84; ++seed) {
     CAPTURE(seed);
-    const network_builder layers =
-        random_network(seed, 30, {.wide = 4, .custom = leaky_step<cpu_reference, double>(), .gates = seed >= 60});
+    const network_builder layers = random_network(
+        seed, 30,
+        {.wide = 4, .custom = leaky_step<cpu_reference, double>(), .gates = seed >= 60, .regroups = seed >= 72});
     test_trainer<cpu_reference, double> model(layers, form_for(seed));
     bind_at_random(model, seed);
     const random_input input(seed, 24, 4);
@@ -121,7 +122,7 @@ TEMPLATE_TEST_CASE("random networks train as on the reference, with the same bit
                    "[sparse_network][training]", float16, bfloat16, float, double) {
   require_gpu();
   constexpr bool is_narrow = sizeof(TestType) == 2;
-  for (int seed = 0; seed < 20; ++seed) {
+  for (int seed = 0; seed < 26; ++seed) {
     CAPTURE(seed);
     const random_input input(seed, 400);
     const auto step_on = [&]<class Executor>(Executor, int streams) {
@@ -129,7 +130,9 @@ TEMPLATE_TEST_CASE("random networks train as on the reference, with the same bit
       network_form form = form_for(seed);
       form.side_streams = streams;
       test_trainer<Executor, TestType> model(
-          random_network(seed, 500, {.smooth = is_narrow, .custom = custom, .gates = seed >= 16}), form);
+          random_network(seed, 500,
+                         {.smooth = is_narrow, .custom = custom, .gates = seed >= 16, .regroups = seed >= 20}),
+          form);
       bind_at_random(model, seed);
       return model.step(input.coords, input.features, seed);
     };

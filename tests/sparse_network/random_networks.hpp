@@ -15,8 +15,23 @@ struct network_style {
   bool smooth = false;                      ///< no gradient jumps where rounding changes a sign or a maximum
   int wide = 64;                            ///< the most channels of a convolution
   std::optional<custom_layer> custom = {};  ///< a step that keeps its input's channels
-  bool gates = false;  ///< it also has the layers of `gated`, and a dense output whose axes are in another order
+  bool gates = false;     ///< it also has the layers of `gated`, and a dense output whose axes are in another order
+  bool regroups = false;  ///< it also has global pooling and its broadcast, and an output from `birds_eye`
 };
+
+/// A tensor like x, which each batch's pooled rows have scaled.
+inline network_tensor excited(network_builder& b, network_tensor x, pooling kind) {
+  return b.product(x, b.broadcast(b.sigmoid(b.global_pool(x, kind)), b.level_of(x)));
+}
+
+/// Joins x, twice, with a coarser copy of it, merges those rows onto two axes, and convolves them there.
+inline network_tensor birds_eye(network_builder& b, network_tensor x) {
+  const network_tensor coarse = b.pool(x, {.kind = pooling::average, .window = halving, .capacity = 1 << 20});
+  const network_tensor flat = b.merge_rows(b.join_rows({{x}, {coarse, {2, 2, 2}}, {x}}), {.axes = {2, 0}});
+  const conv_window wider = {.kernel = {3, 2}, .padding = {1, 1}};
+  return b.conv(b.conv(flat, {.name = "wider", .out_channels = 8, .window = wider}),
+                {.name = "flat", .out_channels = 3});
+}
 
 /// A tensor like x, by way of products, sigmoid, tanh, and slices, sums and repeats of channels.
 inline network_tensor gated(network_builder& b, network_tensor x, int channels, random_source& random) {
@@ -94,12 +109,15 @@ inline network_builder random_network(int seed, std::int64_t capacity, const net
                             random.one_of({0.2, -0.2}));
     }
     if (style.gates && random.chance(0.2)) x.tensor = gated(b, x.tensor, x.channels, random);
+    if (style.regroups && random.chance(0.15)) x.tensor = excited(b, x.tensor, pools);
     all.push_back(x);
   }
   b.output(all.back().tensor);
   b.output(b.dense(all[20].tensor, random.one_of({dense_layout::channels_first, dense_layout::channels_last}),
                    style.gates ? size3{2, 0, 1} : size3{0, 1, 2}));
   b.output(all[random.one_of({0, 10, 25, 30})].tensor);
+  if (style.regroups) b.output(birds_eye(b, all[random.between(0, 6)].tensor));
+  if (style.regroups) b.output(b.global_pool(all[15].tensor, pooling::average));
   for (const made& each : all) {
     if (style.apart) b.output(each.tensor);
   }

@@ -20,19 +20,33 @@ struct conv_window {
   bool transposed = false;
 };
 
+namespace detail {
+
+/// One axis of a window, and the size of a dense convolution's output on it.
+struct axis_window {
+  std::int64_t kernel, stride, padding, dilation;
+  bool transposed;
+
+  static axis_window of(const conv_window& window, integer size3::* axis) {
+    return {window.kernel.*axis, window.stride.*axis, window.padding.*axis, window.dilation.*axis, window.transposed};
+  }
+
+  [[nodiscard]] KERNELS_HOST_DEVICE std::int64_t output_size(std::int64_t size) const {
+    const std::int64_t excess = 2 * padding - (kernel - 1) * dilation - 1;
+    if (transposed) return (size - 1) * stride < excess ? 0 : (size - 1) * stride - excess;
+    return size + excess < 0 ? 0 : (size + excess) / stride + 1;
+  }
+};
+
+}  // namespace detail
+
 /// The grid of a dense convolution's output. It is 0 on an axis where the window does not fit, or a size is invalid.
 inline size3 output_grid(size3 grid, const conv_window& window) {
   const auto on = [&](integer size3::* axis) -> std::int64_t {
     const std::int64_t size = grid.*axis;
-    const std::int64_t kernel = window.kernel.*axis;
-    const std::int64_t stride = window.stride.*axis;
-    const std::int64_t padding = window.padding.*axis;
-    const std::int64_t dilation = window.dilation.*axis;
-    if (std::min({size, kernel, stride, dilation}) < 1 || padding < 0) return 0;
-    if (std::max({size, kernel, stride, dilation, padding}) > INT32_MAX) return 0;
-    const std::int64_t excess = 2 * padding - (kernel - 1) * dilation - 1;
-    if (window.transposed) return std::max<std::int64_t>((size - 1) * stride - excess, 0);
-    return size + excess < 0 ? 0 : (size + excess) / stride + 1;
+    const auto own = detail::axis_window::of(window, axis);
+    if (std::min({size, own.kernel, own.stride, own.dilation}) < 1 || own.padding < 0) return 0;
+    return std::max({size, own.kernel, own.stride, own.dilation, own.padding}) > INT32_MAX ? 0 : own.output_size(size);
   };
   return {on(&size3::x), on(&size3::y), on(&size3::z)};
 }
@@ -68,6 +82,8 @@ struct strided_map_args {
   /// unset. An input is dropped only if it reaches a cell beyond int32. With a grid, the call is faster.
   bool no_grid = false;
   bool coords_only = false;  ///< writes no map; `neighbors` must be null
+  /// Optional [3], for a grid that only the device knows: on each axis, the cells of `out_grid` that may be outputs.
+  const std::int32_t* out_limit = nullptr;
 };
 
 /// For build_map_onto.

@@ -36,11 +36,12 @@ struct network_output {
   int level = 0;                 ///< its place in a network_report, or in the levels of an exact pass
   std::int64_t elements = 0;     ///< of its array, and of its gradient's
   size3 axis_order = {0, 1, 2};  ///< of a dense output
+  int axes = 3;                  ///< of its grid; 0 after global pooling
 
   [[nodiscard]] const T* data() const { return dense != nullptr ? dense : rows.features; }
 
-  /// Of a dense output, in a network of that many axes.
-  [[nodiscard]] std::vector<std::int64_t> dense_shape(int axes) const {
+  /// Of a dense output.
+  [[nodiscard]] std::vector<std::int64_t> dense_shape() const {
     const size3 grid = in_order(rows.grid, axis_order);
     std::vector<std::int64_t> sizes = {rows.batches, grid.x, grid.y, grid.z};
     sizes.resize(axes + 1);

@@ -89,6 +89,20 @@ class network_builder {
   /// Each channel fills a run of the `out_channels`. A gate of one channel is widened so for a `product`.
   network_tensor repeat_channels(network_tensor x, integer out_channels);
 
+  /// The rows of tensors with the same channels, one after another, on voxels that may repeat a coordinate. The grid is
+  /// that of the first, times its scale.
+  network_tensor join_rows(const std::vector<scaled_rows>& parts);
+
+  /// Keeps some axes of each coordinate, and sums the rows that then share one. The result is sorted by coordinate.
+  network_tensor merge_rows(network_tensor x, const merge_layer& layer);
+
+  /// A row for each batch, with the maximum or the mean of its rows, or zeros if it has none. The first of equal maxima
+  /// gets the gradient. Such rows have no axes, so no layer with a window can follow.
+  network_tensor global_pool(network_tensor x, pooling kind);
+
+  /// Gives each voxel of `onto` the row of its batch. `x` has a row for each batch, as global_pool makes.
+  network_tensor broadcast(network_tensor x, network_level onto);
+
   /// A step of your own. Its result is on the voxels of its first input.
   network_tensor custom(const std::vector<network_tensor>& inputs, const custom_layer& layer);
 
@@ -105,7 +119,8 @@ class network_builder {
   /// Makes a network that begins with `voxelize` take the voxels instead.
   void skip_voxelizing() { graph_.points.reset(); }
 
-  /// Grows the capacities that overflowed, and returns whether any did. Build and run the network again until none do.
+  /// Grows the capacities and the sizes that overflowed, and returns whether any did. Build and run the network again
+  /// until none do.
   bool make_room(const network_report& report);
 
   /// Sets every capacity to capacity_for what a pass needed. Kernels are chosen by capacity, so this is faster.
@@ -113,7 +128,11 @@ class network_builder {
 
   status result() const { return status_; }
   [[nodiscard]] bool takes_points() const { return graph_.points.has_value(); }
-  [[nodiscard]] int axes() const { return graph_.axes; }
+  [[nodiscard]] bool reads_grid() const { return graph_.reads_grid(); }
+  [[nodiscard]] bool reads_batches() const { return graph_.reads_batches; }
+  [[nodiscard]] int axes(network_level level = {0}) const {
+    return level.index >= 0 && level.index < std::ssize(graph_.levels) ? graph_.levels[level.index].axes : 3;
+  }
   [[nodiscard]] size3 grid() const { return graph_.levels.empty() ? size3{} : graph_.levels[0].grid; }
   [[nodiscard]] std::int64_t batches() const { return graph_.levels.empty() ? 1 : graph_.levels[0].batches; }
   [[nodiscard]] std::int64_t capacity() const {
@@ -135,6 +154,7 @@ class network_builder {
   template <class FindMap>
   network_tensor multiply(const char* call, detail::sparse_network::layer_kind kind, network_tensor x,
                           const conv_layer& layer, FindMap find);
+  void check_regrouped(detail::checker& check, int level) const;
   integer* capacity_of(const level_report& level);
 
   detail::sparse_network::graph graph_;
@@ -144,5 +164,7 @@ class network_builder {
 }  // namespace kernels
 
 #include <kernels/sparse_network/detail/graph/builder.hpp>
+#include <kernels/sparse_network/detail/graph/regrouping.hpp>
+#include <kernels/sparse_network/detail/graph/resizing.hpp>
 
 #include <kernels/detail/restore_macros.hpp>

@@ -23,6 +23,7 @@ namespace kernels {
 inline constexpr std::int64_t max_network_layers = 4096;
 inline constexpr std::int64_t max_network_channels = 1 << 16;
 inline constexpr std::int64_t max_network_taps = 1 << 15;
+inline constexpr std::int64_t max_joined_tensors = 64;
 
 /// A layer's result, in the builder that returned it and in copies of that.
 struct network_tensor {
@@ -44,6 +45,27 @@ struct input_layer {
   integer batches = 1;
   bool fixed_grid = false;     ///< the layers hold for this grid alone, so `resize` refuses another
   bool fixed_batches = false;  ///< likewise
+
+  // The rest are for a model that reads its sizes from its coordinates, and are only for a network's first voxels.
+  // `grid` or `batches` is then a capacity: a pass that needs more overflows. So does one that needs less, if a dense
+  // output or global pooling has that size. `make_room` cures both.
+
+  size3 grid_margin = {};       ///< on each axis, the grid is the largest coordinate plus this, which is at least 1
+  bool reads_batches = false;   ///< the batches are the largest batch plus 1
+  bool sorted_batches = false;  ///< a row whose batch is below that of the row before it is an error
+};
+
+/// A part of network_builder::join_rows.
+struct scaled_rows {
+  network_tensor tensor = {};
+  size3 scale = {1, 1, 1};  ///< multiplies its coordinates
+};
+
+/// For network_builder::merge_rows.
+struct merge_layer {
+  detail::named_fields named_ = detail::named_fields();
+  size3 axes = {};        ///< the input's axis for each of the result's: {1, 2} drops the first of three
+  integer capacity = {};  ///< by default, the input's
 };
 
 /// The voxels that a window makes. The fields are those of conv_layer.
@@ -150,14 +172,20 @@ struct network_size {
   integer points = {};    ///< the capacity of the point grid
 };
 
-/// A level is a set of voxels: the input's, or those that a window makes. Points are reported as one too.
+/// What makes a level. Global pooling's has a row for each batch.
+enum class level_kind { input, window, joined, merged, batches };
+
+/// A level is a set of voxels: the input's, or those that a layer makes. Points are reported as one too.
 struct level_report {
   std::string name;  ///< "points", "input", or the first layer that makes it
   int level = 0;     ///< its number in the builder; -1 for points
   std::int64_t capacity = 0;
-  /// `dropped` counts what was outside the grid: the points of `voxelize`, the inputs of a window, or for the input's
-  /// level, the voxels that `dense` could not place.
+  /// `dropped` counts what was outside the grid: the points of `voxelize`, the inputs of a layer that makes the level,
+  /// or for the input's level, the voxels that `dense` or global pooling could not place.
   produced_rows rows = {};
+  level_kind kind = level_kind::input;
+  std::int64_t batches = 0;  ///< this and the grid are the pass's own, if the network reads them from its coordinates
+  size3 grid = {};
 };
 
 /// What the last forward pass needed. After a level that overflowed, `needed` counts only what was left.

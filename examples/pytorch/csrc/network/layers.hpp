@@ -46,9 +46,8 @@ void with_executor(const at::Tensor& like, const Body& body) {
 }
 
 template <class T>
-std::vector<std::int64_t> shape_of(const kernels::network_output<T>& output, bool is_dense, std::int64_t rows,
-                                   std::int64_t axes) {
-  return is_dense ? output.dense_shape(static_cast<int>(axes)) : std::vector{rows, output.rows.channels};
+std::vector<std::int64_t> shape_of(const kernels::network_output<T>& output, bool is_dense, std::int64_t rows) {
+  return is_dense ? output.dense_shape() : std::vector{rows, output.rows.channels};
 }
 
 }  // namespace kernels_torch

@@ -7,7 +7,7 @@ namespace kernels_torch {
 
 class network : public torch::CustomClassHolder {
  public:
-  /// The values, the indices and the grid of each output.
+  /// The values, the indices and the sizes of each output, and last the input's sizes. Those are its batches and grid.
   using outputs = std::tuple<std::vector<at::Tensor>, std::vector<at::Tensor>, std::vector<std::vector<std::int64_t>>>;
 
   using described_layers = std::optional<std::vector<std::optional<layer_fields>>>;
@@ -44,7 +44,7 @@ class network : public torch::CustomClassHolder {
 
   /// Builds again if the input needs another grid, more room or far less. The outputs are copies, and complete on
   /// return.
-  outputs run(const at::Tensor& indices, const at::Tensor& features, std::int64_t batches,
+  outputs run(const at::Tensor& indices, const at::Tensor& features, std::int64_t batch_size,
               const std::vector<std::int64_t>& shape, bool tf32, bool may_capture) {
     const operation op("network", like_);
     const cells given(op, "indices", indices);
@@ -55,10 +55,11 @@ class network : public torch::CustomClassHolder {
                      features.dtype());
     op.require(features.sizes() == at::IntArrayRef{rows, builder_.in_channels()}, "features must have shape [", rows,
                ", ", builder_.in_channels(), "], but has ", features.sizes());
-    const kernels::size3 grid = given.per_axis("spatial_shape", shape);
+    const kernels::size3 grid = builder_.reads_grid() ? builder_.grid() : given.per_axis("spatial_shape", shape);
+    const std::int64_t batches = builder_.reads_batches() ? builder_.batches() : batch_size;
     const bool wastes = storage_.nbytes() > spare_bytes && 4 * kernels::capacity_for(rows) < builder_.capacity();
     const bool fits = rows <= builder_.capacity() && !wastes;
-    if (!fits || batches != builder_.batches() || shape != sizes_of(builder_.grid()) || tf32 != tf32_) {
+    if (!fits || sizes_of(batches, grid, 3) != sizes_of(builder_.batches(), builder_.grid(), 3) || tf32 != tf32_) {
       kernels::network_builder resized = builder_;
       resized.resize(
           {.grid = grid, .batches = batches, .capacity = fits ? builder_.capacity() : kernels::capacity_for(rows)});
@@ -82,8 +83,11 @@ class network : public torch::CustomClassHolder {
     }
     for (const kernels::level_report& level : report.levels) {
       if (level.rows.dropped == 0) continue;
-      op.require(level.level != 0, level.rows.dropped, " of ", rows, " rows are outside the batch_size ", batches,
-                 " or the spatial_shape ", at::IntArrayRef(shape), ", so dense() has no cell for them");
+      op.require(level.level != 0, level.rows.dropped, " of ", rows, " rows are outside the batch_size ", batch_size,
+                 " or the spatial_shape ", at::IntArrayRef(shape),
+                 ", so dense() or global pooling has no cell for them");
+      op.require(level.kind == kernels::level_kind::window, level.name, " has ", level.rows.dropped,
+                 " rows that are outside the spatial_shape or the batches");
       TORCH_WARN(level.name, " left out ", level.rows.dropped,
                  " rows that are outside the spatial_shape or the batches");
     }
@@ -145,16 +149,17 @@ class network : public torch::CustomClassHolder {
     std::vector<std::vector<std::int64_t>> grids;
     for (const kernels::network_output<T>& output : net.outputs()) {
       values.push_back(is_known(output) ? values_of(output, in_indices.size(0)) : at::Tensor());
-      grids.push_back(sizes_of(output.rows.grid));
     }
     op.finish(kernels::read_network_report<T>(executor, {.network = &net, .report = &report}));
+    for (const kernels::network_output<T>& output : net.outputs())
+      grids.push_back(sizes_of(report.levels[output.level].batches, report.levels[output.level].grid, output.axes));
+    grids.push_back(sizes_of(report.levels[0].batches, report.levels[0].grid, builder_.axes()));
     if (report.overflow || std::ranges::all_of(net.outputs(), is_known)) return {values, indices, grids};
     for (std::size_t i = 0; const kernels::network_output<T>& output : net.outputs()) {
       if (const std::int64_t count = report.levels[output.level].rows.count; !is_known(output)) {
         values[i] = values_of(output, count);
-        indices[i] = view_of(output.rows.coords, {count, 4})
-                         .narrow(1, 0, builder_.axes() + 1)
-                         .clone(at::MemoryFormat::Contiguous);
+        indices[i] =
+            view_of(output.rows.coords, {count, 4}).narrow(1, 0, output.axes + 1).clone(at::MemoryFormat::Contiguous);
       }
       ++i;
     }
@@ -171,15 +176,15 @@ class network : public torch::CustomClassHolder {
     return storage_.narrow(0, offset, bytes).view(dtype_of<Value>()).view(sizes);
   }
 
-  [[nodiscard]] std::vector<std::int64_t> sizes_of(kernels::size3 sizes) const {
-    std::vector<std::int64_t> grid = {sizes.x, sizes.y, sizes.z};
-    grid.resize(builder_.axes());
-    return grid;
+  static std::vector<std::int64_t> sizes_of(std::int64_t batches, kernels::size3 grid, int axes) {
+    std::vector<std::int64_t> sizes = {batches, grid.x, grid.y, grid.z};
+    sizes.resize(1 + axes);
+    return sizes;
   }
 
   template <class T>
   [[nodiscard]] at::Tensor values_of(const kernels::network_output<T>& output, std::int64_t count) const {
-    return view_of(output.data(), shape_of(output, output.dense != nullptr, count, builder_.axes())).clone();
+    return view_of(output.data(), shape_of(output, output.dense != nullptr, count)).clone();
   }
 
   at::Tensor like_, storage_;

@@ -22,25 +22,25 @@ class model_part : public torch::CustomClassHolder {
   using integers = std::vector<std::int64_t>;
   using flags = c10::List<bool>;
 
-  /// Each of `levels` has its parent, or -1, and then a window. Each of `maps` has its kind, its two levels and a
-  /// window. A window is whether it is transposed, and for each axis the kernel, stride, padding, dilation and output
-  /// padding. `momenta` names the BatchNorms that use the batch's statistics.
+  /// Each of `levels` is empty for a root, has the layer that makes it, or has its parent and a window. Each of `maps`
+  /// has its kind, its two levels and a window. A window is whether it is transposed, and for each axis the kernel,
+  /// stride, padding, dilation and output padding. `momenta` names the BatchNorms that use the batch's statistics.
   model_part(std::int64_t axes, const std::vector<integers>& levels, const std::vector<integers>& maps,
              const std::vector<layer_fields>& layers, const std::vector<std::string>& names,
              const c10::Dict<std::string, double>& momenta, bool tf32)
-      : axes_(axes), tf32_(tf32) {
-    for (const integers& level : levels) {
-      if (level[0] < 0) {
-        roots_.push_back(std::ssize(levels_));
-        levels_.push_back(builder_.voxels({.grid = per_axis(integers(axes, 1), {}), .capacity = 1}).index);
-      } else {
-        levels_.push_back(builder_.voxels({levels_[level[0]]}, level_layer_of(std::span(level).subspan(1))).index);
-      }
+      : tf32_(tf32), levels_(levels.size()) {
+    for (std::size_t i = 0; i < levels.size(); ++i) {
+      if (!levels[i].empty()) continue;
+      kernels::size3 grid = {1};
+      if (axes > 1) grid.y = 1;
+      if (axes > 2) grid.z = 1;
+      roots_.push_back(levels_[i] = builder_.voxels({.grid = grid, .capacity = 1}).index);
     }
+    add_layers(layers, levels);
+    for (std::int64_t i = 0; i < std::ssize(levels); ++i) levels_[i] = level_for(levels, i);
     for (const integers& map : maps)
       maps_.push_back({static_cast<kernels::map_kind>(map[0]), levels_[map[1]], levels_[map[2]],
                        level_layer_of(std::span(map).subspan(3)).window});
-    add_layers(layers);
     std::map<std::string, integers> shapes;
     for (const kernels::named_tensor& tensor : kernels::network_tensors(builder_, layout))
       shapes[tensor.name] = tensor.shape;
@@ -52,9 +52,9 @@ class model_part : public torch::CustomClassHolder {
   /// operators, which have their own ways with a level of under two rows, with voxels outside the grid, and with a CUDA
   /// graph.
   ///
-  /// Each of `sizes` is a level, its batches and its grid. `given` has a map's number for each two of `handles`: its
-  /// source and its handle. Each two of `shared` say what to hand back, and of which level or map. `wanted` says which
-  /// of the inputs and the parameters need a gradient.
+  /// Each of `sizes` is a level, its batches and a grid of three axes. `given` has a map's number for each two of
+  /// `handles`: its source and its handle. Each two of `shared` say what to hand back, and of which level or map.
+  /// `wanted` says which of the inputs and the parameters need a gradient.
   tensors forward(const tensors& roots, const integers& sizes, const integers& given, const tensors& handles,
                   const tensors& inputs, const tensors& parameters, const flags& wanted, const integers& shared) {
     const operation op("compiled model", inputs[0]);
@@ -67,9 +67,9 @@ class model_part : public torch::CustomClassHolder {
     std::vector<kernels::sparse_level> voxels;
     for (std::size_t i = 0; i < roots.size(); ++i) {
       op.require_device("indices", roots[i]);
-      const held_level& own = held.emplace(levels_[roots_[i]], root_level(op, roots[i])).first->second;
+      const held_level& own = held.emplace(roots_[i], root_level(op, roots[i])).first->second;
       voxels.push_back(own.voxels());
-      set_sizes(voxels.back(), levels_[roots_[i]], sizes);
+      set_sizes(voxels.back(), roots_[i], sizes);
       state->kept.push_back(own.coords);
     }
     const std::vector<kernels::network_map> maps = given_maps(op, given, handles, sizes, *state, held);
@@ -148,14 +148,13 @@ class model_part : public torch::CustomClassHolder {
   static constexpr kernels::weight_layout layout = kernels::weight_layout::spconv;
   enum sharing : std::uint8_t { level_handle, level_coords, map_neighbors, map_handle };
 
-  [[nodiscard]] kernels::size3 per_axis(std::span<const std::int64_t> values, kernels::integer missing) const {
-    return {values[0], axes_ > 1 ? kernels::integer(values[1]) : missing,
-            axes_ > 2 ? kernels::integer(values[2]) : missing};
-  }
+  static constexpr std::size_t sizes_length = 5;
 
-  [[nodiscard]] kernels::level_layer level_layer_of(std::span<const std::int64_t> window) const {
-    const auto field = [&](std::int64_t i, std::int64_t missing) {
-      return per_axis(window.subspan(1 + i * axes_), missing);
+  static kernels::level_layer level_layer_of(std::span<const std::int64_t> window) {
+    const std::size_t axes = window.size() / 5;
+    const auto field = [&](std::size_t i, std::int64_t missing) {
+      const auto on = [&](std::size_t axis) { return axis < axes ? window[1 + i * axes + axis] : missing; };
+      return kernels::size3{on(0), on(1), on(2)};
     };
     return {.window = {.kernel = field(0, 1),
                        .stride = field(1, 1),
@@ -165,8 +164,16 @@ class model_part : public torch::CustomClassHolder {
             .output_padding = field(4, 0)};
   }
 
+  /// The builder's number for one of Python's levels. The layer that makes it, if one does, must have been added.
+  int level_for(const std::vector<integers>& levels, std::int64_t index) {
+    const std::span<const std::int64_t> own = levels[index];
+    if (own.empty()) return levels_[index];
+    if (own.size() == 1) return builder_.level_of({static_cast<int>(own[0])}).index;
+    return builder_.voxels({level_for(levels, own[0])}, level_layer_of(own.subspan(1))).index;
+  }
+
   /// An input names its level and its channels. The rest are as in a network file.
-  void add_layers(const std::vector<layer_fields>& layers) {
+  void add_layers(const std::vector<layer_fields>& layers, const std::vector<integers>& levels) {
     std::vector<bool> is_dense;
     for (const layer_fields& fields : layers) {
       kernels::layer_description layer = description_of(fields);
@@ -175,7 +182,7 @@ class model_part : public torch::CustomClassHolder {
       is_dense.push_back(kind == "dense");
       if (kind == "output") dense_outputs_.push_back(is_dense[number("inputs")]);
       if (kind == "input") {
-        inputs_.emplace_back(levels_[number("level")], number("channels"));
+        inputs_.emplace_back(level_for(levels, number("level")), number("channels"));
         builder_.input_on({inputs_.back().first}, inputs_.back().second);
       }
       const kernels::status outcome =
@@ -197,21 +204,22 @@ class model_part : public torch::CustomClassHolder {
 
   /// From the first entry for that level, if it has one.
   void set_sizes(kernels::sparse_level& voxels, std::int64_t level, const integers& sizes) const {
-    for (auto entry = std::span(sizes); !entry.empty(); entry = entry.subspan(2 + axes_)) {
+    for (auto entry = std::span(sizes); !entry.empty(); entry = entry.subspan(sizes_length)) {
       if (levels_[entry[0]] != level) continue;
       voxels.batches = entry[1];
-      voxels.grid = per_axis(entry.subspan(2), 1);
+      voxels.grid = {entry[2], entry[3], entry[4]};
       return;
     }
   }
 
   [[nodiscard]] bool has_sizes(std::span<const kernels::sparse_level> levels, const integers& sizes) const {
-    for (auto entry = std::span(sizes); !entry.empty(); entry = entry.subspan(2 + axes_)) {
+    for (auto entry = std::span(sizes); !entry.empty(); entry = entry.subspan(sizes_length)) {
       const kernels::sparse_level& own = levels[levels_[entry[0]]];
-      const kernels::size3 grid = per_axis(entry.subspan(2), 1);
-      if (own.batches != entry[1] || own.grid.x != grid.x || own.grid.y != grid.y || own.grid.z != grid.z) return false;
+      if (own.batches != entry[1] || own.grid.x != entry[2] || own.grid.y != entry[3] || own.grid.z != entry[4])
+        return false;
     }
-    return std::ranges::all_of(levels, [](const kernels::sparse_level& own) { return own.rows > 1; });
+    return std::ranges::all_of(levels_,
+                               [&](int level) { return levels[level].rows > 1 || builder_.axes({level}) == 0; });
   }
 
   std::vector<kernels::network_map> given_maps(const operation& op, const integers& given, const tensors& handles,
@@ -281,7 +289,7 @@ class model_part : public torch::CustomClassHolder {
     tensors results;
     std::vector<T*> outputs;
     for (const kernels::network_output<T>& output : pass.outputs()) {
-      const integers shape = shape_of(output, dense_outputs_[results.size()], output.rows.capacity, axes_);
+      const integers shape = shape_of(output, dense_outputs_[results.size()], output.rows.capacity);
       outputs.push_back(static_cast<T*>(results.emplace_back(empty_as(inputs[0], shape)).mutable_data_ptr()));
       state.outputs.push_back(results.back().storage());
     }
@@ -305,9 +313,9 @@ class model_part : public torch::CustomClassHolder {
       const std::int64_t what = shared[i], index = shared[i + 1];
       if (what == level_handle || what == level_coords) {
         const held_level& own = made.level(levels_[index]);
-        results.push_back(what == level_handle
-                              ? handle_of(own, axes_)
-                              : own.coords.narrow(1, 0, axes_ + 1).clone(at::MemoryFormat::Contiguous));
+        const int axes = builder_.axes({levels_[index]});
+        results.push_back(what == level_handle ? handle_of(own, axes)
+                                               : own.coords.narrow(1, 0, axes + 1).clone(at::MemoryFormat::Contiguous));
         continue;
       }
       const bool follows_neighbors =
@@ -318,7 +326,6 @@ class model_part : public torch::CustomClassHolder {
     }
   }
 
-  std::int64_t axes_;
   bool tf32_;
   kernels::network_builder builder_;
   std::vector<int> levels_;  ///< the builder's number for each of Python's

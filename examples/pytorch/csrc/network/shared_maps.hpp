@@ -43,7 +43,7 @@ class shared_maps {
     if (const auto found = held_.find(index); found != held_.end()) return found->second;
     const kernels::sparse_level& own = levels_[index];
     const at::Tensor coords = empty_indices({own.rows, 4}, storages_[0]).copy_(within(own.coords, {own.rows, 4}));
-    return held_.emplace(index, held_level{coords, true}).first->second;
+    return held_.emplace(index, held_level{coords, own.distinct}).first->second;
   }
 
   /// Its neighbours, if they are wanted, and its handle.

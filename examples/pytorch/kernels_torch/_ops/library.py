@@ -26,10 +26,11 @@ Part: Any = torch.classes.kernels_torch.Part
 
 ON_META = "must hold values, as the other tensors do, but is on the meta device"
 
+python_operators: Any = torch.library.Library("kernels_torch", "FRAGMENT")  # type: ignore[no-untyped-call]
+
 # The bindings warn through this operator: a warning of PyTorch's C++ side would only be printed.
-_python_operators: Any = torch.library.Library("kernels_torch", "FRAGMENT")  # type: ignore[no-untyped-call]
-_python_operators.define("warn(str message) -> ()")
-_python_operators.impl("warn", lambda message: warnings.warn(message, stacklevel=1), "CompositeExplicitAutograd")
+python_operators.define("warn(str message) -> ()")
+python_operators.impl("warn", lambda message: warnings.warn(message, stacklevel=1), "CompositeExplicitAutograd")
 
 
 def built_architectures() -> list[str]:

@@ -11,7 +11,8 @@ SparseTensor = Any  # of a face
 class Face(NamedTuple):
     tensor: type  # takes and has `features`, `indices`, `spatial_shape` and `batch_size`
     named_maps: Callable[[SparseTensor], dict[Any, Map]]  # that layers have left in a tensor
-    maps_for: Callable[[SparseTensor, Any], Any]  # an output's `indice_dict`, from the input and a network file's keys
+    # An output's `indice_dict`, from the input, the batches and the grid that the model gives it, and a file's keys.
+    maps_for: Callable[[SparseTensor, list[int], Any], Any]
     allows_tf32: Callable[[], bool]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-# From the values, the indices and the grids of the outputs, the input, and its face.
+# From the values, the indices and the sizes of the outputs, the input, and its face. The input's sizes come last.
 Assemble = Callable[..., Any]
 
 _CASTS = {str(dtype): dtype for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64)}
@@ -38,7 +38,7 @@ def _tensor_assembler(form: dict[str, Any], place: int) -> Assemble:
     if not isinstance(keys := form.get("keys", []), list) or not all(map(_is_key, keys)):
         raise ValueError(f"the metadata's returns has keys of an unknown form: {str(keys)[:100]}")
 
-    def assemble(values: Any, indices: Any, grids: Any, x: Any, face: Any) -> Any:
+    def assemble(values: Any, indices: Any, sizes: Any, x: Any, face: Any) -> Any:
         tensor = values[place].to(_CASTS[form["dtype"]]) if "dtype" in form else values[place]
         if "reshape" in form:
             before, after = form["reshape"]
@@ -46,11 +46,11 @@ def _tensor_assembler(form: dict[str, Any], place: int) -> Assemble:
                 raise ValueError(
                     f"the model reshapes a dense {before}, but this spatial_shape gives {list(tensor.shape[1:])}"
                 )
-            tensor = tensor.view(x.batch_size, *after)
+            tensor = tensor.view(len(tensor), *after)
         if "sparse" not in form:
             return tensor
-        maps = face.maps_for(x, keys)
-        return face.tensor(tensor, indices[place], grids[place], x.batch_size, indice_dict=maps)
+        maps = face.maps_for(x, sizes[-1], keys)
+        return face.tensor(tensor, indices[place], sizes[place][1:], sizes[place][0], indice_dict=maps)
 
     return assemble
 

@@ -32,10 +32,10 @@ def _data(root: Level, windows: list[dict[str, Any]]) -> IndiceData:
     return IndiceData(made, made.in_level is made.out_level, kernel, stride, padding, dilation, *grids)
 
 
-def _maps_for(x: SparseConvTensor, keys: list[Any]) -> IndiceDict:
+def _maps_for(x: SparseConvTensor, sizes: list[int], keys: list[Any]) -> IndiceDict:
     known = IndiceDict(x.indice_dict)
     if keys:
-        root = Level(x.indices, x.batch_size, x.spatial_shape)
+        root = Level(x.indices, sizes[0], sizes[1:])
         known.update((key, _LaterData(partial(_data, root, windows))) for key, windows in keys)
     return known
 

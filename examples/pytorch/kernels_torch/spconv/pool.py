@@ -3,10 +3,10 @@
 from functools import partial
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .._ops.library import ops
+from ..sparse.global_pool import global_pool
 from ..sparse.level import Map
 from ..sparse.pool import sparse_avg_pool
 from ._base import SparseModule
@@ -131,14 +131,6 @@ class SparseAvgPool3d(_Strided, SparseAvgPool, axes=3):
     """The mean of the cells that hold a row, on three axes."""
 
 
-def _batches_of(input: SparseConvTensor) -> Tensor:
-    """Each row's batch. A row outside the batch_size or the spatial_shape is refused."""
-    batches: Tensor = ops.batches_of(input.indices, input.batch_size, input.spatial_shape)
-    if batches.shape[0] != input.features.shape[0]:
-        raise ValueError(f"features has {input.features.shape[0]} rows, but indices has {batches.shape[0]}")
-    return batches
-
-
 class SparseGlobalMaxPool(SparseModule):
     """The true maximum of each batch.
 
@@ -155,13 +147,7 @@ class SparseGlobalMaxPool(SparseModule):
         Raises:
             ValueError: A row is outside the `batch_size` or the `spatial_shape`.
         """
-        features, values, rows = input.features, input.features.detach(), input.features.shape[0]
-        batches, shape = _batches_of(input)[:, None].expand_as(values), (input.batch_size, values.shape[1])
-        largest = values.new_zeros(shape).scatter_reduce(0, batches, values, "amax", include_self=False)
-        wins = (values == largest.gather(0, batches)) | values.isnan()
-        candidates = torch.arange(rows, device=values.device)[:, None].where(wins, rows)
-        winners = batches.new_full(shape, rows).scatter_reduce(0, batches, candidates, "amin")
-        return nn.functional.pad(features, (0, 0, 0, 1)).gather(0, winners)
+        return global_pool(input.features, input.indices, input.batch_size, input.spatial_shape, False)
 
 
 class SparseGlobalAvgPool(SparseModule):
@@ -180,9 +166,4 @@ class SparseGlobalAvgPool(SparseModule):
         Raises:
             ValueError: A row is outside the `batch_size` or the `spatial_shape`.
         """
-        features = input.features
-        batches, order = _batches_of(input).sort(stable=True)
-        offsets = torch.searchsorted(batches, torch.arange(input.batch_size + 1, device=batches.device))
-        rows = features[order].to(torch.promote_types(features.dtype, torch.float32))
-        sums = torch.segment_reduce(rows, "sum", offsets=offsets, unsafe=True)
-        return (sums / offsets.diff().clamp_min(1)[:, None]).to(features.dtype)
+        return global_pool(input.features, input.indices, input.batch_size, input.spatial_shape, True)

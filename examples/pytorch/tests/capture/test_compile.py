@@ -7,12 +7,12 @@ import random
 import numpy as np
 import pytest
 import torch
+from compiled_models import Pair, Wrapped, step, tensors_in
 from dense_layers import random_cells
 from random_networks import random_layers, small_scene, small_unet
 from support import operators_of
 from torch import nn
 from torch.nn import functional
-from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.checkpoint import checkpoint
 
 import kernels_torch as kt
@@ -25,48 +25,6 @@ def scene(device, rows=120, grid=(8, 9, 10), batches=2, repeats=0):
     coords = random_cells(rows, batches, grid, device)
     coords = torch.cat([coords, coords[:repeats]])
     return sp.SparseConvTensor(torch.randn(len(coords), WIDTH).to(device, torch.float64), coords, grid, batches)
-
-
-def tensors_in(result):
-    parts = tree_map(lambda x: (x.features, x.indices) if isinstance(x, sp.SparseConvTensor) else x, result)
-    return [leaf for leaf in tree_leaves(parts) if isinstance(leaf, torch.Tensor)]
-
-
-def step(call, model, x, skipped=None):
-    """The results, and then every gradient and buffer."""
-    torch.manual_seed(0)
-    features = x.features.clone().requires_grad_(torch.is_grad_enabled())
-    results = tensors_in(call(sp.SparseConvTensor(features, x.indices.clone(), x.spatial_shape, x.batch_size)))
-    trained = [result for index, result in enumerate(results) if result.requires_grad and index != skipped]
-    model.zero_grad()
-    if trained:
-        sum((result * torch.randn(result.shape).to(result)).sum() for result in trained).backward()
-    flags = [result.requires_grad for result in results]
-    return results, flags, features.grad, {name: p.grad for name, p in model.named_parameters()}, model.state_dict()
-
-
-class Pair:
-    def __init__(self, model):
-        self.eager, self.fast = copy.deepcopy(model), kt.compile(model)
-
-    def __iter__(self):
-        return iter((self.eager, self.fast))
-
-    def agree(self, x, skipped=None, tolerance=1e-8):
-        frames = torch._dynamo.utils.counters["frames"]
-        frames.clear()
-        found, expected = (step(model, model, x, skipped) for model in (self.fast, self.eager))
-        assert frames["ok"] == frames["total"], "tracing or the back end has failed"
-        torch.testing.assert_close(found, expected, rtol=tolerance, atol=tolerance)
-
-
-class Wrapped(nn.Module):
-    def __init__(self, inner, function):
-        super().__init__()
-        self.inner, self.function = inner, function
-
-    def forward(self, x):
-        return self.function(self.inner, x)
 
 
 def unet(device):

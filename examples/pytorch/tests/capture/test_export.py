@@ -78,6 +78,7 @@ EXPRESSIBLE = {
         for size in (len(x.features), x.batch_size, x.spatial_shape[0] / 2, x.features.shape[0] > 0)
         for kind in (int, Real, bool)
     ],
+    "a size's class": lambda m, x: x.features.relu() if type(x.batch_size) is type(len(x.features)) is int else None,
     "an assignment": lambda m, x: setattr(m, "kept", x.features) or m.kept,
     "a count of calls": counted,
     "a view of the same shape": lambda m, x: (features := m.down(x).features).view(features.shape),

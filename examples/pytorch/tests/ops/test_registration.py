@@ -126,6 +126,7 @@ def samples(name, device):
         "hold_level": [(coords,), (coords[:, :3].long(),)],
         "compare_coords": [(coords, coords.clone())],
         "batches_of": [(coords, 2, GRID)],
+        "global_pool": [(new(200, 4), coords, 2, GRID, average) for average in (False, True)],
         "warn": [("a warning",)],
         "keeps_maps": [(coords,)],
         "lookup_coordinates": [(coords, voxels(30, device))],

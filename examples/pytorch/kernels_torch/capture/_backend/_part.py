@@ -52,6 +52,10 @@ class Part(Layers):
             for place, each in sorted((constant(user.args[1]), user) for user in call.users):
                 if self._is_read_outside(each) or (link in wanted and link.kind == "strided" and place >= 2):
                     found[each] = kinds[place]
+        for made in self.made:
+            for each in made.regrouping.users if made.regrouping in self.nodes and made.regrouping else ():
+                if self._is_read_outside(each):
+                    found[each] = ((_LEVEL_HANDLE, _LEVEL_COORDS)[constant(each.args[1])], self.levels[made])
         return found
 
     def finish(self, order: dict[Node, int]) -> tuple[PartModule, list[Node], list[Node]]:
@@ -60,9 +64,9 @@ class Part(Layers):
         # A value that nothing reads is an output too, since a BatchNorm before it still updates its statistics.
         outputs = [node for node in self.values if not node.users or self._is_read_outside(node)]
         shared = self._shared()
-        roots = [level.held for level in self.levels if level.made_by is None]
+        roots = [level.held for level in self.levels if level.made_by is None and level not in self.made]
         given = {index: handles for index, handles in enumerate(self.links.values()) if handles}
-        sizes = [value for entry in self.sizes for value in (self.levels[entry.level], *entry.values)]
+        sizes = [value for entry in self.sizes for value in (self.levels[entry.level], *entry.values, 1, 1)[:5]]
         trained = [*(node for node, _ in self.inputs), *self.parameters.values()]
         groups: list[list[Any]] = [
             roots,
@@ -100,8 +104,10 @@ class Part(Layers):
 
     def _description(self, outputs: list[Value]) -> tuple[Any, ...]:
         """The arguments of model_part's constructor."""
+        by_layers = {level: [layer] for level, layer in self.made.items()}
         levels = [
-            [self.levels[own.made_by.source], *own.made_by.numbers()] if own.made_by else [-1] for own in self.levels
+            [self.levels[own.made_by.source], *own.made_by.numbers()] if own.made_by else by_layers.get(own, [])
+            for own in self.levels
         ]
         maps = [
             [KINDS[own.kind], self.levels[own.source], self.levels[own.target], *own.numbers()] for own in self.links

@@ -17,8 +17,10 @@ from torch.utils.checkpoint import checkpoint
 from .._common import InexpressibleError, require
 from .._translate._links import Links, Voxels, ancestry
 from .._translate._nodes import constant, example, is_arithmetic, is_of_maps, storages_of, tensors_of
+from .._translate._rows import Rows
 from .._translate._simplify import simplify
-from .._translate._steps import Step, result_node, translate
+from .._translate._step import Step
+from .._translate._steps import result_node, translate
 from ._part import Part, parameter_behind
 
 LEAST_WINDOWS, LEAST_OPERATIONS = 3, 12  # with fewer of both, a part is launched sooner one by one
@@ -42,7 +44,9 @@ def lowered(module: fx.GraphModule, report: Report) -> fx.GraphModule:
             setattr(module, name, lowered(getattr(module, name), report))
             keeps_state = node.kwargs.get("preserve_rng_state", True)
             node.target, node.kwargs = _checkpoint, {"keeps_state": keeps_state}
-    return _Splitter(module, simplify(module.graph), report).split()
+    edited = simplify(module.graph)
+    Rows(module.graph, edited).rewrite()
+    return _Splitter(module, edited, report).split()
 
 
 def _checkpoint(body: fx.GraphModule, *arguments: Any, keeps_state: bool) -> Any:
@@ -144,14 +148,15 @@ class _Splitter:
         return True
 
     def _unbuilt(self, step: Step) -> list[Node]:
-        """The nodes of the step's maps that have no place yet."""
-        links = step.link.chain() if step.link else ancestry(step.level) if step.level else []
-        calls = [
-            link.call
-            for link in links
-            if link.call and link.call not in self.copies and not self._is_in_part(link.call)
-        ]
-        return [node for call in calls for node in (call, *call.users)]
+        """The nodes of the step's maps and levels that have no place yet."""
+        levels = [step.level, *step.other_levels] if step.level else []
+        links = step.link.chain() if step.link else [link for level in levels for link in ancestry(level)]
+        calls = [link.call for link in links]
+        made = step.target.regrouping if step.target and step.layers[0].op != "broadcast" else None
+        if made and all(len(each.users) <= 1 for each in made.users if each.args[1] == 2):  # a part gives no inverse
+            calls.append(made)
+        unplaced = [call for call in calls if call and call not in self.copies and not self._is_in_part(call)]
+        return [node for call in unplaced for node in (call, *call.users)]
 
     def _add(self, node: Node, step: Step) -> None:
         reads, writes = storages_of(node.all_input_nodes), storages_of(step.writes)

@@ -1,7 +1,7 @@
 """From a model to what a network file holds. docs/internals/python_package.md says how it works."""
 
 from contextlib import suppress
-from typing import Any
+from functools import cache
 
 import torch
 from torch import nn
@@ -10,7 +10,9 @@ from ..._ops.library import Network
 from ...sparse.level import Level
 from .._common import ExportError, Recording
 from .._face import Face, SparseTensor, face_of
+from .._translate._links import Voxels
 from .._translate._nodes import hint
+from .._translate._regrouping import regrouped
 from .._windows import map_along
 from ._network import Translation
 from ._outputs import Outputs
@@ -44,18 +46,29 @@ def _record_with(model: nn.Module, example: SparseTensor, face: Face, fixed: Fix
     if len({size for size in map(hint, sizes) if getattr(size, "is_symbol", False)}) < len(sizes):
         raise ExportError("the model asserts what its sizes are")
     made.run()
-    root = Level(example.indices, example.batch_size, grid)
+    batches, largest = example.batch_size, example.indices.amax(0).tolist()
+    batches = largest[0] + 1 if "reads_batches" in made.input_fields else batches
+    if margins := made.input_fields.get("grid_margin"):
+        grid = [cell + margin for cell, margin in zip(largest[1:], margins, strict=True)]
 
-    def capacity(windows: list[Any]) -> Any:
-        return Network.capacity_for(len((map_along(root, windows).out_level if windows else root).coords))
+    @cache
+    def level_of(voxels: Voxels) -> Level:
+        """In the example."""
+        if voxels.made_by is not None:
+            return map_along(level_of(voxels.made_by.source), [voxels.made_by.window]).out_level
+        if (call := voxels.regrouping) is None:
+            return Level(example.indices, batches, grid)
+        return regrouped(call.target, [level_of(each) for each in made.links.sources_of(call)], call.args[1])
 
-    recording = made.recording(model.state_dict(), capacity)
+    recording = made.recording(model.state_dict(), lambda voxels: Network.capacity_for(len(level_of(voxels).coords)))
+    is_read = {"grid": "grid_margin" in made.input_fields, "batches": "reads_batches" in made.input_fields}
     recording.layers[0] = {
         "op": "input",
         "channels": example.features.shape[1],
         "grid": grid,
-        "batches": example.batch_size,
-        "capacity": capacity([]),
-        **{f"fixed_{name}": True for name, is_fixed in fixed._asdict().items() if is_fixed},
+        "batches": batches,
+        "capacity": Network.capacity_for(len(example.indices)),
+        **made.input_fields,
+        **{f"fixed_{name}": True for name, is_fixed in fixed._asdict().items() if is_fixed and not is_read[name]},
     }
     return recording

@@ -17,7 +17,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..._ops.library import ops
 from ...nn._operators import fixed_batch_norm, layer_norm
-from .._common import ExportError, own_line
+from .._common import ExportError, is_own, own_line
+from ._builtins import NeedsIntError
 
 _SYMBOLIC = (FakeTensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 assume: Any = torch._check
@@ -42,8 +43,9 @@ def _rms_norm(input: Tensor, normalized_shape: Any, weight: Any = None, eps: Any
     return layer_norm(input, normalized_shape, weight, None, eps, rms=True)
 
 
-# PyTorch's norms choose their kernels by the number of rows.
-_OWN_NORMS: dict[object, Callable[..., Tensor]] = {
+# PyTorch's norms choose their kernels by the number of rows, and it cannot trace the `item` of a last row.
+_IN_PLACE_OF: dict[object, Callable[..., Any]] = {
+    Tensor.item: lambda x: x.clone().item(),
     functional.batch_norm: _batch_norm,
     torch.batch_norm: lambda x, weight, bias, mean, variance, *rest: _batch_norm(
         x, mean, variance, weight, bias, *rest[:3]
@@ -76,8 +78,11 @@ class Calls(TorchFunctionMode):
         try:
             if getattr(func, "__name__", "") in _TAKE_VALUES:
                 raise ExportError(f"{func.__name__} takes values out of PyTorch")
+            if func is Tensor.__int__:
+                frames_here = (frame for frame, _ in traceback.walk_stack(_getframe()))
+                raise NeedsIntError(next(each.f_globals for each in frames_here if is_own(each.f_code.co_filename)))
             with fx.traceback.annotate({"line": own_line(frames)}):
-                result = _OWN_NORMS.get(func, func)(*args, **given[1])
+                result = _IN_PLACE_OF.get(func, func)(*args, **given[1])
         except Exception as error:
             self.errors.append(error)
             raise

@@ -13,12 +13,14 @@ from torch.fx import Graph, Node
 from ..._ops.library import ops
 from .._common import ExportError, InexpressibleError, Recording, located, module_of, require
 from .._translate._layers import Layers
-from .._translate._links import Links, Voxels, ancestry
+from .._translate._links import Links, Voxels
 from .._translate._nodes import example, is_of_maps, tensors_of
 from .._translate._simplify import simplify
-from .._translate._steps import Step, result_node, translate
+from .._translate._step import Step
+from .._translate._steps import result_node, translate
 from ._lower import is_constant, lower, remove_copies
 from ._outputs import Output, Outputs, dense_form, last_steps
+from ._sizes import ReadSizes
 
 
 class Translation:
@@ -26,14 +28,17 @@ class Translation:
 
     def __init__(self, graph: Graph, outputs: Outputs, axes: int) -> None:
         remove_copies(graph)
-        simplify(graph)
+        read = ReadSizes(graph, simplify(graph))
+        read.rewrite()
         remove_copies(graph)
         returned: Any = graph.output_node().args[0]
         self.graph, self.outputs, self.links = graph, outputs, Links()
         self.features, held, *sizes = returned[: 3 + axes]
         outputs.take(iter(returned[3 + axes :]))
         self.sizes, self.root = sizes, self.links.level(held)
-        self.root.takes(sizes)
+        of_outputs = [each.parts[1:] for each in outputs.tensors if "sparse" in each.form]
+        self.input_fields, own = read.describe(sizes, of_outputs)
+        self.root.takes(own)
         self.layers = Layers(example(self.features), axes, tf32=False)
         self.layers.declare(self.root)
         self.layers.values[self.features] = self.layers.value_of(self.features, self.root)
@@ -128,16 +133,16 @@ class Translation:
             return []
         return [link.window for link in chain] if chain[0].source is self.root else []
 
-    def recording(self, state: dict[str, Tensor], capacity: Callable[[list[Any]], int]) -> Recording:
-        """`state` is the model's state dict. `capacity` is that of the level to which some windows lead."""
+    def recording(self, state: dict[str, Tensor], capacity: Callable[[Voxels], int]) -> Recording:
+        """`state` is the model's state dict."""
         tensors: dict[str, Tensor] = {}
         own: dict[str, dict[str, Tensor]] = {}
         for key, node in self.layers.parameters.items():
             index, _, role = key.partition(".")
             own.setdefault(index, {})[role] = example(node).to("cpu", memory_format=torch.contiguous_format, copy=True)
         for place, (layer, (module, level)) in enumerate(zip(self.layers.layers, self.origins, strict=True)):
-            if "stride" in layer:
-                layer["capacity"] = capacity([link.window for link in ancestry(level)])
+            if "stride" in layer or layer["op"] == "merge_rows":
+                layer["capacity"] = capacity(level)
             if layer["op"].endswith("_pool"):
                 layer["name"] = module or "model"
             if weights := own.get(str(place)):

@@ -1,6 +1,5 @@
 """Has torch.export trace a model on an input whose sizes have no values, so that a branch on one is an error."""
 
-import builtins
 import random
 import traceback
 import warnings
@@ -8,19 +7,19 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
 from copy import copy
+from functools import partial
 from io import StringIO
-from sys import _getframe
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import torch
 from torch import Tensor, fx, nn
-from torch._subclasses import FakeTensor
 from torch.fx.experimental import proxy_tensor, symbolic_shapes
 
 from ..._ops.library import ops
-from .._common import ExportError, is_own, own_line
+from .._common import ExportError, own_line
 from .._face import SparseTensor, face_of
+from ._builtins import NeedsIntError, symbolic_builtins
 from ._calls import Calls, assume
 
 
@@ -37,6 +36,8 @@ def _state_of(model: nn.Module) -> dict[str, Tensor]:
 
 class _Harness(nn.Module):
     """Makes an input from symbols, and calls the model."""
+
+    builtins: Callable[[], Any]  # gives the context in which it does so
 
     def __init__(self, model: nn.Module, example: SparseTensor, fixed: Fixed, finish: Callable[[Any], list[Any]]):
         super().__init__()
@@ -65,7 +66,7 @@ class _Harness(nn.Module):
         own, fakes = self.state(), _state_of(self._traced)
         versions = {name: (fake._version, own[name]._version) for name, fake in fakes.items()}
         values = {id(fake): own[name] for name, fake in fakes.items()}
-        with _none_caught() as errors, Calls(values, errors) as calls, _symbolic_builtins():
+        with _none_caught() as errors, Calls(values, errors) as calls, self.builtins():
             result = self._traced(x)
         for name, fake in fakes.items():
             if versions[name] != (fake._version, own[name]._version):
@@ -80,7 +81,21 @@ def trace(model: nn.Module, example: SparseTensor, fixed: Fixed, finish: Callabl
 
     It returns the input's features, its level, its batches and its grid, and then `finish` of the model's result.
     """
-    harness, before = _Harness(model, example, fixed, finish), _random_state()
+    needing_int: list[dict[str, Any]] = []
+    harness = _Harness(model, example, fixed, finish)
+    harness.builtins = partial(symbolic_builtins, needing_int)
+    while True:
+        try:
+            return _traced(harness, model, example)
+        except ExportError as error:
+            cause = error.__cause__
+            if not isinstance(cause, NeedsIntError) or any(names is cause.names for names in needing_int):
+                raise
+            needing_int.append(cause.names)
+
+
+def _traced(harness: _Harness, model: nn.Module, example: SparseTensor) -> fx.Graph:
+    before = _random_state()
     sizes = torch.ones(2 + len(example.spatial_shape), dtype=torch.int64, device="cpu")
     no_addresses = torch._functorch.config.patch(fake_tensor_allow_unsafe_data_ptr_access=False)
     with _as_export_errors(), _quietly(), _restored(model), no_addresses, fx.traceback.preserve_node_meta():
@@ -100,21 +115,6 @@ def trace(model: nn.Module, example: SparseTensor, fixed: Fixed, finish: Callabl
 def _random_state() -> tuple[Any, ...]:
     on_gpu = torch.cuda.get_rng_state().tolist() if torch.cuda.is_initialized() else None  # type: ignore[no-untyped-call]
     return random.getstate(), torch.get_rng_state().tolist(), on_gpu
-
-
-def _symbolic_builtins() -> Any:
-    """The built-in `len` can return only an int, and `isinstance` would tell the model that a size is no int."""
-    plain_len, plain_isinstance = len, isinstance
-    numbers = {id(torch.SymInt): 1, id(torch.SymFloat): 1.0, id(torch.SymBool): True}
-
-    def length(x: Any) -> int:
-        return x.shape[0] if type(x) is FakeTensor and x.dim() else plain_len(x)
-
-    def is_instance(x: object, kind: Any) -> bool:
-        stands_in = id(type(x)) in numbers and is_own(_getframe(1).f_code.co_filename)
-        return plain_isinstance(numbers[id(type(x))] if stands_in else x, kind)
-
-    return patch.multiple(builtins, len=length, isinstance=is_instance)
 
 
 @contextmanager

@@ -1,14 +1,15 @@
 """Gathers steps into the layers of one network, with the levels, maps and parameters that they use."""
 
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any
 
 import torch
 from torch.fx import Node
 
-from ._links import Link, Sizes, Voxels, ancestry, result_of
-from ._nodes import constant, example
-from ._steps import Layer, Step
+from ._links import Link, Sizes, Voxels, ancestry
+from ._nodes import constant, example, result_of
+from ._step import Layer, Step
 
 # What PyTorch's backward pass reads, beside the operands of layers with parameters and of other activations.
 _SAVE_RESULTS = (["relu"], ["sigmoid"], ["tanh"])
@@ -39,6 +40,7 @@ class Layers:
     counters: list[Node] = field(default_factory=list)
     levels: dict[Voxels, int] = field(default_factory=dict)
     links: dict[Link, tuple[Node, Node] | None] = field(default_factory=dict)  # with their handles, if they are given
+    made: dict[Voxels, int] = field(default_factory=dict)  # the layer that makes each level without a map
     sizes: dict[Sizes, None] = field(default_factory=dict)
     windows: int = 0  # the layers that read a map
 
@@ -47,22 +49,38 @@ class Layers:
         result, own = example(step.source), [self.values[each] for each in step.operands if each in self.values]
         levels = {value.level for value in own} | ({step.level} if step.level else set())
         levels = levels or {level for level in self.levels if level.held is step.source}
+        if step.target is not None:
+            levels = {step.level} if step.level and self._can_regroup(step, step.target) else set()
         fits = (result.dtype, result.device) == (self.like.dtype, self.like.device) and not any(v.dense for v in own)
         keeps_precision = step.tf32 or not self.tf32 or result.dtype != torch.float32
         level = levels.pop() if len(levels) == 1 else None
-        return level if level and fits and keeps_precision and level.axes == self.axes else None
+        if level is None or (level.axes == 0 and any(layer.momentum is not None for layer in step.layers)):
+            return None  # PyTorch refuses the statistics of a single batch
+        return level if fits and keeps_precision and (level.root in self.made or level.axes == self.axes) else None
+
+    def _can_regroup(self, step: Step, target: Voxels) -> bool:
+        pairs = zip(step.operands, (step.level, *step.other_levels), strict=True)
+        is_misplaced = any(self.values[x].level is not own for x, own in pairs if x in self.values)
+        if is_misplaced or step.source not in self.values:
+            return False
+        if step.layers[0].op == "broadcast":
+            return any(value.level is target for value in self.values.values())
+        return target in self.made or target not in self.levels
 
     def add(self, step: Step, result: Node, level: Voxels) -> None:
-        self.declare(level)
+        for each in (level, *step.other_levels):
+            self.declare(each)
         if step.link is not None:
             self._use(step.link, step.handles)
             self.windows += 1
         self.sizes |= dict.fromkeys(step.sizes)
         self.counters += [step.counter] if step.counter else []
-        value = self.value_of(step.source, level)
+        value, level = self.value_of(step.source, level), step.link.target if step.link else step.target or level
         for layer in step.layers:
-            level = step.link.target if step.link else level
-            value = self._append(layer, [value, *(self.value_of(other, level) for other in layer.others)], level)
+            others = zip(layer.others, step.other_levels or repeat(level), strict=False)
+            value = self._append(layer, [value, *(self.value_of(*other) for other in others)], level)
+        if level not in self.levels:
+            self.made[level], self.levels[level] = value.layer, len(self.levels)
         value.is_saved |= [layer.fields.get("function", layer.op) for layer in step.layers] in _SAVE_RESULTS
         self.values[result] = value
 
@@ -95,9 +113,12 @@ class Layers:
         if layer.momentum is not None:
             self.momenta[name] = layer.momentum
         if layer.op == "conv" and "kernel" not in fields:
-            fields |= {"kernel": [1] * self.axes, "dilation": [1] * self.axes}
+            fields |= {"kernel": [1] * level.axes, "dilation": [1] * level.axes}
         fields |= {"name": name} if tensors else {}
-        self.layers.append({"op": layer.op, "inputs": [each.layer for each in operands], **fields})
+        inputs = [each.layer for each in operands]
+        if layer.op == "broadcast":  # which names its voxels by any tensor on them
+            inputs.append(next(value.layer for value in self.values.values() if value.level is level))
+        self.layers.append({"op": layer.op, "inputs": inputs, **fields})
         function = layer.fields.get("function")
         for each in operands:
             each.is_saved |= bool(tensors) or layer.op in _SAVE_OPERANDS or function not in (None, "relu")

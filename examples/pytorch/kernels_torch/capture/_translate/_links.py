@@ -8,7 +8,8 @@ from torch.fx import Node
 from ..._ops.library import ops
 from ...sparse.level import Window
 from .._common import InexpressibleError, require
-from ._nodes import arguments, constant, example, hint, item_of
+from ._nodes import LEVEL_MAKERS, arguments, constant, example, hint, item_of, result_of
+from ._regrouping import joined_level, regrouped_sizes
 
 KINDS = {"submanifold": 0, "strided": 1, "inverse": 3}  # as in kernels::map_kind
 
@@ -19,22 +20,36 @@ _STRIDED = [ops.strided_map.default]
 class Voxels:
     """A level. It is a root unless the graph shows the strided map that made it, in a form that a network has."""
 
-    held: Node  # its handle; or for rows whose voxels the graph does not show, their features
+    held: Any  # its handle; for rows whose voxels the graph does not show, their features; None after global pooling
     made_by: "Link | None" = None
     hints: list[Any] | None = None  # its batches and its grid, when the graph was traced
+    given: tuple[Any, ...] = ()  # those, as the first operation on a root was told them
 
     @property
     def axes(self) -> int:
+        if self.held is None:
+            return 0
         return int(constant(example(self.held).shape[1])) - 1 if self.has_coords else 3
 
     @property
     def has_coords(self) -> bool:
-        return not example(self.held).is_floating_point()
+        return self.held is None or not example(self.held).is_floating_point()
+
+    @property
+    def root(self) -> "Voxels":
+        """Where its chain of strided maps begins."""
+        return self if self.made_by is None else self.made_by.source.root
+
+    @property
+    def regrouping(self) -> Node | None:
+        """The call that joins or merges other levels into it."""
+        return item_of(self.held, LEVEL_MAKERS, 0)
 
     def takes(self, sizes: list[Any]) -> bool:
         """Whether those are its batches and its grid. The first that a root is given are."""
         hints = list(map(hint, sizes))
-        self.hints = self.hints or hints
+        if self.hints is None:
+            self.hints, self.given = hints, tuple(sizes)
         return hints == self.hints
 
 
@@ -76,13 +91,25 @@ class Links:
     def __init__(self) -> None:
         self._levels: dict[Node, Voxels] = {}
         self._links: dict[Node, Link] = {}
+        self._batches: dict[Voxels, Voxels] = {}
 
     def level(self, held: Node) -> Voxels:
         if held not in self._levels:
             self._levels[held] = Voxels(held)
             if call := item_of(held, _STRIDED, 0):
                 self._describe_strided(call, self._levels[held])
+            elif (call := self._levels[held].regrouping) and (first := self.sources_of(call)[0].hints):
+                self._levels[held].hints = regrouped_sizes(call.target, first, call.args[1])
         return self._levels[held]
+
+    def batches_of(self, level: Voxels) -> Voxels:
+        """The rows of global pooling."""
+        return self._batches.setdefault(level.root, Voxels(None))
+
+    def sources_of(self, call: Node) -> list[Voxels]:
+        """Of a call that joins or merges levels."""
+        given: Any = call.args[0]
+        return [self.level(each) for each in (given if call.target is joined_level else [given])]
 
     def link(self, source: Node, handle: Node | None, recipe: list[Any]) -> Link:
         """From the three arguments by which an operator is told its map."""
@@ -135,11 +162,6 @@ class Links:
         made.made_by = Link("strided", parent, made, window, call, [Sizes(parent, tuple(sizes))])
         if given["out_grid"] is not None:
             made.made_by.sizes.append(Sizes(made, (given["batches"], *given["out_grid"])))
-
-
-def result_of(call: Node, index: int) -> Node:
-    """One of a call's results. A strided map has a node for each but its coordinates."""
-    return next(user for user in call.users if user.args[1] == index)
 
 
 def _constants(values: Any) -> list[int]:

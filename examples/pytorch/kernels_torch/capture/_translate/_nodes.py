@@ -11,8 +11,10 @@ from torch.utils._pytree import tree_leaves
 
 from ..._ops.library import by_names, ops
 from .._common import InexpressibleError
+from ._regrouping import joined_level, merged_level
 
-MAP_OPERATORS = (ops.submanifold_map.default, ops.strided_map.default, ops.inverse_map.default)
+LEVEL_MAKERS = (joined_level, merged_level)
+MAP_OPERATORS = (ops.submanifold_map.default, ops.strided_map.default, ops.inverse_map.default, *LEVEL_MAKERS)
 _QUERIES = ("size", "numel", "dim", torch.ops.aten.sym_size.int, getattr)
 
 
@@ -68,6 +70,11 @@ def item_of(node: object, producers: Iterable[object], index: int) -> Node | Non
     return whole if isinstance(whole, Node) and whole.target in producers else None
 
 
+def result_of(call: Node, index: int) -> Node:
+    """One of a call's results. A strided map has a node for each but its coordinates."""
+    return next(user for user in call.users if user.args[1] == index)
+
+
 def is_arithmetic(node: Node) -> bool:
     """Whether it only reads a size or a flag, or computes with sizes."""
     if node.op in ("call_method", "call_function") and node.target in _QUERIES:
@@ -78,5 +85,5 @@ def is_arithmetic(node: Node) -> bool:
 
 
 def is_of_maps(node: Node) -> bool:
-    """Whether it builds a map, or takes one of the results. Those read only handles, which nothing edits."""
+    """Whether it builds a map or a level, or takes one of the results. Those read only handles, which nothing edits."""
     return node.target in MAP_OPERATORS or any(item_of(node, MAP_OPERATORS, index) for index in range(4))

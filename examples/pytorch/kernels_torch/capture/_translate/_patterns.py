@@ -48,7 +48,7 @@ def join_patterns(graph: Graph, edited: set[int]) -> None:
             _join_casts(node, source, edited)
 
 
-def _become(node: Node, function: Any, *args: Any) -> None:
+def become(node: Node, function: Any, *args: Any) -> None:
     before = node.all_input_nodes
     node.op, node.target, node.args, node.kwargs = "call_function", function, args, {}
     for each in before:
@@ -66,7 +66,7 @@ def _join_sum(node: Node, source: Node) -> None:
     whole: Any = source.args[0] if given.dim() == 3 and source.target in RESHAPES else source
     is_view = storages_of([whole]) == storages_of([source]) and example(whole).dtype == given.dtype
     if is_view and has_rows_of(node, whole) and str(result.shape[1]).isdecimal():
-        _become(node, sum_channels, whole, int(result.shape[1]))
+        become(node, sum_channels, whole, int(result.shape[1]))
 
 
 def _join_split(node: Node, call: Node) -> None:
@@ -77,7 +77,7 @@ def _join_split(node: Node, call: Node) -> None:
         return
     widths = [part.shape[1] for part in example(call)]
     if all(str(width).isdecimal() for width in widths):
-        _become(node, torch.narrow, whole, 1, int(sum(widths[:place])), int(widths[place]))
+        become(node, torch.narrow, whole, 1, int(sum(widths[:place])), int(widths[place]))
 
 
 def _join_casts(back: Node, source: Node, edited: set[int]) -> None:
@@ -93,7 +93,7 @@ def _join_casts(back: Node, source: Node, edited: set[int]) -> None:
     if kinds != [(dtype, result.device) for dtype in (result.dtype, result.dtype, torch.float32, torch.float32)]:
         return
     if norm is None:
-        _become(back, torch.clone, narrow)
+        become(back, torch.clone, narrow)
         return
     if norm.target is ops.fixed_batch_norm.default and norm.args[3] is not None:  # a residual
         return

@@ -12,9 +12,9 @@ from torch.nn import functional
 from ..._ops.library import ops
 from ._nodes import example, is_arithmetic, is_of_maps, item_of, storages_of, tensors_of
 from ._patterns import CASTS, join_patterns
+from ._rows import only_reads
 
 _ASSERTIONS = (torch._assert_async, torch.ops.aten._assert_scalar.default)
-_READERS = (ops.hold_level.default, ops.sparse_to_dense.default, "eq")
 _MAY_RETURN_INPUT = (*CASTS, "contiguous", "int", functional.dropout)
 _NOT_IN_PLACE: dict[object, Any] = {
     operator.iadd: operator.add,
@@ -112,7 +112,7 @@ class _Edits:
         self.edited = edited
         self.first: dict[int, Node] = {}  # by storage: the first node that is not known just to read it
         for node in graph.nodes:
-            if not (node.target in _READERS or is_arithmetic(node) or is_of_maps(node)):
+            if not only_reads(node):
                 for storage in storages_of(node.all_input_nodes) & edited:
                     self.first.setdefault(storage, node)
 
@@ -139,12 +139,12 @@ def _merge_maps(graph: Graph, edits: _Edits) -> None:
 
 
 def _complete_maps(graph: Graph, edits: _Edits) -> None:
-    """Gives a strided map's level and its handles a node each, and has `dense` read a level in place of its indices."""
+    """Gives a strided map's level and its handles a node each, and has `dense` and global pooling read a level."""
     for call in graph.find_nodes(op="call_function", target=ops.strided_map.default):
         for index in {0, 2, 3} - {user.args[1] for user in call.users}:
             with graph.inserting_after(call):
                 graph.call_function(operator.getitem, (call, index)).meta["example_value"] = example(call)[index]
-    for node in graph.find_nodes(op="call_function", target=ops.sparse_to_dense.default):
+    for node in [node for node in graph.nodes if node.target in (ops.sparse_to_dense.default, ops.global_pool.default)]:
         coords = node.args[1]
         made = item_of(coords, [ops.strided_map.default], 1)
         held = [user for user in (made or coords).users if user < node or made if _is_level_of(user, coords)]

@@ -2,10 +2,9 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from inspect import signature
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,53 +15,14 @@ from ..._ops.library import ops
 from ...nn._operators import eps_for
 from .._common import InexpressibleError, require
 from ._any_rows import batch_norm
-from ._links import Link, Links, Sizes, Voxels
+from ._links import Link, Links, Sizes
 from ._nodes import arguments, constant, example, has_rows_of, item_of
 from ._patterns import aten, narrow_layer_norm, sum_channels
+from ._regrouping_steps import MOST_JOINED, REGROUPINGS, global_pool
+from ._step import Layer, Step
 
 MOST_CHANNELS = 1 << 16
 ON_INDICES = "a network computes only with floating-point features"
-
-
-class Layer(NamedTuple):
-    """It reads the result of the layer before it, and `others`. `op` and `fields` are as in a network file."""
-
-    op: str
-    fields: dict[str, Any]
-    tensors: dict[str, Node | None] = {}  # noqa: RUF012
-    others: tuple[Node, ...] = ()
-    momentum: float | None = None  # of a BatchNorm that uses the batch's statistics
-
-
-@dataclass
-class Step:
-    source: Node
-    layers: list[Layer]
-    link: Link | None = None
-    handles: tuple[Any, Any] = (None, None)  # of that map
-    level: Voxels | None = None  # that the source must be on
-    sizes: list[Sizes] = field(default_factory=list)
-    tf32: bool = True  # whether it may use TF32
-    counter: Node | None = None  # that it adds 1 to
-    is_view: bool = False  # whether PyTorch's result would share the source's memory
-
-    @property
-    def operands(self) -> list[Node]:
-        return [self.source, *(other for layer in self.layers for other in layer.others)]
-
-    @property
-    def parameters(self) -> list[Node]:
-        return [tensor for layer in self.layers for tensor in layer.tensors.values() if tensor is not None]
-
-    @property
-    def statistics(self) -> list[Node]:
-        named = (item for layer in self.layers for item in layer.tensors.items())
-        return [tensor for name, tensor in named if tensor is not None and name.startswith("running_")]
-
-    @property
-    def writes(self) -> list[Node]:
-        updates = any(layer.momentum is not None for layer in self.layers)
-        return [*(self.statistics if updates else ()), *([self.counter] if self.counter else ())]
 
 
 def _activation(function: str, slope: object = 0) -> list[Layer]:
@@ -145,7 +105,7 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 def _cat(tensors: list[Node], dim: int = 0) -> Step:
-    require(dim in (1, -1) and len(tensors) <= 64, "only channels can be joined, of up to 64 tensors")
+    require(dim in (1, -1) and len(tensors) <= MOST_JOINED, "only channels, or rows with their indices, can be joined")
     return Step(tensors[0], [Layer("concat", {}, others=tuple(tensors[1:]))])
 
 
@@ -284,6 +244,7 @@ _OURS: dict[object, Callable[[dict[str, Any], Links], Step]] = {
     ops.sparse_conv.default: _convolution,
     ops.sparse_pool.default: _pool,
     ops.sparse_to_dense.default: _dense,
+    ops.global_pool.default: global_pool,
     ops.batch_norm.default: _own_batch_norm,
     ops.fixed_batch_norm.default: _own_batch_norm,
     ops.layer_norm.default: _own_layer_norm,
@@ -339,6 +300,8 @@ def translate(node: Node, links: Links) -> Step:
     """Raises InexpressibleError, with the reason, if there are no layers for it."""
     if node.target in _OURS:
         step = _OURS[node.target](arguments(node), links)
+    elif node.target in REGROUPINGS:
+        step = REGROUPINGS[node.target](links, *node.args)
     else:
         require(node.target in _PYTORCH, "the network has no such layer")
         try:

@@ -65,11 +65,8 @@ static status build_strided_map(const gpu& executor, const strided_map_args& arg
     map_from_visits<Lazy>(launch, scratch, source, args);
     return launch.result(check.call());
   }
-  const window_reach reach = {{args.in_rows, args.in_count},
-                              args.in_coords,
-                              {args.batches, args.grid},
-                              {args.batches, out_grid_of(args)},
-                              window_rule(args.window)};
+  const window_reach reach = {{args.in_rows, args.in_count},     args.in_coords,           {args.batches, args.grid},
+                              {args.batches, out_grid_of(args)}, window_rule(args.window), args.out_limit};
   // A bitmap that is no larger than the sort's workspace moves fewer bytes than the sort would, in fewer launches.
   if (carved_bytes<cell_bitmap>(reach.out_grid) <= bytes) {
     map_by_bitmap<Lazy>(launch, {memory, reach.out_grid}, reach, args);

@@ -14,6 +14,13 @@ struct window_reach {
   const std::int32_t* coords;
   cell_grid in_grid, out_grid;
   window_rule window;
+  const std::int32_t* out_limit;
+
+  KERNELS_DEVICE uint3 out_sizes() const {
+    if (out_limit == nullptr) return {out_grid.x, out_grid.y, out_grid.z};
+    const auto limited = [](std::uint32_t size, int limit) { return min(size, static_cast<unsigned>(max(limit, 0))); };
+    return {limited(out_grid.x, out_limit[0]), limited(out_grid.y, out_limit[1]), limited(out_grid.z, out_limit[2])};
+  }
 
   /// Calls use(k, cell) for each tap of an axis that reaches the output grid.
   template <class Use>
@@ -30,15 +37,17 @@ struct window_reach {
       along(axis, in, size, [&](int, std::int32_t) { ++taps; });
       return taps;
     };
-    return count(window.x, at.x, out_grid.x) * count(window.y, at.y, out_grid.y) * count(window.z, at.z, out_grid.z);
+    const uint3 sizes = out_sizes();
+    return count(window.x, at.x, sizes.x) * count(window.y, at.y, sizes.y) * count(window.z, at.z, sizes.z);
   }
 
   /// Calls use(output, tap) for each of them.
   template <class Use>
   KERNELS_DEVICE void for_each_output(const voxel& at, Use use) const {
-    along(window.x, at.x, out_grid.x, [&](int kx, std::int32_t x) {
-      along(window.y, at.y, out_grid.y, [&](int ky, std::int32_t y) {
-        along(window.z, at.z, out_grid.z, [&](int kz, std::int32_t z) {
+    const uint3 sizes = out_sizes();
+    along(window.x, at.x, sizes.x, [&](int kx, std::int32_t x) {
+      along(window.y, at.y, sizes.y, [&](int ky, std::int32_t y) {
+        along(window.z, at.z, sizes.z, [&](int kz, std::int32_t z) {
           use(voxel{at.batch, x, y, z}, (kx * window.y.kernel + ky) * window.z.kernel + kz);
         });
       });

@@ -43,7 +43,10 @@ inline status build_strided_map(cpu_reference, const strided_map_args& args) {
   if (const auto check = validate(args); !check.ok()) return check.result();
   const std::int64_t in_rows = counted_rows{args.in_rows, args.in_count}.used();
   const std::int64_t taps = tap_count(args.window.kernel);
-  const size3 out_grid = out_grid_of(args);
+  size3 out_grid = out_grid_of(args);
+  if (const std::int32_t* limit = args.out_limit) {
+    for (integer* size : {&out_grid.x, &out_grid.y, &out_grid.z}) *size = std::min<std::int64_t>(*size, *limit++);
+  }
   const auto for_each_pair = [&](auto use) {
     std::int32_t dropped = 0;
     for (std::int32_t row = 0; row < in_rows; ++row) {

@@ -62,6 +62,8 @@ inline checker validate(const strided_map_args& args) {
   if (!check.ok()) return check;
   check.reads("in_coords", args.in_coords, {args.in_rows, 4});
   check.reads_optional("in_count", args.in_count, {});
+  check.require(!args.no_grid || args.out_limit == nullptr, "no_grid", "excludes out_limit");
+  check.reads_optional("out_limit", args.out_limit, {.cols = 3});
   check.writes("out_coords", args.out_coords, {args.out_capacity, 4});
   check.require(!args.coords_only || args.neighbors == nullptr, "neighbors", "must be null with coords_only");
   if (!args.coords_only) check.writes("neighbors", args.neighbors, {args.out_capacity, tap_count(args.window.kernel)});

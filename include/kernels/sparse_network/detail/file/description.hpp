@@ -28,7 +28,7 @@ inline status bad_file(const std::string& cause, errc code = errc::invalid_argum
 /// Takes fields from a description, and keeps the first complaint.
 class field_reader {
  public:
-  field_reader(const layer_description& layer, int axes) : layer_(layer), axes_(axes) {
+  field_reader(const layer_description& layer, const network_builder& builder) : layer_(layer), builder_(builder) {
     for (const auto& [key, values] : layer.numbers) {
       require(std::ranges::none_of(values, [](double x) { return std::isnan(x); }), key,
               "must be a string, a number, or a list of numbers");
@@ -87,7 +87,10 @@ class field_reader {
     return all;
   }
 
-  size3 per_axis(const std::string& key) { return sizes(key, axes_, axes_); }
+  /// Of the voxels of the layer's first input, which has been taken.
+  [[nodiscard]] std::size_t axes() const { return builder_.axes(builder_.level_of(first_input_)); }
+
+  size3 per_axis(const std::string& key) { return sizes(key, axes(), axes()); }
 
   point3 point(const std::string& key) {
     const std::vector<double> values = reals(key, 3, 3);
@@ -98,6 +101,7 @@ class field_reader {
     std::vector<network_tensor> tensors;
     for (const std::int64_t index : integers("inputs", least, most))
       tensors.push_back({static_cast<int>(std::clamp<std::int64_t>(index, -1, max_network_layers))});
+    first_input_ = tensors[0];
     return tensors;
   }
 
@@ -128,7 +132,8 @@ class field_reader {
   }
 
   const layer_description& layer_;
-  std::size_t axes_;
+  const network_builder& builder_;
+  network_tensor first_input_;
   std::set<std::string> taken_;
   status status_;
 };
@@ -140,7 +145,10 @@ inline void describe_input(network_builder& builder, field_reader& fields) {
                              .capacity = fields.number("capacity"),
                              .batches = fields.number("batches"),
                              .fixed_grid = fields.optional_flag("fixed_grid"),
-                             .fixed_batches = fields.optional_flag("fixed_batches")};
+                             .fixed_batches = fields.optional_flag("fixed_batches"),
+                             .grid_margin = fields.has("grid_margin") ? fields.sizes("grid_margin", 1, 3) : size3{},
+                             .reads_batches = fields.optional_flag("reads_batches"),
+                             .sorted_batches = fields.optional_flag("sorted_batches")};
   if (!fields.has("cell_size")) {
     builder.input(layer);
     return;
@@ -170,11 +178,24 @@ Layer with_window(Layer layer, field_reader& fields) {
   return layer;
 }
 
+inline void describe_join(network_builder& builder, field_reader& fields) {
+  const std::vector<network_tensor> tensors = fields.inputs(1, max_joined_tensors);
+  const std::size_t axes = fields.axes();
+  const std::vector<std::int64_t> scales = fields.integers("scales", tensors.size() * axes, tensors.size() * axes);
+  std::vector<scaled_rows> parts(tensors.size());
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    parts[i].tensor = tensors[i];
+    for (std::size_t axis = 0; axis < axes; ++axis) parts[i].scale.*size_axes[axis] = scales[i * axes + axis];
+  }
+  builder.join_rows(parts);
+}
+
 inline void describe(network_builder& builder, field_reader& fields) {
-  static constexpr std::array<std::string_view, 21> ops = {
-      "input",    "conv",    "inverse_conv", "linear", "max_pool",       "average_pool", "batch_norm",
-      "affine",   "add",     "activation",   "concat", "dense",          "output",       "layer_norm",
-      "rms_norm", "product", "sigmoid",      "tanh",   "slice_channels", "sum_channels", "repeat_channels"};
+  static constexpr std::array<std::string_view, 26> ops = {
+      "input",     "conv",       "inverse_conv", "linear",         "max_pool",       "average_pool", "batch_norm",
+      "affine",    "add",        "activation",   "concat",         "dense",          "output",       "layer_norm",
+      "rms_norm",  "product",    "sigmoid",      "tanh",           "slice_channels", "sum_channels", "repeat_channels",
+      "join_rows", "merge_rows", "global_max",   "global_average", "broadcast"};
   static constexpr std::array<std::string_view, 5> functions = {"none", "relu", "leaky_relu", "silu", "gelu"};
   const int chosen = fields.choice("op", ops);
   if (!fields.ok()) return;
@@ -186,7 +207,12 @@ inline void describe(network_builder& builder, field_reader& fields) {
                       .groups = fields.has("groups") ? fields.number("groups") : integer(1)};
   };
   if (op == "input") return describe_input(builder, fields);
-  if (op == "concat") return void(builder.concat(fields.inputs(1, 64)));
+  if (op == "concat") return void(builder.concat(fields.inputs(1, max_joined_tensors)));
+  if (op == "join_rows") return describe_join(builder, fields);
+  if (op == "broadcast") {
+    const std::vector<network_tensor> both = fields.inputs(2, 2);
+    return void(builder.broadcast(both[0], builder.level_of(both[1])));
+  }
   if (op == "add" || op == "product") {
     const std::vector<network_tensor> terms = fields.inputs(2, 2);
     return void(op == "add" ? builder.add(terms[0], terms[1]) : builder.product(terms[0], terms[1]));
@@ -222,6 +248,9 @@ inline void describe(network_builder& builder, field_reader& fields) {
   }
   if (op == "sum_channels") builder.sum_channels(x, fields.number("out_channels"));
   if (op == "repeat_channels") builder.repeat_channels(x, fields.number("out_channels"));
+  if (op == "merge_rows")
+    builder.merge_rows(x, {.axes = fields.sizes("axes", 1, 3), .capacity = fields.optional_number("capacity")});
+  if (op.starts_with("global_")) builder.global_pool(x, op == "global_max" ? pooling::max : pooling::average);
   if (op == "dense") {
     const size3 order = fields.has("axis_order") ? fields.per_axis("axis_order") : size3{0, 1, 2};
     builder.dense(x, fields.flag("channels_last") ? dense_layout::channels_last : dense_layout::channels_first, order);
@@ -246,7 +275,7 @@ inline status read_network_metadata(std::map<std::string, std::string> metadata,
 }
 
 inline status read_network_layer(const layer_description& layer, network_builder& builder) {
-  detail::sparse_network::field_reader fields(layer, builder.axes());
+  detail::sparse_network::field_reader fields(layer, builder);
   describe(builder, fields);
   const status outcome = fields.finish();
   return outcome.ok() ? builder.result() : outcome;

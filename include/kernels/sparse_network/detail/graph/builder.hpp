@@ -19,7 +19,7 @@ struct builder_access {
   static const graph& graph_of(const network_builder& builder) { return builder.graph_; }
 };
 
-inline bool is_set(integer value) { return value != integer::unset; }
+inline int axes_in(const size3& sizes) { return is_set(sizes.z) ? 3 : is_set(sizes.y) ? 2 : 1; }
 
 inline void check_capacity(checker& check, const char* name, integer capacity) {
   if (is_set(capacity)) check.size(name, capacity, 1, max_sparse_rows);
@@ -31,28 +31,6 @@ inline void check_input_grid(checker& check, std::int64_t batches, size3 grid) {
   neighbor_map::check_grid(check, "grid", batches, grid);
 }
 
-/// The batches and the grid of a root, with those that are set in place of its own.
-inline sparse_level resized_root(checker& check, const graph& net, int index, integer batches, size3 grid) {
-  const level& root = net.levels[index];
-  for (const auto axis : size_axes) {
-    if (!is_set(grid.*axis)) grid.*axis = root.grid.*axis;
-  }
-  if (!is_set(batches)) batches = root.batches;
-  check.require(same(grid, net.on_axes(grid, 1)), "grid", "has more axes than the network");
-  if (root.fixed_grid && !same(grid, root.grid)) {
-    std::string rule = "must be " + std::to_string(root.grid.x);
-    for (int axis = 1; axis < net.axes; ++axis) rule += " x " + std::to_string(root.grid.*size_axes[axis]);
-    check.fail(errc::invalid_argument, "grid", rule.c_str(),
-               ": the model sets its own spatial_shape, or computes with it");
-  }
-  if (root.fixed_batches && batches != root.batches) {
-    check.fail(errc::invalid_argument, "batches", ("must be " + std::to_string(root.batches)).c_str(),
-               ": the model sets its own batch_size, or computes with it");
-  }
-  check_input_grid(check, batches, grid);
-  return {.batches = batches, .grid = grid};
-}
-
 inline void check_taps(checker& check, const char* name, size3 kernel) {
   check.require(neighbor_map::check_kernel(check, name, kernel) <= max_network_taps, name,
                 "must have at most 32768 taps");
@@ -60,17 +38,7 @@ inline void check_taps(checker& check, const char* name, size3 kernel) {
 
 inline node rowwise_node(row_function function) { return {.kind = layer_kind::rowwise, .rowwise = function}; }
 
-/// `value` x `to` / `from`, as a capacity.
-inline std::int64_t scaled(std::int64_t value, std::int64_t to, std::int64_t from) {
-  return std::clamp<std::int64_t>(ceil_div(value * to, std::max<std::int64_t>(from, 1)), 1, max_sparse_rows);
-}
-
-/// A capacity is taken to have capacity_for's margin.
-inline std::int64_t usual_rows(std::int64_t capacity) { return scaled(capacity, 4, 5); }
-
 }  // namespace detail::sparse_network
-
-inline std::int64_t capacity_for(std::int64_t rows) { return detail::sparse_network::scaled(rows + 64, 5, 4); }
 
 template <class Rules>
 network_tensor network_builder::append(const char* call, node layer, const std::vector<network_tensor>& inputs,
@@ -104,19 +72,29 @@ network_tensor network_builder::append(const char* call, node layer, const std::
 
 inline int network_builder::add_voxels(detail::checker& check, const input_layer& layer) {
   using namespace detail::sparse_network;
-  const int axes = is_set(layer.grid.z) ? 3 : is_set(layer.grid.y) ? 2 : 1;
-  if (graph_.levels.empty()) graph_.axes = axes;
-  const size3 grid = graph_.on_axes(layer.grid, 1);
+  const int axes = axes_in(layer.grid);
+  level made = {.name = "input",
+                .capacity = layer.capacity,
+                .axes = axes,
+                .batches = layer.batches,
+                .fixed_grid = layer.fixed_grid,
+                .fixed_batches = layer.fixed_batches};
+  made.grid = made.on_axes(layer.grid, 1);
   check.require(std::ssize(graph_.levels) < max_network_layers, "levels", "must number at most 4096");
   check.size("capacity", layer.capacity, 1, max_sparse_rows);
-  check.require(axes == graph_.axes, "grid", "must have as many axes as the first");
-  check_input_grid(check, layer.batches, grid);
-  graph_.levels.push_back({.name = "input",
-                           .capacity = layer.capacity,
-                           .grid = grid,
-                           .batches = layer.batches,
-                           .fixed_grid = layer.fixed_grid,
-                           .fixed_batches = layer.fixed_batches});
+  check.require(graph_.levels.empty() || axes == graph_.levels[0].axes, "grid", "must have as many axes as the first");
+  check_input_grid(check, layer.batches, made.grid);
+  const bool reads_grid = !same(layer.grid_margin, {});
+  if (reads_grid || layer.reads_batches || layer.sorted_batches) {
+    check.require(graph_.levels.empty(), reads_grid ? "grid_margin" : "reads_batches", "is only for the first voxels");
+    check.require(!reads_grid || !layer.fixed_grid, "grid_margin", "excludes fixed_grid");
+    check.require(!layer.reads_batches || !layer.fixed_batches, "reads_batches", "excludes fixed_batches");
+    graph_.grid_margin = reads_grid ? made.on_axes(layer.grid_margin, 1) : size3{};
+    graph_.reads_batches = layer.reads_batches;
+    graph_.sorted_batches = layer.sorted_batches;
+    if (reads_grid) detail::neighbor_map::check_axes(check, "grid_margin", graph_.grid_margin, 1);
+  }
+  graph_.levels.push_back(std::move(made));
   return static_cast<int>(graph_.levels.size()) - 1;
 }
 
@@ -170,25 +148,33 @@ inline network_tensor network_builder::voxelize(const input_layer& layer, const 
   check_capacity(check, "capacity", points.capacity);
   detail::neighbor_map::check_axes(check, "position", points.position, 0, layer.channels - 1);
   detail::neighbor_map::check_cells(check, points.origin, points.cell_size);
+  graph_.points = points;
   for (const auto axis : size_axes) {
-    if (is_set(points.cells.*axis)) check.size("cells", points.cells.*axis, 1, grid().*axis);
+    integer& cells = graph_.points->cells.*axis;
+    if (is_set(cells)) check.size("cells", cells, 1, reads_grid() ? INT32_MAX : std::int64_t{grid().*axis});
+    if (!is_set(cells) && reads_grid()) cells = grid().*axis;  // which make_room may change
   }
   status_ = check.result();
-  graph_.points = points;
   if (!is_set(points.capacity)) graph_.points->capacity = layer.capacity;
   return voxels;
 }
 
 inline int network_builder::map_of_window(detail::checker& check, int from, level_layer layer) {
   using namespace detail::sparse_network;
+  if (!check.ok()) return none;
+  const level& parent = graph_.levels[from];
   conv_window& window = layer.window;
-  for (size3* sizes : {&window.kernel, &window.stride, &window.dilation}) *sizes = graph_.on_axes(*sizes, 1);
-  for (size3* sizes : {&window.padding, &layer.output_padding}) *sizes = graph_.on_axes(*sizes, 0);
+  check.require(parent.axes > 0, "inputs", "must be on voxels, and not on the rows of global pooling");
+  for (size3* sizes : {&window.kernel, &window.stride, &window.dilation}) *sizes = parent.on_axes(*sizes, 1);
+  for (size3* sizes : {&window.padding, &layer.output_padding}) *sizes = parent.on_axes(*sizes, 0);
   check_taps(check, "window.kernel", window.kernel);
   detail::neighbor_map::check_window(check, window);
   detail::neighbor_map::check_axes(check, "output_padding", layer.output_padding, -INT32_MAX);
   check_capacity(check, "capacity", layer.capacity);
-  return check.ok() ? graph_.shared_level({layer.name, layer.capacity, from, window, layer.output_padding}) : none;
+  if (!check.ok()) return none;
+  const int made = graph_.shared_level(
+      {layer.name, layer.capacity, from, window, layer.output_padding, none, level_kind::window, parent.axes});
+  return graph_.levels[made].map;
 }
 
 template <class Layer>
@@ -202,7 +188,8 @@ void network_builder::find_map(detail::checker& check, node& made, const Layer& 
     return;
   }
   check.require(same(layer.window, {}), "window.kernel", "is required");
-  const size3 kernel = graph_.on_axes(layer.kernel, 1), dilation = graph_.on_axes(layer.dilation, 1);
+  const level& own = graph_.levels[made.level];
+  const size3 kernel = own.on_axes(layer.kernel, 1), dilation = own.on_axes(layer.dilation, 1);
   check_taps(check, "kernel", kernel);
   check.require(kernel.x % 2 != 0 && kernel.y % 2 != 0 && kernel.z % 2 != 0, "kernel", "must be odd on every axis");
   detail::neighbor_map::check_axes(check, "dilation", dilation, 1);
@@ -243,7 +230,7 @@ inline network_tensor network_builder::inverse_conv(network_tensor x, const conv
   return multiply("inverse_conv", layer_kind::conv, x, layer, [&](detail::checker& check, node& made) {
     const level& coarse = graph_.levels[made.level];
     check.require(same(layer.window, {}), "window", "must be unset: it is the one that made the input's voxels");
-    check.require(coarse.parent != none, "inputs", "must be on voxels that a window made");
+    check.require(coarse.kind == level_kind::window, "inputs", "must be on voxels that a window made");
     if (!check.ok()) return;
     made.map = graph_.shared_map({map_kind::inverse, made.level, coarse.parent, coarse.window.kernel});
     made.level = coarse.parent;
@@ -311,7 +298,7 @@ inline network_tensor network_builder::activate(network_tensor x, activation fun
 
 inline network_tensor network_builder::concat(const std::vector<network_tensor>& parts) {
   return append("concat", {detail::sparse_network::layer_kind::concat}, parts, [&](detail::checker& check, node& made) {
-    check.require(parts.size() <= 64, "inputs", "must number at most 64");
+    check.require(std::ssize(parts) <= max_joined_tensors, "inputs", "must number at most 64");
     made.channels = 0;
     for (const int part : made.inputs) {
       check.require(graph_.nodes[part].level == made.level, "inputs", "must be on the same voxels");
@@ -381,7 +368,7 @@ inline network_tensor network_builder::custom(const std::vector<network_tensor>&
 
 inline network_tensor network_builder::dense(network_tensor x, dense_layout layout, size3 axis_order) {
   using namespace detail::sparse_network;
-  for (int axis = graph_.axes; axis < 3; ++axis) axis_order.*size_axes[axis] = axis;
+  for (int axis = axes(level_of(x)); axis < 3; ++axis) axis_order.*size_axes[axis] = axis;
   return append(
       "dense", {.kind = layer_kind::dense, .layout = layout, .axis_order = axis_order}, {x},
       [&](detail::checker& check, node&) { detail::sparse_conv::check_dense_order(check, layout, axis_order); });
@@ -389,45 +376,6 @@ inline network_tensor network_builder::dense(network_tensor x, dense_layout layo
 
 inline void network_builder::output(network_tensor x, const std::string& name) {
   append("output", {detail::sparse_network::layer_kind::output, name}, {x}, [](detail::checker&, node&) {});
-}
-
-inline void network_builder::resize(const network_size& size) {
-  using namespace detail::sparse_network;
-  if (!status_.ok()) return;
-  detail::checker check("resize");
-  check.require(!graph_.levels.empty(), "input", "must come first");
-  const sparse_level first = check.ok() ? resized_root(check, graph_, 0, size.batches, size.grid) : sparse_level{};
-  check_capacity(check, "capacity", size.capacity);
-  check_capacity(check, "points", size.points);
-  status_ = check.result();
-  if (!status_.ok()) return;
-  graph_.levels[0].grid = first.grid;
-  graph_.levels[0].batches = first.batches;
-  if (graph_.points && is_set(size.points)) graph_.points->capacity = size.points;
-  const std::int64_t before = graph_.levels[0].capacity;
-  for (int i = 0; i < std::ssize(graph_.levels) && is_set(size.capacity); ++i) {
-    integer& capacity = graph_.levels[i].capacity;
-    if (is_set(capacity) && graph_.root_of(i) == 0) capacity = scaled(capacity, size.capacity, before);
-  }
-}
-
-inline integer* network_builder::capacity_of(const level_report& level) {
-  if (level.level < 0) return graph_.points ? &graph_.points->capacity : nullptr;
-  return level.level < std::ssize(graph_.levels) ? &graph_.levels[level.level].capacity : nullptr;
-}
-
-inline bool network_builder::make_room(const network_report& report) {
-  for (const level_report& level : report.levels) {
-    integer* capacity = capacity_of(level);
-    if (capacity != nullptr && level.rows.overflow != 0) *capacity = capacity_for(level.rows.needed);
-  }
-  return report.overflow;
-}
-
-inline void network_builder::fit(const network_report& report) {
-  for (const level_report& level : report.levels) {
-    if (integer* capacity = capacity_of(level)) *capacity = capacity_for(level.rows.needed);
-  }
 }
 
 }  // namespace kernels

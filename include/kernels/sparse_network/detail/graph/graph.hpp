@@ -1,11 +1,13 @@
 // What a builder has been told: layers as single operations, and the levels and maps that they share.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <kernels/detail/host/checker.hpp>
@@ -16,6 +18,8 @@ namespace kernels::detail::sparse_network {
 
 inline constexpr std::array size_axes = {&size3::x, &size3::y, &size3::z};
 inline constexpr int none = -1;
+
+inline bool is_set(integer value) { return value != integer::unset; }
 
 inline bool same(const size3& a, const size3& b) { return a.x == b.x && a.y == b.y && a.z == b.z; }
 
@@ -36,18 +40,49 @@ inline status about(const std::string& subject, const status& cause) {
   return {cause.code(), cause.argument(), {subject.c_str(), ": ", cause.message()}, cause.cuda_error()};
 }
 
-/// A root is a level that the caller gives, as level 0 is. Any other is made from an earlier one.
+struct scaled_level {
+  int level;
+  size3 scale;
+
+  bool operator==(const scaled_level& other) const { return level == other.level && same(scale, other.scale); }
+};
+
+/// A root is a level that the caller gives, as level 0 is. Any other is made from earlier ones, the first of which is
+/// its parent.
 struct level {
   std::string name;
   integer capacity = {};
   int parent = none;
   conv_window window = {};
   size3 output_padding = {0, 0, 0};
-  int map = none;   ///< from the parent
-  size3 grid = {};  ///< this and the rest are of a root
+  int map = none;  ///< from the parent
+  level_kind kind = level_kind::input;
+  int axes = 3;
+  std::vector<scaled_level> parts = {};  ///< of a joined level
+  size3 kept = {none, none, none};       ///< of a merged one: the parent's axis for each of its own
+  size3 grid = {};                       ///< this and the rest are of a root
   std::int64_t batches = 1;
   bool fixed_grid = false, fixed_batches = false;
+
+  [[nodiscard]] bool is_made_of(int other) const {
+    return parent == other || std::ranges::find(parts, other, &scaled_level::level) != parts.end();
+  }
+
+  /// `sizes`, with `missing` on the axes that the grid lacks.
+  [[nodiscard]] size3 on_axes(size3 sizes, std::int64_t missing) const {
+    for (int axis = axes; axis < 3; ++axis) sizes.*size_axes[axis] = missing;
+    return sizes;
+  }
 };
+
+/// Which rows of the level `in` belong to each row of `out`, which is merged or has a row for each batch.
+struct grouping {
+  int in, out;
+
+  bool operator==(const grouping&) const = default;
+};
+
+enum class reduction { sum, average, max };
 
 struct voxel_map {
   map_kind kind;
@@ -67,6 +102,9 @@ enum class layer_kind {
   activate,
   concat,
   rowwise,
+  join,
+  reduce,
+  broadcast,
   dense,
   custom,
   output
@@ -102,16 +140,28 @@ struct node {
   row_function rowwise = row_function::product;
   std::int64_t offset = 0;
   size3 axis_order = {0, 1, 2};
+  int grouping = none;
+  reduction reduces = reduction::sum;
 
   [[nodiscard]] bool multiplies() const { return kind == layer_kind::conv || kind == layer_kind::linear; }
 };
 
 struct graph {
-  int axes = 3;
   std::optional<point_grid> points;  ///< of node 0
+  size3 grid_margin = {};            ///< this and the flags are of level 0
+  bool reads_batches = false, sorted_batches = false;
   std::vector<level> levels;
   std::vector<voxel_map> maps;
+  std::vector<grouping> groupings;
   std::vector<node> nodes;
+
+  [[nodiscard]] bool reads_grid() const { return is_set(grid_margin.x); }
+
+  /// Whether a pass must look at the coordinates of level 0 as a whole.
+  [[nodiscard]] bool reads_sizes() const { return reads_grid() || reads_batches || sorted_batches; }
+
+  /// Whether only a pass knows that level's grid.
+  [[nodiscard]] bool has_read_grid(int index) const { return reads_grid() && root_of(index) == 0; }
 
   [[nodiscard]] int root_of(int index) const {
     while (levels[index].parent != none) index = levels[index].parent;
@@ -120,12 +170,6 @@ struct graph {
 
   /// Whether the caller gives that level's coordinates.
   [[nodiscard]] bool is_given(int index) const { return levels[index].parent == none && (index > 0 || !points); }
-
-  /// `sizes`, with `missing` on the axes that the grid lacks.
-  [[nodiscard]] size3 on_axes(size3 sizes, std::int64_t missing) const {
-    for (int axis = axes; axis < 3; ++axis) sizes.*size_axes[axis] = missing;
-    return sizes;
-  }
 
   int shared_map(const voxel_map& wanted) {
     for (int i = 0; i < std::ssize(maps); ++i) {
@@ -137,17 +181,27 @@ struct graph {
     return static_cast<int>(maps.size()) - 1;
   }
 
-  /// Returns the map onto that level.
+  int shared_grouping(const grouping& wanted) {
+    const auto index = static_cast<int>(std::ranges::find(groupings, wanted) - groupings.begin());
+    if (index == std::ssize(groupings)) groupings.push_back(wanted);
+    return index;
+  }
+
   int shared_level(level wanted) {
-    for (level& known : levels) {
-      if (known.parent == wanted.parent && same(known.window, wanted.window) &&
-          same(known.output_padding, wanted.output_padding)) {
+    for (int i = 0; i < std::ssize(levels); ++i) {
+      level& known = levels[i];
+      if (known.kind == wanted.kind && known.parent == wanted.parent && same(known.window, wanted.window) &&
+          same(known.output_padding, wanted.output_padding) && known.parts == wanted.parts &&
+          same(known.kept, wanted.kept)) {
         if (wanted.capacity > known.capacity) known.capacity = wanted.capacity;
-        return known.map;
+        return i;
       }
     }
-    wanted.map = shared_map({map_kind::strided, wanted.parent, static_cast<int>(levels.size()), wanted.window.kernel});
-    return levels.emplace_back(wanted).map;
+    const auto index = static_cast<int>(levels.size());
+    if (wanted.kind == level_kind::window)
+      wanted.map = shared_map({map_kind::strided, wanted.parent, index, wanted.window.kernel});
+    levels.push_back(std::move(wanted));
+    return index;
   }
 };
 

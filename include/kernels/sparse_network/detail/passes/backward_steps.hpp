@@ -103,10 +103,13 @@ class backward_steps {
         .second;
   }
 
-  void contribute(int value, const const_rows& part) {
+  /// `first_row` is where the value's rows begin in `part`.
+  void contribute(int value, const const_rows& part, const std::int32_t* first_row = nullptr) {
     if (value == none || !needed_[value]) return;
     const rows whole = arrays_.gradient(value);
     epilogue_args<T> call = copying(part, whole.features, whole.stride);
+    call.rows = counted_rows{whole.capacity, whole.count};
+    call.first_input = first_row;
     if (written_[value]) {
       call.residual = whole.features;
       call.residual_stride = whole.stride;
@@ -151,6 +154,9 @@ class backward_steps {
       case layer_kind::layer_norm: return add_layer_norm(*d_result);
       case layer_kind::concat: return add_parts(*d_result);
       case layer_kind::rowwise: return add_rowwise(*d_result);
+      case layer_kind::join: return add_joined_parts(*d_result);
+      case layer_kind::reduce: return add_grouped<spread_groups_args<T>>(*d_result);
+      case layer_kind::broadcast: return add_grouped<reduce_groups_args<T>>(*d_result);
       case layer_kind::custom: return add_custom(*d_result);
       default: return add_convolution(*d_result);
     }
@@ -411,6 +417,16 @@ class backward_steps {
       case repeat: return pass_back(x, sum);
       default: pass_back(x, product, layer.inputs[1]); return pass_back(layer.inputs[1], product, x);
     }
+  }
+
+  void add_joined_parts(const const_rows& d_result) {
+    for (int i = 0; i < std::ssize(launch_->inputs); ++i)
+      contribute(launch_->inputs[i], d_result, arrays_.start_of(launch_->result, i));
+  }
+
+  template <class Call>
+  void add_grouped(const const_rows& d_result) {
+    add_and_sum(Call{arrays_.grouped(launch_->result, d_result, target_for(launch_->inputs[0]), true)});
   }
 
   void add_dense(const std::vector<const T*>& given) {

@@ -28,6 +28,7 @@ struct bound_operation {
   bound_tensor weight = {}, bias = {};
   std::vector<bound_affine> affines = {};
   bool stages_gradient = false;  ///< the weight's is not as the kernel writes it
+  bool reads_in_place = false;   ///< the weight is as the kernel reads it, and no backward pass needs a copy
 
   /// Calls use(tensor, slot of its gradient) for the vectors that can have one. In training, they have a slot each.
   template <class Use>
@@ -84,7 +85,7 @@ struct binding {
   [[nodiscard]] std::vector<bool> demands() const {
     std::vector<bool> all;
     for (const bound_operation& each : operations) {
-      all.insert(all.end(), {each.weight.gradient != nullptr, each.stages_gradient});
+      all.insert(all.end(), {each.weight.gradient != nullptr, each.stages_gradient, !each.reads_in_place});
       each.for_each_vector([&](const bound_tensor& tensor, vector_slot) { all.push_back(tensor.gradient != nullptr); });
     }
     return all;

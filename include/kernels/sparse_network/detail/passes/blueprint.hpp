@@ -38,12 +38,14 @@ struct blueprint : build_options {
   graph net;
   fused_graph fused;
   value_slices slices;
-  std::vector<planned_operation> operations;  ///< in their order
-  std::vector<weight_source> sources;         ///< of each operation
-  std::size_t parameter_bytes = 0;            ///< in training, without the weights, which have blocks of their own
-  std::vector<int> inputs, outputs;           ///< nodes; points are not among the inputs
-  std::vector<int> roots;                     ///< the levels whose coordinates the caller gives
-  std::vector<bool> used_levels, dense_levels;
+  std::vector<planned_operation> operations;                 ///< in their order
+  std::vector<weight_source> sources;                        ///< of each operation
+  std::size_t vector_part_bytes = 0, weight_part_bytes = 0;  ///< of the parameters, in that order
+  std::vector<int> inputs, outputs;                          ///< nodes; points are not among the inputs
+  std::vector<int> roots;                                    ///< the levels whose coordinates the caller gives
+  std::vector<bool> used_levels;
+  std::vector<bool> checked_levels;   ///< a layer needs all their rows to be inside the grid
+  std::vector<int> first_grouping;    ///< by level: one onto it that a layer uses
   std::vector<level_report> reports;  ///< of the points and the used levels, without capacities or rows
   std::vector<int> report_of;         ///< by level
   std::vector<int> last_on_level;     ///< the last operation with that `map_level`
@@ -57,7 +59,8 @@ struct blueprint : build_options {
         slices(net, fused, element_bytes),
         sources(weight_sources(net, fused, slices.channels)),
         used_levels(net.levels.size()),
-        dense_levels(net.levels.size()),
+        checked_levels(net.levels.size()),
+        first_grouping(net.levels.size(), none),
         report_of(net.levels.size(), none),
         last_on_level(net.levels.size(), none),
         read_by_rows(net.maps.size()),
@@ -73,9 +76,11 @@ struct blueprint : build_options {
       if (net.levels[i].parent == none) used_levels[i] = true;
       if (!used_levels[i]) continue;
       report_of[i] = static_cast<int>(reports.size());
-      reports.push_back({net.levels[i].name, i});
+      reports.push_back({.name = net.levels[i].name, .level = i, .kind = net.levels[i].kind});
     }
   }
+
+  [[nodiscard]] std::size_t parameter_bytes() const { return vector_part_bytes + weight_part_bytes; }
 
   /// A pass has a time for its inputs, one for each operation, and one for its last steps. The backward pass follows.
   [[nodiscard]] int closing_time() const { return static_cast<int>(operations.size()) + 1; }
@@ -101,26 +106,43 @@ struct blueprint : build_options {
   }
 
  private:
+  void use_level(int index) {
+    if (index == none || used_levels[index]) return;
+    used_levels[index] = true;
+    const level& made = net.levels[index];
+    use_level(made.parent);
+    for (const scaled_level& part : made.parts) use_level(part.level);
+    if ((made.kind == level_kind::merged || made.kind == level_kind::batches) && first_grouping[index] == none)
+      use_grouping(static_cast<int>(std::ranges::find(net.groupings, index, &grouping::out) - net.groupings.begin()));
+  }
+
+  void use_grouping(int index) {
+    const grouping& ends = net.groupings[index];
+    if (first_grouping[ends.out] == none) first_grouping[ends.out] = index;
+    if (net.levels[ends.out].kind == level_kind::batches) checked_levels[ends.in] = true;
+    use_level(ends.in);
+  }
+
   void add(const operation& launch, int result) {
     const weight_source& source = sources[operations.size()];
-    const auto take = [&](std::int64_t bytes) {
-      return std::exchange(parameter_bytes,
-                           parameter_bytes + round_up(static_cast<std::size_t>(bytes), carver::alignment));
+    const auto take = [](std::size_t& total, std::int64_t bytes) {
+      return std::exchange(total, total + round_up(static_cast<std::size_t>(bytes), carver::alignment));
     };
     planned_operation made = {launch, result, static_cast<int>(operations.size())};
     made.vector_pitch = round_up(static_cast<std::size_t>(source.out_channels * sum_bytes), carver::alignment);
     const int slots = !source.has_shift() ? 0 : training ? static_cast<int>(vector_slot::count) : 2;
-    made.vectors = take(slots * static_cast<std::int64_t>(made.vector_pitch));
-    made.weight = take(training ? 0 : source.weights() * element_bytes);
+    made.vectors = take(vector_part_bytes, slots * static_cast<std::int64_t>(made.vector_pitch));
+    made.weight = take(weight_part_bytes, source.weights() * element_bytes);
     operations.push_back(std::move(made));
 
     const int own_level = net.nodes[result].level;
-    for (int i = own_level; i != none && !used_levels[i]; i = net.levels[i].parent) used_levels[i] = true;
+    if (net.nodes[result].grouping != none) use_grouping(net.nodes[result].grouping);
+    use_level(own_level);
     const int map = launch.head != none ? net.nodes[launch.head].map : none;
     const bool is_dense = launch.is(net, layer_kind::dense),
                inverts = map != none && net.maps[map].kind == map_kind::inverse;
     if (map != none && reader_of(net.nodes[launch.head]).by_rows) read_by_rows[map] = true;
-    if (is_dense) dense_levels[own_level] = true;
+    if (is_dense) checked_levels[own_level] = true;
     if (inverts) inverses[net.levels[net.maps[map].in].map] = map;
     if (map == none && !is_dense) return;
     planned_operation& added = operations.back();

@@ -62,9 +62,11 @@ class forward_steps {
       placed_level& own = made_.levels[root];
       if (plan_.exact) continue;
       if (own.step == none) add_input(none, root);
-      if (plan_.dense_levels[root])
+      if (plan_.checked_levels[root])
         order_.add(arrays_.label("grid check", "", root), grid_check(own.voxels, own.produced));
     }
+    if (made_.extents != nullptr)
+      order_.add(arrays_.label("sizes", "", 0), extent_call(net_, made_.levels[0].voxels, made_.extents));
     // So every side track begins after the work that was on the executor's stream before this pass.
     for (placed_level& own : made_.levels) {
       if (own.is_made) own.step = order_.latest_on(0);
@@ -126,6 +128,9 @@ class forward_steps {
       case layer_kind::layer_norm: return add_layer_norm(launch);
       case layer_kind::concat: return add_copies(launch);
       case layer_kind::rowwise: return add_rowwise(launch);
+      case layer_kind::join: return add_join(launch);
+      case layer_kind::reduce: return add_grouped<reduce_groups_args<T>>(launch);
+      case layer_kind::broadcast: return add_grouped<spread_groups_args<T>>(launch);
       case layer_kind::dense: return add_dense(launch);
       case layer_kind::custom: return add_custom(launch);
       default: return add_convolution(launch);
@@ -294,6 +299,24 @@ class forward_steps {
     add(launch, rowwise_call(layer.rowwise, layer.offset, a, b, arrays_.features(launch.result)));
   }
 
+  void add_join(const planned_operation& launch) {
+    const int ready = maps_.need_level(net_.nodes[launch.head].level);
+    const network_rows<T> out = arrays_.features(launch.result);
+    for (int i = 0; i < std::ssize(launch.inputs); ++i) {
+      epilogue_args<T> call = copying(arrays_.features(launch.inputs[i]), out.features, out.stride);
+      call.first_output = arrays_.start_of(launch.result, i);
+      add(launch, call, ready);
+    }
+  }
+
+  template <class Call>
+  void add_grouped(const planned_operation& launch) {
+    const int input = launch.inputs[0], ready = maps_.need_groups(net_.nodes[launch.head].grouping);
+    add(launch,
+        Call{arrays_.grouped(launch.result, arrays_.features(input), arrays_.features(launch.result), needed_[input])},
+        ready);
+  }
+
   void add_dense(const planned_operation& launch) {
     const node& layer = net_.nodes[launch.head];
     const network_rows<T> in = arrays_.features(layer.inputs[0]);
@@ -365,7 +388,8 @@ class forward_steps {
                                   .layout = net_.nodes[value].layout,
                                   .level = plan_.exact ? layer.level : plan_.report_of[layer.level],
                                   .elements = arrays_.matrix_rows(value) * rows.channels,
-                                  .axis_order = net_.nodes[value].axis_order};
+                                  .axis_order = net_.nodes[value].axis_order,
+                                  .axes = net_.levels[layer.level].axes};
       if (net_.nodes[value].kind == layer_kind::dense) std::swap(output.dense, output.rows.features);
       made_.outputs.push_back(std::move(output));
     }
@@ -378,7 +402,9 @@ class forward_steps {
                             .count = static_cast<int>(plan_.reports.size()),
                             .flag = made_.overflow,
                             .first_counted = net_.points ? 2 : 0,
-                            .flags_dropped = plan_.training && !plan_.keep_what_fits};
+                            .flags_dropped = plan_.training && !plan_.keep_what_fits,
+                            .extent = made_.extents,
+                            .bounds = allowed_extents(net_, made_.levels[0].voxels, false)};
       const std::size_t count = std::min(spoiled.size(), std::size(call.spoiled));
       std::ranges::copy(spoiled.first(count), call.spoiled);
       spoiled = spoiled.subspan(count);

@@ -5,49 +5,13 @@
 
 #include <cstdint>
 #include <string_view>
+#include <utility>
 
+#include <kernels/sparse_network/detail/passes/level_calls.hpp>
 #include <kernels/sparse_network/detail/passes/pass_arrays.hpp>
 #include <kernels/sparse_network/detail/passes/step_order.hpp>
 
 namespace kernels::detail::sparse_network {
-
-/// Without its array.
-inline level_map links_of(const graph& net, int index, const sparse_level& in, const sparse_level& out) {
-  const voxel_map& map = net.maps[index];
-  return {.kind = map.kind,
-          .in = in,
-          .out = out,
-          .taps = neighbor_map::tap_count(map.kernel),
-          .window = map.kind == map_kind::strided ? net.levels[map.out].window
-                                                  : conv_window{.kernel = map.kernel, .dilation = map.dilation}};
-}
-
-/// Makes the first level, of which `out` has the sizes. It lacks the points, and its outputs.
-template <class T>
-voxelize_args<T> voxelize_call(const graph& net, const sparse_level& out) {
-  const point_grid grid = net.points.value_or(point_grid{});
-  size3 cells = out.grid;
-  for (const auto axis : size_axes) {
-    if (is_set(grid.cells.*axis) && grid.cells.*axis < cells.*axis) cells.*axis = grid.cells.*axis;
-  }
-  return {.channels = net.nodes[0].channels,
-          .position = grid.position,
-          .batches = out.batches,
-          .origin = grid.origin,
-          .cell_size = grid.cell_size,
-          .grid = cells,
-          .out_capacity = out.rows};
-}
-
-/// A window counts the voxels outside the grid itself, and makes none. So only `dense` on a root needs this.
-inline check_coordinates_args grid_check(const sparse_level& voxels, produced_rows* produced) {
-  return {.rows = voxels.rows,
-          .coords = voxels.coords,
-          .batches = voxels.batches,
-          .grid = voxels.grid,
-          .faults = &produced->dropped,
-          .row_count = voxels.count};
-}
 
 template <class T>
 class map_steps {
@@ -67,6 +31,9 @@ class map_steps {
     made.overflow = &moved(made.produced, reports)->overflow;
     levels_.resize(net_.levels.size());
     maps_.resize(net_.maps.size());
+    made.groupings.resize(net_.groupings.size());
+    if (net_.reads_sizes() && !plan.exact)
+      made.extents = take<level_extent>(role::extents, 0, std::ssize(levels_), forever);
     for (int i = 0; i < std::ssize(levels_); ++i) {
       placed_level& own = levels_[i];
       own.voxels = arrays.pass.sizes[i];
@@ -80,8 +47,35 @@ class map_steps {
 
   /// Returns the step that makes it.
   int need_level(int index) {
-    if (!levels_[index].is_made) need_map(net_.levels[index].map, net_.levels[index].name);
+    const level& made = net_.levels[index];
+    if (levels_[index].is_made) return levels_[index].step;
+    if (made.kind == level_kind::window) {
+      need_map(made.map, made.name);
+    } else if (made.kind == level_kind::joined) {
+      add_joined(index);
+    } else {
+      need_groups(arrays_.plan.first_grouping[index]);
+    }
     return levels_[index].step;
+  }
+
+  /// Returns the step that makes them. The first onto a level also makes that level.
+  int need_groups(int index) {
+    placed_groups& own = arrays_.pass.forward.groupings[index];
+    if (own.step != none) return own.step;
+    const grouping& ends = net_.groupings[index];
+    const int ready = need_level(ends.in);
+    const sparse_level& in = levels_[ends.in].voxels;
+    placed_level& out = levels_[ends.out];
+    const bool makes_level = !std::exchange(out.is_made, true);
+    auto* all = take<std::int32_t>(role::groups, index, row_groups::length(in.rows, out.voxels.rows), forever);
+    group_rows_args call = group_call(net_.levels[ends.out], in, out.voxels, makes_level ? out.coords : nullptr,
+                                      makes_level ? out.produced : nullptr);
+    own.groups = call.groups = row_groups{all, moved(all, in.rows), moved(all, 2 * in.rows)};
+    own.step = order_.add(arrays_.label("groups for ", net_.levels[ends.out].name, ends.out), call,
+                          order_.track_for_level(), {ready, out.step});
+    if (makes_level) out.step = own.step;
+    return own.step;
   }
 
   /// Builds what a forward pass over it needs, and returns the last step of that. `user` names the layer.
@@ -134,6 +128,36 @@ class map_steps {
     return arrays_.memory.template use<Value>(what, owner, count, {0, std::max(until, arrays_.memory.now)});
   }
 
+  void add_joined(int index) {
+    const level& made = net_.levels[index];
+    placed_level& out = levels_[index];
+    auto* starts = take<std::int32_t>(role::part_starts, index, std::ssize(made.parts) + 1, forever);
+    const step_label label = arrays_.label("voxels for ", made.name, index);
+    for (int i = 0; i < std::ssize(made.parts); ++i) {
+      const int part = made.parts[i].level, ready = need_level(part);
+      order_.add(label, append_call(made, i, levels_[part].voxels, starts, out.coords, out.produced),
+                 order_.track_for_level(), {ready});
+    }
+    out.step = order_.add(label, grid_check(out.voxels, out.produced), order_.track_for_level());
+    out.part_starts = starts;
+    out.is_made = true;
+  }
+
+  int add_strided_map(int index, std::string_view user) {
+    const voxel_map& map = net_.maps[index];
+    placed_level &in = levels_[map.in], &out = levels_[map.out];
+    strided_map_args call = maps_[index].links.strided_call(out.coords, out.produced);
+    if (level_extent* extents = arrays_.pass.forward.extents; extents != nullptr && net_.has_read_grid(map.out)) {
+      level_extent* own = moved(extents, map.out);
+      order_.add(arrays_.label("grid for ", user, map.out),
+                 extent_call(net_.levels[map.out], moved(extents, map.in), own), order_.track_for_level(), {in.step});
+      call.out_limit = own->grid;
+    }
+    out.is_made = true;
+    return out.step =
+               order_.add(arrays_.label("strided map for ", user, map.out), call, order_.track_for_level(), {in.step});
+  }
+
   void take_first_rows(int index) {
     sparse_level& voxels = levels_[index].voxels;
     voxels.first_rows = take<std::int32_t>(role::first_rows, index, voxels.rows, forever);
@@ -175,12 +199,8 @@ class map_steps {
   int add_map(int index, std::string_view user) {
     const voxel_map& map = net_.maps[index];
     level_map& links = maps_[index].links;
-    placed_level &in = levels_[map.in], &out = levels_[map.out];
-    if (map.kind == map_kind::strided) {
-      out.is_made = true;
-      return out.step = order_.add(arrays_.label("strided map for ", user, map.out),
-                                   links.strided_call(out.coords, out.produced), order_.track_for_level(), {in.step});
-    }
+    placed_level& out = levels_[map.out];
+    if (map.kind == map_kind::strided) return add_strided_map(index, user);
     if (map.kind == map_kind::submanifold) {
       neighbor_map_args call = links.submanifold_call();
       const bool finds_first_rows = links.shares_repeats() && out.voxels.first_rows == nullptr;

@@ -36,6 +36,9 @@ enum class role {
   transposed,
   repeats,
   schedule,
+  extents,
+  part_starts,
+  groups,
   coords,  ///< this and the rest can be handed to the caller
   first_rows,
   neighbors,

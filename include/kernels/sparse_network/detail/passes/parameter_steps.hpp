@@ -1,7 +1,8 @@
 // The steps that move bound parameters into a pass, and gradients and statistics out of it.
 //
 // A pass reads copies. So the kernels see one type and one order, the backward pass sees the forward pass's values, and
-// nothing of the caller's changes until it is known that the pass has lost no rows.
+// nothing of the caller's changes until it is known that the pass has lost no rows. Inference at exact sizes reads a
+// weight in place where it can.
 #pragma once
 
 #include <cstdint>
@@ -73,7 +74,7 @@ class parameter_steps {
     launch_rounds<parameter_fold> folds(static_cast<int>(plan_.operations.size()));
     for (const planned_operation& launch : plan_.operations) {
       const bound_operation& own = bound.operations[launch.index];
-      if (launch.multiplies(plan_.net)) copy_weight(launch, own.weight, bound.layout, needed);
+      if (launch.multiplies(plan_.net) && !own.reads_in_place) copy_weight(launch, own.weight, bound.layout, needed);
       if (plan_.training) {
         copy_vectors(launch, own);
       } else {

@@ -71,6 +71,31 @@ class pass_arrays {
     return memory.use<std::int32_t>(role::chosen_taps, value, matrix_rows(value) * net.nodes[value].channels);
   }
 
+  /// A reduction's or a broadcast's call, or that of its gradient.
+  template <class Value>
+  grouped_features<T> grouped(int value, const network_rows<Value>& in, const network_rows<T>& out, bool has_gradient) {
+    const node& layer = net.nodes[value];
+    const auto rows_of = [&](int level) {
+      const sparse_level& voxels = pass.forward.levels[level].voxels;
+      return counted_rows{voxels.rows, voxels.count};
+    };
+    return {.kind = layer.reduces,
+            .rows = rows_of(net.groupings[layer.grouping].in),
+            .out_rows = rows_of(net.groupings[layer.grouping].out),
+            .groups = pass.forward.groupings[layer.grouping].groups,
+            .channels = layer.channels,
+            .input = in.features,
+            .output = out.features,
+            .input_stride = in.stride,
+            .output_stride = out.stride,
+            .chosen_rows = layer.reduces == reduction::max && has_gradient ? chosen_taps(value) : nullptr};
+  }
+
+  /// Where a part of joined rows begins.
+  [[nodiscard]] const std::int32_t* start_of(int joined, int part) const {
+    return moved(pass.forward.levels[net.nodes[joined].level].part_starts, part);
+  }
+
   [[nodiscard]] T* given_output(int index) const {
     return memory.measures() ? nowhere<T>() : pass.given_outputs[index];
   }
@@ -80,8 +105,12 @@ class pass_arrays {
   }
 
   T* weight(const planned_operation& launch) {
-    if (plan.training) return memory.use<T>(role::weight, launch.index, plan.sources[launch.index].weights());
-    return reinterpret_cast<T*>(moved(parameters(), static_cast<std::int64_t>(launch.weight)));
+    if (!has_own_weights())
+      return reinterpret_cast<T*>(
+          moved(parameters(), static_cast<std::int64_t>(plan.vector_part_bytes + launch.weight)));
+    const bound_operation& own = pass.bound->operations[launch.index];
+    if (own.reads_in_place) return static_cast<T*>(own.weight.value);
+    return memory.use<T>(role::weight, launch.index, plan.sources[launch.index].weights());
   }
 
   T* transposed_weight(const planned_operation& launch, int until = 0) {
@@ -91,8 +120,9 @@ class pass_arrays {
   /// Those of a network for inference at a capacity stay from pass to pass.
   std::byte* parameters(int until = 0) {
     if (plan.exact && !pass.bound) return memory.measures() ? nowhere() : static_cast<std::byte*>(pass.loaded_weights);
-    const int last = plan.exact || plan.training ? std::max({until, memory.now, plan.closing_time()}) : forever;
-    return memory.use<std::byte>(role::parameters, 0, static_cast<std::int64_t>(plan.parameter_bytes), {0, last});
+    const int last = has_own_weights() ? std::max({until, memory.now, plan.closing_time()}) : forever;
+    const std::size_t bytes = has_own_weights() ? plan.vector_part_bytes : plan.parameter_bytes();
+    return memory.use<std::byte>(role::parameters, 0, static_cast<std::int64_t>(bytes), {0, last});
   }
 
   /// The map must have been built for this reader.
@@ -138,6 +168,9 @@ class pass_arrays {
       case layer_kind::layer_norm: return "layer_norm";
       case layer_kind::concat: return "copy for concat";
       case layer_kind::rowwise: return "rowwise";
+      case layer_kind::join:
+      case layer_kind::reduce: return net.levels[layer.level].name;
+      case layer_kind::broadcast: return "broadcast";
       case layer_kind::dense: return "dense";
       case layer_kind::input: return "input";
       default: return "custom";
@@ -145,6 +178,9 @@ class pass_arrays {
   }
 
  private:
+  /// Whether each weight has a block of its own, which is free once the pass has read it.
+  [[nodiscard]] bool has_own_weights() const { return plan.training || (plan.exact && pass.bound); }
+
   [[nodiscard]] lifetime span_to(int until) const { return {memory.now, std::max(until, memory.now)}; }
 
   network_rows<T> in_block(role what, int value, slice own, int until) {

@@ -19,6 +19,7 @@ struct placed_level {
   std::int32_t* coords = nullptr;  ///< voxels.coords, if the pass writes them
   produced_rows* produced = nullptr;
   const std::int32_t* repeats = nullptr;
+  const std::int32_t* part_starts = nullptr;  ///< of a joined level
   bool is_made = false;
   int step = none, first_rows_step = none;
 };
@@ -36,6 +37,11 @@ struct placed_map {
   std::int32_t* transposed = nullptr;
 };
 
+struct placed_groups {
+  row_groups groups = {};
+  int step = none;
+};
+
 struct given_points {
   counted_rows rows = {};
   const float* points = nullptr;
@@ -49,6 +55,8 @@ struct forward_layout {
   std::int64_t input_steps = 0;  ///< the first ones, which make up network_part::input
   std::vector<placed_level> levels = {};
   std::vector<placed_map> maps = {};
+  std::vector<placed_groups> groupings = {};
+  level_extent* extents = nullptr;    ///< by level, if the pass reads its sizes
   produced_rows* produced = nullptr;  ///< one for each of the blueprint's reports
   std::int32_t* overflow = nullptr;
   std::vector<network_output<T>> outputs = {};

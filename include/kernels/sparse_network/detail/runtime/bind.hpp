@@ -8,6 +8,7 @@
 #include <memory>
 #include <numeric>
 #include <string>
+#include <type_traits>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -19,6 +20,29 @@
 namespace kernels {
 namespace detail::sparse_network {
 
+/// Searches by name only if the list has other names, types or shapes than the last.
+inline status find_places(const blueprint& plan, std::span<const network_parameter> parameters, weight_layout layout,
+                          parameter_places& known) {
+  const auto is_alike = [](const network_parameter& given, const named_tensor& last) {
+    return given.name == last.name && given.type == last.type && given.shape == last.shape && given.value != nullptr;
+  };
+  if (!known.found.empty() && layout == known.layout && std::ranges::equal(parameters, known.tensors, is_alike))
+    return {};
+  parameter_places made = {.layout = layout};
+  for (const network_parameter& each : parameters)
+    made.tensors.push_back({each.name, each.type, each.shape, each.value});
+  const weight_reader reader(made.tensors, layout);
+  if (const status outcome = reader.check(plan.sources); !outcome.ok()) return outcome;
+  for (const weight_source& source : plan.sources) {
+    source.for_each_tensor(layout, [&](const std::string& name, const auto&, bool) {
+      const named_tensor* found = reader.find(name);
+      made.found.push_back(found != nullptr ? static_cast<int>(found - made.tensors.data()) : none);
+    });
+  }
+  known = std::move(made);
+  return {};
+}
+
 template <class T>
 class binder {
  public:
@@ -27,14 +51,10 @@ class binder {
         net_(net),
         plan_(*net.plan),
         args_(args),
-        tensors_(as_tensors(args.parameters)),
-        reader_(tensors_, args.layout),
-        uses_(tensors_.size()),
+        uses_(args.parameters.size()),
         named_norms_(args.norms.size()) {}
 
   status bind(binding& made) {
-    if (const status found = reader_.check(plan_.sources); !found.ok())
-      return {found.code(), "parameters", {check_.call(), ": ", found.message()}};
     check_modes();
     made = binding{.layout = args_.layout, .input_gradients = args_.input_gradients};
     for (const weight_source& source : plan_.sources) made.operations.push_back(bind_operation(source));
@@ -49,13 +69,6 @@ class binder {
 
  private:
   enum class use : std::uint8_t { unused, fixed_statistic, parameter, updated_statistic };
-
-  static std::vector<named_tensor> as_tensors(std::span<const network_parameter> parameters) {
-    std::vector<named_tensor> tensors;
-    tensors.reserve(parameters.size());
-    for (const network_parameter& each : parameters) tensors.push_back({each.name, each.type, each.shape, each.value});
-    return tensors;
-  }
 
   void fail(const char* list, const std::string& name, const char* rule) {
     check_.fail(errc::invalid_argument, list, ("has " + in_quotes(name) + ", which ").c_str(), rule);
@@ -83,15 +96,14 @@ class binder {
     return given.defers_gradient ? moved(nowhere(), static_cast<std::int64_t>(index)) : given.gradient;
   }
 
-  bound_tensor find(const std::string& name, use kind = use::parameter) {
-    const named_tensor* found = reader_.find(name);
-    if (found == nullptr) return {};
-    const auto index = static_cast<std::size_t>(found - tensors_.data());
+  bound_tensor next_tensor(use kind = use::parameter) {
+    const int index = net_.places.found[taken_++];
+    if (index == none) return {};
     const network_parameter& given = args_.parameters[index];
     uses_[index] = std::max(uses_[index], kind);
     bound_tensor made = {given.value, gradient_of(index), given.type == tensor_type_of<compute_t<T>>};
     if (!made.wide && given.type != tensor_type_of<T>)
-      fail("parameters", name, "must be of the network's type, or float32 beside a 16-bit one");
+      fail("parameters", given.name, "must be of the network's type, or float32 beside a 16-bit one");
     if (void* written = kind == use::updated_statistic ? given.value : made.gradient)
       made.target = targets_.try_emplace(written, static_cast<int>(targets_.size())).first->second;
     return made;
@@ -100,15 +112,17 @@ class binder {
   bound_operation bind_operation(const weight_source& source) {
     bound_operation made;
     if (!source.name.empty()) {
-      made.weight = find(source.name + ".weight");
-      made.bias = find(source.name + ".bias");
+      made.weight = next_tensor();
+      made.bias = next_tensor();
       const auto theirs = source.steps_in(args_.layout), ours = source.steps_in(weight_layout::native);
       const bool in_order = theirs[0] == ours[0] && theirs[2] == ours[2] && (theirs[1] == ours[1] || source.taps == 1);
       made.stages_gradient = made.weight.gradient != nullptr && (!made.weight.wide || !in_order || source.padding > 0);
+      made.reads_in_place = plan_.exact && !plan_.training && in_order && source.padding == 0 &&
+                            made.weight.wide == std::is_same_v<T, compute_t<T>> &&
+                            is_aligned(made.weight.value, vector_bytes);
     }
     for (const affine_source& affine : source.affines) {
-      bound_affine& own =
-          made.affines.emplace_back(bound_affine{find(affine.name + ".weight"), find(affine.name + ".bias")});
+      bound_affine& own = made.affines.emplace_back(bound_affine{next_tensor(), next_tensor()});
       if (!affine.eps) continue;
       own.of_batch = plan_.training && args_.statistics != norm_statistics::running;
       own.momentum = args_.momentum;
@@ -118,8 +132,8 @@ class binder {
         own.momentum = mode->momentum;
       }
       const use kind = own.of_batch ? use::updated_statistic : use::fixed_statistic;
-      own.mean = find(affine.name + ".running_mean", kind);
-      own.variance = find(affine.name + ".running_var", kind);
+      own.mean = next_tensor(kind);
+      own.variance = next_tensor(kind);
     }
     return made;
   }
@@ -155,8 +169,7 @@ class binder {
   const program<T>& net_;
   const blueprint& plan_;
   const bind_parameters_args<T>& args_;
-  std::vector<named_tensor> tensors_;
-  weight_reader reader_;
+  std::size_t taken_ = 0;  ///< of the places
   std::vector<use> uses_;  ///< of each of the caller's tensors
   std::vector<bool> named_norms_;
   std::unordered_map<const void*, int> targets_;
@@ -171,6 +184,8 @@ static status bind_parameters(const Executor& /*executor*/, const bind_parameter
   program<T>* net = checked_program<Executor>(check, "network", args.network);
   check.enumerator("layout", args.layout, weight_layout::pytorch);
   if (!check.ok()) return check.result();
+  if (const status found = find_places(*net->plan, args.parameters, args.layout, net->places); !found.ok())
+    return {found.code(), "parameters", {check.call(), ": ", found.message()}};
   auto made = std::make_shared<binding>();
   if (const status outcome = binder<T>(check, *net, args).bind(*made); !outcome.ok()) return outcome;
   net->bound = std::move(made);

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include <kernels/sparse_network/detail/runtime/glue/group_reference.hpp>
 #include <kernels/sparse_network/detail/runtime/glue/reference.hpp>
 #include <kernels/sparse_network/detail/runtime/program.hpp>
 
@@ -65,7 +66,7 @@ static status plan_program(const build_network_args<T>& args, program<T>& made) 
   made.plan = std::make_shared<const blueprint>(
       net, build_options{is_gpu<Executor>, args.training, args.exact, args.allow_tf32, args.keep_what_fits,
                          is_gpu<Executor> ? args.side_streams : 0, sizeof(T), sizeof(compute_t<T>)});
-  made.weights.bytes = args.training ? 0 : made.plan->parameter_bytes;
+  made.weights.bytes = args.training ? 0 : made.plan->parameter_bytes();
   if (args.exact) {
     carver memory;
     memory.take<std::byte>(static_cast<std::int64_t>(made.weights.bytes));
@@ -105,7 +106,8 @@ status upload_weights(program<T>& net, const weight_reader& reader, CUstream_st*
     const auto vector = [&](vector_slot slot) {
       return reinterpret_cast<compute_t<T>*>(image.data() + launch.offset_of(slot));
     };
-    if (source.weights() > 0) outcome = reader.read_weights(source, reinterpret_cast<T*>(image.data() + launch.weight));
+    T* weight = reinterpret_cast<T*>(image.data() + net.plan->vector_part_bytes + launch.weight);
+    if (source.weights() > 0) outcome = reader.read_weights(source, weight);
     if (outcome.ok() && source.has_shift())
       outcome = reader.read_epilogue(source, source.has_scale() ? vector(vector_slot::scale) : nullptr,
                                      vector(vector_slot::shift));

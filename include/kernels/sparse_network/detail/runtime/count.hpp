@@ -17,6 +17,7 @@ namespace detail::sparse_network {
 struct level_counts {
   produced_rows rows;
   std::int32_t repeats;
+  level_extent extent;
 };
 
 template <class T>
@@ -39,6 +40,7 @@ class counting {
         add("count of repeats in ", i, call);
       }
       if (counts_rows(i)) add_level(memory, i);
+      if (i == 0 && plan_.net.reads_sizes()) add("sizes of ", i, extent_call(plan_.net, levels_[i], &counts[i].extent));
     }
     buffer workspace;
     for (const auto& each : steps) workspace.bytes = std::max(workspace.bytes, sizes.forward(each.call));
@@ -48,6 +50,13 @@ class counting {
 
   /// Gives the levels their sizes.
   status apply(const std::vector<level_counts>& found, std::vector<sparse_level>& sizes) const {
+    if (plan_.net.reads_sizes()) {
+      const bool fits = allowed_extents(plan_.net, sizes[0], true).hold(found[0].extent);
+      if (const status outcome = take_extent(plan_.net, found[0].extent, sizes); !outcome.ok()) return outcome;
+      const std::int64_t read[] = {sizes[0].batches, sizes[0].grid.x, sizes[0].grid.y, sizes[0].grid.z};
+      if (!fits)
+        return {errc::invalid_argument, "grid", {"batches and grid must be at least ", to_string(read).c_str()}};
+    }
     for (int i = 0; i < std::ssize(sizes); ++i) {
       const bool can_drop = checks_grid(i) || (counts_rows(i) && plan_.net.levels[i].parent != none);
       if (can_drop && found[i].rows.dropped != 0 && !plan_.keep_what_fits) {
@@ -63,7 +72,7 @@ class counting {
 
  private:
   [[nodiscard]] bool checks_grid(int index) const {
-    return plan_.net.is_given(index) && plan_.dense_levels[index] && !plan_.keep_what_fits;
+    return plan_.net.is_given(index) && plan_.checked_levels[index] && !plan_.keep_what_fits;
   }
 
   /// Without repeats, each input gradient takes fewer launches.
@@ -71,34 +80,48 @@ class counting {
     return plan_.training && plan_.net.is_given(index) && !levels_[index].distinct;
   }
 
-  [[nodiscard]] bool counts_rows(int index) const { return plan_.used_levels[index] && !pass_.has_level(index); }
+  [[nodiscard]] bool counts_rows(int index) const {
+    return plan_.used_levels[index] && !pass_.has_level(index) && plan_.net.levels[index].kind != level_kind::batches;
+  }
 
   template <class Args>
   void add(std::string_view what, int index, Args call) {
     steps.push_back({std::move(call), {what, plan_.net.levels[index].name}});
   }
 
-  /// A level from which no other is made needs no room to be counted.
+  /// A level whose coordinates nothing reads needs no room to be counted.
   void add_level(carver& memory, int index) {
     const level& made = plan_.net.levels[index];
     sparse_level& own = levels_[index];
-    bool is_parent = false;
+    bool is_read = made.kind == level_kind::joined || (index == 0 && plan_.net.reads_sizes());
     for (int i = index; i < std::ssize(levels_); ++i)
-      is_parent = is_parent || (plan_.net.levels[i].parent == index && counts_rows(i));
-    if (!is_parent) own.rows = 0;
+      is_read = is_read || (plan_.net.levels[i].is_made_of(index) && counts_rows(i));
+    if (!is_read) own.rows = 0;
+    produced_rows* produced = &counts[index].rows;
     auto* coords = memory.take<std::int32_t>(4 * own.rows);
     own.coords = coords;
-    own.count = &counts[index].rows.count;
+    own.count = &produced->count;
     if (made.parent == none) {
       voxelize_args<T> call = voxelize_call<T>(plan_.net, own);
       call.rows = pass_.points.rows.capacity;
       call.out_coords = coords;
-      call.produced = &counts[index].rows;
+      call.produced = produced;
       return add("count of ", index, call);
     }
-    strided_map_args call =
-        links_of(plan_.net, made.map, levels_[made.parent], own).strided_call(coords, &counts[index].rows);
+    if (made.kind == level_kind::merged)
+      return add("count of ", index, group_call(made, levels_[made.parent], own, coords, produced));
+    if (made.kind == level_kind::joined) {
+      auto* starts = memory.take<std::int32_t>(std::ssize(made.parts) + 1);
+      for (int i = 0; i < std::ssize(made.parts); ++i)
+        add("count of ", index, append_call(made, i, levels_[made.parts[i].level], starts, coords, produced));
+      return add("grid check", index, grid_check(own, produced));
+    }
+    strided_map_args call = links_of(plan_.net, made.map, levels_[made.parent], own).strided_call(coords, produced);
     call.coords_only = true;
+    if (plan_.net.has_read_grid(index)) {
+      add("grid of ", index, extent_call(made, &counts[made.parent].extent, &counts[index].extent));
+      call.out_limit = counts[index].extent.grid;
+    }
     add("count of ", index, call);
   }
 

@@ -196,13 +196,21 @@ static status read_network_report(const Executor& executor, const network_report
   if (!check.ok()) return check.result();
   const pass_state<T>& pass = net->pass;
   std::vector<produced_rows> rows(net->plan->reports.size());
-  const status outcome = net->tracks.system.copy(rows.data(), pass.forward.produced,
-                                                 rows.size() * sizeof(produced_rows), stream_of(executor));
+  const auto copy = [&](void* target, const void* source, std::size_t bytes) {
+    return net->tracks.system.copy(target, source, bytes, stream_of(executor));
+  };
+  status outcome = copy(rows.data(), pass.forward.produced, rows.size() * sizeof(produced_rows));
+  std::vector<sparse_level> sizes = pass.sizes;
+  level_extent read = {};
+  if (outcome.ok() && pass.forward.extents != nullptr) outcome = copy(&read, pass.forward.extents, sizeof(read));
+  if (outcome.ok()) outcome = take_extent(net->plan->net, read, sizes);
   if (!outcome.ok()) return about(check.call(), outcome);
-  *args.report = network_report{.levels = net->plan->reports};
+  *args.report = network_report{!allowed_extents(net->plan->net, pass.sizes[0], false).hold(read), net->plan->reports};
   for (std::size_t i = 0; i < rows.size(); ++i) {
     level_report& level = args.report->levels[i];
     level.capacity = level.level == none ? pass.points.rows.capacity : std::int64_t{pass.sizes[level.level].rows};
+    level.batches = sizes[std::max(level.level, 0)].batches;
+    level.grid = sizes[std::max(level.level, 0)].grid;
     level.rows = rows[i];
     args.report->overflow = args.report->overflow || rows[i].overflow != 0;
   }

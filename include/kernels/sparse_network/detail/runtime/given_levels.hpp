@@ -56,7 +56,8 @@ void take_roots(checker& check, array_list& arrays, const count_network_args<T>&
   arrays.add({"points"}, args.points, args.rows * plan.net.nodes[0].channels);
   arrays.add_optional({"point_batches"}, args.point_batches, args.rows);
   pass.points = given_points{{args.rows}, args.points, args.point_batches};
-  own.rows = std::min<std::int64_t>(args.rows, cells_of(own));
+  own.rows = std::min<std::int64_t>(args.rows,
+                                    cells_of({.batches = own.batches, .grid = cells_for_points(plan.net, own.grid)}));
   own.distinct = true;
 }
 
@@ -95,7 +96,7 @@ template <class T>
 void take_map(checker& check, std::span<const network_map> maps, int index, pass_state<T>& pass) {
   const voxel_map& map = pass.plan->net.maps[index];
   const bool is_strided = map.kind == map_kind::strided;
-  if (!pass.has_level(map.in) || (!is_strided && !pass.has_level(map.out))) return;
+  if (!pass.has_level(map.in) || (is_strided ? pass.plan->net.reads_sizes() : !pass.has_level(map.out))) return;
   sparse_level& out = pass.sizes[map.out];
   const level_map wanted = links_of(pass.plan->net, index, pass.sizes[map.in], out);
   const auto found = std::ranges::find_if(maps, [&](const network_map& given) {
@@ -145,19 +146,21 @@ status begin_pass(checker& check, array_list& arrays, const program<T>& net, con
   pass.given_maps.resize(plan.net.maps.size());
   if (check.ok()) take_roots(check, arrays, args, pass);
   std::vector<reach> reaches(pass.sizes.size());
+  for (int index = 0; index < std::ssize(pass.sizes) && check.ok(); ++index) {
+    const level& made = plan.net.levels[index];
+    if (!plan.used_levels[index] || made.parent == none) continue;
+    if (const status outcome = size_level(plan.net, index, pass.sizes); !outcome.ok())
+      return about(check.call(), outcome);
+    if (made.kind != level_kind::window) continue;
+    const bool is_bound = plan.net.levels[made.parent].kind != level_kind::window || pass.has_level(made.parent);
+    reaches[index] = is_bound ? reach{pass.sizes[made.parent].rows} : reaches[made.parent];
+    pass.sizes[index].rows = reaches[index].pass_through(made.window, pass.sizes[index]);
+    take_map(check, args.maps, made.map, pass);
+  }
   for (int index = 0; index < std::ssize(plan.net.maps) && check.ok(); ++index) {
     const voxel_map& map = plan.net.maps[index];
-    if (!plan.used_levels[map.in] || !plan.used_levels[map.out]) continue;
-    if (map.kind == map_kind::strided) {
-      const level& made = plan.net.levels[map.out];
-      sparse_level& out = pass.sizes[map.out];
-      if (const status outcome = size_of_level(made, pass.sizes[map.in], out); !outcome.ok())
-        return about(check.call(), outcome);
-      const bool is_known = plan.net.levels[map.in].parent == none || pass.has_level(map.in);
-      reaches[map.out] = is_known ? reach{pass.sizes[map.in].rows} : reaches[map.in];
-      out.rows = reaches[map.out].pass_through(made.window, out);
-    }
-    take_map(check, args.maps, index, pass);
+    if (map.kind != map_kind::strided && plan.used_levels[map.in] && plan.used_levels[map.out])
+      take_map(check, args.maps, index, pass);
   }
   return check.ok() ? about(check.call(), check_dense_sizes(plan.net, pass.sizes)) : check.result();
 }

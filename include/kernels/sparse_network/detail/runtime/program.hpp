@@ -13,10 +13,18 @@
 namespace kernels {
 namespace detail::sparse_network {
 
+/// Where the layers' tensors are in a caller's list. A trainer may bind the same list in every step.
+struct parameter_places {
+  std::vector<named_tensor> tensors = {};
+  weight_layout layout = weight_layout::native;
+  std::vector<int> found = {};  ///< in the order of weight_source::for_each_tensor
+};
+
 template <class T>
 struct program {
   std::shared_ptr<const blueprint> plan;
   std::shared_ptr<const binding> bound;
+  parameter_places places;  ///< of the last binding
   call_sizes<T> sizes = {};
   track_pool tracks;
   buffer storage = {};
@@ -39,7 +47,7 @@ struct program {
 
   void require_parameters(checker& check) const {
     if (plan->training) check.require(bound != nullptr, "network", "has no parameters: call bind_parameters");
-    check.require(bound != nullptr || has_weights || plan->parameter_bytes == 0, "network",
+    check.require(bound != nullptr || has_weights || plan->parameter_bytes() == 0, "network",
                   "has no weights: call load_weights or bind_parameters");
   }
 };

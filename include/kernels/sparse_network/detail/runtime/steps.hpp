@@ -14,6 +14,7 @@
 #include <kernels/sparse_conv.hpp>
 #include <kernels/sparse_network/detail/graph/graph.hpp>
 #include <kernels/sparse_network/detail/runtime/glue/args.hpp>
+#include <kernels/sparse_network/detail/runtime/glue/group_args.hpp>
 #include <kernels/sparse_network/detail/runtime/glue/parameter_args.hpp>
 #include <kernels/sparse_network/detail/runtime/glue/rowwise_args.hpp>
 #include <kernels/sparse_norm.hpp>
@@ -53,14 +54,16 @@ using forward_call =
                  strided_map_args, transpose_map_args, list_repeats_args, sparse_conv_plan_args, move_args<T>,
                  fold_args<T>, sparse_conv_forward_args<T>, summing_conv_args<T>, grouped_conv_forward_args<T>,
                  batch_norm_forward_args<T, W>, layer_norm_forward_args<T, W>, sparse_pool_forward_args<T>,
-                 epilogue_args<T>, rowwise_args<T>, sparse_to_dense_args<T>, overflow_args, custom_step>;
+                 epilogue_args<T>, rowwise_args<T>, sparse_to_dense_args<T>, overflow_args, extent_args,
+                 window_extent_args, append_voxels_args, group_rows_args, reduce_groups_args<T>, spread_groups_args<T>,
+                 custom_step>;
 
 template <class T, class W = compute_t<T>>
 using backward_call =
     std::variant<wait_step, move_args<T>, sparse_conv_backward_args<T, W>, grouped_conv_backward_args<T, W>,
                  sparse_conv_epilogue_backward_args<T>, batch_norm_backward_args<T, W>, layer_norm_backward_args<T, W>,
                  sparse_pool_backward_args<T>, epilogue_args<T>, rowwise_args<T>, dense_to_sparse_args<T>,
-                 custom_backward_step>;
+                 reduce_groups_args<T>, spread_groups_args<T>, custom_backward_step>;
 
 /// The text is that of a literal or of the blueprint, so a pass copies no strings.
 struct step_label {

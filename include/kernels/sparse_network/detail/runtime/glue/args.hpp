@@ -12,6 +12,7 @@
 #include <kernels/detail/compiled_call.hpp>
 #include <kernels/detail/counted_rows.hpp>
 #include <kernels/neighbor_map/strided_args.hpp>
+#include <kernels/sparse_network/detail/runtime/glue/extent_args.hpp>
 
 struct CUevent_st;
 
@@ -51,10 +52,12 @@ struct epilogue_args {
   std::int64_t residual_stride = 0;
   kernels::activation activation = kernels::activation::none;
   double leaky_slope = 0;
+  /// Each is an optional [1], for a part of joined rows: the row of that matrix at which the call begins.
+  const std::int32_t *first_input = nullptr, *first_output = nullptr;
 };
 
-/// Sets `flag` to whether any level overflowed. If rows were lost, it also sets every bit of `spoiled`, which is a NaN
-/// in each element type.
+/// Sets `flag` to whether any level overflowed, or `extent` is out of bounds. If so, or if rows were lost, it also sets
+/// every bit of `spoiled`, which is a NaN in each element type.
 struct overflow_args {
   using is_glue = void;
   const produced_rows* levels = nullptr;
@@ -63,12 +66,17 @@ struct overflow_args {
   int first_counted = 0;       ///< earlier levels may drop rows: those of points, which the grid is meant to crop
   buffer spoiled[8] = {};      ///< each of whole, aligned vectors of 16 bytes
   bool flags_dropped = false;  ///< the flag is then set whenever rows were lost
+  const level_extent* extent = nullptr;
+  extent_bounds bounds = {};
 
+  [[nodiscard]] KERNELS_HOST_DEVICE bool overflows(int level) const {
+    return levels[level].overflow != 0 || (level == 0 && extent != nullptr && !bounds.hold(*extent));
+  }
   [[nodiscard]] KERNELS_HOST_DEVICE bool sets_flag(int level) const {
-    return flags_dropped ? loses_rows(level) : levels[level].overflow != 0;
+    return flags_dropped ? loses_rows(level) : overflows(level);
   }
   [[nodiscard]] KERNELS_HOST_DEVICE bool loses_rows(int level) const {
-    return levels[level].overflow != 0 || (level >= first_counted && levels[level].dropped != 0);
+    return overflows(level) || (level >= first_counted && levels[level].dropped != 0);
   }
 };
 

@@ -31,6 +31,8 @@ static __global__ void apply_epilogue(epilogue_args<T> args, run_matrix<const T>
                                       run_matrix<T> output) {
   constexpr int n = vector_elements<T>;
   await_previous_kernel();
+  if (args.first_input != nullptr) input.data += *args.first_input * input.stride;
+  if (args.first_output != nullptr) output.data += *args.first_output * output.stride;
   input.for_each_run(args.rows.used(), [&](std::int64_t row, int channel) {
     const pack<T, n> given = input.data != nullptr ? input.load(row, channel) : pack<T, n>{};
     const pack<T, n> added = residual.data != nullptr ? residual.load(row, channel) : pack<T, n>{};

@@ -28,12 +28,14 @@ status perform(cpu_reference, const admit_args<T>& args) {
 
 template <class T>
 status perform(cpu_reference, const epilogue_args<T>& args) {
+  const T* input = args.first_input != nullptr ? args.input + *args.first_input * args.input_stride : args.input;
+  T* output = args.first_output != nullptr ? args.output + *args.first_output * args.output_stride : args.output;
   for (std::int64_t row = 0; row < args.rows.used(); ++row) {
     for (std::int64_t c = 0; c < args.channels; ++c) {
-      double value = args.input != nullptr ? to_compute(args.input[row * args.input_stride + c]) : 0;
+      double value = input != nullptr ? to_compute(input[row * args.input_stride + c]) : 0;
       if (args.scale != nullptr) value = value * args.scale[c] + args.shift[c];
       if (args.residual != nullptr) value += to_compute(args.residual[row * args.residual_stride + c]);
-      args.output[row * args.output_stride + c] =
+      output[row * args.output_stride + c] =
           round_to<T>(reference_activation(value, args.activation, args.leaky_slope));
     }
   }
@@ -101,6 +103,23 @@ status perform(cpu_reference, const fold_args<T>& args) {
   for (const parameter_fold& fold : std::span(args.folds, static_cast<std::size_t>(args.count))) {
     for (int channel = 0; channel < fold.channels; ++channel) fold.apply<T>(channel);
   }
+  return {};
+}
+
+inline status perform(cpu_reference, const extent_args& args) {
+  level_extent found = {};
+  for (std::int64_t row = 0; row < args.rows.used(); ++row) {
+    const std::int32_t* at = args.coords + 4 * row;
+    found.batches = std::max(found.batches, args.size_for(at[0], 0));
+    for (int i = 1; i < 4; ++i) found.grid[i - 1] = std::max(found.grid[i - 1], args.size_for(at[i], i));
+    if (row > 0 && at[0] < at[-4]) ++found.unsorted;
+  }
+  *args.extent = found;
+  return {};
+}
+
+inline status perform(cpu_reference, const window_extent_args& args) {
+  args.apply();
   return {};
 }
 
