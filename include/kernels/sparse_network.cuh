@@ -12,10 +12,10 @@
 
 // The bodies.
 #include <kernels/sparse_network/detail/runtime/glue/extent.cuh>
-#include <kernels/sparse_network/detail/runtime/glue/groups.cuh>
 #include <kernels/sparse_network/detail/runtime/glue/launch.cuh>
 #include <kernels/sparse_network/detail/runtime/glue/parameters.cuh>
 #include <kernels/sparse_network/detail/runtime/glue/reduce.cuh>
 #include <kernels/sparse_network/detail/runtime/glue/rowwise.cuh>
+#include <kernels/sparse_network/detail/runtime/glue/segments.cuh>
 
 #include <kernels/detail/restore_macros.hpp>

@@ -59,6 +59,20 @@ TEMPLATE_TEST_CASE("a joined row outside the grid, or a merged one beyond the ca
   CHECK(test_network<TestType, float>(b).run({0, 0, 0, 0, 0, 1, 0, 0}, {1, 2})[0].values == values{2, 2, 2});
 }
 
+TEST_CASE("joined rows and the batches keep room for all, however the capacities change", "[sparse_network]") {
+  network_builder b;
+  const auto x = b.input({.channels = 1, .grid = {200}, .capacity = 9, .batches = 150});
+  b.output(b.join_rows({{x}, {x}, {x}}));
+  b.output(b.global_pool(x, pooling::max));
+  test_network<cpu_reference, float> model(b);
+  model.run({0, 1, 0, 0}, {1});
+  b.fit(model.report());
+  b.resize({.capacity = 2});
+  const test_network<cpu_reference, float> small(b);
+  CHECK(small.net.outputs()[0].rows.capacity == 6);
+  CHECK(small.net.outputs()[1].rows.capacity == 150);
+}
+
 TEMPLATE_TEST_CASE("global pooling has a row for every batch, and the first maximum gets the gradient",
                    "[sparse_network]", cpu_reference, compiled_gpu) {
   network_builder b;

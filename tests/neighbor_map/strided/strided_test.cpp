@@ -225,6 +225,17 @@ TEMPLATE_TEST_CASE("a strided call can make the coordinates alone", "[neighbor_m
   on.refuses(args, "neighbors");
 }
 
+TEMPLATE_TEST_CASE("a limit on the device acts as a smaller out_grid", "[neighbor_map]", cpu_reference, compiled_gpu) {
+  harness<TestType> on;
+  const coordinates coords = shuffled(shell(16));
+  const int size = GENERATE(16, 4000);  // a bitmap, and a sort
+  strided_map_args args = {.batches = 1, .grid = {size, size, size}, .window = cube(3, 2, 1), .out_grid = {3, 8, 5}};
+  const auto expected = strided_map_of<cpu_reference>(coords, args);
+  args.out_grid = size3{{}, 8};
+  args.out_limit = on.input(std::vector{3, 99, 5});
+  CHECK(strided_map_of<TestType>(coords, args) == expected);
+}
+
 TEMPLATE_TEST_CASE("strided maps of the scans have the known sizes", "[neighbor_map][scans]", cpu_reference,
                    compiled_gpu) {
   require_executor<TestType>();

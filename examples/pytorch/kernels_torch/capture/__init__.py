@@ -87,6 +87,8 @@ def export_network(
     recording = _record(model, example)
     if points is not None:
         given = {name: values for name, values in points._asdict().items() if values is not None}
+        if "grid_margin" in recording.layers[0]:  # whose grid says nothing of where points may be
+            given.setdefault("cells", example.spatial_shape)
         recording.layers[0] |= {name: torch.as_tensor(values).tolist() for name, values in given.items()}
     dtype = example.features.dtype
     FrozenNetwork(recording, "cpu", dtype)  # refuses all that a reader would

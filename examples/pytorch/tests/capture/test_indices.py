@@ -1,5 +1,8 @@
 """Models that compute with their indices: they read their sizes, join and merge rows, or pool each batch."""
 
+import random
+from contextlib import suppress
+
 import pytest
 import torch
 from compiled_models import Pair, Wrapped
@@ -32,7 +35,7 @@ def merged(features, indices, grid, batches):
     cells, inverse = torch.unique(indices, dim=0, return_inverse=True)
     sums = features.new_zeros((cells.shape[0], features.shape[1]))
     sums.index_add_(0, inverse, features)
-    return sp.SparseConvTensor(sums, cells, grid, batches)
+    return sp.SparseConvTensor(sums, cells.int(), grid, batches)
 
 
 def birds_eye(m, x):
@@ -99,6 +102,56 @@ def test_other_arithmetic_compiles_to_the_same_and_is_not_exported(device, forwa
     Pair(model).agree(x)
     with pytest.raises(kt.ExportError):
         kt.freeze(model.eval(), x)
+
+
+def assigned(at):
+    at[:, 1] = at[:, 2]
+    return at
+
+
+def doubled_through(view_of):
+    def edit(at):
+        view_of(at).mul_(2)
+        return at
+
+    return edit
+
+
+EDITS = [
+    assigned,
+    *map(doubled_through, [lambda at: at[:, 2], lambda at: at.int()[..., 1:], lambda at: at.contiguous()[:, 3:]]),
+    *map(doubled_through, [lambda at: at.T[1], lambda at: at[:, [1, 2]], lambda at: at.clone(), lambda at: at.narrow(1, 1, 1)]),
+    lambda at: at.long(),
+    lambda at: at.flip(0),
+    lambda at: at[:, [0, 3, 1, 2]],
+    lambda at: torch.cat([at[:, :1], 3 * at[:, 1:]], 1),
+    lambda at: torch.cat([at[:, :1], at[:, 1:] + 1], -1),
+    lambda at: torch.stack([at[:, 0], at[:, 1] * at[:, 1], at[:, 2] + at[:, 3], at[:, 3]], 1),
+]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_arithmetic_on_indices_gives_the_eager_result(seed):
+    draw = random.Random(seed)
+    edits, columns = [draw.choices(EDITS, k=draw.randint(0, 2)) for _ in range(3)], [0, *draw.sample([1, 2, 3], 2)]
+
+    def edited(at, which):
+        for edit in edits[which]:
+            at = edit(at)
+        return at
+
+    def forward(m, x):
+        fine = m.fine(x)
+        coarse = m.coarse(fine)
+        indices = edited(torch.cat([edited(fine.indices, 0), edited(coarse.indices, 1)]), 2)[:, columns]
+        grid = [x.spatial_shape[column - 1] for column in columns[1:]]
+        return m.flat[1](merged(torch.cat([fine.features, coarse.features]), indices, grid, x.batch_size))
+
+    model, x = Wrapped(layers(), forward).double(), scene(60, (3, 4, 3), 2, 4, "cpu", torch.float64)
+    x.spatial_shape = [60, 70, 80]
+    Pair(model).agree(x)
+    with suppress(kt.ExportError):
+        assert_agree(kt.freeze(model.eval(), x), model, x)
 
 
 def sorted_scene(rows, extent, batches, device):

@@ -13,6 +13,7 @@ from .._translate._patterns import RESHAPES, aten
 from .._translate._rows import Rows
 
 _ITEMS = (aten._local_scalar_dense.default, aten.item.default)
+_FILLS = (aten.scalar_tensor.default, aten.full.default, aten.new_full.default)
 _TAKE_SIZES = (ops.strided_map.default, ops.sparse_to_dense.default, ops.global_pool.default)
 
 
@@ -48,7 +49,7 @@ class ReadSizes(Rows):
     def _counting(self, node: Node, first: Any, given: Affine | None) -> str | None:
         if node.target is aten.bincount.default and given and given.level is self.root and given.is_batches():
             return "counts" if node.args[1:2] in ((), (None,)) and "weights" not in node.kwargs else None
-        if node.target in (aten.scalar_tensor.default, aten.full.default) and not example(node).is_floating_point():
+        if node.target in _FILLS and not example(node).is_floating_point():
             is_all = example(node).numel() == 1 and str(example(node.args[-1])) == str(example(self.root).shape[0])
             return "all" if is_all else None
         source = first[0] if node.target is aten.stack.default and len(first) == 1 else first

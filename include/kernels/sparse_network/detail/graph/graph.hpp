@@ -75,11 +75,11 @@ struct level {
   }
 };
 
-/// Which rows of the level `in` belong to each row of `out`, which is merged or has a row for each batch.
-struct grouping {
+/// Cuts the level `in` into a segment for each row of `out`, which is merged or has a row for each batch.
+struct segmenting {
   int in, out;
 
-  bool operator==(const grouping&) const = default;
+  bool operator==(const segmenting&) const = default;
 };
 
 enum class reduction { sum, average, max };
@@ -140,7 +140,7 @@ struct node {
   row_function rowwise = row_function::product;
   std::int64_t offset = 0;
   size3 axis_order = {0, 1, 2};
-  int grouping = none;
+  int segmenting = none;
   reduction reduces = reduction::sum;
 
   [[nodiscard]] bool multiplies() const { return kind == layer_kind::conv || kind == layer_kind::linear; }
@@ -152,7 +152,7 @@ struct graph {
   bool reads_batches = false, sorted_batches = false;
   std::vector<level> levels;
   std::vector<voxel_map> maps;
-  std::vector<grouping> groupings;
+  std::vector<segmenting> segmentings;
   std::vector<node> nodes;
 
   [[nodiscard]] bool reads_grid() const { return is_set(grid_margin.x); }
@@ -181,9 +181,9 @@ struct graph {
     return static_cast<int>(maps.size()) - 1;
   }
 
-  int shared_grouping(const grouping& wanted) {
-    const auto index = static_cast<int>(std::ranges::find(groupings, wanted) - groupings.begin());
-    if (index == std::ssize(groupings)) groupings.push_back(wanted);
+  int shared_segmenting(const segmenting& wanted) {
+    const auto index = static_cast<int>(std::ranges::find(segmentings, wanted) - segmentings.begin());
+    if (index == std::ssize(segmentings)) segmentings.push_back(wanted);
     return index;
   }
 

@@ -48,7 +48,7 @@ inline network_tensor network_builder::merge_rows(network_tensor x, const merge_
     for (int i = 0; i < merged.axes; ++i) check.size("axes", merged.kept.*size_axes[i], 0, axes({from}) - 1);
     if (!check.ok()) return;
     made.level = graph_.shared_level(std::move(merged));
-    made.grouping = graph_.shared_grouping({from, made.level});
+    made.segmenting = graph_.shared_segmenting({from, made.level});
   });
 }
 
@@ -61,7 +61,7 @@ inline network_tensor network_builder::global_pool(network_tensor x, pooling kin
     made.level = graph_.shared_level(
         {.name = "global_pool", .parent = graph_.root_of(from), .kind = level_kind::batches, .axes = 0});
     check.require(from != made.level, "inputs", "must be on voxels, and not on the rows of global pooling");
-    made.grouping = graph_.shared_grouping({from, made.level});
+    made.segmenting = graph_.shared_segmenting({from, made.level});
   });
 }
 
@@ -74,7 +74,7 @@ inline network_tensor network_builder::broadcast(network_tensor x, network_level
                       graph_.root_of(onto.index) == batches.parent,
                   "onto", "must be voxels that come from the same input's");
     if (!check.ok()) return;
-    made.grouping = graph_.shared_grouping({onto.index, made.level});
+    made.segmenting = graph_.shared_segmenting({onto.index, made.level});
     made.level = onto.index;
   });
 }

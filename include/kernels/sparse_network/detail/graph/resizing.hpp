@@ -89,7 +89,10 @@ inline void network_builder::resize(const network_size& size) {
 
 inline integer* network_builder::capacity_of(const level_report& level) {
   if (level.level < 0) return graph_.points ? &graph_.points->capacity : nullptr;
-  return level.level < std::ssize(graph_.levels) ? &graph_.levels[level.level].capacity : nullptr;
+  if (level.level >= std::ssize(graph_.levels)) return nullptr;
+  auto& own = graph_.levels[level.level];
+  const bool always_fits = own.kind == level_kind::joined || own.kind == level_kind::batches;
+  return always_fits ? nullptr : &own.capacity;
 }
 
 inline bool network_builder::make_room(const network_report& report) {

@@ -155,8 +155,8 @@ class backward_steps {
       case layer_kind::concat: return add_parts(*d_result);
       case layer_kind::rowwise: return add_rowwise(*d_result);
       case layer_kind::join: return add_joined_parts(*d_result);
-      case layer_kind::reduce: return add_grouped<spread_groups_args<T>>(*d_result);
-      case layer_kind::broadcast: return add_grouped<reduce_groups_args<T>>(*d_result);
+      case layer_kind::reduce: return add_segmented<spread_segments_args<T>>(*d_result);
+      case layer_kind::broadcast: return add_segmented<reduce_segments_args<T>>(*d_result);
       case layer_kind::custom: return add_custom(*d_result);
       default: return add_convolution(*d_result);
     }
@@ -425,8 +425,8 @@ class backward_steps {
   }
 
   template <class Call>
-  void add_grouped(const const_rows& d_result) {
-    add_and_sum(Call{arrays_.grouped(launch_->result, d_result, target_for(launch_->inputs[0]), true)});
+  void add_segmented(const const_rows& d_result) {
+    add_and_sum(Call{arrays_.segmented(launch_->result, d_result, target_for(launch_->inputs[0]), true)});
   }
 
   void add_dense(const std::vector<const T*>& given) {

@@ -45,7 +45,7 @@ struct blueprint : build_options {
   std::vector<int> roots;                                    ///< the levels whose coordinates the caller gives
   std::vector<bool> used_levels;
   std::vector<bool> checked_levels;   ///< a layer needs all their rows to be inside the grid
-  std::vector<int> first_grouping;    ///< by level: one onto it that a layer uses
+  std::vector<int> first_segmenting;  ///< by level: one onto it that a layer uses
   std::vector<level_report> reports;  ///< of the points and the used levels, without capacities or rows
   std::vector<int> report_of;         ///< by level
   std::vector<int> last_on_level;     ///< the last operation with that `map_level`
@@ -60,7 +60,7 @@ struct blueprint : build_options {
         sources(weight_sources(net, fused, slices.channels)),
         used_levels(net.levels.size()),
         checked_levels(net.levels.size()),
-        first_grouping(net.levels.size(), none),
+        first_segmenting(net.levels.size(), none),
         report_of(net.levels.size(), none),
         last_on_level(net.levels.size(), none),
         read_by_rows(net.maps.size()),
@@ -112,13 +112,14 @@ struct blueprint : build_options {
     const level& made = net.levels[index];
     use_level(made.parent);
     for (const scaled_level& part : made.parts) use_level(part.level);
-    if ((made.kind == level_kind::merged || made.kind == level_kind::batches) && first_grouping[index] == none)
-      use_grouping(static_cast<int>(std::ranges::find(net.groupings, index, &grouping::out) - net.groupings.begin()));
+    if ((made.kind == level_kind::merged || made.kind == level_kind::batches) && first_segmenting[index] == none)
+      use_segmenting(
+          static_cast<int>(std::ranges::find(net.segmentings, index, &segmenting::out) - net.segmentings.begin()));
   }
 
-  void use_grouping(int index) {
-    const grouping& ends = net.groupings[index];
-    if (first_grouping[ends.out] == none) first_grouping[ends.out] = index;
+  void use_segmenting(int index) {
+    const segmenting& ends = net.segmentings[index];
+    if (first_segmenting[ends.out] == none) first_segmenting[ends.out] = index;
     if (net.levels[ends.out].kind == level_kind::batches) checked_levels[ends.in] = true;
     use_level(ends.in);
   }
@@ -136,7 +137,7 @@ struct blueprint : build_options {
     operations.push_back(std::move(made));
 
     const int own_level = net.nodes[result].level;
-    if (net.nodes[result].grouping != none) use_grouping(net.nodes[result].grouping);
+    if (net.nodes[result].segmenting != none) use_segmenting(net.nodes[result].segmenting);
     use_level(own_level);
     const int map = launch.head != none ? net.nodes[launch.head].map : none;
     const bool is_dense = launch.is(net, layer_kind::dense),

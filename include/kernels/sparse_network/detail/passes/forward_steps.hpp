@@ -129,8 +129,8 @@ class forward_steps {
       case layer_kind::concat: return add_copies(launch);
       case layer_kind::rowwise: return add_rowwise(launch);
       case layer_kind::join: return add_join(launch);
-      case layer_kind::reduce: return add_grouped<reduce_groups_args<T>>(launch);
-      case layer_kind::broadcast: return add_grouped<spread_groups_args<T>>(launch);
+      case layer_kind::reduce: return add_segmented<reduce_segments_args<T>>(launch);
+      case layer_kind::broadcast: return add_segmented<spread_segments_args<T>>(launch);
       case layer_kind::dense: return add_dense(launch);
       case layer_kind::custom: return add_custom(launch);
       default: return add_convolution(launch);
@@ -310,10 +310,11 @@ class forward_steps {
   }
 
   template <class Call>
-  void add_grouped(const planned_operation& launch) {
-    const int input = launch.inputs[0], ready = maps_.need_groups(net_.nodes[launch.head].grouping);
+  void add_segmented(const planned_operation& launch) {
+    const int input = launch.inputs[0], ready = maps_.need_segments(net_.nodes[launch.head].segmenting);
     add(launch,
-        Call{arrays_.grouped(launch.result, arrays_.features(input), arrays_.features(launch.result), needed_[input])},
+        Call{
+            arrays_.segmented(launch.result, arrays_.features(input), arrays_.features(launch.result), needed_[input])},
         ready);
   }
 

@@ -75,8 +75,8 @@ inline append_voxels_args append_call(const level& joined, int part, const spars
           out_coords,          produced};
 }
 
-inline group_rows_args group_call(const level& made, const sparse_level& in, const sparse_level& out,
-                                  std::int32_t* out_coords, produced_rows* produced) {
+inline segment_rows_args segment_call(const level& made, const sparse_level& in, const sparse_level& out,
+                                      std::int32_t* out_coords, produced_rows* produced) {
   const auto column = [](integer axis) { return static_cast<int>(axis + 1); };
   return {.rows = {in.rows, in.count},
           .coords = in.coords,

@@ -31,7 +31,7 @@ class map_steps {
     made.overflow = &moved(made.produced, reports)->overflow;
     levels_.resize(net_.levels.size());
     maps_.resize(net_.maps.size());
-    made.groupings.resize(net_.groupings.size());
+    made.segmentings.resize(net_.segmentings.size());
     if (net_.reads_sizes() && !plan.exact)
       made.extents = take<level_extent>(role::extents, 0, std::ssize(levels_), forever);
     for (int i = 0; i < std::ssize(levels_); ++i) {
@@ -54,25 +54,25 @@ class map_steps {
     } else if (made.kind == level_kind::joined) {
       add_joined(index);
     } else {
-      need_groups(arrays_.plan.first_grouping[index]);
+      need_segments(arrays_.plan.first_segmenting[index]);
     }
     return levels_[index].step;
   }
 
   /// Returns the step that makes them. The first onto a level also makes that level.
-  int need_groups(int index) {
-    placed_groups& own = arrays_.pass.forward.groupings[index];
+  int need_segments(int index) {
+    placed_segments& own = arrays_.pass.forward.segmentings[index];
     if (own.step != none) return own.step;
-    const grouping& ends = net_.groupings[index];
+    const segmenting& ends = net_.segmentings[index];
     const int ready = need_level(ends.in);
     const sparse_level& in = levels_[ends.in].voxels;
     placed_level& out = levels_[ends.out];
     const bool makes_level = !std::exchange(out.is_made, true);
-    auto* all = take<std::int32_t>(role::groups, index, row_groups::length(in.rows, out.voxels.rows), forever);
-    group_rows_args call = group_call(net_.levels[ends.out], in, out.voxels, makes_level ? out.coords : nullptr,
-                                      makes_level ? out.produced : nullptr);
-    own.groups = call.groups = row_groups{all, moved(all, in.rows), moved(all, 2 * in.rows)};
-    own.step = order_.add(arrays_.label("groups for ", net_.levels[ends.out].name, ends.out), call,
+    auto* all = take<std::int32_t>(role::segments, index, row_segments::length(in.rows, out.voxels.rows), forever);
+    segment_rows_args call = segment_call(net_.levels[ends.out], in, out.voxels, makes_level ? out.coords : nullptr,
+                                          makes_level ? out.produced : nullptr);
+    own.segments = call.segments = row_segments{all, moved(all, in.rows), moved(all, 2 * in.rows)};
+    own.step = order_.add(arrays_.label("segments for ", net_.levels[ends.out].name, ends.out), call,
                           order_.track_for_level(), {ready, out.step});
     if (makes_level) out.step = own.step;
     return own.step;

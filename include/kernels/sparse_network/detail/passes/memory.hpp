@@ -38,7 +38,7 @@ enum class role {
   schedule,
   extents,
   part_starts,
-  groups,
+  segments,
   coords,  ///< this and the rest can be handed to the caller
   first_rows,
   neighbors,

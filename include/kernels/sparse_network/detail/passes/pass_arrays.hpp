@@ -73,16 +73,17 @@ class pass_arrays {
 
   /// A reduction's or a broadcast's call, or that of its gradient.
   template <class Value>
-  grouped_features<T> grouped(int value, const network_rows<Value>& in, const network_rows<T>& out, bool has_gradient) {
+  segmented_features<T> segmented(int value, const network_rows<Value>& in, const network_rows<T>& out,
+                                  bool has_gradient) {
     const node& layer = net.nodes[value];
     const auto rows_of = [&](int level) {
       const sparse_level& voxels = pass.forward.levels[level].voxels;
       return counted_rows{voxels.rows, voxels.count};
     };
     return {.kind = layer.reduces,
-            .rows = rows_of(net.groupings[layer.grouping].in),
-            .out_rows = rows_of(net.groupings[layer.grouping].out),
-            .groups = pass.forward.groupings[layer.grouping].groups,
+            .rows = rows_of(net.segmentings[layer.segmenting].in),
+            .out_rows = rows_of(net.segmentings[layer.segmenting].out),
+            .segments = pass.forward.segmentings[layer.segmenting].segments,
             .channels = layer.channels,
             .input = in.features,
             .output = out.features,

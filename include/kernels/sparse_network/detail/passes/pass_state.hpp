@@ -37,8 +37,8 @@ struct placed_map {
   std::int32_t* transposed = nullptr;
 };
 
-struct placed_groups {
-  row_groups groups = {};
+struct placed_segments {
+  row_segments segments = {};
   int step = none;
 };
 
@@ -55,7 +55,7 @@ struct forward_layout {
   std::int64_t input_steps = 0;  ///< the first ones, which make up network_part::input
   std::vector<placed_level> levels = {};
   std::vector<placed_map> maps = {};
-  std::vector<placed_groups> groupings = {};
+  std::vector<placed_segments> segmentings = {};
   level_extent* extents = nullptr;    ///< by level, if the pass reads its sizes
   produced_rows* produced = nullptr;  ///< one for each of the blueprint's reports
   std::int32_t* overflow = nullptr;

@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include <kernels/sparse_network/detail/runtime/glue/group_reference.hpp>
 #include <kernels/sparse_network/detail/runtime/glue/reference.hpp>
+#include <kernels/sparse_network/detail/runtime/glue/segment_reference.hpp>
 #include <kernels/sparse_network/detail/runtime/program.hpp>
 
 namespace kernels {

@@ -109,7 +109,7 @@ class counting {
       return add("count of ", index, call);
     }
     if (made.kind == level_kind::merged)
-      return add("count of ", index, group_call(made, levels_[made.parent], own, coords, produced));
+      return add("count of ", index, segment_call(made, levels_[made.parent], own, coords, produced));
     if (made.kind == level_kind::joined) {
       auto* starts = memory.take<std::int32_t>(std::ssize(made.parts) + 1);
       for (int i = 0; i < std::ssize(made.parts); ++i)

@@ -14,9 +14,9 @@
 #include <kernels/sparse_conv.hpp>
 #include <kernels/sparse_network/detail/graph/graph.hpp>
 #include <kernels/sparse_network/detail/runtime/glue/args.hpp>
-#include <kernels/sparse_network/detail/runtime/glue/group_args.hpp>
 #include <kernels/sparse_network/detail/runtime/glue/parameter_args.hpp>
 #include <kernels/sparse_network/detail/runtime/glue/rowwise_args.hpp>
+#include <kernels/sparse_network/detail/runtime/glue/segment_args.hpp>
 #include <kernels/sparse_norm.hpp>
 
 namespace kernels::detail::sparse_network {
@@ -55,15 +55,15 @@ using forward_call =
                  fold_args<T>, sparse_conv_forward_args<T>, summing_conv_args<T>, grouped_conv_forward_args<T>,
                  batch_norm_forward_args<T, W>, layer_norm_forward_args<T, W>, sparse_pool_forward_args<T>,
                  epilogue_args<T>, rowwise_args<T>, sparse_to_dense_args<T>, overflow_args, extent_args,
-                 window_extent_args, append_voxels_args, group_rows_args, reduce_groups_args<T>, spread_groups_args<T>,
-                 custom_step>;
+                 window_extent_args, append_voxels_args, segment_rows_args, reduce_segments_args<T>,
+                 spread_segments_args<T>, custom_step>;
 
 template <class T, class W = compute_t<T>>
 using backward_call =
     std::variant<wait_step, move_args<T>, sparse_conv_backward_args<T, W>, grouped_conv_backward_args<T, W>,
                  sparse_conv_epilogue_backward_args<T>, batch_norm_backward_args<T, W>, layer_norm_backward_args<T, W>,
                  sparse_pool_backward_args<T>, epilogue_args<T>, rowwise_args<T>, dense_to_sparse_args<T>,
-                 reduce_groups_args<T>, spread_groups_args<T>, custom_backward_step>;
+                 reduce_segments_args<T>, spread_segments_args<T>, custom_backward_step>;
 
 /// The text is that of a literal or of the blueprint, so a pass copies no strings.
 struct step_label {

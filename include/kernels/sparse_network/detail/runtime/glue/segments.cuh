@@ -1,4 +1,5 @@
-// The untyped calls of group_args.hpp on the GPU. Each row visits its group's cell, and the visits are sorted stably.
+// The untyped calls of segment_args.hpp on the GPU. Each row visits its segment's cell, and the visits are sorted
+// stably.
 #pragma once
 
 #include <algorithm>
@@ -6,7 +7,7 @@
 #include <cstdint>
 
 #include <kernels/neighbor_map/detail/distinct_cells.cuh>
-#include <kernels/sparse_network/detail/runtime/glue/group_args.hpp>
+#include <kernels/sparse_network/detail/runtime/glue/segment_args.hpp>
 
 namespace kernels {
 namespace detail::sparse_network {
@@ -18,8 +19,8 @@ static __global__ void append_voxels(append_voxels_args args) {
   for (std::int64_t i = grid_thread_index(); i < 4 * args.rows.used(); i += grid_thread_count()) args.write(i);
 }
 
-struct group_visits {
-  group_rows_args args;
+struct segment_visits {
+  segment_rows_args args;
   neighbor_map::cell_grid grid;
   neighbor_map::visit* visits;
 
@@ -35,38 +36,38 @@ struct group_visits {
   KERNELS_DEVICE void emit(std::int64_t row, std::int32_t place, int outputs) const {
     if (outputs != dropped_item) {
       visits[place] = {grid.number_of(cell_of(row)), static_cast<std::int32_t>(row), 0};
-    } else if (args.groups.group_of != nullptr) {
-      args.groups.group_of[row] = no_neighbor;
+    } else if (args.segments.segment_of != nullptr) {
+      args.segments.segment_of[row] = no_neighbor;
     }
   }
 };
 
-struct group_writer {
-  row_groups groups;
+struct segment_writer {
+  row_segments segments;
   std::int64_t capacity;
   const produced_rows* listed;
 
-  KERNELS_DEVICE void operator()(const neighbor_map::visit& own, std::int64_t position, std::int32_t group,
+  KERNELS_DEVICE void operator()(const neighbor_map::visit& own, std::int64_t position, std::int32_t segment,
                                  bool first) const {
-    if (groups.group_of == nullptr) return;
-    groups.group_of[own.input] = group < capacity ? group : no_neighbor;
-    groups.members[position] = own.input;
-    if (first && group <= capacity) groups.starts[group] = static_cast<std::int32_t>(position);
-    if (position + 1 == listed->count && group < capacity) groups.starts[group + 1] = listed->count;
+    if (segments.segment_of == nullptr) return;
+    segments.segment_of[own.input] = segment < capacity ? segment : no_neighbor;
+    segments.members[position] = own.input;
+    if (first && segment <= capacity) segments.starts[segment] = static_cast<std::int32_t>(position);
+    if (position + 1 == listed->count && segment < capacity) segments.starts[segment + 1] = listed->count;
   }
 };
 
 /// A batch may have no visits, so each finds its start by bisection.
 template <int Lazy>
-static __global__ void list_batches(group_rows_args args, const neighbor_map::visit* visits,
+static __global__ void list_batches(segment_rows_args args, const neighbor_map::visit* visits,
                                     const produced_rows* listed) {
   await_previous_kernel();
   const produced_rows rows = *listed;
   const auto batches = static_cast<std::int32_t>(args.batches);
   if (grid_thread_index() == 0 && args.produced != nullptr) *args.produced = {batches, batches, 0, rows.dropped};
   for (std::int64_t i = grid_thread_index(); i < rows.count; i += grid_thread_count()) {
-    args.groups.group_of[visits[i].input] = static_cast<std::int32_t>(visits[i].key);
-    args.groups.members[i] = visits[i].input;
+    args.segments.segment_of[visits[i].input] = static_cast<std::int32_t>(visits[i].key);
+    args.segments.members[i] = visits[i].input;
   }
   for (std::int64_t batch = grid_thread_index(); batch <= batches; batch += grid_thread_count()) {
     std::int32_t start = 0;
@@ -74,14 +75,14 @@ static __global__ void list_batches(group_rows_args args, const neighbor_map::vi
       const std::int32_t middle = start + (end - start) / 2;
       visits[middle].key < static_cast<std::uint64_t>(batch) ? start = middle + 1 : end = middle;
     }
-    args.groups.starts[batch] = start;
+    args.segments.starts[batch] = start;
     if (batch < batches && args.out_coords != nullptr)
       neighbor_map::store_voxel(args.out_coords, batch, {static_cast<std::int32_t>(batch), 0, 0, 0});
   }
 }
 
-struct group_workspace : neighbor_map::visit_scratch {
-  group_workspace(carver& memory, const group_rows_args& args)
+struct segment_workspace : neighbor_map::visit_scratch {
+  segment_workspace(carver& memory, const segment_rows_args& args)
       : visit_scratch(memory, neighbor_map::numbered_cells{{args.batches, args.grid}}.sort_passes(), args.rows.capacity,
                       args.rows.capacity) {}
 };
@@ -94,12 +95,12 @@ static status perform(const gpu& executor, const append_voxels_args& args) {
 }
 
 template <int Lazy = 0>
-static status perform(const gpu& executor, const group_rows_args& args) {
+static status perform(const gpu& executor, const segment_rows_args& args) {
   carver memory(executor.workspace.data);
-  const group_workspace scratch(memory, args);
+  const segment_workspace scratch(memory, args);
   const neighbor_map::cell_grid grid(args.batches, args.grid);
   auto launch = make_launcher<Lazy>(executor);
-  sort_visits<Lazy>(launch, scratch, group_visits{args, grid, scratch.visits});
+  sort_visits<Lazy>(launch, scratch, segment_visits{args, grid, scratch.visits});
   if (args.every_batch) {
     launch(list_batches<Lazy>, launch.looping_over(std::max(args.rows.capacity, args.batches + 1)), args,
            scratch.sorted(), scratch.listed);
@@ -107,15 +108,15 @@ static status perform(const gpu& executor, const group_rows_args& args) {
   }
   const auto runs =
       count_distinct_cells(launch, scratch, neighbor_map::numbered_cells{grid}, args.out_capacity, args.out_coords,
-                           args.produced, group_writer{args.groups, args.out_capacity, scratch.listed});
+                           args.produced, segment_writer{args.segments, args.out_capacity, scratch.listed});
   if (args.out_capacity > 0) emit_outputs(launch, scratch.of_visits, runs);
   return launch.result("merge_rows");
 }
 
 }  // namespace detail::sparse_network
 
-inline std::size_t workspace_bytes(const gpu&, const detail::sparse_network::group_rows_args& args) {
-  return detail::carved_bytes<detail::sparse_network::group_workspace>(args);
+inline std::size_t workspace_bytes(const gpu&, const detail::sparse_network::segment_rows_args& args) {
+  return detail::carved_bytes<detail::sparse_network::segment_workspace>(args);
 }
 
 }  // namespace kernels

@@ -34,59 +34,60 @@ struct append_voxels_args {
   }
 };
 
-/// Which rows belong to which group.
-struct row_groups {
-  std::int32_t* group_of = nullptr;  ///< [rows]: no_neighbor if it is dropped, or if its group did not fit
-  std::int32_t* members = nullptr;   ///< [rows]: those of each group in turn, in ascending order
-  std::int32_t* starts = nullptr;    ///< [groups + 1]: in `members`
+/// Which rows belong to which segment.
+struct row_segments {
+  std::int32_t* segment_of = nullptr;  ///< [rows]: no_neighbor if it is dropped, or if its segment did not fit
+  std::int32_t* members = nullptr;     ///< [rows]: those of each segment in turn, in ascending order
+  std::int32_t* starts = nullptr;      ///< [segments + 1]: in `members`
 
-  static std::int64_t length(std::int64_t rows, std::int64_t groups) { return 2 * rows + groups + 1; }
+  static std::int64_t length(std::int64_t rows, std::int64_t segments) { return 2 * rows + segments + 1; }
 };
 
-/// Groups the rows that share the kept part of a coordinate, in the order of that. Rows outside the grid are dropped.
-struct group_rows_args {
+/// Makes a segment of the rows that share the kept part of a coordinate, in the order of that. Rows outside the grid
+/// are dropped.
+struct segment_rows_args {
   using is_glue = void;
   counted_rows rows = {};
   const std::int32_t* coords = nullptr;
-  int columns[3] = {};  ///< of `coords`, for each axis of the groups; 0 where they have none
+  int columns[3] = {};  ///< of `coords`, for each axis of the segments; 0 where they have none
   std::int64_t batches = 0;
   size3 grid = {};
-  bool every_batch = false;  ///< the groups are the batches, whether or not they have rows
+  bool every_batch = false;  ///< the segments are the batches, whether or not they have rows
   std::int64_t out_capacity = 0;
   std::int32_t* out_coords = nullptr;
   produced_rows* produced = nullptr;  ///< with `every_batch`, this and `out_coords` may be null
-  row_groups groups = {};             ///< its arrays are null if only the groups' voxels are wanted
+  row_segments segments = {};         ///< its arrays are null if only the segments' voxels are wanted
 };
 
-/// Rows and their groups, with features on both.
+/// Rows and their segments, with features on both.
 template <class T>
-struct grouped_features {
+struct segmented_features {
   reduction kind = reduction::sum;
-  counted_rows rows = {}, out_rows = {};  ///< the latter are the groups
-  row_groups groups = {};
+  counted_rows rows = {}, out_rows = {};  ///< the latter are the segments
+  row_segments segments = {};
   std::int64_t channels = 0;
   const T* input = nullptr;
   T* output = nullptr;
   std::int64_t input_stride = 0, output_stride = 0;
-  std::int32_t* chosen_rows = nullptr;  ///< [groups, channels], of a maximum; a reduction may leave it out
+  std::int32_t* chosen_rows = nullptr;  ///< [segments, channels], of a maximum; a reduction may leave it out
 };
 
-/// From the rows to their groups. A group without rows gets zeros. A NaN is a maximum.
+/// From the rows to their segments. A segment without rows gets zeros. A NaN is a maximum.
 template <class T>
-struct reduce_groups_args {
+struct reduce_segments_args {
   using is_glue = void;
-  grouped_features<T> of = {};
+  segmented_features<T> of = {};
 };
 
-/// From the groups to their rows: the gradient of that reduction.
+/// From the segments to their rows: the gradient of that reduction.
 template <class T>
-struct spread_groups_args {
+struct spread_segments_args {
   using is_glue = void;
-  grouped_features<T> of = {};
+  segmented_features<T> of = {};
 };
 
-uses_workspace workspace_of(by_arguments, const group_rows_args&);
+uses_workspace workspace_of(by_arguments, const segment_rows_args&);
 template <class T>
-uses_workspace workspace_of(by_arguments, const reduce_groups_args<T>&);
+uses_workspace workspace_of(by_arguments, const reduce_segments_args<T>&);
 
 }  // namespace kernels::detail::sparse_network
