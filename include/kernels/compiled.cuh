@@ -4,6 +4,8 @@
 //   #include <kernels/adam.cuh>
 //   #include <kernels/compiled.cuh>
 //   KERNELS_COMPILE(kernels::adam_args<float, kernels::float16, kernels::bfloat16>);
+//
+// A source that defines KERNELS_LEFT_OUT as a message needs only compiled.hpp. Its calls link, and fail with that.
 #pragma once
 
 #include <kernels/detail/hide_macros.hpp>
@@ -36,6 +38,22 @@
 
 namespace kernels::detail {
 
+#ifdef KERNELS_LEFT_OUT
+template <class Args>
+status in_compiled_target<Args>::call(const gpu& /*executor*/, const Args& /*args*/) {
+  return {errc::unsupported, "", {KERNELS_LEFT_OUT}};
+}
+
+template <class Args>
+std::size_t in_compiled_target<Args>::workspace(const gpu& /*executor*/, const Args& /*args*/) {
+  return 0;
+}
+
+template <class Args>
+std::size_t in_compiled_target<Args>::storage(const gpu& /*executor*/, const Args& /*args*/) {
+  return 0;
+}
+#else
 template <class Args>
 status in_compiled_target<Args>::call(const gpu& executor, const Args& args) {
   return run(executor, args);
@@ -58,6 +76,7 @@ std::size_t in_compiled_target<Args>::storage([[maybe_unused]] const gpu& execut
     return 0;
   }
 }
+#endif
 
 using keep_function = void (*)(...);
 

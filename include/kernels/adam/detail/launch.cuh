@@ -45,10 +45,11 @@ auto describe(const adam_args<T, Grad, State>& args) {
 }
 
 template <class Compute>
-step_group<Compute> make_group(const step_settings& settings) {
+void set_group(step_group<Compute>& group, const step_settings& settings) {
   const adam_options& options = settings.options;
-  return {settings, adam_functor<Compute>(options, settings.step), static_cast<Compute>(std::log(options.beta1)),
-          static_cast<Compute>(std::log(options.beta2))};
+  group =
+      step_group<Compute>{settings, adam_functor<Compute>(options, settings.step),
+                          static_cast<Compute>(std::log(options.beta1)), static_cast<Compute>(std::log(options.beta2))};
 }
 
 enum class step_kernel { dense, sparse, rows };
@@ -92,8 +93,7 @@ static void launch_batches(launcher& launch, std::span<const Args> list) {
       flush();
       tensor.group = 0;
     }
-    if (tensor.group == batch.group_count)
-      batch.groups[batch.group_count++] = make_group<typename tensor_type::compute>(settings);
+    if (tensor.group == batch.group_count) set_group(batch.groups[batch.group_count++], settings);
     batch.push(tensor, blocks);
   }
   flush();

@@ -20,8 +20,12 @@ static cudaError_t describe_tensor(CUtensorMap& map, const T* data, std::array<c
   static_assert(sizeof(T) == 2 || sizeof(T) == 4);
   thread_local void* entry = nullptr;  // finding it takes longer than calling it
   if (entry == nullptr) {
+#if CUDART_VERSION >= 13000  // which has only this form; 12.4 has only the other
     const cudaError_t error =
         cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &entry, 12000, cudaEnableDefault);
+#else
+    const cudaError_t error = cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &entry, cudaEnableDefault);
+#endif
     if (error != cudaSuccess) return error;
   }
   if (entry == nullptr) return cudaErrorSymbolNotFound;
