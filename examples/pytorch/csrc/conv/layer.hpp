@@ -5,6 +5,7 @@
 #include <c10/util/accumulate.h>
 
 #include "../core/binding.hpp"
+#include "../core/versions.hpp"
 
 namespace kernels_torch {
 
@@ -25,9 +26,7 @@ struct layer {
         std::int64_t group_count = 1)
       : feats(std::move(input)),
         weight(rounded(kernel, feats.scalar_type())),
-        allow_tf32(tf32 ? *tf32
-                        : at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
-                              at::Float32Precision::TF32),
+        allow_tf32(tf32 ? *tf32 : matmul_allows_tf32()),
         groups(group_count) {
     op.require_dims("feats", feats, 2);
     if (weight.dim() < 3) op.require_dims("weight", weight, 3);

@@ -141,7 +141,7 @@ TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   define(library, "sparse_pool_backward",
          "(Tensor d_output, Tensor source, Tensor? handle, int[] recipe, Tensor chosen_taps, SymInt in_rows, "
          "bool average, Tensor? feats, Tensor? output) -> Tensor",
-         sparse_pool_backward, no_gradient(), {at::Tag::cudagraph_unsafe});
+         sparse_pool_backward, no_gradient(), not_for_cuda_graphs());
 }
 
 }  // namespace kernels_torch

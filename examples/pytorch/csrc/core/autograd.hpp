@@ -7,9 +7,13 @@
 #include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
-#include <torch/csrc/dynamo/compiled_autograd.h>
 
 #include "saved_state.hpp"
+#include "versions.hpp"
+
+#if KERNELS_TORCH_HAS_COMPILED_AUTOGRAD
+#include <torch/csrc/dynamo/compiled_autograd.h>
+#endif
 
 namespace kernels_torch {
 
@@ -53,8 +57,7 @@ class backward_node : public torch::autograd::TraceableFunction {
     for (auto& tensor : saved_) tensor.reset_data();
   }
 
-  // These two serve compiled autograd.
-
+#if KERNELS_TORCH_HAS_COMPILED_AUTOGRAD
   void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& args) const override {
     args.collect(name());
     args.collect(saved_, false);
@@ -88,6 +91,7 @@ class backward_node : public torch::autograd::TraceableFunction {
     swap.after(constants_);
     return results;
   }
+#endif
 
  private:
   static tensors gradients(backward_function function, flat_state state, const backward_inputs& inputs) {
@@ -130,16 +134,6 @@ auto untracked(const char* name, at::TensorList inputs, const Forward& forward) 
   for (const at::Tensor& input : inputs) refuse_forward_mode(name, input);
   const at::AutoDispatchBelowADInplaceOrView below;
   return forward();
-}
-
-/// PyTorch 2.11 holds a node by a shared pointer, and later releases by an intrusive one.
-template <class Pointer, class Node>
-Pointer own_node(std::unique_ptr<Node> node) {
-  if constexpr (std::is_same_v<Pointer, std::shared_ptr<torch::autograd::Node>>) {
-    return {node.release(), [](auto* released) { deleteNode(released); }};
-  } else {
-    return Pointer(std::move(node));
-  }
 }
 
 /// If one of `inputs` needs a gradient, makes `results` lead to `state.gradients(backward_inputs)`.
@@ -191,7 +185,7 @@ inline torch::CppFunction in_place() { return torch::CppFunction::makeFromBoxedF
 template <class Function, class Gradient = torch::CppFunction>
 void define(torch::Library& library, const char* name, const char* signature, Function* function,
             Gradient with_gradient = no_gradient(), std::vector<at::Tag> tags = {}) {
-  tags.insert(tags.end(), {at::Tag::pt2_compliant_tag, at::Tag::needs_exact_strides});
+  tags.insert(tags.end(), {at::Tag::pt2_compliant_tag, keeps_strides});
   library.def((std::string(name) + signature).c_str(), std::as_const(tags));
   library.impl(name, c10::DispatchKey::CPU, function);
   library.impl(name, c10::DispatchKey::CUDA, function);

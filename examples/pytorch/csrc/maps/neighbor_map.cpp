@@ -140,7 +140,7 @@ TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   library.def("keeps_maps(Tensor level) -> bool", keeps_maps);
 
   // torch.compile's CUDA graphs must account for every tensor that outlives them, and would miss those behind a handle.
-  const std::vector holds = {at::Tag::cudagraph_unsafe};
+  const std::vector holds = not_for_cuda_graphs();
   define(library, "hold_level", "(Tensor coords) -> Tensor", hold_level, of_integers(), holds);
   define(library, "plan_map", "(Tensor neighbors, Tensor? coords) -> Tensor", plan_map, of_integers(), holds);
   define(library, "submanifold_map",
@@ -149,7 +149,7 @@ TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   define(library, "strided_map",
          "(Tensor level, SymInt? batches, SymInt[]? grid, int[] kernel, int[] stride, int[] padding, int[] dilation, "
          "bool transposed, SymInt[]? out_grid) -> (Tensor, Tensor, Tensor, Tensor)",
-         strided_map, of_integers(), {at::Tag::cudagraph_unsafe, at::Tag::dynamic_output_shape});
+         strided_map, of_integers(), not_for_cuda_graphs({at::Tag::dynamic_output_shape}));
   define(library, "map_onto",
          "(Tensor in_level, Tensor level, int[] kernel, int[] stride, int[] padding, int[] dilation, bool transposed, "
          "bool share_repeats) -> (Tensor, Tensor)",

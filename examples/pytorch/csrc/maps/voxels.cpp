@@ -143,7 +143,7 @@ static std::tuple<at::Tensor, at::Tensor> subdivide_voxels(const at::Tensor& coo
 }
 
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
-  const std::vector tags = {at::Tag::cudagraph_unsafe, at::Tag::dynamic_output_shape};
+  const std::vector tags = not_for_cuda_graphs({at::Tag::dynamic_output_shape});
   define(library, "voxelize",
          "(Tensor points, Tensor? point_batches, SymInt batches, int[] position, float[] origin, float[] cell_size, "
          "int[] grid) -> (Tensor, Tensor, Tensor, Tensor)",

@@ -9,14 +9,19 @@ from typing import Any
 
 import torch
 
+from .._versions import build_tag
+
 _compiled = find_spec("kernels_torch._C")
 if _compiled is None or _compiled.origin is None:
     raise ImportError("kernels_torch is not built: install it with pip, and import it from outside its source folder")
 _build = json.loads(Path(_compiled.origin).with_name("_build.json").read_text())
-if _build["torch"] != str(torch.__version__):
+if _build["tag"] != build_tag():
     raise ImportError(
-        f"kernels_torch was built for PyTorch {_build['torch']}, but this is {torch.__version__}. Build it again: "
-        "pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation, with its source"
+        f"kernels_torch was built for {_build['tag']}, but this PyTorch is {torch.__version__}. "
+        f"Install the wheel kernels_torch-{_build['version']}+{build_tag()}, or build it again from its source: "
+        "pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation"
+        if torch.version.cuda
+        else f"kernels_torch needs a PyTorch that was built with CUDA, but {torch.__version__} was not"
     )
 torch.ops.load_library(_compiled.origin)  # type: ignore[no-untyped-call]
 
@@ -31,6 +36,11 @@ python_operators: Any = torch.library.Library("kernels_torch", "FRAGMENT")  # ty
 # The bindings warn through this operator: a warning of PyTorch's C++ side would only be printed.
 python_operators.define("warn(str message) -> ()")
 python_operators.impl("warn", lambda message: warnings.warn(message, stacklevel=1), "CompositeExplicitAutograd")
+
+
+def build_record() -> dict[str, Any]:
+    """What setup.py wrote down."""
+    return dict(_build)
 
 
 def built_architectures() -> list[str]:

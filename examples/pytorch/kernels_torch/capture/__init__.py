@@ -13,6 +13,7 @@ from safetensors.torch import save
 from torch import nn
 
 from .._ops.library import Network
+from .._versions import require_capture
 from ._common import ExportError, Recording
 from ._compile import compile, explain
 from ._face import SparseTensor
@@ -59,6 +60,7 @@ def freeze(model: nn.Module, example: SparseTensor) -> FrozenNetwork:
         ExportError: The model does something that a network cannot. The message names each cause and its line.
         TypeError: The example is not a sparse tensor of floating-point features.
     """
+    require_capture("freeze")
     frozen = FrozenNetwork(_record(model, example), example.features.device, example.features.dtype)
     frozen._warm_up(example)
     return frozen
@@ -84,6 +86,7 @@ def export_network(
     Raises:
         ExportError: As in `freeze`. No file is written then.
     """
+    require_capture("export_network")
     recording = _record(model, example)
     if points is not None:
         given = {name: values for name, values in points._asdict().items() if values is not None}

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import fx, nn
 
+from .._versions import require_capture
 from ._common import located, source_of
 
 Model = TypeVar("Model", bound=Callable[..., Any])
@@ -68,6 +69,7 @@ def compile(model: Model) -> Model:
     Returns:
         For a module, one of its class that shares its attributes: the parameters, their names, the mode and the hooks.
     """
+    require_capture("compile")
     call = _unless_in_vain(model, _compiled(model))
     if not isinstance(model, nn.Module):
         return wraps(model)(call)  # type: ignore[return-value]
@@ -90,6 +92,7 @@ def explain(model: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         model: As in `compile`.
         args, kwargs: The arguments of one call.
     """
+    require_capture("explain")
     from ._backend import Report, lowered
 
     lines: list[str] = []

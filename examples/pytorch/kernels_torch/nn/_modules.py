@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from .._ops.casts import cast
+from .._versions import RMS_NORM_AUTOCASTS
 from ._operators import batch_norm, fixed_batch_norm, layer_norm
 from ._sequence import Joining, Step, known, leading_activation
 from ._sync import SYNCHRONISED, AcrossRanks, synchronised_kind
@@ -92,6 +93,10 @@ class SyncBatchNorm(_OverRows, nn.SyncBatchNorm):
         return converted
 
 
+def _wide_under_autocast(x: Tensor) -> Tensor:
+    return cast(x, torch.float32) if x.is_cuda and x.element_size() == 2 and torch.is_autocast_enabled("cuda") else x
+
+
 @known
 class LayerNorm(Norm, nn.LayerNorm):
     """`torch.nn.LayerNorm` on our kernels, with its arguments and state dict."""
@@ -107,8 +112,7 @@ class LayerNorm(Norm, nn.LayerNorm):
         Raises:
             ValueError: The shape or a device does not fit, or the activation is unknown.
         """
-        if input.is_cuda and input.element_size() == 2 and torch.is_autocast_enabled("cuda"):
-            input = cast(input, torch.float32)
+        input = _wide_under_autocast(input)
         return layer_norm(
             input, self.normalized_shape, self.weight, self.bias, self.eps, False, activation, leaky_slope
         )
@@ -119,7 +123,7 @@ class RMSNorm(Norm, nn.RMSNorm):
     """`torch.nn.RMSNorm` on our kernels, with its arguments and state dict."""
 
     def forward(self, x: Tensor, activation: str = "none", leaky_slope: float = 0.01) -> Any:
-        """`activation(norm(x))`.
+        """`activation(norm(x))`. Under autocast on the GPU it gives float32 if PyTorch's does.
 
         Args:
             x: Its shape ends in the `normalized_shape`.
@@ -129,6 +133,7 @@ class RMSNorm(Norm, nn.RMSNorm):
         Raises:
             ValueError: The shape or a device does not fit, or the activation is unknown.
         """
+        x = _wide_under_autocast(x) if RMS_NORM_AUTOCASTS else x
         return layer_norm(x, self.normalized_shape, self.weight, None, self.eps, True, activation, leaky_slope)
 
 

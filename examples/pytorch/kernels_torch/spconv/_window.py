@@ -7,8 +7,8 @@ from typing import Any, ClassVar, SupportsIndex
 
 import torch
 from torch import Tensor
-from torch.compiler import is_exporting
 
+from .._versions import is_exporting, unless_known_false
 from ..sparse.level import Level, Map
 from ._base import SparseModule
 from ._keys import IndiceData, IndiceDict
@@ -23,7 +23,7 @@ _OTHER_ROWS = "its indice_key was made for other indices: rows have been moved o
 
 def _is_empty(size: int) -> bool:
     """In an export, a size has no value yet. The network checks it."""
-    return torch.fx.experimental.symbolic_shapes.guard_or_false(size < 1) if is_exporting() else size < 1
+    return not unless_known_false(size >= 1) if is_exporting() else size < 1
 
 
 def _allow_missing_count(module: SparseModule, state: dict[str, Tensor], prefix: str, *_: object) -> None:

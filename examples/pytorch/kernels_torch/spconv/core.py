@@ -10,6 +10,7 @@ from torch import Tensor, fx
 from torch.compiler import is_dynamo_compiling
 
 from .._ops.library import ops
+from .._versions import may_leave_a_checkpoint
 from ..sparse.level import Level
 
 
@@ -30,11 +31,6 @@ else:
 
         def __set__(self, instance: object, value: object) -> None:
             self.fset(instance, value)
-
-
-def _may_leave_a_checkpoint() -> None:
-    """torch.compile finds no tensor inside an object that a checkpoint returns. After this, it keeps them all."""
-    torch._dynamo.utils._disable_side_effect_safety_checks_for_current_subtracer(lambda: None)
 
 
 def _size(value: Any) -> int:
@@ -105,7 +101,7 @@ class SparseConvTensor:
                 f"{self.spatial_shape}, but is {list(indices.shape)}"
             )
         if is_dynamo_compiling():
-            _may_leave_a_checkpoint()
+            may_leave_a_checkpoint()
         self.features = features
         self._indices = indices
         self._level: Level | None = None  # that gave `_indices`, and must know if a user's code gets them
@@ -124,7 +120,7 @@ class SparseConvTensor:
             feature: [rows, any channels].
         """
         if is_dynamo_compiling():
-            _may_leave_a_checkpoint()
+            may_leave_a_checkpoint()
         new = object.__new__(SparseConvTensor)
         new.features = feature
         new._indices, new._level = self._indices, self._level

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._versions import unless_known_false
 from ..nn._sequence import steps_of
 from ._base import SparseModule
 from ._wrappers import SparseBatchNorm, SparseIdentity, SparseReLU, SparseSyncBatchNorm
@@ -59,9 +60,7 @@ def assign_name_for_sparse_modules(module: nn.Module) -> None:
 def _may_have_rows(x: SparseConvTensor) -> bool:
     """A compiled graph cannot branch on rows that only the data decides."""
     rows = x._indices.shape[0]
-    return (
-        torch.fx.experimental.symbolic_shapes.guard_or_true(rows != 0) if torch.compiler.is_compiling() else rows != 0
-    )
+    return unless_known_false(rows != 0) if torch.compiler.is_compiling() else rows != 0
 
 
 class SparseSequential(SparseModule):

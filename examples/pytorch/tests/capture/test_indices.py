@@ -120,7 +120,10 @@ def doubled_through(view_of):
 EDITS = [
     assigned,
     *map(doubled_through, [lambda at: at[:, 2], lambda at: at.int()[..., 1:], lambda at: at.contiguous()[:, 3:]]),
-    *map(doubled_through, [lambda at: at.T[1], lambda at: at[:, [1, 2]], lambda at: at.clone(), lambda at: at.narrow(1, 1, 1)]),
+    *map(
+        doubled_through,
+        [lambda at: at.T[1], lambda at: at[:, [1, 2]], lambda at: at.clone(), lambda at: at.narrow(1, 1, 1)],
+    ),
     lambda at: at.long(),
     lambda at: at.flip(0),
     lambda at: at[:, [0, 3, 1, 2]],

@@ -40,7 +40,9 @@ def test_the_binary_has_the_architectures_that_python_names():
 
 def test_another_pytorch_is_refused_by_name(monkeypatch):
     monkeypatch.setattr(torch, "__version__", "9.9.9")
-    with pytest.raises(ImportError, match=r"was built for PyTorch 2\..* but this is 9\.9\.9"):
+    with pytest.raises(
+        ImportError, match=r"was built for torch2\..* Install the wheel kernels_torch-[\d.]+\+torch9\.9\.cu1"
+    ):
         runpy.run_path(str(PACKAGE / "_ops/library.py"), run_name="kernels_torch._ops.library")
 
 
