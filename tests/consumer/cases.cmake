@@ -1,6 +1,6 @@
 # The outside projects. A script builds each in a folder of its own, and checks its calls on the host. Its calls on the
 # GPU are further tests, which are skipped if there is none.
-set(KERNELS_OLDER_NVCC "" CACHE FILEPATH "An nvcc 12.8 for KERNELS_TEST_MATRIX")
+set(KERNELS_OLDER_NVCC "" CACHE FILEPATH "An nvcc 12, from 12.4 on, for KERNELS_TEST_MATRIX")
 
 # PROGRAM is the source with the GPU code, if any. BUILD_ONLY is for code that few GPUs can run.
 function(kernels_add_consumer name script)

@@ -22,3 +22,19 @@ foreach(architecture 75 80)
 endforeach()
 add_test(NAME matrix_kernels COMMAND matrix_kernels)
 set_tests_properties(matrix_kernels PROPERTIES SKIP_RETURN_CODE 4)  # Catch2's, if every case is skipped
+
+kernels_add_script_test(matrix_cache_hints matrix/cache_hints.cmake ARCHITECTURES=80,90a,100,120)
+if(KERNELS_OLDER_NVCC)
+  kernels_add_script_test(matrix_cache_hints_older_nvcc matrix/cache_hints.cmake ARCHITECTURES=80,90a
+                          CUDA=${KERNELS_OLDER_NVCC})
+endif()
+
+# Jetson's host. Nothing here can run the result.
+find_program(KERNELS_AARCH64_CXX aarch64-linux-gnu-g++ DOC "A cross compiler for KERNELS_TEST_MATRIX")
+add_test(NAME matrix_aarch64
+         COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 -ccbin=${KERNELS_AARCH64_CXX} -target-dir=x86_64-linux -arch=sm_87
+                 -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/examples/support -DCONSUMER_FIRST
+                 -c ${PROJECT_SOURCE_DIR}/tests/consumer/whole.cu -o whole_aarch64.o)
+if(NOT KERNELS_AARCH64_CXX)
+  set_tests_properties(matrix_aarch64 PROPERTIES DISABLED ON)
+endif()

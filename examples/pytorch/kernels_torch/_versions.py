@@ -1,6 +1,7 @@
 """All that differs between the releases of PyTorch. It imports nothing of the package, so that setup.py can read it."""
 
 import re
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
@@ -9,6 +10,7 @@ TORCH = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
 OLDEST = (2, 5)
 OLDEST_FOR_CAPTURE = (2, 10)  # whose tracers take rows that only the data decides, and say where an operation is from
 
+COMPILE_FOLLOWS_SETTERS = TORCH >= (2, 11)  # before, it may follow only a `__setattr__`
 RMS_NORM_AUTOCASTS = torch._C._dispatch_has_kernel_for_dispatch_key("aten::rms_norm", "AutocastCUDA")  # not in 2.11
 
 
@@ -27,6 +29,12 @@ def require_capture(call: str) -> None:
             f"kernels_torch.{call} needs PyTorch {needed} or later, but this is {torch.__version__}. "
             "The layers, fuse and load_network work here"
         )
+
+
+def rounding_loaded_states() -> AbstractContextManager[object]:
+    """Newer releases warn that they round an optimiser's states on loading them, unless they are told to."""
+    policy = getattr(torch.optim, "preserve_state_dtype_on_load", None)
+    return nullcontext() if policy is None else policy(False)
 
 
 def is_exporting() -> bool:

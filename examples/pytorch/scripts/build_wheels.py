@@ -11,6 +11,12 @@ from tempfile import TemporaryDirectory
 PACKAGE = Path(__file__).resolve().parents[1]
 ROOT = PACKAGE.parents[1]
 ARCHITECTURES = "75-real;80-real;90a-real;100-real;120"  # the last with PTX, for later GPUs
+USER_OF_KERNELS = """cmake_minimum_required(VERSION 3.25)
+project(wheels CXX)
+add_subdirectory("${ROOT}" kernels)
+add_library(user INTERFACE)
+target_link_libraries(user INTERFACE kernels::compiled)
+"""
 
 
 def output_of(*command: str | Path) -> str:
@@ -23,13 +29,10 @@ def tag_of(python: Path) -> str:
 
 
 def build_kernels(nvcc: Path, architectures: str, folder: Path) -> Path:
-    settings = {
-        "CMAKE_CUDA_COMPILER": nvcc,
-        "CMAKE_CUDA_ARCHITECTURES": architectures,
-        "KERNELS_BUILD_TESTS": "OFF",
-        "KERNELS_BUILD_BENCHMARKS": "OFF",
-    }
-    subprocess.run(["cmake", "-S", ROOT, "-B", folder, *(f"-D{k}={v}" for k, v in settings.items())], check=True)
+    (source := folder / "source").mkdir(parents=True, exist_ok=True)
+    (source / "CMakeLists.txt").write_text(USER_OF_KERNELS)
+    settings = [f"-DROOT={ROOT}", f"-DCMAKE_CUDA_COMPILER={nvcc}", f"-DCMAKE_CUDA_ARCHITECTURES={architectures}"]
+    subprocess.run(["cmake", "-S", source, "-B", folder, *settings], check=True)
     jobs = os.environ.get("MAX_JOBS", str(os.cpu_count()))
     subprocess.run(["cmake", "--build", folder, "--target", "kernels_compiled", "--parallel", jobs], check=True)
     return folder / "libkernels_compiled.a"

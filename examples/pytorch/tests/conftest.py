@@ -1,7 +1,22 @@
 import os
+import re
 
 import pytest
 import torch
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """An older PyTorch skips a test at the call that it cannot serve."""
+    try:
+        return (yield)
+    except RuntimeError as error:
+        if re.match(r"kernels_torch\.\w+ needs PyTorch", str(error)):
+            pytest.skip(str(error))
+        raise
+
+
+pytest_runtest_setup = pytest_runtest_call
 
 
 @pytest.fixture

@@ -2,13 +2,24 @@
 
 from collections import Counter
 
+import pytest
 import torch
 from dense_layers import convolve, gather, random_cells, scatter
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from kernels_torch._versions import TORCH
+
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 GRID = (6, 7, 8)
+
+
+def since(minor, feature):
+    return pytest.mark.skipif((2, minor) > TORCH, reason=f"PyTorch has {feature} from 2.{minor}")
+
+
+JIT_TRACE = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no torch.jit.trace")
+WHOLE_GRAPH = since(10, "one graph for rows that only the data decides")
 
 
 def leaf(*shape, device, dtype=torch.float64, scale=1.0):

@@ -7,16 +7,19 @@ import torch
 from network import Network, batch
 from random_networks import small_scene, small_unet
 from torch import distributed
+from torch.distributed._composable.fsdp import fully_shard
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_module, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 
 import kernels_torch as kt
 import kernels_torch.spconv as sp
+from kernels_torch._versions import OLDEST_FOR_CAPTURE, TORCH
 
 RANKS = 2
+PREPARATIONS = [copy.copy, kt.compile] if TORCH >= OLDEST_FOR_CAPTURE else [copy.copy]
 
 
 class Skip(sp.SparseModule):
@@ -166,10 +169,11 @@ def run_rank(rank, device, folder):
     distributed.init_process_group("gloo", f"file://{folder}/store", timedelta(seconds=60), RANKS, rank)
     weights = train(DistributedDataParallel(Network(device, torch.float32)), [rank], device)
     torch.save(weights, folder / f"{rank}.pt")
-    for model in (small_unet(sp, device), kt.compile(small_unet(sp, device))):
+    for model in (prepare(small_unet(sp, device)) for prepare in PREPARATIONS):
         actual = spconv_gradients(DistributedDataParallel(model), [rank], device)
         torch.testing.assert_close(actual, spconv_gradients(small_unet(sp, device), range(RANKS), device))
-    torch.testing.assert_close(*(synchronised_gradients(prepare, rank, device) for prepare in (kt.compile, copy.copy)))
+    if kt.compile in PREPARATIONS:
+        torch.testing.assert_close(*(synchronised_gradients(prepare, rank, device) for prepare in PREPARATIONS))
     for how in ("fsdp2", "zero") if device.type == "cpu" else ():
         torch.testing.assert_close(sharded(kt.AdamW, how), sharded(torch.optim.AdamW, how))
     if device.type == "cpu":

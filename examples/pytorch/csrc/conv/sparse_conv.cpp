@@ -32,7 +32,7 @@ static at::Tensor sparse_conv(const at::Tensor& feats, const at::Tensor& weight,
                               std::optional<bool> tf32, std::int64_t groups, const optional_tensor& mean,
                               const optional_tensor& variance, const optional_tensor& scale,
                               const optional_tensor& shift, double eps, const optional_tensor& residual,
-                              std::string_view activation, double leaky_slope) {
+                              text_view activation, double leaky_slope) {
   const operation op("sparse_conv", feats);
   const layer conv(op, feats, weight, tf32, groups);
   op.require(mean.has_value() == variance.has_value(), "mean and variance must be given together");
@@ -93,8 +93,8 @@ static tensors sparse_conv_backward(const at::Tensor& d_output, const at::Tensor
 
 /// Returns the gradient of the convolution's sums, and if it is wanted, that of the residual.
 static tensors sparse_conv_epilogue_backward(const at::Tensor& d_output, const optional_tensor& output,
-                                             const optional_tensor& scale, std::string_view activation,
-                                             double leaky_slope, bool wants_residual) {
+                                             const optional_tensor& scale, text_view activation, double leaky_slope,
+                                             bool wants_residual) {
   const operation op("sparse_conv_epilogue_backward", d_output);
   op.require_dims("d_output", d_output, 2);
   const at::IntArrayRef sizes = d_output.sizes();

@@ -29,8 +29,8 @@ struct conv_state {
 
   [[nodiscard]] tensors gradients(const backward_inputs& in) const {
     static const auto of_epilogue =
-        find_operator<tensors(const at::Tensor&, const optional_tensor&, const optional_tensor&, std::string_view,
-                              double, bool)>("sparse_conv_epilogue_backward");
+        find_operator<tensors(const at::Tensor&, const optional_tensor&, const optional_tensor&, text_view, double,
+                              bool)>("sparse_conv_epilogue_backward");
     static const auto of_sums = find_operator<tensors(
         const at::Tensor&, const at::Tensor&, const at::Tensor&, const optional_tensor&, const optional_tensor&,
         at::IntArrayRef, std::optional<bool>, std::int64_t, std::array<bool, 3>, bool)>("sparse_conv_backward");
@@ -62,7 +62,7 @@ inline at::Tensor sparse_conv_with_gradient(const at::Tensor& feats, const at::T
                                             std::optional<bool> tf32, std::int64_t groups, const optional_tensor& mean,
                                             const optional_tensor& variance, const optional_tensor& scale,
                                             const optional_tensor& shift, double eps, const optional_tensor& residual,
-                                            std::string_view activation, double leaky_slope) {
+                                            text_view activation, double leaky_slope) {
   constexpr const char* name = "sparse_conv";
   static const auto convolve = find_operator<decltype(sparse_conv_with_gradient)>(name);
   static const auto fold =
@@ -93,7 +93,7 @@ inline at::Tensor sparse_conv_with_gradient(const at::Tensor& feats, const at::T
   const std::array inputs = {feats, weight, or_absent(bias), or_absent(residual)};
   const bool trains = torch::autograd::compute_requires_grad(at::TensorList(inputs));
   const bool apart = trains && kernels::needs_pre_activation(kind, leaky_slope);
-  const std::string_view within = apart ? "none" : activation;
+  const text_view within = apart ? "none" : activation;
   at::Tensor taps;
   at::Tensor output = untracked(name, inputs, [&] {
     taps = rounded(weight, feats.scalar_type());

@@ -5,9 +5,9 @@
 
 namespace kernels_torch {
 
-constexpr std::array<std::string_view, 5> activation_names = {"none", "relu", "leaky_relu", "silu", "gelu"};
+constexpr std::array<text_view, 5> activation_names = {"none", "relu", "leaky_relu", "silu", "gelu"};
 
-inline kernels::activation activation_named(const char* call, std::string_view name) {
+inline kernels::activation activation_named(const char* call, text_view name) {
   const auto* found = std::ranges::find(activation_names, name);
   TORCH_CHECK_VALUE(found != activation_names.end(), call, ": activation must be one of ",
                     c10::Join(", ", activation_names), ", but is ", name);

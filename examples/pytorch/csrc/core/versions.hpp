@@ -6,6 +6,7 @@
 #include <torch/version.h>
 
 #include <memory>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -16,6 +17,13 @@
 #define KERNELS_TORCH_HAS_COMPILED_AUTOGRAD KERNELS_TORCH_SINCE(7)
 
 namespace kernels_torch {
+
+/// What an operator takes for a `str`.
+#if KERNELS_TORCH_SINCE(6)
+using text_view = std::string_view;
+#else
+using text_view = c10::string_view;
+#endif
 
 #if KERNELS_TORCH_SINCE(8)
 inline constexpr at::Tag keeps_strides = at::Tag::needs_exact_strides;

@@ -45,7 +45,7 @@ static std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> strided_map(
   const kernels::produced_rows counted = report.read();
   op.require(counted.dropped == 0 || !args.no_grid, "the window must not reach a cell beyond int32");
   if (counted.dropped > 0) {
-    static const auto warn = find_operator<void(std::string_view)>("warn");
+    static const auto warn = find_operator<void(text_view)>("warn");
     warn.call(c10::str("strided_map: rows outside the ", batches.value_or(0), " batches or the grid ",
                        grid.value_or(at::IntArrayRef()), " are left out"));
   }

@@ -30,8 +30,8 @@ static void give_sums(Args& args, const operation& op, const optional_tensor& al
 /// All of a forward pass but its statistics, which choose.operator()<W>(args) sets.
 template <class Choose>
 static normalised_rows normalise_rows(const norm_tensors& norm, const optional_tensor& residual,
-                                      at::TensorList statistics, double eps, std::string_view activation,
-                                      double leaky_slope, const Choose& choose) {
+                                      at::TensorList statistics, double eps, text_view activation, double leaky_slope,
+                                      const Choose& choose) {
   const auto& [op, x, first, weight, bias] = norm;
   const at::Tensor y = empty_as(x, x.sizes());
   at::Tensor saved;
@@ -52,8 +52,8 @@ static normalised_rows normalise_rows(const norm_tensors& norm, const optional_t
 static normalised_rows batch_norm(const at::Tensor& x, const optional_tensor& weight, const optional_tensor& bias,
                                   const optional_tensor& residual, const optional_tensor& running_mean,
                                   const optional_tensor& running_var, const optional_tensor& batches,
-                                  std::optional<double> momentum, double eps, std::string_view activation,
-                                  double leaky_slope, const optional_tensor& all_sums) {
+                                  std::optional<double> momentum, double eps, text_view activation, double leaky_slope,
+                                  const optional_tensor& all_sums) {
   const operation op("batch_norm", x);
   const std::array running = {or_absent(running_mean), or_absent(running_var)};
   return normalise_rows(over_rows(op, x, weight, bias), residual, running, eps, activation, leaky_slope,
@@ -69,7 +69,7 @@ static normalised_rows batch_norm(const at::Tensor& x, const optional_tensor& we
 
 static normalised_rows fixed_batch_norm(const at::Tensor& x, const optional_tensor& weight, const optional_tensor& bias,
                                         const optional_tensor& residual, const at::Tensor& mean,
-                                        const at::Tensor& variance, double eps, std::string_view activation,
+                                        const at::Tensor& variance, double eps, text_view activation,
                                         double leaky_slope) {
   const operation op("fixed_batch_norm", x);
   return normalise_rows(over_rows(op, x, weight, bias), residual, {mean, variance}, eps, activation, leaky_slope,
@@ -97,7 +97,7 @@ static at::Tensor batch_norm_sums(const at::Tensor& x) {
 /// `all_sums`, only the others can.
 static tensors batch_norm_backward(const at::Tensor& dy, const at::Tensor& x, const optional_tensor& weight,
                                    const optional_tensor& bias, const optional_tensor& residual,
-                                   const at::Tensor& saved, bool fixed, std::string_view activation, double leaky_slope,
+                                   const at::Tensor& saved, bool fixed, text_view activation, double leaky_slope,
                                    std::array<bool, 4> wanted, bool take_sums, const optional_tensor& all_sums) {
   const operation op("batch_norm_backward", x);
   const norm_tensors norm = over_rows(op, x, weight, bias);
@@ -154,7 +154,7 @@ static normalised_rows batch_norm_with_gradient(const at::Tensor& x, const optio
                                                 const optional_tensor& bias, const optional_tensor& residual,
                                                 const optional_tensor& running_mean, const optional_tensor& running_var,
                                                 const optional_tensor& batches, std::optional<double> momentum,
-                                                double eps, std::string_view activation, double leaky_slope,
+                                                double eps, text_view activation, double leaky_slope,
                                                 const optional_tensor& all_sums) {
   static const auto forward = find_operator<decltype(batch_norm)>("batch_norm");
   TORCH_CHECK_VALUE(
@@ -170,7 +170,7 @@ static normalised_rows batch_norm_with_gradient(const at::Tensor& x, const optio
 static normalised_rows fixed_batch_norm_with_gradient(const at::Tensor& x, const optional_tensor& weight,
                                                       const optional_tensor& bias, const optional_tensor& residual,
                                                       const at::Tensor& mean, const at::Tensor& variance, double eps,
-                                                      std::string_view activation, double leaky_slope) {
+                                                      text_view activation, double leaky_slope) {
   static const auto forward = find_operator<decltype(fixed_batch_norm)>("fixed_batch_norm");
   TORCH_CHECK_VALUE(!torch::autograd::compute_requires_grad(mean, variance),
                     "fixed_batch_norm: mean and variance get no gradient, so must not require one");

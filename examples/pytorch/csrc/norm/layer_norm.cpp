@@ -18,7 +18,7 @@ static void run_layer_norm(const operation& op, Args& args, bool rms, double eps
 
 /// Over the last `dims` dimensions.
 static at::Tensor layer_norm(const at::Tensor& x, const optional_tensor& weight, const optional_tensor& bias,
-                             std::int64_t dims, bool rms, double eps, std::string_view activation, double leaky_slope) {
+                             std::int64_t dims, bool rms, double eps, text_view activation, double leaky_slope) {
   const operation op("layer_norm", x);
   const norm_tensors norm = over_last(op, x, dims, weight, bias);
   at::Tensor y = empty_as(x, x.sizes());
@@ -32,7 +32,7 @@ static at::Tensor layer_norm(const at::Tensor& x, const optional_tensor& weight,
 
 static tensors layer_norm_backward(const at::Tensor& dy, const at::Tensor& x, const optional_tensor& weight,
                                    const optional_tensor& bias, std::int64_t dims, bool rms, double eps,
-                                   std::string_view activation, double leaky_slope, std::array<bool, 3> wanted) {
+                                   text_view activation, double leaky_slope, std::array<bool, 3> wanted) {
   const operation op("layer_norm_backward", x);
   const norm_tensors norm = over_last(op, x, dims, weight, bias);
   tensors made;
@@ -64,7 +64,7 @@ struct layer_norm_state {
 
 static at::Tensor layer_norm_with_gradient(const at::Tensor& x, const optional_tensor& weight,
                                            const optional_tensor& bias, std::int64_t dims, bool rms, double eps,
-                                           std::string_view activation, double leaky_slope) {
+                                           text_view activation, double leaky_slope) {
   static const auto forward = find_operator<decltype(layer_norm)>("layer_norm");
   const std::array inputs = {x, or_absent(weight), or_absent(bias)};
   at::Tensor y = untracked("layer_norm", inputs,

@@ -34,7 +34,7 @@ struct norm_tensors {
   }
 
   template <template <class, class> class Args, class T, class W>
-  [[nodiscard]] Args<T, W> describe(std::string_view activation, double leaky_slope) const {
+  [[nodiscard]] Args<T, W> describe(text_view activation, double leaky_slope) const {
     Args<T, W> args = {.rows = c10::multiply_integers(x.sizes().slice(0, first)),
                        .channels = c10::multiply_integers(row_sizes()),
                        .gamma = op.converted<const W>("weight", weight, row_sizes()),

@@ -29,6 +29,10 @@ def known(kind: Kind) -> Kind:
     return kind
 
 
+_GLOBAL_HOOKS = [
+    getattr(hooks, f"_global_{kind}_hooks") for kind in ("forward", "forward_pre", "backward", "backward_pre")
+]
+
 for _kind in (*_ACTIVATIONS, nn.BatchNorm1d, nn.SyncBatchNorm, nn.LayerNorm, nn.RMSNorm, nn.Sequential):
     known(_kind)
 
@@ -86,7 +90,7 @@ def steps_of(modules: list[Any]) -> Iterator[tuple[Any, Step]]:
         position += 1
         if not compiling and isinstance(module, Joining):
             joined = module._join(modules[position : position + 2])
-        if joined is None or not is_plain(module) or hooks._has_any_global_hook():  # type: ignore[no-untyped-call]
+        if joined is None or not is_plain(module) or any(_GLOBAL_HOOKS):
             yield module, module
         else:
             position += joined[1]

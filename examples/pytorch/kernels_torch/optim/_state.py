@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, StateDict
 
+from .._versions import rounding_loaded_states
+
 Restore = Callable[[dict[str, Any], Tensor, str, Any], Tensor | None]
 """From a group, a parameter, and a saved entry's name and value: the entry, or None to leave it to PyTorch."""
 
@@ -63,6 +65,7 @@ def restoring(optimizer: Optimizer, restore: Restore, *own_options: str) -> Iter
                     optimizer.state[param][name] = entry
 
     with (
+        rounding_loaded_states(),
         optimizer.register_load_state_dict_pre_hook(lambda _, final: given.update(final)),
         optimizer.register_load_state_dict_post_hook(finish, prepend=True),
     ):

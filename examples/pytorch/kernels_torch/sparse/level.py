@@ -44,7 +44,8 @@ class Window(NamedTuple):
         Args:
             grid: The input's cells on each axis.
         """
-        axes = [(size, s, 2 * p - d * (k - 1) - 1) for size, k, s, p, d in zip(grid, *self[:4], strict=True)]
+        sizes = zip(grid, self.kernel, self.stride, self.padding, self.dilation, strict=True)
+        axes = [(size, s, 2 * p - d * (k - 1) - 1) for size, k, s, p, d in sizes]
         return [(size - 1) * s - extra if self.transposed else (size + extra) // s + 1 for size, s, extra in axes]
 
 
@@ -261,7 +262,9 @@ class Map:
             return self._inverse
         source, handle, recipe = self._arguments
         made = ops.inverse_map.default(self.neighbors if recipe else source, handle, self.in_level._held, True)
-        inverse = Map(self.out_level, self.in_level, Window(*self.window[:4], not self.window.transposed), (*made, ()))
+        kernel, stride, padding, dilation, transposed = self.window
+        back = Window(kernel, stride, padding, dilation, not transposed)
+        inverse = Map(self.out_level, self.in_level, back, (*made, ()))
         if keeps:
             self._inverse = inverse
         return inverse

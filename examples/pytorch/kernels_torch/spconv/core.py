@@ -10,7 +10,7 @@ from torch import Tensor, fx
 from torch.compiler import is_dynamo_compiling
 
 from .._ops.library import ops
-from .._versions import may_leave_a_checkpoint
+from .._versions import COMPILE_FOLLOWS_SETTERS, may_leave_a_checkpoint
 from ..sparse.level import Level
 
 
@@ -155,6 +155,13 @@ class SparseConvTensor:
     @indices.setter
     def indices(self, value: Tensor) -> None:
         self._indices, self._level = value, None
+
+    if not COMPILE_FOLLOWS_SETTERS:
+
+        def __setattr__(self, name: str, value: object) -> None:
+            if name == "indices":
+                super().__setattr__("_level", None)
+            super().__setattr__({"indices": "_indices", "_features": "features"}.get(name, name), value)
 
     @property
     def spatial_size(self) -> int:

@@ -5,7 +5,7 @@ import re
 
 import pytest
 import torch
-from support import GRID, voxels
+from support import GRID, JIT_TRACE, voxels
 from torch.utils._pytree import tree_leaves
 
 import kernels_torch as kt
@@ -135,6 +135,7 @@ def test_a_meta_map_or_gradient_beside_real_tensors_is_refused(device):
             call()
 
 
+@JIT_TRACE
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("call", CALLS)
 def test_torch_jit_trace_follows_new_values_or_is_refused(call):

@@ -27,15 +27,78 @@ PACKAGE = Path(kt.__file__).parent
 def test_hopper_is_always_built_with_wgmma(monkeypatch, setting, built):
     monkeypatch.delenv("KERNELS_COMPILED_LIBRARY", raising=False)
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", setting)
-    flags = runpy.run_path(str(Path(__file__).parents[2] / "setup.py"))["FLAGS"]
-    assert {flag.rpartition("=")[2] for flag in flags} == built
+    assert {flag.rpartition("=")[2] for flag in setup_script()["FLAGS"]} == built
+
+
+def setup_script():
+    return runpy.run_path(str(Path(__file__).parents[2] / "setup.py"))
+
+
+def nvcc_in(home, version):
+    (home / "bin").mkdir(parents=True)
+    (home / "bin/nvcc").write_text(f"#!/bin/sh\necho 'Cuda compilation tools, release {version}, V{version}.1'\n")
+    (home / "bin/nvcc").chmod(0o755)
+    return home
+
+
+@pytest.mark.parametrize(
+    ("cuda", "toolkit", "message"),
+    [
+        ("13.0", None, r"found none\. Run: pip install 'cuda-toolkit\[nvcc,.*==13\.0\.\*'"),
+        ("13.2", "12.8", r"The one in .* is 12\.8\. Run: pip install .*==13\.2\.\*"),
+        ("12.4", "12.1", r"is 12\.1\. PyPI has none for CUDA 12"),
+        ("11.8", "11.8", "for CUDA 12 or later"),
+        (None, "13.0", "built with CUDA"),
+    ],
+)
+def test_a_missing_or_mismatched_nvcc_says_what_to_install(monkeypatch, tmp_path, cuda, toolkit, message):
+    find = setup_script()["cuda_home"]
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    monkeypatch.setattr("torch.utils.cpp_extension.CUDA_HOME", toolkit and str(nvcc_in(tmp_path, toolkit)))
+    monkeypatch.setattr(sys, "path", [])
+    with pytest.raises(SystemExit, match=message):
+        find()
+
+
+def test_nvidias_packages_stand_in_for_a_toolkit_of_another_version(monkeypatch, tmp_path):
+    find = setup_script()["cuda_home"]
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr("torch.utils.cpp_extension.CUDA_HOME", str(nvcc_in(tmp_path / "toolkit", "12.8")))
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    packages = nvcc_in(tmp_path / "nvidia/cu13", "13.0")
+    assert find() == packages
+
+
+def test_a_family_that_is_left_out_must_exist(monkeypatch):
+    monkeypatch.delenv("KERNELS_COMPILED_LIBRARY", raising=False)
+    monkeypatch.setenv("KERNELS_LEAVE_OUT", "dyt, adam")
+    assert setup_script()["LEFT_OUT"] == ["adam", "dyt"]
+    monkeypatch.setenv("KERNELS_LEAVE_OUT", "adamw")
+    with pytest.raises(SystemExit, match="has adamw, but must list some of: adam, dyt"):
+        setup_script()
+
+
+def test_the_package_checks_its_installation(capsys):
+    with pytest.raises(SystemExit, match=r"^0$"):
+        runpy.run_module("kernels_torch", run_name="__main__")
+    report = capsys.readouterr().out
+    assert all(text in report for text in (kt.__version__, torch.__version__, *kt.built_architectures(), ": ok, "))
+
+
+def test_an_older_pytorch_is_named_by_the_calls_that_need_a_newer(monkeypatch):
+    monkeypatch.setattr("kernels_torch._versions.TORCH", (2, 5))
+    model = torch.nn.Identity()
+    for call, arguments in ((kt.compile, ()), (kt.explain, ()), (kt.freeze, [None]), (kt.export_network, [None, ""])):
+        with pytest.raises(RuntimeError, match=rf"{call.__name__} needs PyTorch 2\.\d+ or later"):
+            call(model, *arguments)
 
 
 def test_the_binary_has_the_architectures_that_python_names():
     (binary,) = PACKAGE.glob("_C*.so")
-    machine_code = [name for name in kt.built_architectures() if name.startswith("sm_")]
-    assert machine_code
-    assert all(f"-arch {name} ".encode() in binary.read_bytes() for name in machine_code)
+    headers = re.findall(rb"\x7fELF.{4}(.).{9}\xbe\x00.{28}(.)(.)", binary.read_bytes(), re.DOTALL)  # of GPU code
+    found = {ord(high if abi >= b"\x08" else low) for abi, low, high in headers}
+    assert found
+    assert found == {int(re.sub(r"\D", "", name)) for name in kt.built_architectures() if name.startswith("sm_")}
 
 
 def test_another_pytorch_is_refused_by_name(monkeypatch):

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from network import Network, batch, loss_and_gradients
+from support import JIT_TRACE, since
 from torch._dynamo.utils import counters
 from torch._inductor import config as inductor_config
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -107,6 +108,7 @@ def test_calls_wait_for_the_current_stream(cuda):
         assert model(*late).item() == expected
 
 
+@since(7, "compiled autograd for nodes like ours")
 def test_compiled_autograd_gives_the_same_gradients(device):
     model = Network(device, torch.float32)
     inputs = batch(0, 100, device, torch.float32)
@@ -117,7 +119,13 @@ def test_compiled_autograd_gives_the_same_gradients(device):
     assert counters["compiled_autograd"]["captures"] == 1
 
 
-@pytest.mark.parametrize("trace", [torch.jit.trace, lambda function, example: make_fx(function)(*example)])
+@pytest.mark.parametrize(
+    "trace",
+    [
+        pytest.param(lambda *given: torch.jit.trace(*given), marks=JIT_TRACE),
+        lambda function, example: make_fx(function)(*example),
+    ],
+)
 def test_a_trace_follows_a_map_that_is_edited_later(device, trace):
     feats, coords = batch(0, 100, device, torch.float32)
     neighbors, weight = kt.submanifold_map(coords), torch.randn(8, 27, 8, device=device)

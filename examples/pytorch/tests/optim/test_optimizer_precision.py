@@ -4,6 +4,7 @@ import io
 
 import pytest
 import torch
+from support import since
 from torch import nn
 
 import kernels_torch as kt
@@ -64,6 +65,7 @@ def train(optimizer, params, steps):
 
 @pytest.mark.parametrize("options", OPTIONS)
 @pytest.mark.parametrize("repeats_options", [False, True])
+@pytest.mark.filterwarnings("error::FutureWarning")
 def test_a_resumed_run_repeats_an_unbroken_one(device, options, repeats_options):
     options = options | {"max_grad_norm": 2.0}
     unbroken, broken = mixed_params(device), mixed_params(device)
@@ -78,6 +80,7 @@ def test_a_resumed_run_repeats_an_unbroken_one(device, options, repeats_options)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@since(10, "grad_dtype")
 def test_master_weights_with_float_gradients_follow_a_float_run(device, dtype):
     narrow = nn.Parameter(torch.randn(300, device=device).to(dtype))
     narrow.grad_dtype = torch.float32
@@ -113,6 +116,7 @@ def test_a_step_starts_from_a_parameter_that_was_written_since(device, dtype, wr
     torch.testing.assert_close((master, model.weight), (expected, expected.to(dtype)), rtol=0, atol=0)
 
 
+@since(10, "grad_dtype")
 def test_a_float_gradient_is_not_rounded_beside_bf16_moments(device):
     weight = nn.Parameter(torch.ones(4, device=device, dtype=torch.bfloat16))
     weight.grad_dtype = torch.float32

@@ -8,7 +8,7 @@ import weakref
 import pytest
 import torch
 from random_networks import BATCHES, small_scene, small_unet
-from support import operators_of
+from support import WHOLE_GRAPH, operators_of
 
 import kernels_torch as kt
 import kernels_torch.spconv as sp
@@ -124,6 +124,7 @@ def test_a_submanifold_key_is_refused_for_reordered_rows(device, write, mode):
         assert_same(layer(reordered(moved, write)), expected)
 
 
+@WHOLE_GRAPH
 def test_compiled_code_refuses_reordered_rows_too():
     down, up = sp.SparseConv3d(4, 4, 2, 2, indice_key="a"), sp.SparseInverseConv3d(4, 4, 2, "a")
     compiled = torch.compile(lambda x: up(reordered(down(x), "assigned")).features, backend="aot_eager", fullgraph=True)

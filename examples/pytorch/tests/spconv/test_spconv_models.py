@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 import torch
 from random_networks import small_scene, small_unet
-from support import operators_of
+from support import JIT_TRACE, WHOLE_GRAPH, operators_of
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
@@ -45,7 +45,7 @@ def test_activation_checkpointing(device, reentrant):
     torch.testing.assert_close(actual, gradients(lambda function, feats: function(feats)), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("fullgraph", [False, True])
+@pytest.mark.parametrize("fullgraph", [False, pytest.param(True, marks=WHOLE_GRAPH)])
 def test_a_checkpoint_in_compiled_code_may_return_a_sparse_tensor(device, fullgraph):
     convolutions = [
         sp.SubMConv3d(4, 4, size, indice_key=key) for size, key in [(3, "a"), (3, "a"), (1, None), (3, None)]
@@ -75,7 +75,7 @@ def test_saved_tensors_may_be_moved_away_and_back(device):
     torch.testing.assert_close(actual, step(model, model, x), rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("fullgraph", [False, True])
+@pytest.mark.parametrize("fullgraph", [False, pytest.param(True, marks=WHOLE_GRAPH)])
 def test_torch_compile(device, fullgraph):
     model = small_unet(sp, device)
     if fullgraph:  # PyTorch cannot trace its BatchNorm over a number of rows that depends on the data
@@ -113,6 +113,7 @@ def test_torch_fx_traces_a_model_that_builds_its_own_tensor(device):
     torch.testing.assert_close(traced(x.features, x.indices, 2), model(x.features, x.indices, 2))
 
 
+@JIT_TRACE
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 def test_torch_jit_trace_is_refused():
     x, model = small_scene(sp), FromPoints()
@@ -243,7 +244,7 @@ def test_other_modules_are_not_folded():
         unit("cpu", nn.BatchNorm1d(8, track_running_stats=False)),
         unit("cpu", nn.GELU("tanh")),
         unit("cpu", Doubled()),
-        unit("cpu", sp.ToDense(), torch.jit.trace(nn.ReLU(), torch.ones(1))),
+        unit("cpu", sp.ToDense(), torch.fx.symbolic_trace(nn.ReLU())),
     ):
         with torch.no_grad():
             assert not folds(model, x)

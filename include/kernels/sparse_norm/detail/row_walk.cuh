@@ -7,6 +7,7 @@
 #include <kernels/detail/counted_rows.hpp>
 #include <kernels/detail/device/row_runs.cuh>
 #include <kernels/detail/ptx/async_copy.cuh>
+#include <kernels/detail/ptx/cache_hint.cuh>
 #include <kernels/sparse_norm/detail/tuning.hpp>
 
 namespace kernels::detail::sparse_norm {
@@ -33,16 +34,19 @@ enum class direction { down, up };
 
 /// It reads the first `Sources` matrices, and the fewer they are, the further ahead. `Whole` says that every matrix
 /// has_whole_runs, which leaves the loop with no branch.
-template <class T, int Sources, bool Whole>
+template <class T, int Sources, bool Whole, bool Hinted = false>
 class row_walk {
  public:
-  /// Starts fetching. A source without data reads as zeros, and so does a row that is not present.
+  /// Starts fetching. A source without data reads as zeros, and so does a row that is not present. If it is
+  /// `Hinted` and `keeps_first_only`, the other sources make room in the cache for the first.
   KERNELS_DEVICE row_walk(const tiling& tiles, const place<T>& own, counted_rows counted,
-                          const run_matrix<const T>* sources, direction way, ring_memory& ring)
+                          const run_matrix<const T>* sources, direction way, ring_memory& ring,
+                          bool keeps_first_only = false)
       : sources_(sources),
         slots_(reinterpret_cast<run_of<T>*>(ring) + thread_index()),
         own_(own),
         goes_up_(way == direction::up),
+        keeps_first_only_(keeps_first_only),
         rows_(static_cast<unsigned>(counted.used())),
         down_(tiles.down),
         jump_(tiles.stretch > 0 ? down_ : tiles.slices * down_),
@@ -89,8 +93,13 @@ class row_walk {
     for (int i = 0; i < Sources; ++i) {
       const bool reads = is_present(top) && sources_[i].data != nullptr;
       if constexpr (copies_ahead) {
-        ptx::copy_or_zero(ptx::shared_address(targets + i * norm_threads),
-                          sources_[i].whole_run(row_at(top), own_.channel), reads);
+        const std::uint32_t target = ptx::shared_address(targets + i * norm_threads);
+        const T* source = sources_[i].whole_run(row_at(top), own_.channel);
+        if (Hinted && i > 0) {
+          ptx::copy_or_zero(target, source, reads, ptx::cache_policy(keeps_first_only_));
+        } else {
+          ptx::copy_or_zero(target, source, reads);
+        }
       } else if (reads) {
         runs[i] = sources_[i].load(row_at(top), own_.channel);
       }
@@ -106,7 +115,7 @@ class row_walk {
   const run_matrix<const T>* sources_;
   run_of<T>* slots_;
   place<T> own_;
-  bool goes_up_;
+  bool goes_up_, keeps_first_only_;
   unsigned rows_, down_, jump_, first_, end_;  // unsigned, since the steps that are fetched ahead may pass 2^31
 };
 

@@ -38,14 +38,14 @@ struct backward_problem {
 
 template <class T, bool Whole, int Sources>
 static __global__ void __launch_bounds__(norm_threads, batch_resident(Whole))
-    take_gradient_sums(backward_problem<T> problem, part_list<double> parts) {
+    take_gradient_sums(backward_problem<T> problem, part_list<double> parts, bool keeps_input_only) {
   constexpr int n = vector_elements<T>;
   __shared__ ring_memory ring;
   const place<T> own(problem.norm.tiles);
   await_previous_kernel();
 
-  const row_walk<T, Sources, Whole> walk(problem.norm.tiles, own, problem.norm.rows, problem.sources, direction::down,
-                                         ring);
+  const row_walk<T, Sources, Whole, Sources == 3> walk(problem.norm.tiles, own, problem.norm.rows, problem.sources,
+                                                       direction::down, ring, keeps_input_only);
   channel_map<T> map;
   compute_t<T> inverse_deviation[n];
   problem.load(own, map, inverse_deviation);

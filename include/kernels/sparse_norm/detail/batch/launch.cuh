@@ -157,11 +157,12 @@ static status batch_norm_backward(const gpu& executor, const batch_norm_backward
     const bool passes_grads = problem.d_residual.data != nullptr && args.activation <= activation::relu;
     backward_problem<format> first = problem;
     if (!passes_grads) first.d_residual.data = nullptr;
+    const bool stays_cached = args.rows * args.channels * std::int64_t{sizeof(T)} <= launch.device().l2_bytes;
     launch(!whole                     ? take_gradient_sums<format, false, 3>
            : residual.data != nullptr ? take_gradient_sums<format, true, 3>
                                       : take_gradient_sums<format, true, 2>,
            summing_shape<T>(tiles, &norm_tuning::early_backward_percent_of_l2, args, launch.device()), first,
-           workspace.parts);
+           workspace.parts, passes_grads && stays_cached);
     if (passes_grads) {
       problem.norm.kind = activation::none;
       problem.sources[1] = matrix(static_cast<const T*>(args.d_residual), args.d_residual_stride);
