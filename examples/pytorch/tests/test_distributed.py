@@ -19,6 +19,7 @@ import kernels_torch.spconv as sp
 from kernels_torch._versions import OLDEST_FOR_CAPTURE, TORCH
 
 RANKS = 2
+SHARDINGS = ["zero", "fsdp2"] if TORCH >= (2, 6) else ["zero"]  # before, FSDP2 needs a GPU
 PREPARATIONS = [copy.copy, kt.compile] if TORCH >= OLDEST_FOR_CAPTURE else [copy.copy]
 
 
@@ -174,7 +175,7 @@ def run_rank(rank, device, folder):
         torch.testing.assert_close(actual, spconv_gradients(small_unet(sp, device), range(RANKS), device))
     if kt.compile in PREPARATIONS:
         torch.testing.assert_close(*(synchronised_gradients(prepare, rank, device) for prepare in PREPARATIONS))
-    for how in ("fsdp2", "zero") if device.type == "cpu" else ():
+    for how in SHARDINGS if device.type == "cpu" else ():
         torch.testing.assert_close(sharded(kt.AdamW, how), sharded(torch.optim.AdamW, how))
     if device.type == "cpu":
         mesh = init_device_mesh("cpu", (RANKS,))

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, distributed, nn
 
-from .._ops.casts import cast
-from .._versions import RMS_NORM_AUTOCASTS
+from .._ops.casts import cast, widest
+from .._versions import RMS_NORM_AUTOCASTS, RMS_NORM_PROMOTES
 from ._operators import batch_norm, fixed_batch_norm, layer_norm
 from ._sequence import Joining, Step, known, leading_activation
 from ._sync import SYNCHRONISED, AcrossRanks, synchronised_kind
@@ -134,6 +134,7 @@ class RMSNorm(Norm, nn.RMSNorm):
             ValueError: The shape or a device does not fit, or the activation is unknown.
         """
         x = _wide_under_autocast(x) if RMS_NORM_AUTOCASTS else x
+        x = cast(x, widest(x, self.weight)) if RMS_NORM_PROMOTES else x
         return layer_norm(x, self.normalized_shape, self.weight, None, self.eps, True, activation, leaky_slope)
 
 

@@ -153,7 +153,7 @@ def _conv_type(parts: Sequence[Tensor], *others: Tensor | None) -> torch.dtype:
 
 
 def _in_types_of(parts: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Tensor]:
-    return [cast(output, part.dtype) for part, output in zip(parts, outputs[: len(parts)], strict=True)]
+    return [cast(output, parts[index].dtype) for index, output in enumerate(outputs[: len(parts)])]
 
 
 def _listed(parts: Sequence[Tensor]) -> list[Tensor]:

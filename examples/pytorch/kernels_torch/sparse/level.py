@@ -145,7 +145,7 @@ class Level:
         """
         window = self._window(kernel, 1, 0, dilation, False)
 
-        def build() -> tuple[Any, ...]:
+        def build() -> Any:
             k, d = window.kernel, window.dilation
             neighbors, handle = ops.submanifold_map.default(self._held, k, d, share_repeats, planned)
             return (self._held, handle, (*k, *d, int(share_repeats))) if planned else (neighbors, handle, ())
@@ -181,7 +181,7 @@ class Level:
         """
         window, fresh = self._window(kernel, stride, padding, dilation, transposed), []
 
-        def build() -> tuple[Any, ...]:
+        def build() -> Any:
             held, coords, *made = ops.strided_map.default(self._held, self.batches, self.grid, *window, out_grid)
             fresh.append(coords)
             return held, {}, (*made, ())

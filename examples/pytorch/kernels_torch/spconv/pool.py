@@ -62,7 +62,8 @@ class SparseMaxPool(_Pool):
 
     def _pool(self, features: Tensor, used: Map) -> Tensor:
         largest: Tensor = ops.sparse_pool.default(features, *used._arguments, False, True)[0]
-        return largest.clamp_min(0)
+        # A maximum of exactly 0 keeps its gradient, which clamp's does not in every PyTorch.
+        return largest.masked_fill(largest < 0, 0) if largest.requires_grad else largest.clamp_min(0)
 
 
 class SparseAvgPool(_Pool):

@@ -240,7 +240,7 @@ def test_unused_tensors_of_any_type_are_ignored_and_a_prefix_is_pointed_out(tmp_
     path, tensors = tmp_path / "model.safetensors", load_file(STORED)
     with safe_open(STORED, "pt") as file:
         metadata = file.metadata()
-    kinds = (torch.float8_e8m0fnu, torch.float4_e2m1fn_x2, torch.complex64)
+    kinds = [getattr(torch, name, torch.complex64) for name in ("float8_e8m0fnu", "float4_e2m1fn_x2", "complex64")]
     save_file(tensors | {str(kind): torch.zeros(8, dtype=torch.uint8).view(kind) for kind in kinds}, path, metadata)
     x = sp.SparseConvTensor(tensors["features"], tensors["indices"], (8, 8, 8), 1)
     assert_same(kt.load_network(path)(x)["rows"].features, tensors["target"])

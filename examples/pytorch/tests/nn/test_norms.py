@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 import kernels_torch as kt
+from kernels_torch._versions import RMS_NORM_PROMOTES
 
 
 def pair(name, *arguments, device, dtype, **options):
@@ -88,7 +89,9 @@ def test_any_strides_finite_differences_and_no_rows(device, name):
 def test_autocast_gives_pytorchs_type_and_values(device, name):
     x = torch.randn(40, 8, device=device, dtype=torch.bfloat16) * 1e-3
     with torch.autocast(device.type, torch.bfloat16):
-        torch.testing.assert_close(*(getattr(package, name)(8, device=device)(x) for package in (kt.nn, nn)))
+        results = [getattr(package, name)(8, device=device)(x) for package in (kt.nn, nn)]
+    rounds_within = name == "RMSNorm" and RMS_NORM_PROMOTES  # PyTorch's float result has then been in bf16
+    torch.testing.assert_close(*results, **{"rtol": 1.6e-2, "atol": 1e-5} if rounds_within else {})
 
 
 def test_one_row_trains(device):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from support import since
 
 import kernels_torch as kt
 
@@ -18,7 +19,8 @@ PACKAGE = Path(kt.__file__).parent
 @pytest.mark.parametrize(
     ("setting", "built"),
     [
-        ("7.5 8.0 8.6 9.0 10.0 12.0+PTX", {"sm_75", "sm_80", "sm_86", "sm_90a", "sm_100", "sm_120", "compute_120"}),
+        ("7.5 8.0 8.6 9.0", {"sm_75", "sm_80", "sm_86", "sm_90a"}),
+        pytest.param("10.0 12.0+PTX", {"sm_100", "sm_120", "compute_120"}, marks=since(7, "Blackwell")),
         ("8.9;9.0+PTX", {"sm_89", "sm_90a", "compute_90"}),
         ("Hopper", {"sm_90a", "compute_90"}),
         ("9.0a", {"sm_90a"}),

@@ -19,7 +19,7 @@ def test_one_compiled_graph_serves_any_number_of_rows(device):
     compiled = torch.compile(model, fullgraph=True, dynamic=True)
     for seed, rows in enumerate([150, 231, 77]):
         inputs = batch(seed, rows, device, torch.float32)
-        with torch.compiler.set_stance("fail_on_recompile" if seed else "default"):
+        with torch._dynamo.config.patch(error_on_recompile=seed > 0):
             actual = loss_and_gradients(model, compiled, inputs)
         torch.testing.assert_close(actual, loss_and_gradients(model, model, inputs))
 

@@ -5,6 +5,7 @@ import torch
 from support import GRID, leaf, voxels
 
 import kernels_torch as kt
+from kernels_torch._versions import TORCH
 
 OPS = torch.ops.kernels_torch
 OPERATORS = sorted(
@@ -126,7 +127,8 @@ def samples(name, device):
         "hold_level": [(coords,), (coords[:, :3].long(),)],
         "compare_coords": [(coords, coords.clone())],
         "batches_of": [(coords, 2, GRID)],
-        "global_pool": [(new(200, 4), coords, 2, GRID, average) for average in (False, True)],
+        # Before 2.7, PyTorch cannot trace the gradient of the mean.
+        "global_pool": [(new(200, 4), coords, 2, GRID, average) for average in (False, TORCH >= (2, 7))],
         "warn": [("a warning",)],
         "keeps_maps": [(coords,)],
         "lookup_coordinates": [(coords, voxels(30, device))],

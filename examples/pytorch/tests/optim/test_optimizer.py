@@ -3,7 +3,7 @@ import io
 
 import pytest
 import torch
-from support import leaf
+from support import leaf, since
 
 import kernels_torch as kt
 
@@ -52,7 +52,9 @@ def test_matches_pytorch(device, dtype, options):
         (kt.AdamW, kt.AdamW, {}),
         (torch.optim.AdamW, kt.AdamW, {"amsgrad": True}),
         (torch.optim.AdamW, kt.AdamW, {"fused": True}),
-        (torch.optim.Adam, kt.AdamW, {"weight_decay": 0.3}),
+        pytest.param(
+            torch.optim.Adam, kt.AdamW, {"weight_decay": 0.3}, marks=since(7, "the kind of decay in its state")
+        ),
     ],
 )
 def test_training_goes_on_from_a_state_dict_and_back(device, first, then, options):

@@ -76,7 +76,7 @@ def from_an_old_checkpoint(kind, device):
     optimizer = train(kind(parameters(device)))
     saved = copy.deepcopy(optimizer.state_dict())
     for name in ("maximize", "foreach", "capturable", "differentiable", "fused", "decoupled_weight_decay"):
-        del saved["param_groups"][0][name]
+        saved["param_groups"][0].pop(name, None)
     saved["state"][0]["step"], saved["state"][1]["step"] = 3, 5.0
     optimizer.load_state_dict(saved)
     return train(optimizer)

@@ -74,7 +74,7 @@ def test_a_resumed_run_repeats_an_unbroken_one(device, options, repeats_options)
     train(first, broken, range(3))
     torch.save(first.state_dict(), file := io.BytesIO())
     second = kt.AdamW(broken, **options if repeats_options else {})
-    second.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+    second.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
     train(second, broken, range(3, 8))
     torch.testing.assert_close(broken, unbroken, rtol=0, atol=0)
 

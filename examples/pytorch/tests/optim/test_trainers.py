@@ -14,7 +14,7 @@ FACTORS = (1.0, float("inf"), 2.0)  # the second step overflows
 
 
 def gradient_norm(model):
-    return float(nn.utils.get_total_norm([param.grad for param in model.parameters()]).nan_to_num(-1, -1))
+    return float(torch.cat([param.grad.flatten() for param in model.parameters()]).norm().nan_to_num(-1, -1))
 
 
 def under_lightning(kind, device):

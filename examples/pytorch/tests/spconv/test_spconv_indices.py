@@ -12,6 +12,7 @@ from support import WHOLE_GRAPH, operators_of
 
 import kernels_torch as kt
 import kernels_torch.spconv as sp
+from kernels_torch._versions import TORCH
 
 # Each gives a tensor other indices. PyTorch counts an edit only for the second.
 WRITES = {
@@ -142,7 +143,7 @@ def test_compiled_code_follows_an_assignment(name):
         return second(x)
 
     x = small_scene(sp)
-    assert_same(torch.compile(model, backend="aot_eager", fullgraph=True)(x), model(x))
+    assert_same(torch.compile(model, backend="aot_eager", fullgraph=TORCH >= (2, 7))(x), model(x))
 
 
 def half_outside(device, column, value):
