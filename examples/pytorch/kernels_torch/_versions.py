@@ -11,7 +11,7 @@ OLDEST = (2, 5)
 OLDEST_FOR_CAPTURE = (2, 10)  # whose tracers take rows that only the data decides, and say where an operation is from
 
 COMPILE_FOLLOWS_SETTERS = TORCH >= (2, 11)  # before, it may follow only a `__setattr__`
-RMS_NORM_PROMOTES = TORCH < (2, 7)  # its result then has the type of a wider weight
+RMS_NORM_PROMOTES = TORCH < (2, 7)  # it then gives a wider weight's type, and its default eps is that of the input's
 RMS_NORM_AUTOCASTS = torch._C._dispatch_has_kernel_for_dispatch_key("aten::rms_norm", "AutocastCUDA")  # not in 2.11
 
 

@@ -134,8 +134,10 @@ class RMSNorm(Norm, nn.RMSNorm):
             ValueError: The shape or a device does not fit, or the activation is unknown.
         """
         x = _wide_under_autocast(x) if RMS_NORM_AUTOCASTS else x
-        x = cast(x, widest(x, self.weight)) if RMS_NORM_PROMOTES else x
-        return layer_norm(x, self.normalized_shape, self.weight, None, self.eps, True, activation, leaky_slope)
+        eps = self.eps
+        if RMS_NORM_PROMOTES and x.is_floating_point():
+            x, eps = cast(x, widest(x, self.weight)), torch.finfo(x.dtype).eps if eps is None else eps
+        return layer_norm(x, self.normalized_shape, self.weight, None, eps, True, activation, leaky_slope)
 
 
 # What `fuse` makes of each class.

@@ -30,6 +30,11 @@ def _len(x: Any) -> int:
     return x.shape[0] if type(x) is FakeTensor and x.dim() else _plain_len(x)
 
 
+def _tolist(x: Any) -> Any:
+    """From calls that a trace sees, and nothing else."""
+    return [each.tolist() for each in x.unbind()] if x.dim() else x.item()
+
+
 def _isinstance(x: object, kind: Any) -> bool:
     stands_in = id(type(x)) in _NUMBERS and is_own(sys._getframe(1).f_code.co_filename)
     return _plain_isinstance(_NUMBERS[id(type(x))] if stands_in else x, kind)
@@ -79,6 +84,7 @@ def symbolic_builtins(needing_int: list[dict[str, Any]]) -> Iterator[None]:
         for names in needing_int:
             replace(names, "int", _INT)
         restore.enter_context(patch.multiple(builtins, len=_len, isinstance=_isinstance))
+        restore.enter_context(patch.object(FakeTensor, "tolist", _tolist))
         restore.callback(sys.settrace, sys.gettrace())
         sys.settrace(on_call)
         yield

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from safetensors.torch import save
 from torch import Tensor, fx
-from torch._subclasses import FakeTensor, fake_tensor
+from torch._subclasses import FakeTensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
@@ -67,8 +67,6 @@ class Calls(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         given = (args, kwargs or {})
-        if _getframe(1).f_globals is vars(fake_tensor):  # which looks at its own tensors
-            return func(*args, **given[1])
         leaves = [each for leaf in tree_leaves(given) for each in _parts(leaf)]
         if not any(isinstance(leaf, _SYMBOLIC) and id(leaf) not in self.values for leaf in leaves):
             args, kwargs = tree_map_only(FakeTensor, lambda fake: self.values[id(fake)], given)
