@@ -8,7 +8,7 @@ import torch
 TORCH = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
 
 OLDEST = (2, 5)
-OLDEST_FOR_CAPTURE = (2, 10)  # whose tracers take rows that only the data decides, and say where an operation is from
+OLDEST_FOR_CAPTURE = (2, 11)  # whose tracers take rows that only the data decides, and say where an operation is from
 
 COMPILE_FOLLOWS_SETTERS = TORCH >= (2, 11)  # before, it may follow only a `__setattr__`
 RMS_NORM_PROMOTES = TORCH < (2, 7)  # it then gives a wider weight's type, and its default eps is that of the input's

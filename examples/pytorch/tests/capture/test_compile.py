@@ -10,7 +10,7 @@ import torch
 from compiled_models import Pair, Wrapped, step, tensors_in
 from dense_layers import random_cells
 from random_networks import random_layers, small_scene, small_unet
-from support import WHOLE_GRAPH, operators_of
+from support import operators_of, since
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -340,7 +340,7 @@ def test_a_model_with_no_native_part_goes_back_to_eager():
     assert [fast(torch.ones(3))[1] for _ in range(5)] == [True] * 3 + [False] * 2
 
 
-@WHOLE_GRAPH
+@since(11, "the tracer that our back end needs")
 def test_the_back_end_has_a_name():
     model, x = unet("cpu")[0], scene("cpu")
     torch.testing.assert_close(torch.compile(model, backend="kernels")(x).features, model(x).features)
