@@ -17,7 +17,7 @@ for version; do
   export VIRTUAL_ENV=$work/$version
   [[ -d $VIRTUAL_ENV ]] || uv venv --quiet "$VIRTUAL_ENV"
   [[ $version == newest ]] && torch=(--upgrade-package torch torch) || torch=("torch==$version")
-  grep -v '^torch' .ci/requirements.txt | uv pip install --quiet --requirement - "${torch[@]}" torchvision
+  grep -v '^torch' .ci/requirements.txt | uv pip install --quiet --requirement - "${torch[@]}" torchvision pip
   rm -f "$work"/wheels/*.whl
   python3 examples/pytorch/scripts/build_wheels.py "${compilers[@]}" --architectures "${ARCHITECTURES:-90a-real}" \
     --out "$work/wheels" "$VIRTUAL_ENV/bin/python" > "$work/$version.log" 2>&1 &&
