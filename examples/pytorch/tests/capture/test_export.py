@@ -79,6 +79,7 @@ EXPRESSIBLE = {
         for kind in (int, Real, bool)
     ],
     "a size's class": lambda m, x: x.features.relu() if type(x.batch_size) is type(len(x.features)) is int else None,
+    "a tensor's class": lambda m, x: x.features.relu() if type(x.features) is torch.Tensor else x.features,
     "an assignment": lambda m, x: setattr(m, "kept", x.features) or m.kept,
     "a count of calls": counted,
     "a view of the same shape": lambda m, x: (features := m.down(x).features).view(features.shape),
@@ -150,6 +151,9 @@ INEXPRESSIBLE = {
     "running statistics": lambda m, x: functional.batch_norm(x.features, None, None, training=True),
     "branches on the input's rows or values": lambda m, x: x if x.features.sum() > 0 else -x.features,
     "branches on the input's rows": lambda m, x: x if len(x.features) > 3000 else -x.features,
+    "needs them as a Python number": lambda m, x: x if f"{x.features.shape}".endswith("0, 4])") else -x.features,
+    "or needs them": lambda m, x: x if str(len(x.features) > 3000) == "True" else -x.features,
+    "__repr__ takes values out": lambda m, x: x if "nan" in str(x.features) else -x.features,
     "div .* depends on the input's rows": lambda m, x: x.features / len(x.features),
     "random numbers": lambda m, x: x.features + torch.randn(4),
     "second call differs": lambda m, x: counted(m, x) * m.calls,
@@ -217,6 +221,7 @@ FOR_ONE_GRID = {
         )
     ),
     "in a branch": lambda m, x: x if x.spatial_shape[2] < 1000 else None,
+    "as text": lambda m, x: x if str(x.spatial_shape) == "[8, 9, 10]" else m.down(x),
     "returned": lambda m, x: (x, x.spatial_shape),
     "in a reshape": lambda m, x: m.down(x).dense().view(x.batch_size, 16, 4, 5),
 }

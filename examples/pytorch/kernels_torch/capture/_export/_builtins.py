@@ -2,6 +2,7 @@
 
 import builtins
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import FrameType
@@ -40,6 +41,21 @@ def _isinstance(x: object, kind: Any) -> bool:
     return _plain_isinstance(_NUMBERS[id(type(x))] if stands_in else x, kind)
 
 
+def _is_tracing(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in _TRACING
+
+
+def _as_text(kind: type) -> Callable[[Any], str]:
+    """A symbol's name is not what the model would read. Asking for the value fails as a branch on it does."""
+    plain, number = kind.__repr__, type(_NUMBERS[id(kind)])
+
+    def text(x: Any) -> str:
+        caller = next(frame for frame, _ in traceback.walk_stack(sys._getframe(1)) if not _is_tracing(frame))
+        return repr(number(x)) if is_own(caller.f_code.co_filename) else plain(x)  # type: ignore[call-arg]
+
+    return text
+
+
 def _class_like(plain: type, call: Callable[..., Any]) -> type:
     """A class that is `plain` in all but its call. PyTorch needs the real one, so only a model's globals get this."""
     members = {
@@ -60,6 +76,8 @@ def _int(*args: Any, **kwargs: Any) -> Any:
 
 def _type(*args: Any, **kwargs: Any) -> Any:
     kind = type(_NUMBERS.get(id(type(args[0])), args[0])) if len(args) == 1 else type(*args, **kwargs)
+    if kind is FakeTensor:
+        return torch.nn.Parameter if isinstance(args[0], torch.nn.Parameter) else torch.Tensor
     return _INT if kind is int and sys._getframe(1).f_globals.get("int") is _INT else kind
 
 
@@ -78,12 +96,14 @@ def symbolic_builtins(needing_int: list[dict[str, Any]]) -> Iterator[None]:
         def on_call(frame: FrameType, *_: object) -> None:
             code, names = frame.f_code, frame.f_globals
             is_new = "type" in code.co_names and "type" not in names and is_own(code.co_filename)
-            if is_new and names.get("__name__", "").partition(".")[0] not in _TRACING:
+            if is_new and not _is_tracing(frame):
                 replace(names, "type", _TYPE)
 
         for names in needing_int:
             replace(names, "int", _INT)
         restore.enter_context(patch.multiple(builtins, len=_len, isinstance=_isinstance))
+        for kind in (torch.SymInt, torch.SymFloat, torch.SymBool):
+            restore.enter_context(patch.object(kind, "__repr__", _as_text(kind)))
         restore.enter_context(patch.object(FakeTensor, "tolist", _tolist))
         restore.callback(sys.settrace, sys.gettrace())
         sys.settrace(on_call)

@@ -22,7 +22,7 @@ from ._builtins import NeedsIntError
 
 _SYMBOLIC = (FakeTensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 assume: Any = torch._check
-_TAKE_VALUES = ("numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage", "storage")
+_TAKE_VALUES = ("numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage", "storage", "__repr__")
 
 
 def _batch_norm(
