@@ -44,8 +44,8 @@ struct infer_input {
     set_grid(layers, options.grid.empty() ? own_grid : std::vector<double>(options.grid.begin(), options.grid.end()));
     const std::int64_t capacity = std::max<std::int64_t>(rows, 1);
     if (!is_sweep) layers.skip_voxelizing();
-    layers.resize({.batches = count_batches(layers.reads_grid() ? kernels::size3{INT32_MAX, INT32_MAX, INT32_MAX}
-                                                                : layers.grid()),
+    const kernels::size3 bounds = layers.reads_grid() ? kernels::size3{INT32_MAX, INT32_MAX, INT32_MAX} : layers.grid();
+    layers.resize({.batches = layers.has_grid() ? kernels::integer(count_batches(bounds)) : kernels::integer(),
                    .capacity = capacity,
                    .points = capacity});
     if (!layers.result().ok()) refuse(path, layers.result().message());

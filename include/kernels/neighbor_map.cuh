@@ -50,6 +50,18 @@ static status voxelize(const gpu& executor, const voxelize_args<T>& args);
 template <int Lazy = 0>
 static status subdivide_voxels(const gpu& executor, const subdivide_args& args);
 
+template <int Lazy = 0>
+static status distinct_voxels(const gpu& executor, const distinct_voxels_args& args);
+
+template <int Lazy = 0>
+static status prune_voxels(const gpu& executor, const prune_voxels_args& args);
+
+template <int Lazy = 0>
+static status list_segments(const gpu& executor, const list_segments_args& args);
+
+template <element T>
+static status build_point_map(const gpu& executor, const point_map_args<T>& args);
+
 // The workspace is in proportion to the rows, whatever the grid or the device; 0 if a size is invalid.
 inline std::size_t workspace_bytes(const gpu&, const neighbor_map_args& args);
 inline std::size_t workspace_bytes(const gpu&, const list_repeats_args& args);
@@ -57,6 +69,9 @@ inline std::size_t workspace_bytes(const gpu&, const strided_map_args& args);
 inline std::size_t workspace_bytes(const gpu&, const map_onto_args& args);
 inline std::size_t workspace_bytes(const gpu&, const coordinate_table_args& args);
 inline std::size_t workspace_bytes(const gpu&, const subdivide_args& args);
+inline std::size_t workspace_bytes(const gpu&, const distinct_voxels_args& args);
+inline std::size_t workspace_bytes(const gpu&, const prune_voxels_args& args);
+inline std::size_t workspace_bytes(const gpu&, const list_segments_args& args);
 template <element T>
 std::size_t workspace_bytes(const gpu&, const voxelize_args<T>& args);
 
@@ -64,7 +79,10 @@ std::size_t workspace_bytes(const gpu&, const voxelize_args<T>& args);
 
 // The bodies.
 #include <kernels/neighbor_map/detail/check/launch.cuh>
+#include <kernels/neighbor_map/detail/distinct/launch.cuh>
+#include <kernels/neighbor_map/detail/points/launch.cuh>
 #include <kernels/neighbor_map/detail/repeats/launch.cuh>
+#include <kernels/neighbor_map/detail/segments/launch.cuh>
 #include <kernels/neighbor_map/detail/strided/launch.cuh>
 #include <kernels/neighbor_map/detail/submanifold/launch.cuh>
 #include <kernels/neighbor_map/detail/table/launch.cuh>

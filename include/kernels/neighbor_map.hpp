@@ -15,6 +15,7 @@
 
 #include <kernels/core.hpp>
 #include <kernels/neighbor_map/args.hpp>
+#include <kernels/neighbor_map/grouping_args.hpp>
 #include <kernels/neighbor_map/strided_args.hpp>
 #include <kernels/neighbor_map/voxel_args.hpp>
 #include <kernels/run.hpp>
@@ -74,6 +75,26 @@ status bin_points(const cpu&, const bin_points_args<T>& args);
 /// order of parent, then k. A row is dropped if twice its coordinates are not in int32.
 inline status subdivide_voxels(cpu_reference, const subdivide_args& args);
 
+/// Makes the distinct voxels floor((x, y, z) / stride), in the order of their lowest rows. It needs no grid. So it
+/// removes repeats, or downsamples. Given several sets of voxels one after another, it makes their union.
+inline status distinct_voxels(cpu_reference, const distinct_voxels_args& args);
+
+/// The same, fast, on one thread.
+inline status distinct_voxels(const cpu&, const distinct_voxels_args& args);
+
+/// Keeps the rows whose `keep` is not 0, in their order. gather_rows moves their features by `kept_rows`, and moves the
+/// gradient back by `row_voxels`.
+inline status prune_voxels(cpu_reference, const prune_voxels_args& args);
+
+/// Lists the rows of each segment: those of segment s are members[starts[s]] to members[starts[s + 1] - 1], ascending.
+inline status list_segments(cpu_reference, const list_segments_args& args);
+
+/// For each point, the rows of the voxels at the corners of its cell, and their multilinear weights, for gather_rows.
+/// The last axis runs fastest. A corner without a voxel gets no_neighbor and the weight 0, as do all corners of a point
+/// that is not finite.
+template <element T>
+status build_point_map(cpu_reference, const point_map_args<T>& args);
+
 }  // namespace kernels
 
 // The bodies.
@@ -81,7 +102,11 @@ inline status subdivide_voxels(cpu_reference, const subdivide_args& args);
 #include <kernels/neighbor_map/detail/bins/reference.hpp>
 #include <kernels/neighbor_map/detail/calls.hpp>
 #include <kernels/neighbor_map/detail/check/reference.hpp>
+#include <kernels/neighbor_map/detail/distinct/cpu.hpp>
+#include <kernels/neighbor_map/detail/distinct/reference.hpp>
+#include <kernels/neighbor_map/detail/points/reference.hpp>
 #include <kernels/neighbor_map/detail/repeats/reference.hpp>
+#include <kernels/neighbor_map/detail/segments/reference.hpp>
 #include <kernels/neighbor_map/detail/strided/reference.hpp>
 #include <kernels/neighbor_map/detail/submanifold/reference.hpp>
 #include <kernels/neighbor_map/detail/table/reference.hpp>

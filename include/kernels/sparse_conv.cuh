@@ -53,6 +53,18 @@ template <element T>
 static status sparse_pool_backward(const gpu& executor, const sparse_pool_backward_args<T>& args);
 
 template <element T>
+static status reduce_segments(const gpu& executor, const reduce_segments_args<T>& args);
+
+template <element T>
+static status spread_segments(const gpu& executor, const spread_segments_args<T>& args);
+
+template <element T>
+static status gather_rows(const gpu& executor, const gather_rows_args<T>& args);
+
+template <element T>
+static status gather_rows_backward(const gpu& executor, const gather_rows_backward_args<T>& args);
+
+template <element T>
 static status sparse_to_dense(const gpu& executor, const sparse_to_dense_args<T>& args);
 
 template <element T>
@@ -82,6 +94,14 @@ static std::size_t workspace_bytes(const gpu& executor, const grouped_conv_backw
 template <element T>
 std::size_t workspace_bytes(const gpu&, const sparse_pool_backward_args<T>& args);
 
+/// 0 unless the segments have 64 rows on average.
+template <element T>
+std::size_t workspace_bytes(const gpu&, const reduce_segments_args<T>& args);
+
+/// About 21 bytes per entry of the map.
+template <element T>
+std::size_t workspace_bytes(const gpu&, const gather_rows_backward_args<T>& args);
+
 /// 56 bytes per row.
 template <element T>
 std::size_t workspace_bytes(const gpu&, const sparse_to_dense_args<T>& args);
@@ -94,9 +114,11 @@ std::size_t workspace_bytes(const gpu&, const sparse_to_dense_args<T>& args);
 #include <kernels/sparse_conv/detail/epilogue/launch.cuh>
 #include <kernels/sparse_conv/detail/fold/launch.cuh>
 #include <kernels/sparse_conv/detail/forward/launch.cuh>
+#include <kernels/sparse_conv/detail/gather/launch.cuh>
 #include <kernels/sparse_conv/detail/grouped/launch.cuh>
 #include <kernels/sparse_conv/detail/plan/launch.cuh>
 #include <kernels/sparse_conv/detail/pool/launch.cuh>
+#include <kernels/sparse_conv/detail/segments/launch.cuh>
 #include <kernels/sparse_conv/detail/summing/launch.cuh>
 
 #include <kernels/detail/restore_macros.hpp>

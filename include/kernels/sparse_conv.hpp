@@ -19,6 +19,7 @@
 #include <kernels/sparse_conv/grouped_args.hpp>
 #include <kernels/sparse_conv/level.hpp>
 #include <kernels/sparse_conv/pool_args.hpp>
+#include <kernels/sparse_conv/segment_args.hpp>
 #include <kernels/sparse_conv/summing_args.hpp>
 
 namespace kernels {
@@ -107,6 +108,25 @@ status sparse_pool_forward(cpu_reference, const sparse_pool_forward_args<T>& arg
 template <element T>
 status sparse_pool_backward(cpu_reference, const sparse_pool_backward_args<T>& args);
 
+/// Each segment gets the sum, the average or the maximum of its rows, channel by channel; 0 if it has none.
+template <element T>
+status reduce_segments(cpu_reference, const reduce_segments_args<T>& args);
+
+/// The gradient of reduce_segments. For a sum, each row gets its segment's features, so it is also a broadcast, whose
+/// gradient is that sum. A row in no segment gets 0.
+template <element T>
+status spread_segments(cpu_reference, const spread_segments_args<T>& args);
+
+///   output[i] = sum over t of weights[i, t] * input[neighbors[i, t]]
+///
+/// An entry that is not an input row in use adds nothing. Any number of entries may name one row.
+template <element T>
+status gather_rows(cpu_reference, const gather_rows_args<T>& args);
+
+/// The gradient of its input. Over a point map, it spreads the points' features onto the voxels.
+template <element T>
+status gather_rows_backward(cpu_reference, const gather_rows_backward_args<T>& args);
+
 /// Writes the whole tensor: each cell gets the bits of the lowest row at it, or zeros. Rows outside it have no cell;
 /// check_coordinates counts them.
 template <element T>
@@ -126,9 +146,11 @@ status dense_to_sparse(cpu_reference, const dense_to_sparse_args<T>& args);
 #include <kernels/sparse_conv/detail/epilogue/reference.hpp>
 #include <kernels/sparse_conv/detail/fold/reference.hpp>
 #include <kernels/sparse_conv/detail/forward/reference.hpp>
+#include <kernels/sparse_conv/detail/gather/reference.hpp>
 #include <kernels/sparse_conv/detail/grouped/reference.hpp>
 #include <kernels/sparse_conv/detail/plan/reference.hpp>
 #include <kernels/sparse_conv/detail/pool/reference.hpp>
+#include <kernels/sparse_conv/detail/segments/reference.hpp>
 #include <kernels/sparse_conv/detail/summing/reference.hpp>
 
 #include <kernels/detail/restore_macros.hpp>

@@ -14,7 +14,6 @@
 #include <kernels/sparse_network/detail/runtime/glue/extent.cuh>
 #include <kernels/sparse_network/detail/runtime/glue/launch.cuh>
 #include <kernels/sparse_network/detail/runtime/glue/parameters.cuh>
-#include <kernels/sparse_network/detail/runtime/glue/reduce.cuh>
 #include <kernels/sparse_network/detail/runtime/glue/rowwise.cuh>
 #include <kernels/sparse_network/detail/runtime/glue/segments.cuh>
 

@@ -1,5 +1,5 @@
-// BatchNorm over rows, and LayerNorm and RMSNorm over channels, with their gradients. This header needs no CUDA
-// Toolkit; sparse_norm.cuh adds the `gpu` executor.
+// BatchNorm over rows, LayerNorm and RMSNorm over channels, and norms over each sample, with their gradients. This
+// header needs no CUDA Toolkit; sparse_norm.cuh adds the `gpu` executor.
 //
 // With a `row_count`, which is in the executor's memory, `rows` is a capacity: later rows are neither read nor written.
 // An array that is written must not overlap another, except where a call says so; column slices of one matrix do not
@@ -11,6 +11,7 @@
 #include <kernels/core.hpp>
 #include <kernels/run.hpp>
 #include <kernels/sparse_norm/args.hpp>
+#include <kernels/sparse_norm/sample_args.hpp>
 
 namespace kernels {
 
@@ -36,11 +37,23 @@ status layer_norm_forward(cpu_reference, const layer_norm_forward_args<T, W>& ar
 template <element T, norm_parameter_of<T> W = T>
 status layer_norm_backward(cpu_reference, const layer_norm_backward_args<T, W>& args);
 
+///   output[i, c] = (input[i, c] - mean) / sqrt(variance + eps) * gamma[c] + beta[c]
+///
+/// The statistics are over the rows of i's sample and the channels of c's group. With one channel in a group it is
+/// InstanceNorm, and else GroupNorm. A row in no sample gets 0. `output` may be `input`.
+template <element T>
+status sample_norm_forward(cpu_reference, const sample_norm_forward_args<T>& args);
+
+/// The gradients of sample_norm_forward. d_input may be d_output.
+template <element T>
+status sample_norm_backward(cpu_reference, const sample_norm_backward_args<T>& args);
+
 }  // namespace kernels
 
 // The bodies.
 #include <kernels/sparse_norm/detail/batch/reference.hpp>
 #include <kernels/sparse_norm/detail/calls.hpp>
 #include <kernels/sparse_norm/detail/layer/reference.hpp>
+#include <kernels/sparse_norm/detail/sample/reference.hpp>
 
 #include <kernels/detail/restore_macros.hpp>

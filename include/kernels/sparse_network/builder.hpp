@@ -128,6 +128,7 @@ class network_builder {
 
   status result() const { return status_; }
   [[nodiscard]] bool takes_points() const { return graph_.points.has_value(); }
+  [[nodiscard]] bool has_grid() const { return graph_.levels.empty() || graph_.has_grid(0); }
   [[nodiscard]] bool reads_grid() const { return graph_.reads_grid(); }
   [[nodiscard]] bool reads_batches() const { return graph_.reads_batches; }
   [[nodiscard]] int axes(network_level level = {0}) const {
@@ -149,11 +150,13 @@ class network_builder {
   network_tensor append(const char* call, node layer, const std::vector<network_tensor>& inputs, Rules rules);
   int add_voxels(detail::checker& check, const input_layer& layer);
   int map_of_window(detail::checker& check, int from, level_layer layer);
+  int map_onto(detail::checker& check, int from, level_layer layer, window_outputs onto);
   template <class Layer>
   void find_map(detail::checker& check, node& made, const Layer& layer, size3 output_padding);
   template <class FindMap>
   network_tensor multiply(const char* call, detail::sparse_network::layer_kind kind, network_tensor x,
                           const conv_layer& layer, FindMap find);
+  void check_on_grid(detail::checker& check, int level) const;
   void check_regrouped(detail::checker& check, int level) const;
   integer* capacity_of(const level_report& level);
 

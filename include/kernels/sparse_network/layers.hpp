@@ -53,6 +53,10 @@ struct input_layer {
   size3 grid_margin = {};       ///< on each axis, the grid is the largest coordinate plus this, which is at least 1
   bool reads_batches = false;   ///< the batches are the largest batch plus 1
   bool sorted_batches = false;  ///< a row whose batch is below that of the row before it is an error
+
+  /// In place of `grid` and `batches`, for voxels that have no grid: their number of axes. Coordinates may then have
+  /// any sign. Dense outputs, global pooling, and joining or merging rows need a grid.
+  integer axes = {};
 };
 
 /// A part of network_builder::join_rows.
@@ -86,6 +90,14 @@ struct point_grid {
   size3 cells = {};  ///< points beyond are dropped; an axis that is unset is the grid's
 };
 
+/// The voxels on which a layer with a window has its outputs.
+enum class window_outputs {
+  reached,  ///< every cell that a tap joins to an input
+  coarser,  ///< the cells floor(input / stride), whatever the kernel; only for voxels without a grid
+  same,     ///< the input's own; not for pooling
+  parent,   ///< those that a window made the input's from; not for pooling
+};
+
 /// Computes activation(batch_norm(convolution + bias) + residual), from the tensors NAME.weight and NAME.bias.
 struct conv_layer {
   detail::named_fields named_ = detail::named_fields();
@@ -102,6 +114,7 @@ struct conv_layer {
   double leaky_slope = 0.01;
   integer capacity = {};  ///< the most voxels that the window makes; see network_builder::conv
   integer groups = 1;     ///< as in grouped_conv_forward; each output's weights then have in_channels / groups inputs
+  window_outputs onto = window_outputs::reached;
 };
 
 /// Normalises each row, and then multiplies by NAME.weight and adds NAME.bias.
@@ -121,6 +134,7 @@ struct pool_layer {
   conv_window window = {};
   size3 kernel = {3, 3, 3}, dilation = {1, 1, 1};
   integer capacity = {};
+  window_outputs onto = window_outputs::reached;
 };
 
 /// The rows of a tensor, in the executor's memory.

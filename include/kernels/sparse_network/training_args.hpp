@@ -13,6 +13,13 @@
 
 namespace kernels {
 
+/// Where a convolution's weight has its elements, whatever its `shape` says.
+enum class weight_order {
+  of_layout,      ///< as the call's weight_layout has them
+  taps_first,     ///< [kx, ky, kz, in, out]
+  taps_reversed,  ///< [kz, ky, kx, in, out], as in MinkowskiEngine
+};
+
 /// A tensor in the executor's memory, packed and row-major. network_tensors lists the names and the shapes.
 struct network_parameter {
   std::string name;
@@ -22,6 +29,7 @@ struct network_parameter {
   void* gradient = nullptr;  ///< of the same type and shape; null if it needs none
   /// In place of `gradient`: it needs one, whose place a later binding gives. So an exact pass holds no gradients.
   bool defers_gradient = false;
+  weight_order order = weight_order::of_layout;  ///< of the value and the gradient
 };
 
 /// How one BatchNorm works.

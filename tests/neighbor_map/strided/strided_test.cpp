@@ -173,8 +173,10 @@ TEST_CASE("random strided maps without a grid match the reference, however far a
 TEST_CASE("a strided map of over a million pairs matches the reference", "[neighbor_map][long]") {
   require_gpu();
   const coordinates coords = shuffled(shell(192));
-  const int size = GENERATE(192, 1 << 20);  // a bitmap, and a sort
-  const strided_map_args args = {.batches = 1, .grid = {size, size, size}, .window = cube(2, 1, 1)};
+  const int size = GENERATE(192, 1 << 20, 0);  // a bitmap, a sort, and no grid
+  const strided_map_args args =
+      size > 0 ? strided_map_args{.batches = 1, .grid = {size, size, size}, .window = cube(2, 1, 1)}
+               : strided_map_args{.window = cube(2, 1, 1), .no_grid = true};
   REQUIRE(row_count(coords) * 8 > 1 << 20);
   CHECK((strided_map_of<compiled_gpu>(coords, args) == strided_map_of<cpu_reference>(coords, args)));
   CHECK((strided_map_of<compiled_gpu>(coords, args, 1000) ==

@@ -28,7 +28,7 @@ bool is_permutation_of_indices(std::vector<std::int32_t> values) {
 /// A plan's tiles and rows, on the host. Requires that every one is there once.
 struct built_plan {
   std::vector<std::int32_t> neighbors, output_rows;
-  std::vector<detail::sparse_conv::keyed_index> tile_order;
+  std::vector<detail::keyed_index> tile_order;
 
   built_plan(const coordinates& coords, bool sort_rows, bool with_coords = false)
       : neighbors(map_of<compiled_gpu>(coords).neighbors) {
@@ -49,7 +49,7 @@ struct built_plan {
     tile_order = download(layout.tile_order, layout.tiles);
     output_rows = download(layout.output_rows, rows);
     std::vector<std::int32_t> tiles(tile_order.size());
-    std::ranges::transform(tile_order, tiles.begin(), &detail::sparse_conv::keyed_index::index);
+    std::ranges::transform(tile_order, tiles.begin(), &detail::keyed_index::index);
     CHECK(is_permutation_of_indices(tiles));
     CHECK(is_permutation_of_indices(output_rows));
   }

@@ -35,14 +35,14 @@ struct radix_pass {
   }
 
   /// The order in which CUB's ranking is stable.
-  KERNELS_DEVICE static std::int64_t position(int item) {
-    return std::int64_t{block_index()} * radix_chunk + (warp_index() * radix_items + item) * warp_size + lane_index();
+  KERNELS_DEVICE static std::int64_t position(int chunk, int item) {
+    return std::int64_t{chunk} * radix_chunk + (warp_index() * radix_items + item) * warp_size + lane_index();
   }
-  KERNELS_DEVICE void load(Item (&items)[radix_items], std::int64_t count) const {
+  KERNELS_DEVICE void load(Item (&items)[radix_items], int chunk, std::int64_t count) const {
     Item last = {};
     last.key = ~last.key;
 #pragma unroll
-    for (int i = 0; i < radix_items; ++i) items[i] = position(i) < count ? source[position(i)] : last;
+    for (int i = 0; i < radix_items; ++i) items[i] = position(chunk, i) < count ? source[position(chunk, i)] : last;
   }
 };
 
@@ -51,32 +51,28 @@ struct whole_key_as_digit {
   KERNELS_DEVICE std::uint32_t Digit(std::uint32_t key) const { return key; }
 };
 
+// A pass has up to three steps. Each is for a whole block, and needs the step before it to have ended in all blocks.
+
+/// `counts` is shared memory that holds zeros.
 template <class Item>
-static __global__ void __launch_bounds__(radix_digits) count_digits(radix_pass<Item> pass) {
-  __shared__ int counts[radix_digits];
+KERNELS_DEVICE void count_chunk(const radix_pass<Item>& pass, const radix_shape& shape, int chunk, int* counts) {
   const int digit = thread_index();
-  counts[digit] = 0;
-  __syncthreads();
-  await_previous_kernel();
-  const radix_shape shape = pass.shape_for(pass.rows.used());
-  if (block_index() >= shape.chunks()) return;
   Item items[radix_items];
-  pass.load(items, shape.count);
+  pass.load(items, chunk, shape.count);
 #pragma unroll
   for (int i = 0; i < radix_items; ++i) {
-    if (pass.position(i) < shape.count) atomicAdd(counts + pass.digit_of(items[i]), 1);
+    if (pass.position(chunk, i) < shape.count) atomicAdd(counts + pass.digit_of(items[i]), 1);
   }
   __syncthreads();
-  pass.chunk_counts[block_index() * radix_digits + digit] = counts[digit];
-  if (counts[digit] > 0) atomicAdd(pass.run_counts + shape.run_of(block_index()) * radix_digits + digit, counts[digit]);
+  pass.chunk_counts[chunk * radix_digits + digit] = counts[digit];
+  if (counts[digit] > 0) atomicAdd(pass.run_counts + shape.run_of(chunk) * radix_digits + digit, counts[digit]);
 }
 
 /// Turns the count of each run into that of the run and all before it.
 template <class Item>
-static __global__ void __launch_bounds__(radix_digits) total_runs(radix_pass<Item> pass) {
+KERNELS_DEVICE void total_run_counts(const radix_pass<Item>& pass, const radix_shape& shape) {
   constexpr int batch = 16;
-  await_previous_kernel();
-  const int runs = ceil_div(pass.shape_for(pass.rows.used()).chunks(), radix_run);
+  const int runs = ceil_div(shape.chunks(), radix_run);
   int* column = pass.run_counts + thread_index();
   int total = 0;
   for (int run = 0; run < runs; run += batch) {
@@ -95,9 +91,8 @@ static __global__ void __launch_bounds__(radix_digits) total_runs(radix_pass<Ite
 struct digit_counts {
   int total = 0, before = 0;
 
-  KERNELS_DEVICE void read(const radix_shape& shape, const int* chunk_counts, const int* run_counts) {
+  KERNELS_DEVICE void read(const radix_shape& shape, int chunk, const int* chunk_counts, const int* run_counts) {
     const int digit = thread_index();
-    const int chunk = block_index();
     const int first_chunk = chunk - chunk % shape.span_chunks;
     const int own_run = shape.run_of(chunk);
     const int last_run = shape.run_of(min(first_chunk + shape.span_chunks, shape.chunks()) - 1);
@@ -122,21 +117,17 @@ struct digit_counts {
 };
 
 template <class Item>
-static __global__ void __launch_bounds__(radix_digits, 2) scatter_digits(radix_pass<Item> pass) {
+KERNELS_DEVICE void scatter_chunk(const radix_pass<Item>& pass, const radix_shape& shape, int chunk) {
   using ranking = cub::BlockRadixRankMatch<radix_digits, radix_bits, false>;
   using scan = cub::BlockScan<int, radix_digits, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ typename ranking::TempStorage ranking_storage;
   __shared__ typename scan::TempStorage scan_storage;
   __shared__ int digit_moves[radix_digits];
-  await_previous_kernel();
-  const radix_shape shape = pass.shape_for(pass.rows.used());
-  const int chunk = block_index();
-  if (chunk >= shape.chunks()) return;
   Item items[radix_items];
-  pass.load(items, shape.count);
+  pass.load(items, chunk, shape.count);
   const bool alone = shape.chunks() == 1;
   digit_counts counts;
-  if (!alone) counts.read(shape, pass.chunk_counts, pass.run_counts);
+  if (!alone) counts.read(shape, chunk, pass.chunk_counts, pass.run_counts);
 
   std::uint32_t digits[radix_items];
   int ranks[radix_items];
@@ -152,8 +143,42 @@ static __global__ void __launch_bounds__(radix_digits, 2) scatter_digits(radix_p
   Item* span = pass.target + std::int64_t{chunk - chunk % shape.span_chunks} * radix_chunk;
 #pragma unroll
   for (int i = 0; i < radix_items; ++i) {
-    if (pass.position(i) < shape.count) span[ranks[i] + digit_moves[digits[i]]] = items[i];
+    if (pass.position(chunk, i) < shape.count) span[ranks[i] + digit_moves[digits[i]]] = items[i];
   }
+}
+
+template <class Item>
+static __global__ void __launch_bounds__(radix_digits) count_digits(radix_pass<Item> pass) {
+  __shared__ int counts[radix_digits];
+  counts[thread_index()] = 0;
+  __syncthreads();
+  await_previous_kernel();
+  const radix_shape shape = pass.shape_for(pass.rows.used());
+  if (block_index() < shape.chunks()) count_chunk(pass, shape, block_index(), counts);
+}
+
+template <class Item>
+static __global__ void __launch_bounds__(radix_digits) total_runs(radix_pass<Item> pass) {
+  await_previous_kernel();
+  total_run_counts(pass, pass.shape_for(pass.rows.used()));
+}
+
+template <class Item>
+static __global__ void __launch_bounds__(radix_digits, 2) scatter_digits(radix_pass<Item> pass) {
+  await_previous_kernel();
+  const radix_shape shape = pass.shape_for(pass.rows.used());
+  if (block_index() < shape.chunks()) scatter_chunk(pass, shape, block_index());
+}
+
+/// Of sorted items: the place of the first whose key is at least `key`.
+template <class Item>
+KERNELS_DEVICE std::int32_t first_with_key(const Item* items, std::int32_t count, std::int64_t key) {
+  std::int32_t start = 0;
+  for (std::int32_t end = count; start < end;) {
+    const std::int32_t middle = start + (end - start) / 2;
+    items[middle].key < static_cast<std::uint64_t>(key) ? start = middle + 1 : end = middle;
+  }
+  return start;
 }
 
 template <class Item>

@@ -18,6 +18,12 @@ inline constexpr int radix_chunk = radix_digits * radix_items;
 /// That is little enough work to need no scan kernel between counting and sorting.
 inline constexpr int radix_run = 16;
 
+/// The smallest item that is sorted, such as a row under its tap mask.
+struct alignas(8) keyed_index {
+  std::uint32_t key;
+  std::int32_t index;
+};
+
 struct radix_shape {
   std::int64_t count;
   int span_chunks;
@@ -27,7 +33,7 @@ struct radix_shape {
   [[nodiscard]] KERNELS_HOST_DEVICE int run_of(int chunk) const {
     return chunk / span_chunks * span_runs() + chunk % span_chunks / radix_run;
   }
-  [[nodiscard]] std::int64_t run_counters() const {
+  [[nodiscard]] KERNELS_HOST_DEVICE std::int64_t run_counters() const {
     return count == 0 ? 0 : std::int64_t{run_of(chunks() - 1) + 1} * radix_digits;
   }
   [[nodiscard]] std::int64_t chunk_counters() const { return std::int64_t{chunks()} * radix_digits; }

@@ -3,6 +3,7 @@
 
 #include <kernels/detail/call_table.hpp>
 #include <kernels/neighbor_map/args.hpp>
+#include <kernels/neighbor_map/grouping_args.hpp>
 #include <kernels/neighbor_map/strided_args.hpp>
 #include <kernels/neighbor_map/voxel_args.hpp>
 
@@ -16,6 +17,10 @@
   CALL(build_coordinate_table, coordinate_table_args, uses_workspace) \
   CALL(lookup_coordinates, coordinate_lookup_args, no_workspace)      \
   CALL(subdivide_voxels, subdivide_args, uses_workspace)              \
+  CALL(distinct_voxels, distinct_voxels_args, uses_workspace)         \
+  CALL(prune_voxels, prune_voxels_args, uses_workspace)               \
+  CALL(list_segments, list_segments_args, uses_workspace)             \
+  TYPED_CALL(build_point_map, point_map_args, no_workspace, one_type) \
   TYPED_CALL(voxelize, voxelize_args, uses_workspace, one_type)
 
 namespace kernels::detail {

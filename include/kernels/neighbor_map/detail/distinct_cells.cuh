@@ -64,19 +64,15 @@ struct visit_scratch {
 
   /// Where the sort leaves the visits.
   [[nodiscard]] const visit* sorted() const { return passes % 2 == 0 ? visits : spare; }
-  [[nodiscard]] counted_rows listed_visits() const { return {shape.count, &listed->count}; }
+  [[nodiscard]] KERNELS_HOST_DEVICE counted_rows listed_visits() const { return {shape.count, &listed->count}; }
 
   /// The sort's pass of that number, by the digit at `shift`. Even ones move the visits to `spare`, and odd ones back.
-  [[nodiscard]] radix_pass<visit> pass(int number, int shift, counted_rows moved) const {
+  [[nodiscard]] KERNELS_HOST_DEVICE radix_pass<visit> pass(int number, int shift) const {
     const bool back = number % 2 != 0;
-    return {moved,
-            0,
-            shape.span_chunks,
-            shift,
-            back ? spare : visits,
-            back ? visits : spare,
-            chunk_counts,
-            run_counts + number * shape.run_counters()};
+    return {listed_visits(),       0,
+            shape.span_chunks,     shift,
+            back ? spare : visits, back ? visits : spare,
+            chunk_counts,          run_counts + number * shape.run_counters()};
   }
 };
 
@@ -117,8 +113,7 @@ static void list_visits(launcher& launch, const visit_scratch& scratch, const In
 template <int Lazy, class Inputs>
 static void sort_visits(launcher& launch, const visit_scratch& scratch, const Inputs& inputs) {
   list_visits<Lazy>(launch, scratch, inputs);
-  for (int pass = 0; pass < scratch.passes; ++pass)
-    sort_by_digit(launch, scratch.pass(pass, pass * radix_bits, scratch.listed_visits()));
+  for (int pass = 0; pass < scratch.passes; ++pass) sort_by_digit(launch, scratch.pass(pass, pass * radix_bits));
 }
 
 /// Writes `produced`. The result is for emit_outputs on scratch.of_visits, which writes the rest.

@@ -13,6 +13,8 @@ inline constexpr std::int64_t max_channels = 1 << 20;
 
 inline bool valid_row_count(std::int64_t rows) { return rows >= 0 && rows <= max_sparse_rows; }
 
+inline bool valid_channels(std::int64_t channels) { return channels >= 0 && channels <= max_channels; }
+
 inline std::int64_t tap_count(size3 kernel) { return kernel.x * kernel.y * kernel.z; }
 
 /// A table or a plan that the call reads.

@@ -7,6 +7,7 @@
 #include <kernels/sparse_conv/dense_args.hpp>
 #include <kernels/sparse_conv/grouped_args.hpp>
 #include <kernels/sparse_conv/pool_args.hpp>
+#include <kernels/sparse_conv/segment_args.hpp>
 #include <kernels/sparse_conv/summing_args.hpp>
 
 #define KERNELS_SPARSE_CONV_CALLS(CALL, TYPED_CALL)                                                     \
@@ -20,6 +21,10 @@
   TYPED_CALL(fold_batch_norm, fold_batch_norm_args, no_workspace, one_type)                             \
   TYPED_CALL(sparse_pool_forward, sparse_pool_forward_args, no_workspace, one_type)                     \
   TYPED_CALL(sparse_pool_backward, sparse_pool_backward_args, uses_workspace, one_type)                 \
+  TYPED_CALL(reduce_segments, reduce_segments_args, uses_workspace, one_type)                           \
+  TYPED_CALL(spread_segments, spread_segments_args, no_workspace, one_type)                             \
+  TYPED_CALL(gather_rows, gather_rows_args, no_workspace, one_type)                                     \
+  TYPED_CALL(gather_rows_backward, gather_rows_backward_args, uses_workspace, one_type)                 \
   TYPED_CALL(sparse_to_dense, sparse_to_dense_args, uses_workspace, one_type)                           \
   TYPED_CALL(dense_to_sparse, dense_to_sparse_args, no_workspace, one_type)
 

@@ -7,19 +7,17 @@
 #include <kernels/sparse_network/detail/runtime/program.hpp>
 
 // The network's own calls are host code, so kernels::compiled holds only these. glue/args.hpp makes them.
-#define KERNELS_SPARSE_NETWORK_CALLS(CALL, TYPED_CALL)                                \
-  CALL(perform, sparse_network::overflow_args, no_workspace)                          \
-  CALL(perform, sparse_network::runtime_args, no_workspace)                           \
-  CALL(perform, sparse_network::extent_args, no_workspace)                            \
-  CALL(perform, sparse_network::window_extent_args, no_workspace)                     \
-  CALL(perform, sparse_network::append_voxels_args, no_workspace)                     \
-  CALL(perform, sparse_network::segment_rows_args, uses_workspace)                    \
-  TYPED_CALL(perform, sparse_network::reduce_segments_args, uses_workspace, one_type) \
-  TYPED_CALL(perform, sparse_network::spread_segments_args, no_workspace, one_type)   \
-  TYPED_CALL(perform, sparse_network::admit_args, no_workspace, one_type)             \
-  TYPED_CALL(perform, sparse_network::move_args, no_workspace, one_type)              \
-  TYPED_CALL(perform, sparse_network::fold_args, no_workspace, one_type)              \
-  TYPED_CALL(perform, sparse_network::rowwise_args, no_workspace, one_type)           \
+#define KERNELS_SPARSE_NETWORK_CALLS(CALL, TYPED_CALL)                      \
+  CALL(perform, sparse_network::overflow_args, no_workspace)                \
+  CALL(perform, sparse_network::runtime_args, no_workspace)                 \
+  CALL(perform, sparse_network::extent_args, no_workspace)                  \
+  CALL(perform, sparse_network::window_extent_args, no_workspace)           \
+  CALL(perform, sparse_network::append_voxels_args, no_workspace)           \
+  CALL(perform, sparse_network::segment_rows_args, uses_workspace)          \
+  TYPED_CALL(perform, sparse_network::admit_args, no_workspace, one_type)   \
+  TYPED_CALL(perform, sparse_network::move_args, no_workspace, one_type)    \
+  TYPED_CALL(perform, sparse_network::fold_args, no_workspace, one_type)    \
+  TYPED_CALL(perform, sparse_network::rowwise_args, no_workspace, one_type) \
   TYPED_CALL(perform, sparse_network::epilogue_args, no_workspace, one_type)
 
 namespace kernels {

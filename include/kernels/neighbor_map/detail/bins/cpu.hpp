@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include <kernels/neighbor_map/detail/bins/validate.hpp>
+#include <kernels/neighbor_map/detail/cell_hash.hpp>
 
 namespace kernels {
 namespace detail::neighbor_map {
@@ -25,21 +26,6 @@ bool cell_of(const bin_points_args<T>& args, const T* point, cell3& cell) {
          along(&size3::z, &point3::z, cell[2]);
 }
 
-/// The bucket that holds the cell's voxel, or else the empty one where it belongs. The table is at most half full.
-inline std::int32_t& bucket_of(const cell3& cell, std::int32_t* buckets, std::uint64_t count,
-                               const std::int32_t* cells) {
-  std::uint64_t hash = 0;
-  for (const std::int32_t part : cell) {
-    hash = (hash ^ static_cast<std::uint64_t>(part)) * 0x9e3779b97f4a7c15U;
-    hash ^= hash >> 29;
-  }
-  for (std::uint64_t i = (hash >> 32) * count >> 32;; i = i + 1 == count ? 0 : i + 1) {
-    if (buckets[i] == no_neighbor) return buckets[i];
-    const std::int32_t* known = cells + std::int64_t{3} * buckets[i];
-    if (known[0] == cell[0] && known[1] == cell[1] && known[2] == cell[2]) return buckets[i];
-  }
-}
-
 }  // namespace detail::neighbor_map
 
 template <std::floating_point T>
@@ -54,7 +40,9 @@ status bin_points(const cpu&, const bin_points_args<T>& args) {
     const T* point = args.points + i * args.channels;
     std::int32_t row = no_neighbor;
     if (cell3 cell = {}; buckets > 0 && cell_of(args, point, cell)) {
-      std::int32_t& bucket = bucket_of(cell, args.scratch, static_cast<std::uint64_t>(buckets), args.out_cells);
+      std::int32_t& bucket = bucket_of(cell, args.scratch, buckets, [&](std::int64_t voxel) {
+        return cell3{args.out_cells[3 * voxel], args.out_cells[3 * voxel + 1], args.out_cells[3 * voxel + 2]};
+      });
       if (bucket == no_neighbor && count < args.out_capacity) {
         std::copy(cell.begin(), cell.end(), args.out_cells + std::int64_t{3} * count);
         std::fill_n(args.out_points + count * voxel_size, voxel_size, 0.0F);

@@ -3,9 +3,12 @@
 //   2. The device finds the box around those cells. A key packs a cell's offsets in that box, in as few bits as it can.
 //   3. The visits are sorted in two rounds: by the key of (y, z), and then by that of (batch, x). If all four fit in
 //      one key, as they nearly always do, the first round takes them all.
-// The host cannot know how many passes a round needs. It launches them all, and the spare ones find no visits to move.
+// Only the device knows how many passes that takes, so one kernel runs them all. Its blocks draw tickets, each for one
+// chunk of one step, and wait until the steps before have ended. Those have all been drawn by blocks that are running,
+// so no block waits for one that has yet to start.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include <kernels/neighbor_map/detail/strided/visits.cuh>
@@ -14,7 +17,7 @@ namespace kernels::detail::neighbor_map {
 
 inline constexpr int round_passes = 8;
 static_assert(round_passes * radix_bits >= 64, "a round sorts by a whole key");
-static_assert(round_passes % 2 == 0, "a round leaves the visits where it found them");
+static_assert(round_passes % 2 == 0, "a round ends with the visits in their own array");
 
 /// As a source to enumerate, the inputs and their visits. It also says which cell a visit is to.
 struct gridless_visits {
@@ -82,18 +85,19 @@ struct gridless_visits {
 };
 
 struct gridless_workspace : visit_scratch {
-  std::int32_t* box;    ///< [2, 4]: each column's lowest value, then the complement of its highest. Both are minima
-  std::int32_t* moved;  ///< [passes]: how many visits each pass moves
+  std::int32_t* box;  ///< [2, 4]: each column's lowest value, then the complement of its highest. Both are minima
+  int* tickets;       ///< [2]: how many have been drawn, and how many are done
 
   gridless_workspace(carver& memory, std::int64_t inputs, std::int64_t most_visits)
       : visit_scratch(memory, 2 * round_passes, inputs, most_visits),
         box(memory.take<std::int32_t>(8)),
-        moved(memory.take<std::int32_t>(passes)) {}
+        tickets(memory.take<int>(2)) {}
 };
 
 template <int Lazy>
-static __global__ void bound_cells(gridless_visits source, counted_rows visits, std::int32_t* box) {
+static __global__ void bound_cells(gridless_visits source, counted_rows visits, std::int32_t* box, int* tickets) {
   await_previous_kernel();
+  if (grid_thread_index() < 2) tickets[grid_thread_index()] = 0;
   std::int32_t lowest[8];
   for (std::int32_t& value : lowest) value = INT32_MAX;
   for (std::int64_t i = grid_thread_index(); i < visits.used(); i += grid_thread_count()) {
@@ -111,48 +115,107 @@ static __global__ void bound_cells(gridless_visits source, counted_rows visits, 
   }
 }
 
-/// Writes the keys of a round, and what each of its passes is to move.
-template <int Lazy>
-static __global__ void write_keys(gridless_visits source, counted_rows visits, const std::int32_t* box, int round,
-                                  std::int32_t* moved) {
-  await_previous_kernel();
-  const auto offset = [&](int column, std::int32_t value) {
-    return static_cast<std::uint32_t>(value) - static_cast<std::uint32_t>(box[column]);
-  };
+/// The bits that each column has in the keys of one round.
+struct round_keys {
+  std::int32_t lowest[4];
   int bits[4];
-#pragma unroll
-  for (int j = 0; j < 4; ++j) bits[j] = 32 - __clz(static_cast<int>(offset(j, ~box[4 + j])));
-  const bool one_key = bits[0] + bits[1] + bits[2] + bits[3] <= 64;
-  if (round == 0 ? !one_key : one_key) bits[0] = bits[1] = 0;
-  if (round == 1) bits[2] = bits[3] = 0;
-  const int passes = round_up(ceil_div(bits[0] + bits[1] + bits[2] + bits[3], radix_bits), 2);
-  if (const std::int64_t pass = grid_thread_index(); pass < round_passes)
-    moved[pass] = pass < passes ? static_cast<std::int32_t>(visits.used()) : 0;
-  if (passes == 0) return;
 
-  for (std::int64_t i = grid_thread_index(); i < visits.used(); i += grid_thread_count()) {
-    const voxel at = source.cell_of(source.visits[i]);
+  KERNELS_DEVICE round_keys(const std::int32_t* box, int round) {
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      lowest[j] = box[j];
+      bits[j] = 32 - __clz(static_cast<int>(offset(j, ~box[4 + j])));
+    }
+    const bool one_key = bits[0] + bits[1] + bits[2] + bits[3] <= 64;
+    if (round == 0 ? !one_key : one_key) bits[0] = bits[1] = 0;
+    if (round == 1) bits[2] = bits[3] = 0;
+  }
+
+  KERNELS_DEVICE std::uint32_t offset(int column, std::int32_t value) const {
+    return static_cast<std::uint32_t>(value) - static_cast<std::uint32_t>(lowest[column]);
+  }
+  KERNELS_DEVICE int passes() const { return ceil_div(bits[0] + bits[1] + bits[2] + bits[3], radix_bits); }
+
+  KERNELS_DEVICE std::uint64_t key_of(const voxel& at) const {
     const std::int32_t values[] = {at.batch, at.x, at.y, at.z};
     std::uint64_t key = 0;
 #pragma unroll
     for (int j = 0; j < 4; ++j) key = bits[j] == 0 ? key : key << bits[j] | offset(j, values[j]);
-    source.visits[i].key = key;
+    return key;
+  }
+};
+
+/// A round's first step writes the keys. Before an odd number of passes, it also moves the visits to the spare array.
+KERNELS_DEVICE void run_sort_step(const gridless_visits& source, const gridless_workspace& scratch,
+                                  const radix_shape& shape, int round, int step, int chunk) {
+  __shared__ int counts[radix_digits];
+  const round_keys keys(scratch.box, round);
+  const int steps_per_pass = shape.needs_run_totals() ? 3 : 2, first_pass = round * round_passes + keys.passes() % 2;
+  if (step == 0) {
+    visit* target = first_pass % 2 == 0 ? scratch.visits : scratch.spare;
+#pragma unroll
+    for (int i = 0; i < radix_items; ++i) {
+      const std::int64_t at = radix_pass<visit>::position(chunk, i);
+      if (at >= shape.count) continue;
+      const visit own = scratch.visits[at];
+      target[at] = {keys.key_of(source.cell_of(own)), own.input, own.tap};
+    }
+    return;
+  }
+  const int digit = (step - 1) / steps_per_pass, part = (step - 1) % steps_per_pass;
+  const radix_pass<visit> pass = scratch.pass(first_pass + digit, digit * radix_bits);
+  if (part == steps_per_pass - 1) return scatter_chunk(pass, shape, chunk);
+  if (shape.chunks() == 1) return;
+  if (part == 0) {
+    counts[thread_index()] = 0;
+    __syncthreads();
+    count_chunk(pass, shape, chunk, counts);
+  } else if (chunk == 0) {
+    total_run_counts(pass, shape);
+  }
+}
+
+template <int Lazy>
+static __global__ void __launch_bounds__(radix_digits, 2)
+    sort_by_tickets(gridless_visits source, gridless_workspace scratch) {
+  __shared__ int ticket;
+  await_previous_kernel();
+  const radix_shape shape = {scratch.listed_visits().used(), scratch.shape.span_chunks};
+  const int chunks = shape.chunks();
+  if (block_index() >= chunks) return;
+  const auto steps_of = [&](int round) {
+    const int passes = round_keys(scratch.box, round).passes();
+    return passes == 0 ? 0 : 1 + passes * (shape.needs_run_totals() ? 3 : 2);
+  };
+  const int first_steps = steps_of(0), tickets = (first_steps + steps_of(1)) * chunks;
+  const volatile int* done = scratch.tickets + 1;
+  while (true) {
+    if (thread_index() == 0) {
+      const int drawn = ticket = atomicAdd(scratch.tickets, 1);
+      while (drawn < tickets && *done < drawn - drawn % chunks) {
+      }
+      __threadfence();
+    }
+    __syncthreads();
+    const int own = ticket, step = own / chunks, round = step < first_steps ? 0 : 1;
+    if (own >= tickets) return;
+    run_sort_step(source, scratch, shape, round, step - round * first_steps, own % chunks);
+    __syncthreads();
+    if (thread_index() == 0) {
+      __threadfence();
+      atomicAdd(scratch.tickets + 1, 1);
+    }
   }
 }
 
 template <int Lazy>
 static void sort_without_grid(launcher& launch, const gridless_workspace& scratch, const gridless_visits& source) {
   const counted_rows visits = scratch.listed_visits();
-  const launch_shape over_visits = launch.looping_over(visits.capacity);
   fill_rows<Lazy>(launch, scratch.box, {1}, 8, INT32_MAX);
   list_visits<Lazy>(launch, scratch, source);
-  launch(bound_cells<Lazy>, over_visits, source, visits, scratch.box);
-  for (int pass = 0; pass < scratch.passes; ++pass) {
-    if (pass % round_passes == 0)
-      launch(write_keys<Lazy>, over_visits, source, visits, scratch.box, pass / round_passes, scratch.moved + pass);
-    sort_by_digit(launch,
-                  scratch.pass(pass, pass % round_passes * radix_bits, {visits.capacity, scratch.moved + pass}));
-  }
+  launch(bound_cells<Lazy>, launch.looping_over(visits.capacity), source, visits, scratch.box, scratch.tickets);
+  const int blocks = std::min(scratch.shape.chunks(), launch.device().wave({radix_digits, 2}));
+  launch(sort_by_tickets<Lazy>, {blocks, radix_digits}, source, scratch);
 }
 
 }  // namespace kernels::detail::neighbor_map

@@ -17,12 +17,6 @@ inline constexpr int group_rows = 1 << group_shift;  // what one mma instruction
 inline constexpr int tile_groups = tile_rows / group_rows;
 static_assert(tile_groups + 23 <= 31, "an entry of a tap list has a bit for each group, and a tap below 2^23");
 
-/// What is sorted: a row under its tap mask, or a tile under its place in the tile order.
-struct alignas(8) keyed_index {
-  std::uint32_t key;
-  std::int32_t index;
-};
-
 /// Fills the end of the tile order where a row count leaves tiles unused. Such tiles hold nothing.
 KERNELS_HOST_DEVICE inline keyed_index no_tile() { return {0, -1}; }
 

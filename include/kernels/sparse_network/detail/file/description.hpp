@@ -140,6 +140,11 @@ class field_reader {
 
 inline void describe_input(network_builder& builder, field_reader& fields) {
   fields.require(builder.in_channels() == 0, "op", "is input, which must be the first layer");
+  if (fields.has("axes")) {
+    builder.input(
+        {.channels = fields.number("channels"), .capacity = fields.number("capacity"), .axes = fields.number("axes")});
+    return;
+  }
   const input_layer layer = {.channels = fields.number("channels"),
                              .grid = fields.sizes("grid", 1, 3),
                              .capacity = fields.number("capacity"),
@@ -171,9 +176,12 @@ Layer with_window(Layer layer, field_reader& fields) {
                              .padding = fields.per_axis("padding"),
                              .dilation = layer.dilation};
   layer.capacity = fields.optional_number("capacity");
+  static constexpr std::array<std::string_view, 4> outputs = {"reached", "coarser", "same", "parent"};
+  if (fields.has("onto")) layer.onto = static_cast<window_outputs>(fields.choice("onto", outputs));
   if constexpr (requires { layer.output_padding; }) {
     layer.window.transposed = fields.optional_flag("transposed");
-    if (layer.window.transposed) layer.output_padding = fields.per_axis("output_padding");
+    if (layer.window.transposed && layer.onto == window_outputs::reached)
+      layer.output_padding = fields.per_axis("output_padding");
   }
   return layer;
 }

@@ -25,6 +25,10 @@ inline void check_capacity(checker& check, const char* name, integer capacity) {
   if (is_set(capacity)) check.size(name, capacity, 1, max_sparse_rows);
 }
 
+inline void check_on_voxels(checker& check, const level& own) {
+  check.require(own.axes > 0, "inputs", "must be on voxels, and not on the rows of global pooling");
+}
+
 inline void check_input_grid(checker& check, std::int64_t batches, size3 grid) {
   check.size("batches", batches, 1);
   neighbor_map::check_axes(check, "grid", grid, 1);
@@ -34,6 +38,15 @@ inline void check_input_grid(checker& check, std::int64_t batches, size3 grid) {
 inline void check_taps(checker& check, const char* name, size3 kernel) {
   check.require(neighbor_map::check_kernel(check, name, kernel) <= max_network_taps, name,
                 "must have at most 32768 taps");
+}
+
+/// Of a window from that level. It gets a single tap on the axes that the level lacks.
+inline void check_window_on(checker& check, const level& from, conv_window& window) {
+  check_on_voxels(check, from);
+  for (size3* sizes : {&window.kernel, &window.stride, &window.dilation}) *sizes = from.on_axes(*sizes, 1);
+  window.padding = from.on_axes(window.padding, 0);
+  check_taps(check, "window.kernel", window.kernel);
+  neighbor_map::check_window(check, window);
 }
 
 inline node rowwise_node(row_function function) { return {.kind = layer_kind::rowwise, .rowwise = function}; }
@@ -70,21 +83,30 @@ network_tensor network_builder::append(const char* call, node layer, const std::
   return {index};
 }
 
+inline void network_builder::check_on_grid(detail::checker& check, int level) const {
+  check.require(graph_.has_grid(level), "inputs", "must be on voxels that have a grid");
+}
+
 inline int network_builder::add_voxels(detail::checker& check, const input_layer& layer) {
   using namespace detail::sparse_network;
-  const int axes = axes_in(layer.grid);
+  const bool has_grid = !is_set(layer.axes);
+  if (!has_grid) check.size("axes", layer.axes, 1, 3);
+  const int axes = has_grid || !check.ok() ? axes_in(layer.grid) : static_cast<int>(layer.axes);
   level made = {.name = "input",
                 .capacity = layer.capacity,
                 .axes = axes,
-                .batches = layer.batches,
+                .batches = has_grid ? layer.batches : integer(),
                 .fixed_grid = layer.fixed_grid,
                 .fixed_batches = layer.fixed_batches};
-  made.grid = made.on_axes(layer.grid, 1);
+  if (has_grid) made.grid = made.on_axes(layer.grid, 1);
   check.require(std::ssize(graph_.levels) < max_network_layers, "levels", "must number at most 4096");
   check.size("capacity", layer.capacity, 1, max_sparse_rows);
   check.require(graph_.levels.empty() || axes == graph_.levels[0].axes, "grid", "must have as many axes as the first");
-  check_input_grid(check, layer.batches, made.grid);
+  if (has_grid) check_input_grid(check, layer.batches, made.grid);
   const bool reads_grid = !same(layer.grid_margin, {});
+  const bool has_sizes = !same(layer.grid, {}) || layer.batches != 1 || layer.fixed_grid || layer.fixed_batches;
+  check.require(has_grid || !(has_sizes || reads_grid || layer.reads_batches || layer.sorted_batches), "axes",
+                "excludes every field of a grid or of batches");
   if (reads_grid || layer.reads_batches || layer.sorted_batches) {
     check.require(graph_.levels.empty(), reads_grid ? "grid_margin" : "reads_batches", "is only for the first voxels");
     check.require(!reads_grid || !layer.fixed_grid, "grid_margin", "excludes fixed_grid");
@@ -145,6 +167,7 @@ inline network_tensor network_builder::voxelize(const input_layer& layer, const 
   if (!status_.ok()) return {};
   detail::checker check("voxelize");
   check.require(voxels.index == 0 && graph_.levels.size() == 1, "points", "must be the first layer");
+  check.require(has_grid(), "grid", "is required");
   check_capacity(check, "capacity", points.capacity);
   detail::neighbor_map::check_axes(check, "position", points.position, 0, layer.channels - 1);
   detail::neighbor_map::check_cells(check, points.origin, points.cell_size);
@@ -163,31 +186,51 @@ inline int network_builder::map_of_window(detail::checker& check, int from, leve
   using namespace detail::sparse_network;
   if (!check.ok()) return none;
   const level& parent = graph_.levels[from];
-  conv_window& window = layer.window;
-  check.require(parent.axes > 0, "inputs", "must be on voxels, and not on the rows of global pooling");
-  for (size3* sizes : {&window.kernel, &window.stride, &window.dilation}) *sizes = parent.on_axes(*sizes, 1);
-  for (size3* sizes : {&window.padding, &layer.output_padding}) *sizes = parent.on_axes(*sizes, 0);
-  check_taps(check, "window.kernel", window.kernel);
-  detail::neighbor_map::check_window(check, window);
+  check_window_on(check, parent, layer.window);
+  layer.output_padding = parent.on_axes(layer.output_padding, 0);
+  check.require(graph_.has_grid(from) || same(layer.output_padding, {0, 0, 0}), "output_padding", "needs a grid");
   detail::neighbor_map::check_axes(check, "output_padding", layer.output_padding, -INT32_MAX);
   check_capacity(check, "capacity", layer.capacity);
   if (!check.ok()) return none;
   const int made = graph_.shared_level(
-      {layer.name, layer.capacity, from, window, layer.output_padding, none, level_kind::window, parent.axes});
+      {layer.name, layer.capacity, from, layer.window, layer.output_padding, none, level_kind::window, parent.axes});
   return graph_.levels[made].map;
+}
+
+inline int network_builder::map_onto(detail::checker& check, int from, level_layer layer, window_outputs onto) {
+  using namespace detail::sparse_network;
+  conv_window window = layer.window;
+  check_window_on(check, graph_.levels[from], window);
+  check.require(same(layer.output_padding, {0, 0, 0}), "output_padding",
+                "is only for the outputs that a window reaches");
+  int out = from;
+  if (onto == window_outputs::parent) {
+    check.require(graph_.levels[from].kind == level_kind::window, "inputs", "must be on voxels that a window made");
+    out = graph_.levels[from].parent;
+  } else if (onto == window_outputs::coarser) {
+    check.require(!graph_.has_grid(from) && !window.transposed, "onto",
+                  "can be coarser only without a grid, and for a window that is not transposed");
+    layer.window = conv_window{.kernel = window.stride, .stride = window.stride};
+    const int downwards = map_of_window(check, from, layer);
+    if (!check.ok() || same(window, layer.window)) return downwards;
+    out = graph_.maps[downwards].out;
+  }
+  return check.ok() ? graph_.shared_map({map_kind::onto, from, out, window}) : none;
 }
 
 template <class Layer>
 void network_builder::find_map(detail::checker& check, node& made, const Layer& layer, size3 output_padding) {
   using namespace detail::sparse_network;
+  check.enumerator("onto", layer.onto, window_outputs::parent);
   if (is_set(layer.window.kernel.x)) {
-    made.map = map_of_window(
-        check, made.level,
-        {.name = layer.name, .window = layer.window, .output_padding = output_padding, .capacity = layer.capacity});
+    const level_layer outputs = {
+        .name = layer.name, .window = layer.window, .output_padding = output_padding, .capacity = layer.capacity};
+    made.map = layer.onto == window_outputs::reached ? map_of_window(check, made.level, outputs)
+                                                     : map_onto(check, made.level, outputs, layer.onto);
     if (check.ok()) made.level = graph_.maps[made.map].out;
     return;
   }
-  check.require(same(layer.window, {}), "window.kernel", "is required");
+  check.require(same(layer.window, {}) && layer.onto == window_outputs::reached, "window.kernel", "is required");
   const level& own = graph_.levels[made.level];
   const size3 kernel = own.on_axes(layer.kernel, 1), dilation = own.on_axes(layer.dilation, 1);
   check_taps(check, "kernel", kernel);
@@ -195,8 +238,10 @@ void network_builder::find_map(detail::checker& check, node& made, const Layer& 
   detail::neighbor_map::check_axes(check, "dilation", dilation, 1);
   if (!check.ok()) return;
   const bool is_identity = made.kind == layer_kind::conv && same(kernel, {1, 1, 1});
-  made.map = is_identity ? graph_.shared_map({map_kind::identity, made.level, made.level})
-                         : graph_.shared_map({map_kind::submanifold, made.level, made.level, kernel, dilation});
+  made.map = is_identity
+                 ? graph_.shared_map({map_kind::identity, made.level, made.level})
+                 : graph_.shared_map(
+                       {map_kind::submanifold, made.level, made.level, {.kernel = kernel, .dilation = dilation}});
 }
 
 template <class FindMap>
@@ -232,7 +277,7 @@ inline network_tensor network_builder::inverse_conv(network_tensor x, const conv
     check.require(same(layer.window, {}), "window", "must be unset: it is the one that made the input's voxels");
     check.require(coarse.kind == level_kind::window, "inputs", "must be on voxels that a window made");
     if (!check.ok()) return;
-    made.map = graph_.shared_map({map_kind::inverse, made.level, coarse.parent, coarse.window.kernel});
+    made.map = graph_.shared_map({map_kind::inverse, made.level, coarse.parent, {.kernel = coarse.window.kernel}});
     made.level = coarse.parent;
   });
 }
@@ -250,6 +295,7 @@ inline network_tensor network_builder::pool(network_tensor x, const pool_layer& 
   return append("pool", {.kind = layer_kind::pool, .name = layer.name, .pool = layer.kind}, {x},
                 [&](detail::checker& check, node& made) {
                   check.enumerator("kind", layer.kind, pooling::average);
+                  check.require(layer.onto <= window_outputs::coarser, "onto", "must be reached or coarser");
                   find_map(check, made, layer, {0, 0, 0});
                 });
 }
@@ -369,9 +415,11 @@ inline network_tensor network_builder::custom(const std::vector<network_tensor>&
 inline network_tensor network_builder::dense(network_tensor x, dense_layout layout, size3 axis_order) {
   using namespace detail::sparse_network;
   for (int axis = axes(level_of(x)); axis < 3; ++axis) axis_order.*size_axes[axis] = axis;
-  return append(
-      "dense", {.kind = layer_kind::dense, .layout = layout, .axis_order = axis_order}, {x},
-      [&](detail::checker& check, node&) { detail::sparse_conv::check_dense_order(check, layout, axis_order); });
+  return append("dense", {.kind = layer_kind::dense, .layout = layout, .axis_order = axis_order}, {x},
+                [&](detail::checker& check, node& made) {
+                  check_on_grid(check, made.level);
+                  detail::sparse_conv::check_dense_order(check, layout, axis_order);
+                });
 }
 
 inline void network_builder::output(network_tensor x, const std::string& name) {

@@ -12,6 +12,7 @@
 
 #include <kernels/detail/host/checker.hpp>
 #include <kernels/sparse_conv/level.hpp>
+#include <kernels/sparse_conv/segment_args.hpp>
 #include <kernels/sparse_network/layers.hpp>
 
 namespace kernels::detail::sparse_network {
@@ -60,7 +61,7 @@ struct level {
   int axes = 3;
   std::vector<scaled_level> parts = {};  ///< of a joined level
   size3 kept = {none, none, none};       ///< of a merged one: the parent's axis for each of its own
-  size3 grid = {};                       ///< this and the rest are of a root
+  size3 grid = {};  ///< this and the rest are of a root. Without a grid, it and `batches` are unset
   std::int64_t batches = 1;
   bool fixed_grid = false, fixed_batches = false;
 
@@ -82,12 +83,10 @@ struct segmenting {
   bool operator==(const segmenting&) const = default;
 };
 
-enum class reduction { sum, average, max };
-
 struct voxel_map {
   map_kind kind;
-  int in, out;  ///< levels
-  size3 kernel = {1, 1, 1}, dilation = {1, 1, 1};
+  int in, out;                                 ///< levels
+  conv_window window = {.kernel = {1, 1, 1}};  ///< an inverse map has only its kernel
 };
 
 enum class layer_kind {
@@ -160,6 +159,8 @@ struct graph {
   /// Whether a pass must look at the coordinates of level 0 as a whole.
   [[nodiscard]] bool reads_sizes() const { return reads_grid() || reads_batches || sorted_batches; }
 
+  [[nodiscard]] bool has_grid(int index) const { return is_set(levels[root_of(index)].grid.x); }
+
   /// Whether only a pass knows that level's grid.
   [[nodiscard]] bool has_read_grid(int index) const { return reads_grid() && root_of(index) == 0; }
 
@@ -175,7 +176,7 @@ struct graph {
     for (int i = 0; i < std::ssize(maps); ++i) {
       const voxel_map& map = maps[i];
       const bool same_voxels = map.kind == wanted.kind && map.in == wanted.in && map.out == wanted.out;
-      if (same_voxels && same(map.kernel, wanted.kernel) && same(map.dilation, wanted.dilation)) return i;
+      if (same_voxels && same(map.window, wanted.window)) return i;
     }
     maps.push_back(wanted);
     return static_cast<int>(maps.size()) - 1;
@@ -199,7 +200,7 @@ struct graph {
     }
     const auto index = static_cast<int>(levels.size());
     if (wanted.kind == level_kind::window)
-      wanted.map = shared_map({map_kind::strided, wanted.parent, index, wanted.window.kernel});
+      wanted.map = shared_map({map_kind::strided, wanted.parent, index, wanted.window});
     levels.push_back(std::move(wanted));
     return index;
   }

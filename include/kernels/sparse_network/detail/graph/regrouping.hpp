@@ -10,7 +10,8 @@
 namespace kernels {
 
 inline void network_builder::check_regrouped(detail::checker& check, int level) const {
-  check.require(graph_.levels[level].axes > 0, "inputs", "must be on voxels, and not on the rows of global pooling");
+  detail::sparse_network::check_on_voxels(check, graph_.levels[level]);
+  check_on_grid(check, level);
   check.require(!graph_.has_read_grid(level), "inputs", "must not be on a grid that is read from the coordinates");
 }
 
@@ -60,7 +61,8 @@ inline network_tensor network_builder::global_pool(network_tensor x, pooling kin
     const int from = made.level;
     made.level = graph_.shared_level(
         {.name = "global_pool", .parent = graph_.root_of(from), .kind = level_kind::batches, .axes = 0});
-    check.require(from != made.level, "inputs", "must be on voxels, and not on the rows of global pooling");
+    check_on_voxels(check, graph_.levels[from]);
+    check_on_grid(check, from);
     made.segmenting = graph_.shared_segmenting({from, made.level});
   });
 }

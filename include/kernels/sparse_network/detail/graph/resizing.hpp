@@ -13,6 +13,10 @@ namespace detail::sparse_network {
 /// The batches and the grid of a root, with those that are set in place of its own.
 inline sparse_level resized_root(checker& check, const graph& net, int index, integer batches, size3 grid) {
   const level& root = net.levels[index];
+  if (!net.has_grid(index)) {
+    check.require(!is_set(batches) && same(grid, {}), "grid", "and batches must be unset: the voxels have none");
+    return {};
+  }
   for (const auto axis : size_axes) {
     if (!is_set(grid.*axis)) grid.*axis = root.grid.*axis;
   }

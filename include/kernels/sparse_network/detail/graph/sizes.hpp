@@ -24,6 +24,7 @@ inline sparse_level bounds_of(checker& check, const level& made, const std::vect
   sparse_level out = {.rows = in.rows, .batches = in.batches, .distinct = made.kind != level_kind::joined};
   const size3 reached = output_grid(in.grid, made.window);
   for (const auto axis : size_axes) {
+    if (!in.has_grid()) break;
     if (made.kind == level_kind::window) {
       out.grid.*axis = reached.*axis + made.output_padding.*axis;
       check.require(reached.*axis > 0 && out.grid.*axis > 0, "window", "does not fit its grid");
@@ -45,7 +46,8 @@ inline status size_level(const graph& net, int index, std::vector<sparse_level>&
   const std::string label = "layer " + in_quotes(made.name);
   checker check(label.c_str());
   sparse_level& out = sizes[index] = bounds_of(check, made, sizes);
-  const std::int64_t cells = neighbor_map::check_grid(check, "grid", out.batches, out.grid);
+  const std::int64_t cells =
+      !out.has_grid() ? INT64_MAX : neighbor_map::check_grid(check, "grid", out.batches, out.grid);
   check.require(out.rows <= INT32_MAX, "capacity",
                 "of its input x the outputs that one voxel reaches must be under 2^31");
   if (out.distinct) out.rows = std::min<std::int64_t>(out.rows, cells);

@@ -296,7 +296,7 @@ class backward_steps {
       run(in_groups(call, layer.groups));
       return run(
           call_for_moves<T>(list_, {weight_move(adds ? move_kind::add : move_kind::store, own.weight.gradient,
-                                                own.weight.wide, call.d_weight, source, request_.gradients->layout)}));
+                                                own.weight, call.d_weight, source, request_.gradients->layout)}));
     }
     if (adds && call.d_bias != nullptr) {  // `accumulate` would apply to both
       run(in_groups(call, layer.groups));
@@ -426,7 +426,7 @@ class backward_steps {
 
   template <class Call>
   void add_segmented(const const_rows& d_result) {
-    add_and_sum(Call{arrays_.segmented(launch_->result, d_result, target_for(launch_->inputs[0]), true)});
+    add_and_sum(arrays_.template segmented<Call>(launch_->result, d_result, target_for(launch_->inputs[0]), true));
   }
 
   void add_dense(const std::vector<const T*>& given) {
@@ -488,7 +488,7 @@ class backward_steps {
     for (const planned_operation& launch : plan_.operations) {
       const bound_operation& own = request_.gradients->operations[launch.index];
       const weight_source& source = plan_.sources[launch.index];
-      clear(own.weight, weight_move(move_kind::store, own.weight.gradient, own.weight.wide, nullptr, source,
+      clear(own.weight, weight_move(move_kind::store, own.weight.gradient, own.weight, nullptr, source,
                                     request_.gradients->layout));
       own.for_each_vector([&](const bound_tensor& tensor, vector_slot) {
         clear(tensor, vector_move(move_kind::store, tensor.gradient, tensor.wide, nullptr, source.out_channels));

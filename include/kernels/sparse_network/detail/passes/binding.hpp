@@ -7,6 +7,7 @@
 
 #include <kernels/sparse_network/detail/passes/blueprint.hpp>
 #include <kernels/sparse_network/detail/passes/memory.hpp>
+#include <kernels/sparse_network/training_args.hpp>
 
 namespace kernels::detail::sparse_network {
 
@@ -15,6 +16,7 @@ struct bound_tensor {
   void *value = nullptr, *gradient = nullptr;
   bool wide = true;   ///< of compute_t<T>, and not of T
   int target = none;  ///< numbers the array that is written: the gradient, or a running statistic. Layers may share one
+  weight_order order = weight_order::of_layout;
 };
 
 struct bound_affine {

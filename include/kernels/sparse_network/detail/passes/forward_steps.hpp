@@ -313,8 +313,8 @@ class forward_steps {
   void add_segmented(const planned_operation& launch) {
     const int input = launch.inputs[0], ready = maps_.need_segments(net_.nodes[launch.head].segmenting);
     add(launch,
-        Call{
-            arrays_.segmented(launch.result, arrays_.features(input), arrays_.features(launch.result), needed_[input])},
+        arrays_.template segmented<Call>(launch.result, arrays_.features(input), arrays_.features(launch.result),
+                                         needed_[input]),
         ready);
   }
 

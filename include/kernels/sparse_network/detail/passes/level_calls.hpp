@@ -13,12 +13,8 @@ namespace kernels::detail::sparse_network {
 /// Without its array.
 inline level_map links_of(const graph& net, int index, const sparse_level& in, const sparse_level& out) {
   const voxel_map& map = net.maps[index];
-  return {.kind = map.kind,
-          .in = in,
-          .out = out,
-          .taps = neighbor_map::tap_count(map.kernel),
-          .window = map.kind == map_kind::strided ? net.levels[map.out].window
-                                                  : conv_window{.kernel = map.kernel, .dilation = map.dilation}};
+  return {
+      .kind = map.kind, .in = in, .out = out, .taps = neighbor_map::tap_count(map.window.kernel), .window = map.window};
 }
 
 /// Those that take points.

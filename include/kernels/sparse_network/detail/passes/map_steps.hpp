@@ -68,10 +68,10 @@ class map_steps {
     const sparse_level& in = levels_[ends.in].voxels;
     placed_level& out = levels_[ends.out];
     const bool makes_level = !std::exchange(out.is_made, true);
-    auto* all = take<std::int32_t>(role::segments, index, row_segments::length(in.rows, out.voxels.rows), forever);
+    auto* all = take<std::int32_t>(role::segments, index, segment_arrays::length(in.rows, out.voxels.rows), forever);
     segment_rows_args call = segment_call(net_.levels[ends.out], in, out.voxels, makes_level ? out.coords : nullptr,
                                           makes_level ? out.produced : nullptr);
-    own.segments = call.segments = row_segments{all, moved(all, in.rows), moved(all, 2 * in.rows)};
+    own.segments = call.segments = segment_arrays{all, moved(all, in.rows), moved(all, 2 * in.rows)};
     own.step = order_.add(arrays_.label("segments for ", net_.levels[ends.out].name, ends.out), call,
                           order_.track_for_level(), {ready, out.step});
     if (makes_level) out.step = own.step;
@@ -183,6 +183,7 @@ class map_steps {
     if (is_set(own.links.taps)) return own;
     const voxel_map& map = net_.maps[index];
     own.step = need_level(map.in);
+    if (map.kind == map_kind::onto) need_level(map.out);
     own.links = links_of(net_, index, levels_[map.in].voxels, levels_[map.out].voxels);
     if (const network_map* given = arrays_.pass.given_map(index)) {
       own.links.neighbors = given->links.neighbors;
@@ -212,9 +213,15 @@ class map_steps {
       return step;
     }
     const int first_rows = need_first_rows(map.out, user), onward_index = net_.levels[map.in].map;
+    links.out.first_rows = out.voxels.first_rows;
+    if (map.kind == map_kind::onto) {
+      map_onto_args call = links.onto_call();
+      call.first_rows = nullptr;
+      return order_.add(arrays_.label("map for ", user, map.out), call, order_.track_for_map(index),
+                        {levels_[map.in].step, out.step, first_rows});
+    }
     const placed_map& onward = need_map(onward_index, user);
     arrays_.memory.keep(role::neighbors, onward_index, arrays_.memory.now);
-    links.out.first_rows = out.voxels.first_rows;
     return order_.add(arrays_.label("inverse map for ", user, map.out), links.inverse_call(onward.links.neighbors),
                       order_.track_for_map(index), {onward.step, first_rows});
   }

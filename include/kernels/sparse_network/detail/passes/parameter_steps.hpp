@@ -5,6 +5,8 @@
 // weight in place where it can.
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -19,21 +21,30 @@ inline parameter_move vector_move(move_kind kind, void* theirs, bool wide, void*
   return {.theirs = theirs, .ours = ours, .ins = count, .pitch = count, .kind = kind, .wide = wide};
 }
 
-inline parameter_move weight_move(move_kind kind, void* theirs, bool wide, void* ours, const weight_source& source,
-                                  weight_layout layout) {
-  const auto [out_step, tap_step, in_step] = source.steps_in(layout);
+inline parameter_move weight_move(move_kind kind, void* theirs, const bound_tensor& weight, void* ours,
+                                  const weight_source& source, weight_layout layout) {
+  const bool taps_first = weight.order != weight_order::of_layout;
+  const auto [out_step, tap_step, in_step] =
+      taps_first ? std::array<std::int64_t, 3>{1, source.in_channels * source.out_channels, source.out_channels}
+                 : source.steps_in(layout);
+  const auto reversed = [&](std::size_t axis) {
+    return static_cast<std::uint16_t>(
+        weight.order == weight_order::taps_reversed && axis < source.kernel.size() ? source.kernel[axis] : 1);
+  };
   return {.theirs = theirs,
           .ours = ours,
           .outs = static_cast<std::int32_t>(source.out_channels),
           .taps = static_cast<std::int32_t>(source.taps),
           .ins = static_cast<std::int32_t>(source.in_channels),
           .pitch = static_cast<std::int32_t>(source.in_channels + source.padding),
-          .group_outs = static_cast<std::int32_t>(source.out_channels / source.groups),
+          .group_outs = static_cast<std::int32_t>(source.out_channels / (taps_first ? 1 : source.groups)),
           .out_step = static_cast<std::uint32_t>(out_step),
           .tap_step = static_cast<std::uint32_t>(tap_step),
           .in_step = static_cast<std::uint32_t>(in_step),
+          .reversed_y = reversed(1),
+          .reversed_z = reversed(2),
           .kind = kind,
-          .wide = wide};
+          .wide = weight.wide};
 }
 
 /// Items for as few launches as can be, of which none writes an array twice.
@@ -116,7 +127,7 @@ class parameter_steps {
   void copy_weight(const planned_operation& launch, const bound_tensor& weight, weight_layout layout,
                    const std::vector<bool>& needed) {
     parameter_move& move = moves_.emplace_back(weight_move(
-        move_kind::weight, weight.value, weight.wide, arrays_.weight(launch), plan_.sources[launch.index], layout));
+        move_kind::weight, weight.value, weight, arrays_.weight(launch), plan_.sources[launch.index], layout));
     if (!reads_transposed(plan_, launch, needed)) return;
     move.transposed = arrays_.transposed_weight(launch, plan_.closing_time());
     move.mirrored = plan_.net.maps[plan_.net.nodes[launch.head].map].kind == map_kind::submanifold;

@@ -72,24 +72,26 @@ class pass_arrays {
   }
 
   /// A reduction's or a broadcast's call, or that of its gradient.
-  template <class Value>
-  segmented_features<T> segmented(int value, const network_rows<Value>& in, const network_rows<T>& out,
-                                  bool has_gradient) {
+  template <class Call, class Value>
+  Call segmented(int value, const network_rows<Value>& in, const network_rows<T>& out, bool has_gradient) {
     const node& layer = net.nodes[value];
-    const auto rows_of = [&](int level) {
-      const sparse_level& voxels = pass.forward.levels[level].voxels;
-      return counted_rows{voxels.rows, voxels.count};
-    };
-    return {.kind = layer.reduces,
-            .rows = rows_of(net.segmentings[layer.segmenting].in),
-            .out_rows = rows_of(net.segmentings[layer.segmenting].out),
-            .segments = pass.forward.segmentings[layer.segmenting].segments,
+    const segmenting& ends = net.segmentings[layer.segmenting];
+    const sparse_level &rows = pass.forward.levels[ends.in].voxels, &segments = pass.forward.levels[ends.out].voxels;
+    const segment_arrays& lists = pass.forward.segmentings[layer.segmenting].segments;
+    return {.segments = {.rows = rows.rows,
+                         .segments = segments.rows,
+                         .segment_of = lists.segment_of,
+                         .members = lists.members,
+                         .starts = lists.starts,
+                         .row_count = rows.count,
+                         .segment_count = segments.count},
             .channels = layer.channels,
+            .kind = layer.reduces,
             .input = in.features,
             .output = out.features,
+            .chosen_rows = layer.reduces == reduction::max && has_gradient ? chosen_taps(value) : nullptr,
             .input_stride = in.stride,
-            .output_stride = out.stride,
-            .chosen_rows = layer.reduces == reduction::max && has_gradient ? chosen_taps(value) : nullptr};
+            .output_stride = out.stride};
   }
 
   /// Where a part of joined rows begins.

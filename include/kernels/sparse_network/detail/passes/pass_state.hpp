@@ -38,7 +38,7 @@ struct placed_map {
 };
 
 struct placed_segments {
-  row_segments segments = {};
+  segment_arrays segments = {};
   int step = none;
 };
 

@@ -102,6 +102,8 @@ class binder {
     const network_parameter& given = args_.parameters[index];
     uses_[index] = std::max(uses_[index], kind);
     bound_tensor made = {given.value, gradient_of(index), given.type == tensor_type_of<compute_t<T>>};
+    made.order = given.order;
+    check_.item("parameters", index, [&] { check_.enumerator("order", given.order, weight_order::taps_reversed); });
     if (!made.wide && given.type != tensor_type_of<T>)
       fail("parameters", given.name, "must be of the network's type, or float32 beside a 16-bit one");
     if (void* written = kind == use::updated_statistic ? given.value : made.gradient)
@@ -115,7 +117,8 @@ class binder {
       made.weight = next_tensor();
       made.bias = next_tensor();
       const auto theirs = source.steps_in(args_.layout), ours = source.steps_in(weight_layout::native);
-      const bool in_order = theirs[0] == ours[0] && theirs[2] == ours[2] && (theirs[1] == ours[1] || source.taps == 1);
+      const bool in_order = made.weight.order == weight_order::of_layout && theirs[0] == ours[0] &&
+                            theirs[2] == ours[2] && (theirs[1] == ours[1] || source.taps == 1);
       made.stages_gradient = made.weight.gradient != nullptr && (!made.weight.wide || !in_order || source.padding > 0);
       made.reads_in_place = plan_.exact && !plan_.training && in_order && source.padding == 0 &&
                             made.weight.wide == std::is_same_v<T, compute_t<T>> &&

@@ -28,7 +28,8 @@ inline status check_builder(const network_builder& builder, bool training = fals
       return {errc::invalid_argument, "exact", {"exact must be set for an input on voxels that the network makes"}};
     if (layer.kind != layer_kind::conv) continue;
     const auto is_too_long = [&](std::int64_t channels) {
-      return neighbor_map::tap_count(net.maps[layer.map].kernel) * round_up(channels, 8) > sparse_conv::max_products;
+      return neighbor_map::tap_count(net.maps[layer.map].window.kernel) * round_up(channels, 8) >
+             sparse_conv::max_products;
     };
     const bool by_inputs = is_too_long(net.nodes[layer.inputs[0]].channels);
     if (by_inputs || (training && is_too_long(layer.channels)))

@@ -73,6 +73,7 @@ inline bool serves(const level_map& given, const level_map& wanted) {
   if (given.kind == map_kind::strided)
     return same(given.window, wanted.window) && has_same_grid(given.in, wanted.in) &&
            has_same_grid(given.out, wanted.out);
+  if (given.kind == map_kind::onto && !same(given.window, wanted.window)) return false;
   const bool same_taps = given.kind != map_kind::submanifold || (same(given.window.kernel, wanted.window.kernel) &&
                                                                  same(given.window.dilation, wanted.window.dilation));
   return same_taps && is_same(given.out, wanted.out) && (given.on_repeat == repeat_rule::shared || given.out.distinct);
@@ -84,7 +85,7 @@ inline void check_given_map(checker& check, const network_map& given, bool on_gp
   check.size("links.out.rows", links.out.rows, 0, max_sparse_rows);
   if (!check.ok()) return;
   check.reads("links.out.coords", links.out.coords, {links.out.rows, 4});
-  if (links.kind == map_kind::strided || links.kind == map_kind::inverse || links.neighbors != nullptr)
+  if (links.kind != map_kind::submanifold || links.neighbors != nullptr)
     check.reads("links.neighbors", links.neighbors, {links.out.rows, links.taps});
   const auto reader = on_gpu ? built_storage::owner::device : built_storage::owner::host;
   if (given.plan) sparse_conv::check_plan(check, "plan", &*given.plan, {links.out.rows}, links.taps, reader);
@@ -124,8 +125,9 @@ struct reach {
     for (std::size_t i = 0; i < box.size(); ++i) {
       const auto axis = size_axes[i];
       const std::int64_t span = (window.kernel.*axis - 1) * window.dilation.*axis, stride = window.stride.*axis;
-      box[i] = std::min<std::int64_t>(
-          window.transposed ? (box[i] - 1) * stride + span + 1 : ceil_div(box[i] + span, stride), out.grid.*axis);
+      box[i] =
+          std::min<std::int64_t>(window.transposed ? (box[i] - 1) * stride + span + 1 : ceil_div(box[i] + span, stride),
+                                 out.has_grid() ? out.grid.*axis : integer(INT32_MAX));
       rows = std::min<std::int64_t>(rows * box[i], out.rows);
     }
     return rows;

@@ -59,9 +59,9 @@ struct weight_source {
     if (!stored_channels.empty()) padding = stored_channels[head.inputs[0]] - groups * in_channels;
     if (head.kind == layer_kind::linear) return;
     const voxel_map& map = net.maps[head.map];
-    const conv_window window = map.kind == map_kind::strided ? net.levels[map.out].window : conv_window{};
-    for (int axis = 0; axis < net.levels[map.in].axes; ++axis) kernel.push_back(map.kernel.*size_axes[axis]);
-    taps = neighbor_map::tap_count(map.kernel);
+    const conv_window& window = map.window;
+    for (int axis = 0; axis < net.levels[map.in].axes; ++axis) kernel.push_back(window.kernel.*size_axes[axis]);
+    taps = neighbor_map::tap_count(window.kernel);
     upwards = map.kind == map_kind::inverse || window.transposed;
     pointwise = taps == 1 && groups == 1 && same(window.stride, {1, 1, 1});
   }

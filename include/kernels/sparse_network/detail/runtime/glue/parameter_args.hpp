@@ -30,12 +30,22 @@ struct parameter_move {
   double number = 0;
   std::int32_t outs = 1, taps = 1, ins = 0, pitch = 0, group_outs = 1;
   std::uint32_t out_step = 0, tap_step = 0, in_step = 1;  ///< of theirs, within a group
+  std::uint16_t reversed_y = 1, reversed_z = 1;           ///< the kernel's sizes, if their taps run along x first
   move_kind kind = move_kind::vector;
   std::uint8_t least_rows = 0;
   bool wide = true;
   bool mirrored = false;         ///< the taps of `transposed` are reversed
   std::int32_t first_block = 0;  ///< for the kernel
 
+  [[nodiscard]] KERNELS_HOST_DEVICE int their_tap(int tap) const {
+    const int plane = reversed_y * reversed_z;
+    return plane == 1 ? tap : (tap % reversed_z * reversed_y + tap % plane / reversed_z) * (taps / plane) + tap / plane;
+  }
+
+  /// Whether their outputs lie side by side, and their inputs do not.
+  [[nodiscard]] KERNELS_HOST_DEVICE bool runs_along_outs() const { return out_step == 1 && in_step > 1; }
+
+  /// `tap` is theirs.
   [[nodiscard]] KERNELS_HOST_DEVICE std::int64_t their_row(int out, int tap) const {
     const int first = group_outs == outs ? 0 : out / group_outs * group_outs;  // most layers need no division
     return std::int64_t{first} * taps * ins + std::int64_t{out - first} * out_step + std::int64_t{tap} * tap_step;
@@ -52,7 +62,8 @@ struct parameter_move {
   KERNELS_HOST_DEVICE void apply(int out, int tap, int in) const {
     using wide_type = compute_t<T>;
     if (rows != nullptr && *rows < least_rows) return;
-    const std::int64_t there = their_row(out, tap) + std::int64_t{in} * in_step, here = our_row(out, tap) + in;
+    const std::int64_t there = their_row(out, their_tap(tap)) + std::int64_t{in} * in_step,
+                       here = our_row(out, tap) + in;
     auto* own = static_cast<wide_type*>(ours);
     if (kind == move_kind::vector) {
       own[here] = theirs != nullptr ? read_parameter<T>(theirs, wide, there) : static_cast<wide_type>(number);

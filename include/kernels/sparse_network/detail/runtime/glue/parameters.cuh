@@ -1,7 +1,7 @@
 // Moves a network's parameters on the GPU. The list travels in the kernel's arguments, so a graph holds all of it.
 //
 // A block finds its move by bisection, and takes a square of outputs and inputs under one tap. It reads a weight once,
-// and writes both copies: the transposed one by way of shared memory.
+// and writes both copies by way of shared memory.
 #pragma once
 
 #include <algorithm>
@@ -22,7 +22,7 @@ struct item_batch {
 };
 
 /// Longer arguments take longer to launch, so short lists have a kernel of their own.
-inline constexpr int few_moves = 48, most_moves = 400, most_folds = 40;
+inline constexpr int few_moves = 48, most_moves = 360, most_folds = 40;
 static_assert(sizeof(item_batch<parameter_move, most_moves>) + 8 <= 32764, "a kernel's arguments can be no longer");
 
 template <class T>
@@ -30,20 +30,26 @@ KERNELS_DEVICE void move_weights(const parameter_move& move, int first_out, int 
   constexpr int side = moved_side, lines = moving_threads / side;
   __shared__ T square[side][side + (sizeof(T) == 2 ? 2 : 1)];
   const int own = thread_index() % side, line = thread_index() / side, in = first_in + own;
+  const int their_tap = move.their_tap(tap);
+  const bool turned = move.runs_along_outs();  // adjacent threads then read adjacent outputs
   compute_t<T> values[side / lines] = {};
 #pragma unroll
   for (int i = 0; i < side / lines; ++i) {
-    if (const int out = first_out + line + lines * i; out < move.outs && in < move.ins)
-      values[i] = read_parameter<T>(move.theirs, move.wide, move.their_row(out, tap) + std::int64_t{in} * move.in_step);
+    const int out = first_out + (turned ? own : line + lines * i), from = turned ? first_in + line + lines * i : in;
+    if (out < move.outs && from < move.ins)
+      values[i] =
+          read_parameter<T>(move.theirs, move.wide, move.their_row(out, their_tap) + std::int64_t{from} * move.in_step);
   }
 #pragma unroll
+  for (int i = 0; i < side / lines; ++i)
+    (turned ? square[own][line + lines * i] : square[line + lines * i][own]) = round_to<T>(values[i]);
+  __syncthreads();
+#pragma unroll
   for (int i = 0; i < side / lines; ++i) {
-    const T value = square[line + lines * i][own] = round_to<T>(values[i]);
     if (const int out = first_out + line + lines * i; out < move.outs && in < move.pitch)
-      static_cast<T*>(move.ours)[move.our_row(out, tap) + in] = value;
+      static_cast<T*>(move.ours)[move.our_row(out, tap) + in] = square[line + lines * i][own];
   }
   if (move.transposed == nullptr) return;
-  __syncthreads();
 #pragma unroll 4
   for (int i = line; i < side; i += lines) {
     if (first_in + i < move.pitch && first_out + own < move.outs)
@@ -66,10 +72,12 @@ static __global__ void __launch_bounds__(moving_threads)
   await_previous_kernel();
   if (skip != nullptr && *skip != 0) return;
   if (move.kind == move_kind::weight) return move_weights<T>(move, first_out, tap, first_in);
-  const int in = first_in + thread_index() % moved_side, last_out = min(first_out + moved_side, move.outs);
-  for (int out = first_out + thread_index() / moved_side; out < last_out && in < move.ins;
-       out += moving_threads / moved_side)
-    move.apply<T>(out, tap, in);
+  const bool turned = move.runs_along_outs();
+  const int own = thread_index() % moved_side,
+            lines = min(turned ? move.ins - first_in : move.outs - first_out, moved_side);
+  if (turned ? first_out + own >= move.outs : first_in + own >= move.ins) return;
+  for (int line = thread_index() / moved_side; line < lines; line += moving_threads / moved_side)
+    move.apply<T>(first_out + (turned ? own : line), tap, first_in + (turned ? line : own));
 }
 
 template <class T>

@@ -74,7 +74,7 @@ status perform(cpu_reference, const rowwise_args<T>& args) {
 
 template <class T>
 void move_weight(const parameter_move& move, int out, int tap, int in) {
-  const std::int64_t there = move.their_row(out, tap) + std::int64_t{in} * move.in_step;
+  const std::int64_t there = move.their_row(out, move.their_tap(tap)) + std::int64_t{in} * move.in_step;
   const T value = round_to<T>(in < move.ins ? read_parameter<T>(move.theirs, move.wide, there) : 0);
   static_cast<T*>(move.ours)[move.our_row(out, tap) + in] = value;
   if (move.transposed != nullptr) static_cast<T*>(move.transposed)[move.transposed_row(in, tap) + out] = value;

@@ -1,4 +1,4 @@
-// The calls behind joining and merging rows, global pooling and its broadcast, and behind their gradients.
+// The calls that find the voxels of joined and merged rows, and the segments of merging and of global pooling.
 #pragma once
 
 #include <cstdint>
@@ -34,8 +34,8 @@ struct append_voxels_args {
   }
 };
 
-/// Which rows belong to which segment.
-struct row_segments {
+/// The arrays of a row_segments, for the call that writes them.
+struct segment_arrays {
   std::int32_t* segment_of = nullptr;  ///< [rows]: no_neighbor if it is dropped, or if its segment did not fit
   std::int32_t* members = nullptr;     ///< [rows]: those of each segment in turn, in ascending order
   std::int32_t* starts = nullptr;      ///< [segments + 1]: in `members`
@@ -56,38 +56,9 @@ struct segment_rows_args {
   std::int64_t out_capacity = 0;
   std::int32_t* out_coords = nullptr;
   produced_rows* produced = nullptr;  ///< with `every_batch`, this and `out_coords` may be null
-  row_segments segments = {};         ///< its arrays are null if only the segments' voxels are wanted
-};
-
-/// Rows and their segments, with features on both.
-template <class T>
-struct segmented_features {
-  reduction kind = reduction::sum;
-  counted_rows rows = {}, out_rows = {};  ///< the latter are the segments
-  row_segments segments = {};
-  std::int64_t channels = 0;
-  const T* input = nullptr;
-  T* output = nullptr;
-  std::int64_t input_stride = 0, output_stride = 0;
-  std::int32_t* chosen_rows = nullptr;  ///< [segments, channels], of a maximum; a reduction may leave it out
-};
-
-/// From the rows to their segments. A segment without rows gets zeros. A NaN is a maximum.
-template <class T>
-struct reduce_segments_args {
-  using is_glue = void;
-  segmented_features<T> of = {};
-};
-
-/// From the segments to their rows: the gradient of that reduction.
-template <class T>
-struct spread_segments_args {
-  using is_glue = void;
-  segmented_features<T> of = {};
+  segment_arrays segments = {};       ///< its arrays are null if only the segments' voxels are wanted
 };
 
 uses_workspace workspace_of(by_arguments, const segment_rows_args&);
-template <class T>
-uses_workspace workspace_of(by_arguments, const reduce_segments_args<T>&);
 
 }  // namespace kernels::detail::sparse_network

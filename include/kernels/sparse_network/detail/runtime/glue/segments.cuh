@@ -1,4 +1,4 @@
-// The untyped calls of segment_args.hpp on the GPU. Each row visits its segment's cell, and the visits are sorted
+// The calls of segment_args.hpp on the GPU. Each row visits its segment's cell, and the visits are sorted
 // stably.
 #pragma once
 
@@ -43,7 +43,7 @@ struct segment_visits {
 };
 
 struct segment_writer {
-  row_segments segments;
+  segment_arrays segments;
   std::int64_t capacity;
   const produced_rows* listed;
 
@@ -70,12 +70,7 @@ static __global__ void list_batches(segment_rows_args args, const neighbor_map::
     args.segments.members[i] = visits[i].input;
   }
   for (std::int64_t batch = grid_thread_index(); batch <= batches; batch += grid_thread_count()) {
-    std::int32_t start = 0;
-    for (std::int32_t end = rows.count; start < end;) {
-      const std::int32_t middle = start + (end - start) / 2;
-      visits[middle].key < static_cast<std::uint64_t>(batch) ? start = middle + 1 : end = middle;
-    }
-    args.segments.starts[batch] = start;
+    args.segments.starts[batch] = first_with_key(visits, rows.count, batch);
     if (batch < batches && args.out_coords != nullptr)
       neighbor_map::store_voxel(args.out_coords, batch, {static_cast<std::int32_t>(batch), 0, 0, 0});
   }
