@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 from torch._functorch import config as autograd_config
 
-from . import adam, dyt, host, networks, norm, recurrent_state, report, sparse_conv, timing
+from . import adam, dyt, faces, grouping, host, networks, norm, recurrent_state, report, sparse_conv, timing
 from .case import MissingDataError, measure
 
 
@@ -27,7 +27,7 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default=Path("build/peers"), help="the folder for peers.md, .svg and .json")
     parser.add_argument("--list", action="store_true", help="print the benchmarks' names")
     options = parser.parse_args()
-    families = (networks, sparse_conv, norm, adam, dyt, recurrent_state, host)
+    families = (networks, faces, sparse_conv, grouping, norm, adam, dyt, recurrent_state, host)
     try:
         cases = [case for family in families for case in family.cases() if re.search(options.only, case.name)]
     except re.error as error:
@@ -51,6 +51,8 @@ def main() -> int:
         try:
             if isinstance(case, host.HostCase):
                 rows.append(host.measure(case, "cuda"))
+            elif isinstance(case, faces.FaceCase):
+                rows.append(faces.measure(case, "cuda"))
             elif isinstance(case, networks.NetworkCase):
                 with torch.cuda.stream(torch.cuda.default_stream()):  # on another, spconv's results go wrong
                     rows.append(networks.measure(case, "cuda"))

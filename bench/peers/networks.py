@@ -34,7 +34,7 @@ class NetworkCase:
     prepare: str | None = None  # the call of kernels_torch that ours goes through
 
 
-def _rooms(count: int) -> Scene:
+def rooms(count: int) -> Scene:
     """Copies of the office, each with its own axes and offset, and its rows shuffled as data loaders leave them."""
     cells, random = scan("office")[:, 1:], numpy.random.default_rng(0)
     rooms = [(cells.roll(b, 1) + b)[random.permutation(len(cells))] for b in range(count)]
@@ -60,9 +60,9 @@ def cases() -> Iterator[NetworkCase]:
 
 
 def _as_they_are() -> Iterator[NetworkCase]:
-    yield NetworkCase("network/unet/train/amp", UNet, 6, partial(_rooms, 4), True, "amp")
-    yield NetworkCase("network/unet/train/amp_large", UNet, 6, partial(_rooms, 16), True, "amp")
-    yield NetworkCase("network/unet/infer/f16", UNet, 6, partial(_rooms, 2), False, "f16")
+    yield NetworkCase("network/unet/train/amp", UNet, 6, partial(rooms, 4), True, "amp")
+    yield NetworkCase("network/unet/train/amp_large", UNet, 6, partial(rooms, 16), True, "amp")
+    yield NetworkCase("network/unet/infer/f16", UNet, 6, partial(rooms, 2), False, "f16")
     yield NetworkCase("network/backbone/train/f32", Backbone, 4, partial(_sweeps, False), True, "f32")
     yield NetworkCase("network/backbone/train/amp", Backbone, 4, partial(_sweeps, False), True, "amp")
     yield NetworkCase("network/backbone/infer/f16", Backbone, 4, partial(_sweeps, True), False, "f16")

@@ -1,6 +1,6 @@
 """PyTorch operators over the kernels headers. CUDA tensors run the kernels, and CPU tensors the reference."""
 
-from . import nn, optim, spconv
+from . import minkowski, nn, optim, spconv, torchsparse
 from ._flex_gemm import sparse_submanifold_conv3d
 from ._ops.library import built_architectures
 from .capture import ExportError, FrozenNetwork, PointGrid, compile, explain, export_network, freeze, load_network
@@ -47,6 +47,7 @@ __all__ = [
     "lookup_coordinates",
     "map_onto",
     "masked_adam_upd",
+    "minkowski",
     "nn",
     "optim",
     "recurrent_state",
@@ -61,5 +62,6 @@ __all__ = [
     "strided_map",
     "subdivide_voxels",
     "submanifold_map",
+    "torchsparse",
     "voxelize",
 ]

@@ -19,6 +19,7 @@ OUTCOMES = {
     "README": lambda s: s["spconv"].__name__ == "kernels_torch.spconv",
     "pytorch": lambda s: s["kt"].built_architectures(),
     "spconv": lambda s: s["model"][0].weight.grad.any(),
+    "minkowski": lambda s: torch.allclose(*(s[name](s["x"]).F for name in ("frozen", "model")), atol=1e-5),
     "compile": lambda s: s["model"][0].weight.grad.any(),
     "deployment": lambda s: torch.allclose(*(s[name](s["example"]).features for name in ("fast", "model")), atol=1e-5),
     "sparse_layers": lambda s: trained(s, "weight") and not torch.equal(s["masked"], s["first"]),

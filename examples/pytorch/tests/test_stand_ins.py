@@ -53,16 +53,33 @@ assert isinstance(layer, SparseConvolution) and loaded == [{"version": 2}]
 """
 
 
+LATTICE_PROJECT = """
+import MinkowskiEngine as ME, MinkowskiEngine.MinkowskiOps as ops, MinkowskiEngine.MinkowskiFunctional as MEF
+import torchsparse, torchsparse.nn as spnn, torchsparse.nn.functional as F
+from MinkowskiEngine.MinkowskiPooling import MinkowskiAvgPooling
+from MinkowskiEngine.modules.resnet_block import BasicBlock, Bottleneck
+from torchsparse.nn.utils import get_kernel_offsets
+from torchsparse.tensor import PointTensor
+from torchsparse.utils.collate import sparse_collate_fn
+from torchsparse.utils.quantize import sparse_quantize
+
+assert (ME.__version__, torchsparse.__version__) == ("0.5.4", "1.4.0")
+assert ME.SparseTensor is kernels_torch.minkowski.SparseTensor and spnn is kernels_torch.torchsparse.nn
+x = ME.SparseTensor(torch.randn(2, 4), torch.tensor([[0, 0], [0, 1]]))
+assert MEF.relu(ops.cat(BasicBlock(4, 4, dimension=1)(x), Bottleneck(4, 1, dimension=1)(x))).shape == (2, 8)
+"""
+
+
 @pytest.mark.parametrize("installed", [False, True])
 def test_a_project_runs_without_an_edit(tmp_path, installed):
-    folders = [STAND_INS / "spconv", STAND_INS / "flex_gemm"]
+    folders = [STAND_INS / name for name in ("spconv", "flex_gemm", "minkowski_engine", "torchsparse")]
     if installed:
         sources = [shutil.copytree(folder, tmp_path / folder.name) for folder in folders]
         folders = [tmp_path / "site"]
         options = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--target", *folders]
         subprocess.run([sys.executable, "-m", "pip", "install", *options, *sources], check=True)
     path = os.pathsep.join(map(str, [*folders, *sys.path]))
-    subprocess.run([sys.executable, "-c", PROJECT], check=True, env=os.environ | {"PYTHONPATH": path})
+    subprocess.run([sys.executable, "-c", PROJECT + LATTICE_PROJECT], check=True, env=os.environ | {"PYTHONPATH": path})
 
 
 @pytest.fixture
@@ -102,3 +119,53 @@ def test_flex_gemms_strided_convolution(device, flex_ops, given):
     torch.testing.assert_close(out.cpu(), gather(dense, out_coords))
     with pytest.raises(ValueError, match="another window"):
         flex_ops.spconv.sparse_conv3d(feats, coords, (2, 3, *GRID), weight, None, cache)
+
+
+@pytest.fixture
+def flex_nn(flex_ops):
+    return importlib.import_module("flex_gemm.nn")
+
+
+def test_flex_gemms_layers_are_the_dense_ones(device, flex_nn):
+    coords, shape = voxels(200, device), (2, *GRID, 3)
+    layers = [flex_nn.SubmanifoldConv3d(3, 3, 3), flex_nn.SparseConv3d(3, 4, 3, 2, padding=1)]
+    same, down, up = (
+        layer.to(device, torch.float64) for layer in (*layers, flex_nn.SparseConvTranspose3d(4, 2, 3, 2, padding=1))
+    )
+    coarse = convolve(scatter(torch.ones(200, 1), coords, 2, GRID), torch.ones(1, 3, 3, 3, 1), 2, 1, 1)[:, 0].nonzero()
+
+    def ours(feats):
+        middle, cells, middle_shape, cache = down(same(feats, coords, shape)[0], coords, shape)
+        assert (cells.tolist(), middle_shape) == (coarse.tolist(), (2, 3, 4, 4, 4))
+        return up(middle, cells, middle_shape, coords, shape, cache.T)[0]
+
+    def theirs(feats):
+        def apply(layer, rows, cells, grid, out_cells, *window):
+            return (
+                gather(convolve(scatter(rows, cells, 2, grid), layer.weight.cpu(), *window), out_cells)
+                + layer.bias.cpu()
+            )
+
+        middle = apply(down, apply(same, feats, coords, GRID, coords, 1, 1, 1), coords, GRID, coarse, 2, 1, 1)
+        return apply(up, middle, coarse, (3, 4, 4), coords, 2, 1, 1, True, 1)
+
+    assert_parity(ours, theirs, [leaf(200, 3, device=device)])
+
+
+def test_flex_gemms_resampling(device, flex_nn):
+    coords = torch.tensor([[0, 3, 0, 1], [0, 0, 0, 0], [0, 2, 0, 0]], device=device).int()
+    feats, shape = torch.tensor([[1.0], [2], [5]], device=device), (1, 4, 2, 2, 1)
+    for kind, expected in {"sum": 6, "max": 5, "min": 1, "mean": 3}.items():
+        pooled, cells, coarse_shape, cache = flex_nn.SparsePool3d(2, reduce=kind)(feats, coords, shape)
+        assert (pooled.tolist(), cells.tolist()) == ([[2], [expected]], [[0, 0, 0, 0], [0, 1, 0, 0]])
+    for known in (cache.T, None):
+        assert flex_nn.SparseUpsample3d(2)(pooled, cells, coarse_shape, coords, shape, known)[0].tolist() == [
+            [3],
+            [2],
+            [3],
+        ]
+    packed = flex_nn.SparsePixelUnshuffle3d(2)(feats, coords, shape)[0]
+    assert packed[1].tolist() == [5, 0, 0, 0, 0, 1, 0, 0]
+    assert torch.equal(flex_nn.SparsePixelShuffle3d(2)(packed, cells, coarse_shape, coords, shape)[0], feats)
+    with pytest.raises(ValueError, match="another layer"):
+        flex_nn.SparseUpsample3d(2)(pooled, cells, coarse_shape, coords, shape, cache)

@@ -15,6 +15,12 @@ inline at::Tensor rounded(const at::Tensor& parameter, at::ScalarType type) {
   return differs && at::isFloatingType(type) ? parameter.to(type) : parameter;
 }
 
+/// Likewise, and packed, in at most one copy.
+inline at::Tensor rounded_weight(const at::Tensor& weight, at::ScalarType type) {
+  if (weight.is_contiguous() || !weight.is_floating_point() || !at::isFloatingType(type)) return rounded(weight, type);
+  return at::empty_symint(weight.sym_sizes(), weight.options().dtype(type)).copy_(weight);
+}
+
 struct layer {
   at::Tensor feats;
   at::Tensor weight;  ///< [out channels, taps, in channels / groups], where the taps may take several dimensions
@@ -25,7 +31,7 @@ struct layer {
   layer(const operation& op, at::Tensor input, const at::Tensor& kernel, std::optional<bool> tf32,
         std::int64_t group_count = 1)
       : feats(std::move(input)),
-        weight(rounded(kernel, feats.scalar_type())),
+        weight(rounded_weight(kernel, feats.scalar_type())),
         allow_tf32(tf32 ? *tf32 : matmul_allows_tf32()),
         groups(group_count) {
     op.require_dims("feats", feats, 2);

@@ -96,7 +96,7 @@ inline at::Tensor sparse_conv_with_gradient(const at::Tensor& feats, const at::T
   const text_view within = apart ? "none" : activation;
   at::Tensor taps;
   at::Tensor output = untracked(name, inputs, [&] {
-    taps = rounded(weight, feats.scalar_type());
+    taps = rounded_weight(weight, feats.scalar_type());
     return convolve.call(feats, taps, bias, source, handle, recipe, tf32, groups, mean, variance, scale, shift, eps,
                          residual, within, leaky_slope);
   });

@@ -68,6 +68,21 @@ class cells {
   at::Tensor packed_;
 };
 
+/// A coordinate table, with its storage.
+struct held_table {
+  kernels::coordinate_table table;
+  at::Tensor storage;
+
+  held_table(const operation& op, const cells& voxels) {
+    kernels::coordinate_table_args build = {.rows = voxels.rows(), .coords = voxels.data(), .table = &table};
+    const std::size_t bytes = voxels.packed().is_cpu() ? table_bytes(kernels::cpu_reference{}, build)
+                                                       : table_bytes(kernels::compiled_gpu{}, build);
+    storage = allocate({static_cast<std::int64_t>(bytes)}, voxels.packed().options().dtype(at::kByte));
+    build.storage = kernels::buffer{storage.mutable_data_ptr(), bytes};
+    op.run(build);
+  }
+};
+
 inline std::int64_t taps_of(const operation& op, at::IntArrayRef kernel) {
   std::int64_t taps = 1;
   for (const std::int64_t size : kernel) {

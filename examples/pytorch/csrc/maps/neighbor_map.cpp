@@ -122,16 +122,12 @@ static at::Tensor lookup_coordinates(const at::Tensor& coords, const at::Tensor&
   const cells known(op, "coords", coords);
   const cells asked(op, "queries", queries);
   asked.require_axes_of(known);
-  kernels::coordinate_table table;
-  kernels::coordinate_table_args build = {.rows = known.rows(), .coords = known.data(), .table = &table};
-  const std::size_t bytes =
-      coords.is_cpu() ? table_bytes(kernels::cpu_reference{}, build) : table_bytes(kernels::compiled_gpu{}, build);
-  const at::Tensor storage = at::empty({static_cast<std::int64_t>(bytes)}, coords.options().dtype(at::kByte));
-  build.storage = {storage.mutable_data_ptr(), bytes};
-  op.run(build);
+  const held_table table(op, known);
   at::Tensor rows = empty_indices({asked.rows()}, coords);
-  op.run(kernels::coordinate_lookup_args{
-      .table = &table, .queries = asked.rows(), .coords = asked.data(), .rows = rows.mutable_data_ptr<std::int32_t>()});
+  op.run(kernels::coordinate_lookup_args{.table = &table.table,
+                                         .queries = asked.rows(),
+                                         .coords = asked.data(),
+                                         .rows = rows.mutable_data_ptr<std::int32_t>()});
   return rows;
 }
 

@@ -43,8 +43,8 @@ class network : public torch::CustomClassHolder {
   }
 
   /// Builds again if the input needs another grid, more room or far less. The outputs are copies, and complete on
-  /// return.
-  outputs run(const at::Tensor& indices, const at::Tensor& features, std::int64_t batch_size,
+  /// return. A tensor without a grid has no `batch_size`, and its outputs' sizes mean nothing.
+  outputs run(const at::Tensor& indices, const at::Tensor& features, std::optional<std::int64_t> batch_size,
               const std::vector<std::int64_t>& shape, bool tf32, bool may_capture) {
     const operation op("network", like_);
     const cells given(op, "indices", indices);
@@ -55,8 +55,12 @@ class network : public torch::CustomClassHolder {
                      features.dtype());
     op.require(features.sizes() == at::IntArrayRef{rows, builder_.in_channels()}, "features must have shape [", rows,
                ", ", builder_.in_channels(), "], but has ", features.sizes());
-    const kernels::size3 grid = builder_.reads_grid() ? builder_.grid() : given.per_axis("spatial_shape", shape);
-    const std::int64_t batches = builder_.reads_batches() ? builder_.batches() : batch_size;
+    op.require(batch_size.has_value() == builder_.has_grid(), "the input must be a tensor ",
+               builder_.has_grid() ? "with" : "without", " a spatial_shape, as the example was");
+    const kernels::size3 grid =
+        builder_.reads_grid() || !batch_size ? builder_.grid() : given.per_axis("spatial_shape", shape);
+    const std::int64_t batches =
+        builder_.reads_batches() ? builder_.batches() : batch_size.value_or(builder_.batches());
     const bool wastes = storage_.nbytes() > spare_bytes && 4 * kernels::capacity_for(rows) < builder_.capacity();
     const bool fits = rows <= builder_.capacity() && !wastes;
     if (!fits || sizes_of(batches, grid, 3) != sizes_of(builder_.batches(), builder_.grid(), 3) || tf32 != tf32_) {
@@ -83,7 +87,8 @@ class network : public torch::CustomClassHolder {
     }
     for (const kernels::level_report& level : report.levels) {
       if (level.rows.dropped == 0) continue;
-      op.require(level.level != 0, level.rows.dropped, " of ", rows, " rows are outside the batch_size ", batch_size,
+      op.require(builder_.has_grid(), level.name, " must not reach a cell beyond int32");
+      op.require(level.level != 0, level.rows.dropped, " of ", rows, " rows are outside the batch_size ", batches,
                  " or the spatial_shape ", at::IntArrayRef(shape),
                  ", so dense() or global pooling has no cell for them");
       op.require(level.kind == kernels::level_kind::window, level.name, " has ", level.rows.dropped,

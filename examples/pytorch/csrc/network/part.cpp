@@ -22,19 +22,24 @@ class model_part : public torch::CustomClassHolder {
   using integers = std::vector<std::int64_t>;
   using flags = c10::List<bool>;
 
-  /// Each of `levels` is empty for a root, has the layer that makes it, or has its parent and a window. Each of `maps`
-  /// has its kind, its two levels and a window. A window is whether it is transposed, and for each axis the kernel,
-  /// stride, padding, dilation and output padding. `momenta` names the BatchNorms that use the batch's statistics.
+  /// Each of `levels` is empty for a root, is -1 for a root without a grid, has the layer that makes it, or has its
+  /// parent and a window. Each of `maps` has its kind, its two levels and a window. A window is whether it is
+  /// transposed, and for each axis the kernel, stride, padding, dilation and output padding. `orders` has each
+  /// parameter's kernels::weight_order. `momenta` names the BatchNorms that use the batch's statistics.
   model_part(std::int64_t axes, const std::vector<integers>& levels, const std::vector<integers>& maps,
-             const std::vector<layer_fields>& layers, const std::vector<std::string>& names,
+             const std::vector<layer_fields>& layers, const std::vector<std::string>& names, const integers& orders,
              const c10::Dict<std::string, double>& momenta, bool tf32)
       : tf32_(tf32), levels_(levels.size()) {
     for (std::size_t i = 0; i < levels.size(); ++i) {
-      if (!levels[i].empty()) continue;
-      kernels::size3 grid = {1};
-      if (axes > 1) grid.y = 1;
-      if (axes > 2) grid.z = 1;
-      roots_.push_back(levels_[i] = builder_.voxels({.grid = grid, .capacity = 1}).index);
+      if (!is_root(levels[i])) continue;
+      kernels::input_layer root = {.capacity = 1};
+      const auto on = [&](int axis) { return axis < axes ? kernels::integer(1) : kernels::integer(); };
+      if (levels[i].empty()) {
+        root.grid = {on(0), on(1), on(2)};
+      } else {
+        root.axes = axes;
+      }
+      roots_.push_back(levels_[i] = builder_.voxels(root).index);
     }
     add_layers(layers, levels);
     for (std::int64_t i = 0; i < std::ssize(levels); ++i) levels_[i] = level_for(levels, i);
@@ -44,7 +49,9 @@ class model_part : public torch::CustomClassHolder {
     std::map<std::string, integers> shapes;
     for (const kernels::named_tensor& tensor : kernels::network_tensors(builder_, layout))
       shapes[tensor.name] = tensor.shape;
-    for (const std::string& name : names) parameters_.push_back({.name = name, .shape = shapes.at(name)});
+    for (std::size_t i = 0; i < names.size(); ++i)
+      parameters_.push_back(
+          {.name = names[i], .shape = shapes.at(names[i]), .order = static_cast<kernels::weight_order>(orders[i])});
     for (const auto& norm : momenta) norms_.push_back({norm.key(), kernels::norm_statistics::batch, norm.value()});
   }
 
@@ -150,6 +157,8 @@ class model_part : public torch::CustomClassHolder {
 
   static constexpr std::size_t sizes_length = 5;
 
+  static bool is_root(std::span<const std::int64_t> level) { return level.empty() || level[0] < 0; }
+
   static kernels::level_layer level_layer_of(std::span<const std::int64_t> window) {
     const std::size_t axes = window.size() / 5;
     const auto field = [&](std::size_t i, std::int64_t missing) {
@@ -167,7 +176,7 @@ class model_part : public torch::CustomClassHolder {
   /// The builder's number for one of Python's levels. The layer that makes it, if one does, must have been added.
   int level_for(const std::vector<integers>& levels, std::int64_t index) {
     const std::span<const std::int64_t> own = levels[index];
-    if (own.empty()) return levels_[index];
+    if (is_root(own)) return levels_[index];
     if (own.size() == 1) return builder_.level_of({static_cast<int>(own[0])}).index;
     return builder_.voxels({level_for(levels, own[0])}, level_layer_of(own.subspan(1))).index;
   }
@@ -343,7 +352,7 @@ TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   using lists = std::vector<model_part::integers>;
   library.class_<model_part>("Part")
       .def(torch::init<std::int64_t, lists, lists, std::vector<layer_fields>, std::vector<std::string>,
-                       c10::Dict<std::string, double>, bool>())
+                       model_part::integers, c10::Dict<std::string, double>, bool>())
       .def("forward", &model_part::forward)
       .def("backward", &model_part::backward);
 }

@@ -51,10 +51,12 @@ class shared_maps {
     const auto same_size = [](kernels::size3 a, kernels::size3 b) { return a.x == b.x && a.y == b.y && a.z == b.z; };
     const auto found = std::ranges::find_if(maps_, [&](const kernels::network_map& each) {
       const kernels::level_map& links = each.links;
+      const kernels::conv_window &own = links.window, &wanted = name.window;
+      const bool same_window = same_size(own.kernel, wanted.kernel) && same_size(own.stride, wanted.stride) &&
+                               same_size(own.padding, wanted.padding) && same_size(own.dilation, wanted.dilation) &&
+                               own.transposed == wanted.transposed;
       return links.kind == name.kind && links.in.coords == levels_[name.in].coords &&
-             links.out.coords == levels_[name.out].coords &&
-             (name.kind != kernels::map_kind::submanifold || (same_size(links.window.kernel, name.window.kernel) &&
-                                                              same_size(links.window.dilation, name.window.dilation)));
+             links.out.coords == levels_[name.out].coords && (same_window || name.kind == kernels::map_kind::inverse);
     });
     TORCH_INTERNAL_ASSERT(found != maps_.end());
     const kernels::level_map& links = found->links;

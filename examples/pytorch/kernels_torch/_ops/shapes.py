@@ -50,6 +50,25 @@ def _bin_points(points: Tensor, points_per_voxel: int, **_: object) -> tuple[Ten
     return binned, *_indices(points, (made, 3), (made,), points.shape[:1])
 
 
+def _kept_level(coords: Tensor) -> tuple[Tensor, ...]:
+    made = get_ctx().new_dynamic_size()
+    return _indices(coords, (made, coords.shape[1]), (made, 1), (coords.shape[0], 1))
+
+
+def _point_map(coords: Tensor, positions: Tensor, **_: object) -> tuple[Tensor, ...]:
+    shape = (positions.shape[0], 2 ** int(coords.shape[1] - 1))
+    return *_indices(coords, shape), positions.new_empty(shape)
+
+
+def _reduce_segments(feats: Tensor, starts: Tensor, kind: int, **_: object) -> tuple[Tensor, ...]:
+    rows, channels = starts.shape[0] - 1, feats.shape[1]
+    return feats.new_empty(rows, channels), *_indices(feats, (rows, channels if kind == 2 else 0))
+
+
+def _sample_norm_backward(x: Tensor, saved: Tensor, wanted: Flags, **_: object) -> list[Tensor]:
+    return _gradients(x, [x.shape], wanted) + _gradients(saved, [x.shape[1:]] * 2, wanted[1:])
+
+
 def _conv(feats: Tensor, weight: Tensor, source: Tensor | None = None, **_: object) -> Tensor:
     return feats.new_empty((feats if source is None else source).shape[0], weight.shape[0])
 
@@ -133,6 +152,16 @@ _SHAPES: dict[str, Callable[..., Any]] = {
     "voxelize": _voxelize,
     "bin_points": _bin_points,
     "subdivide_voxels": lambda coords, masks: _indices(coords, (made := get_ctx().new_dynamic_size(), 4), (made,)),
+    "distinct_voxels": lambda coords, stride: _kept_level(coords),
+    "prune_voxels": lambda level, keep: _kept_level(level),
+    "list_segments": lambda segment_of, segments: _indices(segment_of, segment_of.shape, (segments + 1,)),
+    "point_map": _point_map,
+    "reduce_segments": _reduce_segments,
+    "spread_segments": lambda feats, segment_of, **_: feats.new_empty(segment_of.shape[0], feats.shape[1]),
+    "gather_rows": lambda feats, neighbors, **_: feats.new_empty(neighbors.shape[0], feats.shape[1]),
+    "scatter_rows": lambda feats, rows, **_: feats.new_empty(rows, feats.shape[1]),
+    "sample_norm": lambda x, starts, **_: (x.new_empty(x.shape), _in_sum_type(x, starts.shape[0] - 1, 2, x.shape[1])),
+    "sample_norm_backward": _sample_norm_backward,
     "sparse_conv": _conv,
     "sparse_conv_in_parts": _conv,
     "sparse_conv_backward": _conv_backward,

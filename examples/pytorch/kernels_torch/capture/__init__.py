@@ -16,7 +16,7 @@ from .._ops.library import Network
 from .._versions import require_capture
 from ._common import ExportError, Recording
 from ._compile import compile, explain
-from ._face import SparseTensor
+from ._face import SparseTensor, face_of
 from ._frozen import FrozenNetwork
 
 __all__ = [
@@ -54,16 +54,20 @@ def freeze(model: nn.Module, example: SparseTensor) -> FrozenNetwork:
 
     Args:
         model: In `eval()`. It takes one sparse tensor. `torch.export` traces it, without values.
-        example: A `SparseConvTensor` with some rows. It sets the type, the device and the first capacities.
+        example: A sparse tensor with some rows. It sets the type, the device and the first capacities.
 
     Raises:
         ExportError: The model does something that a network cannot. The message names each cause and its line.
         TypeError: The example is not a sparse tensor of floating-point features.
     """
     require_capture("freeze")
-    frozen = FrozenNetwork(_record(model, example), example.features.device, example.features.dtype)
+    frozen = FrozenNetwork(_record(model, example), _features_of(example).device, _features_of(example).dtype)
     frozen._warm_up(example)
     return frozen
+
+
+def _features_of(example: SparseTensor) -> torch.Tensor:
+    return face_of(example, "the example").parts(example).features
 
 
 def _record(model: nn.Module, example: SparseTensor) -> Recording:
@@ -79,7 +83,7 @@ def export_network(
 
     Args:
         model: In `eval()`. It takes one sparse tensor. `torch.export` traces it, without values.
-        example: A `SparseConvTensor` with some rows. It sets the type, the device and the first capacities.
+        example: A sparse tensor with some rows. It sets the type, the device and the first capacities.
         path: A file that is there already is replaced only once the new one is whole.
         points: With it, C++ can also run the network from a sweep of points.
 
@@ -89,11 +93,13 @@ def export_network(
     require_capture("export_network")
     recording = _record(model, example)
     if points is not None:
+        if "grid" not in recording.layers[0]:
+            raise ValueError("export_network: points needs an example that has a spatial_shape")
         given = {name: values for name, values in points._asdict().items() if values is not None}
         if "grid_margin" in recording.layers[0]:  # whose grid says nothing of where points may be
             given.setdefault("cells", example.spatial_shape)
         recording.layers[0] |= {name: torch.as_tensor(values).tolist() for name, values in given.items()}
-    dtype = example.features.dtype
+    dtype = _features_of(example).dtype
     FrozenNetwork(recording, "cpu", dtype)  # refuses all that a reader would
     metadata = {
         "format": "kernels.sparse_network",

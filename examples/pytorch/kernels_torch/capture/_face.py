@@ -1,19 +1,45 @@
 """What exporting and running a network need to know of another library's interface. Each face adds its own."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
 
 from ..sparse.level import Map
 
 SparseTensor = Any  # of a face
 
 
-class Face(NamedTuple):
-    tensor: type  # takes and has `features`, `indices`, `spatial_shape` and `batch_size`
-    named_maps: Callable[[SparseTensor], dict[Any, Map]]  # that layers have left in a tensor
-    # An output's `indice_dict`, from the input, the batches and the grid that the model gives it, and a file's keys.
-    maps_for: Callable[[SparseTensor, list[int], Any], Any]
-    allows_tf32: Callable[[], bool]
+class Parts(NamedTuple):
+    features: Tensor
+    indices: Tensor  # with the batch first. Without a grid, they are the handle of a level
+    sizes: list[Any]  # the batches and the grid; empty without a grid
+
+
+class Face(ABC):
+    tensor: type
+
+    @abstractmethod
+    def parts(self, x: SparseTensor) -> Parts: ...
+
+    def input_parts(self, x: SparseTensor) -> Parts:
+        """Raises ValueError unless the layers would treat it as one from `new_input`."""
+        return self.parts(x)
+
+    @abstractmethod
+    def new_input(self, parts: Parts) -> SparseTensor: ...
+
+    @abstractmethod
+    def describe(self, x: SparseTensor) -> tuple[dict[str, Any], dict[Any, Map]]:
+        """Of an output: more fields for its place in a file, and the maps that layers have left in it."""
+
+    @abstractmethod
+    def new_output(self, parts: Parts, form: dict[str, Any], x: SparseTensor, sizes: list[int]) -> SparseTensor:
+        """From those fields and its `keys`, the input, and the batches and the grid that the model gives that."""
+
+    def allows_tf32(self) -> bool:
+        return bool(torch.backends.cuda.matmul.allow_tf32)
 
 
 FACES: list[Face] = []

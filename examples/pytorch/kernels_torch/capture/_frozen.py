@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from .._ops.casts import autocast, is_autocast
 from .._ops.library import Network
 from ._common import Recording
-from ._face import SparseTensor, face_of
+from ._face import Parts, SparseTensor, face_of
 from ._returns import assembler
 
 
@@ -102,10 +102,11 @@ class FrozenNetwork(nn.Module):
 
     def _warm_up(self, example: SparseTensor) -> None:
         """Captures the CUDA graph for inputs like the example, which a later call might not be free to do."""
+        face = face_of(example, "the example")
         for _ in range(2 if self._like.is_cuda else 0):
-            self._run(example, face_of(example, "the example").allows_tf32(), True)
+            self._run(face.parts(example), face.allows_tf32(), True)
 
-    def _run(self, x: SparseTensor, tf32: bool, may_capture: bool) -> Any:
+    def _run(self, x: Parts, tf32: bool, may_capture: bool) -> Any:
         like = autocast(self._like) if is_autocast(self._like) else self._like
         with self._lock:
             if self._versions is not None and self._versions != (present := self._present_versions()):
@@ -113,7 +114,7 @@ class FrozenNetwork(nn.Module):
             if like.dtype not in self._networks:
                 self._networks[like.dtype] = self._network_like(like)
             run = self._networks[like.dtype]
-            return run(x.indices, x.features, x.batch_size, x.spatial_shape, tf32, may_capture)
+            return run(x.indices, x.features, x.sizes[0] if x.sizes else None, x.sizes[1:], tf32, may_capture)
 
     def forward(self, x: SparseTensor) -> Any:
         """Runs the network.
@@ -123,13 +124,14 @@ class FrozenNetwork(nn.Module):
 
         Raises:
             ValueError: Its channels or axes differ from the example's; the model is written for another grid or
-                `batch_size`; or its features need a gradient.
+                `batch_size`; it is not of the example's library; or its features need a gradient.
             TypeError: `x` is not a sparse tensor.
         """
         face = face_of(x, "the input")
-        if x.features.requires_grad and torch.is_grad_enabled():
+        parts = face.input_parts(x)
+        if parts.features.requires_grad and torch.is_grad_enabled():
             raise ValueError(
                 "the input's features need a gradient, but none passes through a frozen network: "
                 "call it under torch.no_grad(), or use kernels_torch.compile to train"
             )
-        return self._assemble(*self._run(x, face.allows_tf32(), _is_alone()), x, face)
+        return self._assemble(*self._run(parts, face.allows_tf32(), _is_alone()), x, face)

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from ._face import Parts
+
 # From the values, the indices and the sizes of the outputs, the input, and its face. The input's sizes come last.
 Assemble = Callable[..., Any]
 
@@ -49,8 +51,7 @@ def _tensor_assembler(form: dict[str, Any], place: int) -> Assemble:
             tensor = tensor.view(len(tensor), *after)
         if "sparse" not in form:
             return tensor
-        maps = face.maps_for(x, sizes[-1], keys)
-        return face.tensor(tensor, indices[place], sizes[place][1:], sizes[place][0], indice_dict=maps)
+        return face.new_output(Parts(tensor, indices[place], sizes[place]), form, x, sizes[-1])
 
     return assemble
 

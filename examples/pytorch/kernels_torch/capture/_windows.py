@@ -12,9 +12,11 @@ def map_along(level: Level, windows: list[dict[str, Any]]) -> Map:
             made = level.submanifold(fields["kernel"], fields["dilation"])
             continue
         window = Window(*(fields.get(name, False) for name in Window._fields))
-        grid = window.out_grid(level.grid or [])
-        extras = fields.get("output_padding", [0] * len(grid))
-        grid = [size + extra for size, extra in zip(grid, extras, strict=True)]
+        grid = None if level.grid is None else window.out_grid(level.grid)
+        if grid is not None:
+            grid = [
+                size + extra for size, extra in zip(grid, fields.get("output_padding", [0] * len(grid)), strict=True)
+            ]
         made = level.strided(*window[:4], transposed=window.transposed, out_grid=grid)
         level = made.out_level
     return made

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from ._modules import OWN_NORMS, Norm
-from ._sequence import Sequential, is_known, leading_activation
+from ._sequence import Sequential, is_known
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -74,6 +74,6 @@ def _gains_by_joining(module: nn.Module) -> bool:
     if type(module) is not nn.Sequential or not is_known(nn.Sequential):
         return False
     return any(
-        isinstance(first, Norm) and is_known(type(first)) and leading_activation([second])
+        isinstance(first, Norm) and is_known(type(first)) and first._join([second])
         for first, second in pairwise(module)
     )

@@ -220,7 +220,8 @@ class Level:
             ValueError: The levels do not fit each other, or a size is out of range.
         """
         window = self._window(kernel, stride, padding, dilation, transposed)
-        return Map(self, out_level, window, (*ops.map_onto(self._held, out_level._held, *window, share_repeats), ()))
+        made = ops.map_onto.default(self._held, out_level._held, *window, share_repeats)
+        return Map(self, out_level, window, (*made, ()))
 
 
 @dataclass(eq=False, repr=False)

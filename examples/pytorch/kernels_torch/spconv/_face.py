@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..capture._face import FACES, Face
+from ..capture._face import FACES, Face, Parts
 from ..capture._windows import map_along
-from ..sparse.level import Level
+from ..sparse.level import Level, Map
 from . import constants
 from ._keys import IndiceData, IndiceDict
 from .core import SparseConvTensor
@@ -32,16 +32,28 @@ def _data(root: Level, windows: list[dict[str, Any]]) -> IndiceData:
     return IndiceData(made, made.in_level is made.out_level, kernel, stride, padding, dilation, *grids)
 
 
-def _maps_for(x: SparseConvTensor, sizes: list[int], keys: list[Any]) -> IndiceDict:
-    known = IndiceDict(x.indice_dict)
-    if keys:
-        root = Level(x.indices, sizes[0], sizes[1:])
-        known.update((key, _LaterData(partial(_data, root, windows))) for key, windows in keys)
-    return known
+class _Spconv(Face):
+    tensor = SparseConvTensor
+
+    def parts(self, x: SparseConvTensor) -> Parts:
+        return Parts(x.features, x.indices, [x.batch_size, *x.spatial_shape])
+
+    def new_input(self, parts: Parts) -> SparseConvTensor:
+        return SparseConvTensor(parts.features, parts.indices, parts.sizes[1:], parts.sizes[0])
+
+    def describe(self, x: SparseConvTensor) -> tuple[dict[str, Any], dict[Any, Map]]:
+        return {}, {key: data.map for key, data in x.indice_dict.items()}
+
+    def new_output(self, parts: Parts, form: dict[str, Any], x: SparseConvTensor, sizes: list[int]) -> SparseConvTensor:
+        out = self.new_input(parts)
+        out.indice_dict = IndiceDict(x.indice_dict)
+        if keys := form.get("keys"):
+            root = Level(x.indices, sizes[0], sizes[1:])
+            out.indice_dict.update((key, _LaterData(partial(_data, root, windows))) for key, windows in keys)
+        return out
+
+    def allows_tf32(self) -> bool:
+        return constants.SPCONV_ALLOW_TF32
 
 
-def _named_maps(x: SparseConvTensor) -> dict[Any, Any]:
-    return {key: data.map for key, data in x.indice_dict.items()}
-
-
-FACES.append(Face(SparseConvTensor, _named_maps, _maps_for, lambda: constants.SPCONV_ALLOW_TF32))
+FACES.append(_Spconv())

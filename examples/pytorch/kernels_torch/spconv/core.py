@@ -3,14 +3,15 @@
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, fx
 from torch.compiler import is_dynamo_compiling
 
 from .._ops.library import ops
-from .._versions import COMPILE_FOLLOWS_SETTERS, may_leave_a_checkpoint
+from .._properties import Property, WithProperties
+from .._versions import may_leave_a_checkpoint
 from ..sparse.level import Level
 
 
@@ -20,17 +21,6 @@ class ConvAlgo(Enum):
     Native = 0
     MaskImplicitGemm = 1
     MaskSplitImplicitGemm = 2
-
-
-if TYPE_CHECKING:
-    _Property = property
-else:
-
-    class _Property(property):
-        """torch.compile skips the setter of a plain property, but follows a `__set__` that is written in Python."""
-
-        def __set__(self, instance: object, value: object) -> None:
-            self.fset(instance, value)
 
 
 def _size(value: Any) -> int:
@@ -51,7 +41,7 @@ class _Members:
         return iter(object.__dir__(self.owner))
 
 
-class SparseConvTensor:
+class SparseConvTensor(WithProperties):
     """Features at the occupied cells of a batch of grids.
 
     `+` adds the features of a tensor with the same rows. `features` and `indices` may be assigned.
@@ -138,7 +128,7 @@ class SparseConvTensor:
         """Another object with the same features, indices and maps."""
         return self.replace_feature(self.features)
 
-    @_Property
+    @Property
     def _features(self) -> Tensor:
         """spconv's `features` cannot be assigned, so its users assign this."""
         return self.features
@@ -147,7 +137,7 @@ class SparseConvTensor:
     def _features(self, value: Tensor) -> None:
         self.features = value
 
-    @_Property
+    @Property
     def indices(self) -> Tensor:
         """Integers of [rows, 1 + axes]."""
         return self._indices if self._level is None else self._level.coords
@@ -155,13 +145,6 @@ class SparseConvTensor:
     @indices.setter
     def indices(self, value: Tensor) -> None:
         self._indices, self._level = value, None
-
-    if not COMPILE_FOLLOWS_SETTERS:
-
-        def __setattr__(self, name: str, value: object) -> None:
-            if name == "indices":
-                super().__setattr__("_level", None)
-            super().__setattr__({"indices": "_indices", "_features": "features"}.get(name, name), value)
 
     @property
     def spatial_size(self) -> int:

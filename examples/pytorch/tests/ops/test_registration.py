@@ -56,7 +56,21 @@ def samples(name, device):
     affine = (new(8), new(8), new(3, 8))
     running = (torch.rand(8, device=device), torch.rand(8, device=device))
     saved = (torch.rand(2, 8, device=device), False, "silu", 0.0)
+    segment_of = coords[:, 1].contiguous()
+    segments = (segment_of, *OPS.list_segments(segment_of, 5))
+    corners, shares = strided[:, :8].contiguous(), torch.rand(len(strided), 8, device=device)
+    _, kept_rows, row_voxels = OPS.prune_voxels(coords, segment_of > 2)
     return {
+        "distinct_voxels": [(coords - 3, [2, 1, 3]), (coords[:, :3].long(), [1, 1])],
+        "prune_voxels": [(coords, segment_of > 2)],
+        "list_segments": [(segment_of, 5)],
+        "point_map": [(coords, torch.rand(9, 3, device=device) * 6, segment_of[:9] % 2, 0.5, [1, 2, 1], True)],
+        "reduce_segments": [(new(200, 8), *segments, kind) for kind in range(3)],
+        "spread_segments": [(new(5, 8), *segments, kind, None) for kind in range(2)],
+        "gather_rows": [(new(200, 8), corners, shares, None), (new(200, 8), kept_rows, None, row_voxels)],
+        "scatter_rows": [(new(len(strided), 8), corners, shares, 200)],
+        "sample_norm": [(new(200, 8), new(8), new(8), *segments, 2, 0.1), (new(200, 8), None, None, *segments, 1, 0.1)],
+        "sample_norm_backward": [(new(200, 8), new(200, 8), new(8), new(5, 2, 8), *segments, 2, [True] * 3)],
         "batch_norm": [
             (x, *affine, *running, torch.tensor(3, device=device), None, 0.1, "relu", 0.0),
             (x, None, None, new(3, 8), None, None, None, 0.1, 0.1, "none", 0.0),

@@ -21,7 +21,7 @@ def parameter_behind(node: Node) -> list[Node]:
     """A parameter, and the views and casts that lead from it to this node alone. The network reads a parameter's
     memory in any shape, and casts it too. Any other node stands for itself."""
     chain = [node]
-    while chain[0].target in (*RESHAPES, *CASTS, "transpose") and len(chain[0].users) == 1:
+    while chain[0].target in (*RESHAPES, *CASTS, "transpose", "permute") and len(chain[0].users) == 1:
         source: Any = chain[0].args[0]
         before, after = example(source), example(chain[0])
         is_view = chain[0].target not in CASTS and storages_of([source]) == storages_of(chain[:1])
@@ -53,8 +53,8 @@ class Part(Layers):
                 if self._is_read_outside(each) or (link in wanted and link.kind == "strided" and place >= 2):
                     found[each] = kinds[place]
         for made in self.made:
-            for each in made.regrouping.users if made.regrouping in self.nodes and made.regrouping else ():
-                if self._is_read_outside(each):
+            if (maker := made.regrouping) and maker in self.nodes:
+                for each in filter(self._is_read_outside, maker.users):
                     found[each] = ((_LEVEL_HANDLE, _LEVEL_COORDS)[constant(each.args[1])], self.levels[made])
         return found
 
@@ -106,14 +106,18 @@ class Part(Layers):
         """The arguments of model_part's constructor."""
         by_layers = {level: [layer] for level, layer in self.made.items()}
         levels = [
-            [self.levels[own.made_by.source], *own.made_by.numbers()] if own.made_by else by_layers.get(own, [])
+            [self.levels[own.made_by.source], *own.made_by.numbers()]
+            if own.made_by
+            else by_layers.get(own, [-1] if own.hints == [] else [])
             for own in self.levels
         ]
         maps = [
             [KINDS[own.kind], self.levels[own.source], self.levels[own.target], *own.numbers()] for own in self.links
         ]
         layers = [*self.layers, *({"op": "output", "inputs": [value.layer], "name": ""} for value in outputs)]
-        return self.axes, levels, maps, list(map(layer_fields, layers)), list(self.parameters), self.momenta, self.tf32
+        names, fields = list(self.parameters), list(map(layer_fields, layers))
+        orders = [self.orders.get(name, 0) for name in names]
+        return self.axes, levels, maps, fields, names, orders, self.momenta, self.tf32
 
 
 def _copied(nodes: list[Node], arguments: list[Node], results: list[Node]) -> fx.GraphModule:

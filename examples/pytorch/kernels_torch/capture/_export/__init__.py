@@ -9,7 +9,7 @@ from torch import nn
 from ..._ops.library import Network
 from ...sparse.level import Level
 from .._common import ExportError, Recording
-from .._face import Face, SparseTensor, face_of
+from .._face import Face, Parts, SparseTensor, face_of
 from .._translate._links import Voxels
 from .._translate._nodes import hint
 from .._translate._regrouping import regrouped
@@ -22,31 +22,35 @@ from ._trace import Fixed, trace
 def record(model: nn.Module, example: SparseTensor) -> Recording:
     """The rows are always a symbol. So are the grid and the batches, unless the model needs their values."""
     face = face_of(example, "the example")
-    if not example.features.is_floating_point():
-        raise TypeError(f"the example's features must be floating-point, but are {example.features.dtype}")
-    if len(example.indices) == 0:
+    given = face.input_parts(example)
+    if not given.features.is_floating_point():
+        raise TypeError(f"the example's features must be floating-point, but are {given.features.dtype}")
+    if len(given.indices) == 0:
         raise ExportError("the example must have some rows")
     for path, module in model.named_modules():
         if module.training:
             raise ExportError(f"the module '{path or 'model'}' is in training mode; call model.eval() first")
-    with torch.inference_mode(False), torch.no_grad(), torch.autocast(example.features.device.type, enabled=False):
+    with torch.inference_mode(False), torch.no_grad(), torch.autocast(given.features.device.type, enabled=False):
+        if not given.sizes:
+            return _record_with(model, given, face, Fixed(False, False))
         for fixed in (Fixed(False, False), Fixed(True, False)):
             with suppress(ExportError):
-                return _record_with(model, example, face, fixed)
-        recording = _record_with(model, example, face, Fixed(True, True))
+                return _record_with(model, given, face, fixed)
+        recording = _record_with(model, given, face, Fixed(True, True))
         with suppress(ExportError):
-            return _record_with(model, example, face, Fixed(False, True))
+            return _record_with(model, given, face, Fixed(False, True))
         return recording
 
 
-def _record_with(model: nn.Module, example: SparseTensor, face: Face, fixed: Fixed) -> Recording:
-    grid, outputs = list(example.spatial_shape), Outputs(face)
-    made = Translation(trace(model, example, fixed, outputs.flatten), outputs, len(grid))
+def _record_with(model: nn.Module, example: Parts, face: Face, fixed: Fixed) -> Recording:
+    outputs = Outputs(face)
+    made = Translation(trace(model, example, face, fixed, outputs.flatten), outputs, len(example.sizes))
     sizes = made.sizes[fixed.batches : 1 if fixed.grid else None]
     if len({size for size in map(hint, sizes) if getattr(size, "is_symbol", False)}) < len(sizes):
         raise ExportError("the model asserts what its sizes are")
     made.run()
-    batches, largest = example.batch_size, example.indices.amax(0).tolist()
+    batches, grid = (example.sizes[0], example.sizes[1:]) if example.sizes else (None, None)
+    largest = example.indices.amax(0).tolist()
     batches = largest[0] + 1 if "reads_batches" in made.input_fields else batches
     if margins := made.input_fields.get("grid_margin"):
         grid = [cell + margin for cell, margin in zip(largest[1:], margins, strict=True)]
@@ -65,8 +69,7 @@ def _record_with(model: nn.Module, example: SparseTensor, face: Face, fixed: Fix
     recording.layers[0] = {
         "op": "input",
         "channels": example.features.shape[1],
-        "grid": grid,
-        "batches": batches,
+        **({"grid": grid, "batches": batches} if example.sizes else {"axes": example.indices.shape[1] - 1}),
         "capacity": Network.capacity_for(len(example.indices)),
         **made.input_fields,
         **{f"fixed_{name}": True for name, is_fixed in fixed._asdict().items() if is_fixed and not is_read[name]},

@@ -26,20 +26,20 @@ from ._sizes import ReadSizes
 class Translation:
     """Of a graph from `trace`."""
 
-    def __init__(self, graph: Graph, outputs: Outputs, axes: int) -> None:
+    def __init__(self, graph: Graph, outputs: Outputs, input_sizes: int) -> None:
         remove_copies(graph)
         read = ReadSizes(graph, simplify(graph))
         read.rewrite()
         remove_copies(graph)
         returned: Any = graph.output_node().args[0]
         self.graph, self.outputs, self.links = graph, outputs, Links()
-        self.features, held, *sizes = returned[: 3 + axes]
-        outputs.take(iter(returned[3 + axes :]))
+        self.features, held, *sizes = returned[: 2 + input_sizes]
+        outputs.take(iter(returned[2 + input_sizes :]))
         self.sizes, self.root = sizes, self.links.level(held)
         of_outputs = [each.parts[1:] for each in outputs.tensors if "sparse" in each.form]
-        self.input_fields, own = read.describe(sizes, of_outputs)
+        self.input_fields, own = read.describe(sizes, of_outputs) if sizes else ({}, [])
         self.root.takes(own)
-        self.layers = Layers(example(self.features), axes, tf32=False)
+        self.layers = Layers(example(self.features), self.root.axes, tf32=False)
         self.layers.declare(self.root)
         self.layers.values[self.features] = self.layers.value_of(self.features, self.root)
         self.origins: list[tuple[str, Voxels]] = [("", self.root)]  # of each layer: its module and its level

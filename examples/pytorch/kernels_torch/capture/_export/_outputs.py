@@ -58,13 +58,14 @@ class Outputs:
         if isinstance(value, Tensor):
             self.tensors.append(Output(name, {"tensor": len(self.tensors)}, [value], {}))
         elif isinstance(value, self.face.tensor):
-            x: Any = value
-            parts = [x.features, ops.hold_level.default(x.indices), x.batch_size, *x.spatial_shape]
-            named = (
-                (key, made._arguments) for key, made in self.face.named_maps(x).items() if isinstance(key, str | int)
-            )
-            maps = {key: [source, handle, *recipe] for key, (source, handle, recipe) in named}
-            self.tensors.append(Output(name, {"sparse": len(self.tensors)}, parts, maps))
+            (features, indices, sizes), (fields, named) = self.face.parts(value), self.face.describe(value)
+            parts = [features, ops.hold_level.default(indices) if sizes else indices, *sizes]
+            maps = {
+                key: [*made._arguments[:2], *made._arguments[2]]
+                for key, made in named.items()
+                if isinstance(key, str | int)
+            }
+            self.tensors.append(Output(name, {"sparse": len(self.tensors), **fields}, parts, maps))
         else:
             is_size = isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool)
             what = "a number that depends on the input" if is_size else f"a {type(value).__name__}"

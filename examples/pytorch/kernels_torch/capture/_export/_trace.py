@@ -18,7 +18,7 @@ from torch.fx.experimental import proxy_tensor, symbolic_shapes
 
 from ..._ops.library import ops
 from .._common import ExportError, own_line
-from .._face import SparseTensor, face_of
+from .._face import Face, Parts, SparseTensor
 from ._builtins import NeedsIntError, symbolic_builtins
 from ._calls import Calls, assume
 
@@ -39,26 +39,25 @@ class _Harness(nn.Module):
 
     builtins: Callable[[], Any]  # gives the context in which it does so
 
-    def __init__(self, model: nn.Module, example: SparseTensor, fixed: Fixed, finish: Callable[[Any], list[Any]]):
+    def __init__(self, model: nn.Module, example: Parts, face: Face, fixed: Fixed, finish: Callable[[Any], list[Any]]):
         super().__init__()
-        self._traced, self.example, self.fixed, self.finish = model, example, fixed, finish
+        self._traced, self.example, self.face, self.fixed, self.finish = model, example, face, fixed, finish
         own = {name: tensor.detach().clone() for name, tensor in _state_of(model).items()}
         self.state: Callable[[], dict[str, Tensor]] = lambda: own  # a copy, where export does not look
 
     def forward(self, sizes: Tensor, like: Tensor) -> list[Any]:
         example, fixed = self.example, self.fixed
-        rows, batches, *grid = symbols = sizes.tolist()
+        rows, *own = symbols = sizes.tolist()
         for symbol in symbols:
             assume(symbol > 0)
-        batches, grid = example.batch_size if fixed.batches else batches, example.spatial_shape if fixed.grid else grid
+        own = [*(example.sizes if fixed.batches else own)[:1], *(example.sizes if fixed.grid else own)[1:]]
         features = like.new_empty(rows, example.features.shape[1])
-        indices = like.new_empty(rows, len(grid) + 1, dtype=example.indices.dtype)
-        given = [features, ops.hold_level.default(indices), batches, *grid]
-        tensor = face_of(example, "the example").tensor
-        result, calls = self._call(tensor(features.clone(), indices.clone(), grid, batches))
+        indices = like.new_empty(rows, example.indices.shape[1], dtype=example.indices.dtype)
+        given = [features, ops.hold_level.default(indices), *own]
+        result, calls = self._call(self.face.new_input(Parts(features.clone(), indices.clone(), own)))
         returned = self.finish(result)
         with proxy_tensor.disable_proxy_modes_tracing(), rows.node.shape_env.ignore_fresh_unbacked_symbols():
-            if self._call(tensor(features.clone(), indices.clone(), grid, batches))[1] != calls:
+            if self._call(self.face.new_input(Parts(features.clone(), indices.clone(), own)))[1] != calls:
                 raise ExportError("its second call differs from its first, so it keeps state or draws random numbers")
         return [*given, *returned]
 
@@ -76,13 +75,13 @@ class _Harness(nn.Module):
         return result, calls.made
 
 
-def trace(model: nn.Module, example: SparseTensor, fixed: Fixed, finish: Callable[[Any], list[Any]]) -> fx.Graph:
+def trace(model: nn.Module, example: Parts, face: Face, fixed: Fixed, finish: Callable[[Any], list[Any]]) -> fx.Graph:
     """A graph with no edits in place. A node's example is a real tensor if it is a constant.
 
-    It returns the input's features, its level, its batches and its grid, and then `finish` of the model's result.
+    It returns the input's features, its level, any batches and grid, and then `finish` of the model's result.
     """
     needing_int: list[dict[str, Any]] = []
-    harness = _Harness(model, example, fixed, finish)
+    harness = _Harness(model, example, face, fixed, finish)
     harness.builtins = partial(symbolic_builtins, needing_int)
     while True:
         try:
@@ -94,9 +93,9 @@ def trace(model: nn.Module, example: SparseTensor, fixed: Fixed, finish: Callabl
             needing_int.append(cause.names)
 
 
-def _traced(harness: _Harness, model: nn.Module, example: SparseTensor) -> fx.Graph:
+def _traced(harness: _Harness, model: nn.Module, example: Parts) -> fx.Graph:
     before = _random_state()
-    sizes = torch.ones(2 + len(example.spatial_shape), dtype=torch.int64, device="cpu")
+    sizes = torch.ones(1 + len(example.sizes), dtype=torch.int64, device="cpu")
     no_addresses = torch._functorch.config.patch(fake_tensor_allow_unsafe_data_ptr_access=False)
     with _as_export_errors(), _quietly(), _restored(model), no_addresses, fx.traceback.preserve_node_meta():
         program = torch.export.export(harness, (sizes, example.features.new_empty(0)), strict=False)

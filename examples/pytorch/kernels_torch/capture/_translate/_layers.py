@@ -36,6 +36,7 @@ class Layers:
     inputs: dict[tuple[Node, Voxels], Value] = field(default_factory=dict)
     layers: list[dict[str, Any]] = field(default_factory=list)
     parameters: dict[str, Node] = field(default_factory=dict)
+    orders: dict[str, int] = field(default_factory=dict)  # of the weights, by name
     momenta: dict[str, float] = field(default_factory=dict)
     counters: list[Node] = field(default_factory=list)
     levels: dict[Voxels, int] = field(default_factory=dict)
@@ -93,7 +94,7 @@ class Layers:
 
     def _use(self, link: Link, handles: tuple[Node, Node]) -> None:
         if link not in self.links:
-            self.declare(link.source)
+            self.declare(link.target if link.window.get("onto") == "coarser" else link.source)
             self.links[link] = None if link.call in self.nodes else handles
             self.levels.setdefault(link.target, len(self.levels))
             self.sizes |= dict.fromkeys(link.sizes)
@@ -110,6 +111,7 @@ class Layers:
         name, fields = str(len(self.layers)), dict(layer.fields)
         tensors = {f"{name}.{key}": tensor for key, tensor in layer.tensors.items() if tensor is not None}
         self.parameters |= tensors
+        self.orders[f"{name}.weight"] = layer.order
         if layer.momentum is not None:
             self.momenta[name] = layer.momentum
         if layer.op == "conv" and "kernel" not in fields:

@@ -11,7 +11,7 @@ from .._common import InexpressibleError, require
 from ._nodes import LEVEL_MAKERS, arguments, constant, example, hint, item_of, result_of
 from ._regrouping import joined_level, regrouped_sizes
 
-KINDS = {"submanifold": 0, "strided": 1, "inverse": 3}  # as in kernels::map_kind
+KINDS = {"submanifold": 0, "strided": 1, "onto": 2, "inverse": 3}  # as in kernels::map_kind
 
 _STRIDED = [ops.strided_map.default]
 
@@ -22,7 +22,7 @@ class Voxels:
 
     held: Any  # its handle; for rows whose voxels the graph does not show, their features; None after global pooling
     made_by: "Link | None" = None
-    hints: list[Any] | None = None  # its batches and its grid, when the graph was traced
+    hints: list[Any] | None = None  # its batches and its grid, when the graph was traced; empty without a grid
     given: tuple[Any, ...] = ()  # those, as the first operation on a root was told them
 
     @property
@@ -73,7 +73,7 @@ class Link:
 
     def chain(self) -> list["Link"]:
         """The maps that lead from a root to its levels, and then itself."""
-        return [*ancestry(self.source), self]
+        return [*ancestry(self.target if self.window.get("onto") == "coarser" else self.source), self]
 
     def numbers(self) -> list[int]:
         """Its window, as model_part takes one."""
@@ -139,29 +139,53 @@ class Links:
         if call := item_of(handle, _STRIDED, 3):
             made = self.level(result_of(call, 0)).made_by
             if made is None:
-                raise InexpressibleError(
-                    "its grid is missing, or that or its batches differ from those of the layers before it"
-                )
+                raise InexpressibleError("its grid or its batches differ from those of the layers before it")
             return made
-        raise InexpressibleError("its map was built before a break in the graph, or leads onto given voxels")
+        if call := item_of(handle, [ops.map_onto.default], 1):
+            return self._describe_onto(call)
+        raise InexpressibleError("its map was built before a break in the graph")
+
+    def _describe_onto(self, call: Node) -> Link:
+        given = arguments(call)
+        source, target, window = self.level(given["in_level"]), self.level(given["level"]), _window_of(given)
+        require(given["share_repeats"], "its map keeps repeated coordinates apart")
+        ones = [1] * source.axes
+        floors = {"kernel": window["stride"], "stride": window["stride"], "padding": [0] * len(ones), "dilation": ones}
+        if target is source or (source.made_by and source.made_by.source is target):
+            window["onto"] = "same" if target is source else "parent"
+        elif target.made_by and (target.made_by.source, target.made_by.window, target.hints) == (source, floors, []):
+            window["onto"] = "coarser"
+        require(
+            "onto" in window and not (given["transposed"] and window["onto"] == "coarser"), "it leads onto given voxels"
+        )
+        return Link("onto", source, target, window, call)
 
     def _describe_strided(self, call: Node, made: Voxels) -> None:
         given = arguments(call)
         parent = self.level(given["level"])
-        if given["grid"] is None or not parent.takes(sizes := [given["batches"], *given["grid"]]):
+        sizes, window = [] if given["grid"] is None else [given["batches"], *given["grid"]], _window_of(given)
+        if not parent.takes(sizes):
             return
-        window: dict[str, Any] = {name: _constants(given[name]) for name in ("kernel", "stride", "padding", "dilation")}
-        plain = Window(**window, transposed=given["transposed"]).out_grid(list(map(example, given["grid"])))
+        if not sizes:
+            window |= {"output_padding": [0] * parent.axes} if given["transposed"] else {}
+            made.hints, made.made_by = [], Link("strided", parent, made, window, call)
+            return
+        plain = Window(**window | {"transposed": given["transposed"]}).out_grid(list(map(example, given["grid"])))
         grid = list(map(hint, plain if given["out_grid"] is None else given["out_grid"]))
         extras = [size - hint(own) for size, own in zip(grid, plain, strict=True)]
         if any(getattr(extra, "free_symbols", None) or (extra and not given["transposed"]) for extra in extras):
             return
         if given["transposed"]:
-            window |= {"transposed": True, "output_padding": list(map(int, extras))}
+            window["output_padding"] = list(map(int, extras))
         made.hints = [hint(given["batches"]), *grid]
         made.made_by = Link("strided", parent, made, window, call, [Sizes(parent, tuple(sizes))])
         if given["out_grid"] is not None:
             made.made_by.sizes.append(Sizes(made, (given["batches"], *given["out_grid"])))
+
+
+def _window_of(given: dict[str, Any]) -> dict[str, Any]:
+    window = {name: _constants(given[name]) for name in ("kernel", "stride", "padding", "dilation")}
+    return window | {"transposed": True} if given["transposed"] else window
 
 
 def _constants(values: Any) -> list[int]:

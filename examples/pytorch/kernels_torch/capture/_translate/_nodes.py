@@ -14,7 +14,10 @@ from .._common import InexpressibleError
 from ._regrouping import joined_level, merged_level
 
 LEVEL_MAKERS = (joined_level, merged_level)
-MAP_OPERATORS = (ops.submanifold_map.default, ops.strided_map.default, ops.inverse_map.default, *LEVEL_MAKERS)
+MAP_OPERATORS = (
+    *(getattr(ops, name).default for name in ("submanifold_map", "strided_map", "map_onto", "inverse_map")),
+    *LEVEL_MAKERS,
+)
 _QUERIES = ("size", "numel", "dim", torch.ops.aten.sym_size.int, getattr)
 
 
@@ -26,10 +29,13 @@ def tensors_of(node: Node) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(example(node)) if isinstance(leaf, Tensor)]
 
 
-def storages_of(nodes: Iterable[Node]) -> set[int]:
+def storage_of(tensor: Tensor) -> int | None:
     """Tensors that share memory have the same number."""
-    tensors = (tensor for node in nodes for tensor in tensors_of(node))
-    return {tensor.untyped_storage()._cdata for tensor in tensors if tensor.layout == torch.strided}
+    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else None
+
+
+def storages_of(nodes: Iterable[Node]) -> set[int]:
+    return {own for node in nodes for own in map(storage_of, tensors_of(node)) if own is not None}
 
 
 def constant(value: object) -> Any:

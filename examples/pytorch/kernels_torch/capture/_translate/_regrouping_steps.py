@@ -24,7 +24,7 @@ def global_pool(given: dict[str, Any], links: Links) -> Step:
 def _regrouped(source: Node, layer: Layer, target: Voxels, links: Links) -> Step:
     assert target.regrouping is not None
     first, *others = links.sources_of(target.regrouping)
-    require(first.hints is not None, "no strided layer before it has shown the grid")
+    require(first.hints, "no strided layer before it has shown the grid")
     require(all(other.root is first.root for other in others), "its parts must come from the same voxels")
     sizes = [Sizes(first.root, first.root.given)] if first.root.given else []
     return Step(source, [layer], level=first, other_levels=others, target=target, sizes=sizes)

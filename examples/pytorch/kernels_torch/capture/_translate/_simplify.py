@@ -10,7 +10,18 @@ from torch.fx import Graph, Node
 from torch.nn import functional
 
 from ..._ops.library import ops
-from ._nodes import example, is_arithmetic, is_of_maps, item_of, storages_of, tensors_of
+from ._nodes import (
+    arguments,
+    constant,
+    example,
+    is_arithmetic,
+    is_of_maps,
+    item_of,
+    result_of,
+    storage_of,
+    storages_of,
+    tensors_of,
+)
 from ._patterns import CASTS, join_patterns
 from ._rows import only_reads
 
@@ -39,6 +50,7 @@ def simplify(graph: Graph) -> set[int]:
         if not node.users and (is_arithmetic(node) or is_of_maps(node)):
             graph.erase_node(node)
     _complete_maps(graph, edits)
+    _reuse_strided_maps(graph)
     return edited
 
 
@@ -84,7 +96,7 @@ def _remove_assignments(graph: Graph) -> set[int]:
     edited = storages_of(each for node in graph.nodes if _may_write_unseen(node) for each in node.all_input_nodes)
     places = {node: place for place, node in enumerate(graph.nodes)}
     for storage, nodes in sharing.items():
-        versions = {each._version for node in nodes for each in tensors_of(node) if storage in storages_of([node])}
+        versions = {each._version for node in nodes for each in tensors_of(node) if storage_of(each) == storage}
         if storage in edited or versions == {0}:
             continue
         first, *later = (node for node in nodes if isinstance(example(node), Tensor))
@@ -150,6 +162,28 @@ def _complete_maps(graph: Graph, edits: _Edits) -> None:
         held = [user for user in (made or coords).users if user < node or made if _is_level_of(user, coords)]
         if held and not edits.precede(node):
             node.update_arg(1, held[0])
+
+
+def _reuse_strided_maps(graph: Graph) -> None:
+    """A map onto given voxels may be the strided one that made them, or the inverse of that which made its inputs."""
+    for node in graph.find_nodes(op="call_function", target=ops.map_onto.default):
+        source, target, *window, transposed, share_repeats = node.args
+        onward, back = (item_of(level, [ops.strided_map.default], 0) for level in (target, source))
+        if onward and _has_window(onward, source, window, transposed):
+            for user in list(node.users):
+                _replace(user, result_of(onward, 2 + constant(user.args[1])))
+            graph.erase_node(node)
+        elif back and _has_window(back, target, window, not transposed):
+            node.target = ops.inverse_map.default
+            node.args = (result_of(back, 2), result_of(back, 3), target, share_repeats)
+
+
+def _has_window(call: Node, level: object, window: list[Any], transposed: object) -> bool:
+    """Whether a strided map is from that level, and loses no pair to a grid."""
+    given = arguments(call)
+    own = [list(given[name]) for name in ("kernel", "stride", "padding", "dilation")]
+    is_whole = given["grid"] is None and given["level"] is level
+    return is_whole and own == list(map(list, window)) and given["transposed"] == transposed
 
 
 def _is_level_of(held: Any, coords: Any) -> bool:

@@ -16,6 +16,7 @@ class Layer(NamedTuple):
     tensors: dict[str, Node | None] = {}  # noqa: RUF012
     others: tuple[Node, ...] = ()
     momentum: float | None = None  # of a BatchNorm that uses the batch's statistics
+    order: int = 0  # of its weight, as in kernels::weight_order
 
 
 @dataclass

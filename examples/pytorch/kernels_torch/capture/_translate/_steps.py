@@ -197,6 +197,19 @@ def _over_map(given: dict[str, Any], links: Links, layers: Callable[[Link], list
     return Step(given["feats"], layers(link), link, (given["source"], given["handle"]), link.source)
 
 
+def _order_of(weight: Tensor, link: Link) -> int:
+    """Its number in kernels::weight_order."""
+    axes = list(range(1, weight.dim() - 1))
+    kernel = (link.chain()[-2] if link.kind == "inverse" else link).window["kernel"]
+    is_packed = [
+        weight.is_contiguous(),
+        weight.permute(*axes, -1, 0).is_contiguous(),
+        weight.permute(*reversed(axes), -1, 0).is_contiguous() and list(map(constant, weight.shape[1:-1])) == kernel,
+    ]
+    require(any(is_packed), "its weight must be packed")
+    return is_packed.index(True)
+
+
 def _convolution(given: dict[str, Any], links: Links) -> Step:
     require(not any(given[name] for name in ("mean", "variance", "scale", "shift")), "it has a norm of its own")
     weight, bias, groups = given["weight"], given["bias"], constant(given["groups"])
@@ -205,14 +218,14 @@ def _convolution(given: dict[str, Any], links: Links) -> Step:
         step = _pointwise(given["feats"], example(weight).flatten(1), weight, bias, given["tf32"])
         step.layers[0].fields["groups"] = groups
     else:
-        require(example(weight).is_contiguous(), "its weight must be packed")
         outs = example(weight).shape[0]
 
         def layers(link: Link) -> list[Layer]:
             one_tap = prod(link.window.get("kernel", [0])) * prod(link.window.get("stride", [1])) == 1
             require(not one_tap, "its map has one tap and no stride")
             op = "inverse_conv" if link.kind == "inverse" else "conv"
-            return [_multiply(op, outs, weight, bias, groups=groups, **link.window)]
+            layer = _multiply(op, outs, weight, bias, groups=groups, **link.window)
+            return [layer._replace(order=_order_of(example(weight), link))]
 
         step = _over_map(given, links, layers)
         step.tf32 = _allows_tf32(given["tf32"])
@@ -226,6 +239,7 @@ def _pool(given: dict[str, Any], links: Links) -> Step:
 
     def layers(link: Link) -> list[Layer]:
         require(link.kind != "inverse" and "transposed" not in link.window, "its map leads to a finer grid")
+        require(link.window.get("onto", "coarser") == "coarser", "its window must be centred, or have a stride")
         return [Layer("average_pool" if given["average"] else "max_pool", {"name": "pool", **link.window})]
 
     return _over_map(given, links, layers)

@@ -1,5 +1,5 @@
-"""Stands in for FlexGEMM, so that TRELLIS.2 runs on kernels_torch without an edit."""
+"""Stands in for FlexGEMM, so that TRELLIS.2 and MoGe-3 run on kernels_torch without an edit."""
 
-from . import ops
+from . import nn, ops
 
-__all__ = ["ops"]
+__all__ = ["nn", "ops"]

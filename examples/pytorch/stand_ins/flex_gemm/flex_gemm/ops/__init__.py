@@ -1,3 +1,6 @@
 from . import grid_sample, spconv
+from .neighbor_cache import NeighborCache
 
-__all__ = ["grid_sample", "spconv"]
+NeighborCacheT = NeighborCache
+
+__all__ = ["NeighborCache", "NeighborCacheT", "grid_sample", "spconv"]

@@ -1,0 +1,3 @@
+from . import resnet_block
+
+__all__ = ["resnet_block"]
