@@ -28,10 +28,8 @@ def _keys(coords: Tensor) -> Tensor:
 
 def _both(backward: bool, x: Tensor, ours: Callable[[], Tensor], theirs: Callable[[], Tensor]) -> Contenders:
     d_results = [torch.randn_like(ours())]
-    return {
-        name: partial(forward_or_backward, backward, lambda call=call: [call()], [x], d_results)
-        for name, call in ((OURS, ours), ("PyTorch", theirs))
-    }
+    calls = {OURS: lambda: [ours()], "PyTorch": lambda: [theirs()]}
+    return {name: partial(forward_or_backward, backward, call, [x], d_results) for name, call in calls.items()}
 
 
 def _downsample(coords: Tensor, _: bool) -> Contenders:
@@ -43,7 +41,7 @@ def _downsample(coords: Tensor, _: bool) -> Contenders:
         return [kept_rows[:, 0].index_select(0, row_voxels[:, 0])]
 
     def theirs() -> list[Tensor]:
-        keys, voxels = _keys(coords // steps).unique(return_inverse=True)
+        keys, voxels = torch.unique(_keys(coords // steps), return_inverse=True)
         return [numbers.new_empty(len(keys)).scatter_reduce(0, voxels, numbers, "amin", include_self=False)[voxels]]
 
     return {OURS: lambda: ours, "PyTorch": lambda: theirs}

@@ -1,9 +1,11 @@
 """The comparison's own rules, and its PyTorch formulas against the CPU reference."""
 
+from functools import partial
+
 import pytest
 import torch
 
-from bench.peers import adam, dyt, host, models, networks, norm, recurrent_state, report
+from bench.peers import adam, dyt, faces, grouping, host, models, networks, norm, recurrent_state, report
 from bench.peers.case import OURS, Case, MissingDataError, Row, measure
 from bench.peers.voxels import voxel_set
 
@@ -61,6 +63,22 @@ def test_a_network_row_compares_with_spconv(monkeypatch, network, channels, call
     torch.set_num_threads(threads)
     assert list(row.microseconds) == [OURS, "spconv"]
     assert 0 < row.differences["spconv"] < 1e-5
+
+
+@pytest.mark.parametrize("face", faces.FACES)
+def test_a_face_row_compares_with_our_spconv_interface(face):
+    coords = voxel_set("shell_16")[::3].contiguous()
+    small = partial(faces.MinkUNet, widths=(4,) * 9, depths=(1,) * 8)
+    row = faces.measure(faces.FaceCase("faces/x", face, lambda: (coords, [32] * 3), False, False, small), "cpu", 1)
+    assert list(row.microseconds) == [OURS, faces.BASELINE]
+    assert row.differences[faces.BASELINE] < 1e-5
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize("name", grouping.OPERATIONS)
+def test_the_plain_forms_of_grouping_agree_with_ours(name, backward):
+    row = measure(Case(name, partial(grouping.OPERATIONS[name], voxel_set("shell_16"), backward)), lambda work: 1.0)
+    assert list(row.microseconds) == [OURS, "PyTorch"]
 
 
 def test_voxel_sets(monkeypatch, tmp_path):

@@ -33,8 +33,7 @@ class _WithKernel(WindowLayer):
 
     def _convolve(self, input: SparseTensor, coordinates: Coordinates, expands: bool, groups: int) -> SparseTensor:
         key, made = self._find(input, coordinates, expands, False)
-        kernel, bias = self.kernel, self.bias
-        bias = None if bias is None else bias.view(-1)
+        kernel, bias = self.kernel, None if self.bias is None else self.bias.view(-1)
         if not isinstance(made, Tensor):
             return input._with(convolve_taps_first(input._F, kernel, bias, made, True, groups), key)
         weight = kernel.reshape(made.shape[1], -1, self.out_channels).permute(2, 0, 1)

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.nn import functional
 
 from ..sparse.grouping import Segments, segments_of
@@ -200,7 +201,7 @@ class CoordinateManager:
         taps, outputs = neighbors.T.ge(0).nonzero().unbind(1)
         pairs = torch.stack([neighbors[outputs, taps], outputs.int()])
         counts = [pairs.shape[1]] if is_one_list else taps.bincount().tolist()
-        return {tap: part.contiguous() for tap, part in enumerate(pairs.split(counts, 1)) if part.shape[1]}
+        return {tap: part.contiguous() for tap, part in enumerate(torch.split(pairs, counts, 1)) if part.shape[1]}
 
     get_kernel_map = kernel_map
 
@@ -234,7 +235,7 @@ class CoordinateManager:
         """Sets `out_key` to the union. For each set, [2, rows]: its rows, and theirs in the union."""
         made, row_voxels = self._union(in_keys)
         out_key.set_key(made.get_key())
-        parts = row_voxels.long().split([self.size(key) for key in in_keys])  # type: ignore[no-untyped-call]
+        parts = torch.split(row_voxels.long(), [self.size(key) for key in in_keys])
         return [torch.stack([torch.arange(len(part), device=part.device), part]) for part in parts]
 
     def origin(self) -> CoordinateMapKey:
@@ -242,7 +243,7 @@ class CoordinateManager:
         key = ((0,) * self.D, "")
         if key not in self._sets:
             given = [self._sets[each].cells[:, 0] for each in self._given]
-            batches = torch.cat([*given, *[batches_of(field) for field in self._fields.values()]]).unique()
+            batches = torch.unique(torch.cat([*given, *[batches_of(field) for field in self._fields.values()]]))
             self._sets[key] = Lattice(Level(functional.pad(batches[:, None], (0, self.D))), (1,) * self.D)
         return CoordinateMapKey(*key)
 
@@ -256,13 +257,14 @@ class CoordinateManager:
         known = self._voxels(self.origin()).cells[:, 0].contiguous()
         return segments_of(torch.searchsorted(known, batches.contiguous(), out_int32=True), known.shape[0])
 
+    @_disable_dynamo  # the list's length depends on the data
     def _rows_by_batch(self, batches: Tensor) -> tuple[Tensor, list[Tensor]]:
         known = self._voxels(self.origin()).cells[:, 0].long()
         numbers = known.tolist()
         if numbers and numbers[0] < 0:
             raise ValueError(f"a list with an entry for each batch needs batches from 0, but one is {numbers[0]}")
         _, members, starts = segments_of(batches, numbers[-1] + 1 if numbers else 0)
-        return known, list(members.long().split(starts.diff().tolist())) if numbers else []  # type: ignore[no-untyped-call]
+        return known, list(torch.split(members.long(), starts.diff().tolist())) if numbers else []
 
     def origin_map(self, key: CoordinateMapKey) -> tuple[Tensor, list[Tensor]]:
         """The batches, and the rows of each number up to the largest of those."""

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..sparse.grouping import broadcast_segments, gather_rows, reduce_segments, segments_of
+from ..sparse.level import Map
 from ..sparse.maps import lookup_coordinates
 from ..sparse.pool import sparse_avg_pool, sparse_max_pool
 from ._base import Rows
@@ -30,12 +31,12 @@ class _Pooling(WindowLayer):
         key, made = self._find(input, coordinates, expands, True)
         return input._with(self._reduce(input, made, coordinates), key)
 
-    def _reduce(self, input: SparseTensor, made: object, coordinates: Coordinates) -> Tensor:
+    def _reduce(self, input: SparseTensor, made: Map | Tensor, coordinates: Coordinates) -> Tensor:
         return gather_rows(input._F, _neighbors_of(made))
 
 
-def _neighbors_of(made: object) -> Tensor:
-    return made if isinstance(made, Tensor) else made.neighbors  # type: ignore[attr-defined, no-any-return]
+def _neighbors_of(made: Map | Tensor) -> Tensor:
+    return made if isinstance(made, Tensor) else made.neighbors
 
 
 class MinkowskiSumPooling(_Pooling):
@@ -45,15 +46,15 @@ class MinkowskiSumPooling(_Pooling):
 class MinkowskiAvgPooling(_Pooling):
     """The mean of the inputs that a window has."""
 
-    def _reduce(self, input: SparseTensor, made: object, coordinates: Coordinates) -> Tensor:
-        return sparse_avg_pool(input._F, made)  # type: ignore[arg-type]
+    def _reduce(self, input: SparseTensor, made: Map | Tensor, coordinates: Coordinates) -> Tensor:
+        return sparse_avg_pool(input._F, made)
 
 
 class MinkowskiMaxPooling(_Pooling):
     """The maximum over a window. One that has no input gives the lowest number of the type."""
 
-    def _reduce(self, input: SparseTensor, made: object, coordinates: Coordinates) -> Tensor:
-        largest = sparse_max_pool(input._F, made)  # type: ignore[arg-type]
+    def _reduce(self, input: SparseTensor, made: Map | Tensor, coordinates: Coordinates) -> Tensor:
+        largest = sparse_max_pool(input._F, made)
         if coordinates is None and self._covers_its_cells(input):
             return largest
         return largest.masked_fill(_neighbors_of(made).lt(0).all(1, keepdim=True), torch.finfo(largest.dtype).min)

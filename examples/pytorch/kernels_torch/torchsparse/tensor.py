@@ -99,7 +99,8 @@ class PointTensor:
 
     def __init__(self, feats: Tensor, coords: Tensor, idx_query: Any = None, weights: Any = None) -> None:
         self.F, self.C = feats, coords
-        self.idx_query, self.weights = ({} if each is None else each for each in (idx_query, weights))
+        self.idx_query: Any = {} if idx_query is None else idx_query
+        self.weights: Any = {} if weights is None else weights
         self.additional_features: dict[str, Any] = {"idx_query": {}, "counts": {}}
 
     def to(self, device: Any, non_blocking: bool = True) -> "PointTensor":

@@ -91,6 +91,17 @@ def test_what_the_network_lacks_runs_between_its_parts(device):
         assert parts_of_agreeing(fast, model, Minkowski, signed_cells(rows, 3, device)) >= 1
 
 
+def test_rows_by_batch_do_not_make_tracing_fail(device):
+    def forward(inner, x):
+        fine, coarse = inner(x)
+        return (fine * torch.cat(coarse.decomposed_features)[0, :4],)
+
+    model, frames = Wrapped(UNet(Minkowski), forward).to(device, torch.float64), torch._dynamo.utils.counters["frames"]
+    frames.clear()
+    assert parts_of_agreeing(kt.compile(copy.deepcopy(model)), model, Minkowski, signed_cells(300, 3, device)) == 1
+    assert frames["ok"] == frames["total"]
+
+
 def test_torchsparses_wide_strided_layers_compile(device):
     model = UNet(TorchSparse, 3).to(device, torch.float64)
     fast = kt.compile(copy.deepcopy(model))

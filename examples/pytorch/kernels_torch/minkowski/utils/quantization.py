@@ -26,7 +26,7 @@ def _cells(points: Any, size: Any) -> Tensor:
     if size is not None and not (np.isscalar(size) and size == 1):
         per_axis = np.asarray(size) if is_array else torch.as_tensor(size, dtype=torch.float32, device=points.device)
         points = points / (size if np.isscalar(size) else per_axis)
-    cells: Tensor = torch.from_numpy(np.require(points, requirements="CW")) if is_array else points
+    cells: Tensor = torch.from_numpy(np.require(points, requirements=["C", "W"])) if is_array else points
     cells = cells.floor() if cells.is_floating_point() else cells
     if cells.numel() and cells.dtype != torch.int32:
         lowest, highest = (float(bound) for bound in cells.aminmax())
