@@ -120,7 +120,8 @@ TEMPLATE_TEST_CASE("random sample norms match the reference, with the same bits 
     const int rows = std::array{0, 3, 150, 6000}[seed % 4];
     const auto host = random_samples<TestType>(seed, rows);
     const auto found = normalised_samples<compiled_gpu>(host), expected = normalised_samples<cpu_reference>(host);
-    const double of_mean = 30 * 32 * epsilon<compute_t<TestType>>;
+    const double of_reference = std::sqrt(rows * host.group_channels) * epsilon<double>;  // it adds its terms in turn
+    const double of_mean = 30 * (32 * epsilon<compute_t<TestType>> + of_reference);
     for (std::size_t i = 0; i < found.size(); ++i)
       require_close(found[i], expected[i], epsilon<TestType>, of_mean * (i < 2 ? 1 : 1 + std::sqrt(rows)));
     CHECK(found == normalised_samples<compiled_gpu>(host));

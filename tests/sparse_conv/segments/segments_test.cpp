@@ -92,9 +92,10 @@ both_ways gathered_rows(const moved_features<T>& host, int taps, const std::vect
   });
 }
 
+/// `size` is that of a typical sum. The reference adds its terms in turn, so in double its own error counts too.
 template <class T>
-void require_same_both_ways(const both_ways& found, const both_ways& expected, double terms) {
-  const double sums = 8 * epsilon<compute_t<T>> * terms;
+void require_same_both_ways(const both_ways& found, const both_ways& expected, double size) {
+  const double sums = 8 * epsilon<compute_t<T>> * size + epsilon<double> * size * size;
   require_close(found.output, expected.output, epsilon<T>, sums + 1e-7 * (sizeof(T) == 2 ? 1 : 0));
   require_close(found.d_input, expected.d_input, epsilon<T>, sums + 1e-7 * (sizeof(T) == 2 ? 1 : 0));
 }
@@ -163,7 +164,7 @@ TEMPLATE_TEST_CASE("random segments and gatherings match the reference, with the
     const auto weights = random.normal<compute_t<TestType>>(seed % 2 == 0 ? many * taps : 0);
     const both_ways read = gathered_rows<compiled_gpu>(coarse, taps, neighbors, weights);
     require_same_both_ways<TestType>(read, gathered_rows<cpu_reference>(coarse, taps, neighbors, weights),
-                                     std::sqrt(many * taps) + taps);
+                                     (std::sqrt(many) + 1) * taps);  // a row's taps can repeat its term
     CHECK(read.d_input == gathered_rows<compiled_gpu>(coarse, taps, neighbors, weights).d_input);
   }
 }

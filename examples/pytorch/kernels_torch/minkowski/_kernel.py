@@ -57,6 +57,7 @@ class KernelGenerator:
         if self._is_cross and prod(self.kernel_size) % 2 == 0:
             raise ValueError(f"the kernel_size of a cross must be odd, but is {self.kernel_size}")
         self.kernel_volume = len(self._columns())
+        self._signature = repr((self, self._is_cross))
 
     def _taps(self, tensor_stride: Axes) -> Taps:
         before = tuple([size // 2 * (size % 2) for size in self.kernel_size])

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._compile import _disable_dynamo
+from torch.compiler import is_dynamo_compiling
 from torch.nn import functional
 
 from ..sparse.grouping import Segments, segments_of
@@ -36,7 +37,7 @@ class CoordinateMapKey:
     def _value(self) -> Key:
         if self._key is None:
             raise ValueError("the CoordinateMapKey is not set")
-        return plain(self._key[0]), self._key[1]
+        return (plain(self._key[0]), self._key[1]) if is_dynamo_compiling() else self._key
 
     def is_key_set(self) -> bool:
         return self._key is not None

@@ -34,6 +34,9 @@ class WindowLayer(MinkowskiModuleBase):
     def _find(self, input: SparseTensor, coordinates: Coordinates, expands: bool, pools: bool) -> tuple[Any, Any]:
         """The key of the outputs, and the map onto them."""
         manager, own, window = input._manager, input.coordinate_map_key, self.kernel_generator
+        if coordinates is None and not (expands or self.is_transpose) and max(window.kernel_stride) == 1:
+            name = (window._signature, own._value(), pools)  # most layers are these, so they take a short way
+            return own, input._voxels.keep(name, lambda: manager._map(own, own, window, False, pools))
         if coordinates is None:
             key = manager._outputs(own, window, self.is_transpose, expands)
         elif isinstance(coordinates, SparseTensor):

@@ -13,6 +13,9 @@ struct axis_rule {
   int kernel;
   std::int64_t stride, padding, dilation;
 
+  /// For a multiple of the stride.
+  KERNELS_DEVICE std::int64_t divided(std::int64_t cell) const { return stride == 2 ? cell >> 1 : cell / stride; }
+
   KERNELS_DEVICE bool fine_of(std::int32_t coarse, int k, std::int32_t& fine) const {
     const std::int64_t wide = coarse * stride - padding + k * dilation;
     fine = static_cast<std::int32_t>(wide);
@@ -21,7 +24,7 @@ struct axis_rule {
 
   KERNELS_DEVICE bool coarse_of(std::int32_t fine, int k, std::int32_t& coarse) const {
     const std::int64_t scaled = fine + padding - k * dilation;
-    coarse = static_cast<std::int32_t>(stride == 2 ? scaled >> 1 : scaled / stride);
+    coarse = static_cast<std::int32_t>(divided(scaled));
     return coarse * stride == scaled;
   }
 };

@@ -1,7 +1,7 @@
 // Reduces the rows of each segment, in a fixed order.
 //
 // A thread takes one run of channels over one slice of a segment. Small segments, as a voxel's points are, have one
-// slice. Large ones, as samples are, have many, whose tallies a warp then joins. A Reduction has:
+// slice. Large ones, as samples are, have many, whose tallies a block then joins. A Reduction has:
 //
 //   tally start(segment, channel)                   of no rows; `channel` is the run's first
 //   loaded load(member, channel)
@@ -11,6 +11,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 
 #include <kernels/detail/device/row_runs.cuh>
@@ -21,7 +22,7 @@ namespace kernels::detail::neighbor_map {
 
 template <class Tally>
 struct segment_slices {
-  static constexpr int rows_per_slice = 32, most_slices = 4096;
+  static constexpr int rows_per_slice = 32, most_slices = 16384;
 
   int slices, runs;
   Tally* tallies;  ///< [segments, slices, runs], if there is more than one slice
@@ -67,27 +68,45 @@ static __global__ void reduce_slices(Reduction reduction, row_segments given, se
   }
 }
 
+inline constexpr int most_joining_threads = 512;
+
+/// The first of each `lanes` lanes gets their tally.
 template <class Reduction, class Tally>
-static __global__ void join_slices(Reduction reduction, row_segments given, segment_slices<Tally> work) {
+KERNELS_DEVICE void join_lanes(const Reduction& reduction, Tally& tally, int lanes) {
   struct words {
     std::uint32_t each[sizeof(Tally) / sizeof(std::uint32_t)];
   };
+  for (int distance = lanes / 2; distance > 0; distance /= 2) {
+    auto other = bit_cast<words>(tally);
+#pragma unroll
+    for (std::uint32_t& word : other.each) word = __shfl_xor_sync(all_lanes, word, distance);
+    reduction.join(tally, bit_cast<Tally>(other));
+  }
+}
+
+/// The block's warps are a power of two.
+template <class Reduction, class Tally>
+static __global__ void __launch_bounds__(most_joining_threads)
+    join_slices(Reduction reduction, row_segments given, segment_slices<Tally> work) {
+  __shared__ Tally of_warps[most_joining_threads / warp_size];
   await_previous_kernel();
-  const std::int64_t items = used_segments(given) * work.runs;
-  for (std::int64_t item = grid_thread_index() / warp_size; item < items; item += grid_thread_count() / warp_size) {
+  const int threads = static_cast<int>(blockDim.x), warps = threads / warp_size;
+  for (std::int64_t item = block_index(); item < used_segments(given) * work.runs; item += gridDim.x) {
     const std::int64_t segment = item / work.runs;
     const int run = static_cast<int>(item % work.runs);
     Tally tally = reduction.start(segment, run * Tally::channels);
 #pragma unroll 4
-    for (int slice = lane_index(); slice < work.slices; slice += warp_size)
+    for (int slice = thread_index(); slice < work.slices; slice += threads)
       reduction.join(tally, work.tallies[(segment * work.slices + slice) * work.runs + run]);
-    for (int distance = warp_size / 2; distance > 0; distance /= 2) {
-      auto other = bit_cast<words>(tally);
-#pragma unroll
-      for (std::uint32_t& word : other.each) word = __shfl_xor_sync(all_lanes, word, distance);
-      reduction.join(tally, bit_cast<Tally>(other));
+    join_lanes(reduction, tally, warp_size);
+    if (lane_index() == 0) of_warps[warp_index()] = tally;
+    __syncthreads();
+    if (warp_index() == 0) {
+      tally = of_warps[lane_index() % warps];
+      join_lanes(reduction, tally, warps);
+      if (lane_index() == 0) reduction.finish(segment, run * Tally::channels, tally);
     }
-    if (lane_index() == 0) reduction.finish(segment, run * Tally::channels, tally);
+    __syncthreads();
   }
 }
 
@@ -96,8 +115,10 @@ static void reduce_by_slices(launcher& launch, const Reduction& reduction, const
                              const segment_slices<Tally>& work) {
   const std::int64_t runs = given.segments * work.runs;
   launch(reduce_slices<Reduction, Tally>, launch.looping_over(runs * work.slices), reduction, given, work);
-  if (work.slices > 1)
-    launch(join_slices<Reduction, Tally>, launch.looping_over(runs * warp_size), reduction, given, work);
+  if (work.slices == 1) return;
+  const int threads = std::clamp(static_cast<int>(std::bit_ceil(work.slices / 4U)), warp_size, most_joining_threads);
+  const std::int64_t blocks = std::min<std::int64_t>(runs, launch.device().wave({threads, 16}));
+  launch(join_slices<Reduction, Tally>, {blocks, threads}, reduction, given, work);
 }
 
 }  // namespace kernels::detail::neighbor_map

@@ -29,7 +29,7 @@ struct gridless_visits {
   /// The cell that tap k joins on one axis, if there is one. It may lie beyond int32.
   KERNELS_DEVICE bool reaches(const axis_rule& axis, std::int32_t in, int k, std::int64_t& out) const {
     const std::int64_t offset = k * axis.dilation - axis.padding;
-    out = window.transposed ? in * axis.stride + offset : (in - offset) / axis.stride;
+    out = window.transposed ? in * axis.stride + offset : axis.divided(in - offset);
     return window.transposed || out * axis.stride == in - offset;
   }
 

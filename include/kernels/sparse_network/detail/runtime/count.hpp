@@ -20,6 +20,11 @@ struct level_counts {
   level_extent extent;
 };
 
+/// Whether the window takes each voxel to floor(voxel / stride), and nowhere else.
+inline bool rounds_down(const conv_window& window) {
+  return same(window, {.kernel = window.stride, .stride = window.stride});
+}
+
 template <class T>
 class counting {
  public:
@@ -115,6 +120,17 @@ class counting {
       for (int i = 0; i < std::ssize(made.parts); ++i)
         add("count of ", index, append_call(made, i, levels_[made.parts[i].level], starts, coords, produced));
       return add("grid check", index, grid_check(own, produced));
+    }
+    if (const sparse_level& in = levels_[made.parent]; !in.has_grid() && rounds_down(made.window)) {
+      // Counting needs no order, and a table is faster than the sort.
+      return add("count of ", index,
+                 distinct_voxels_args{.rows = in.rows,
+                                      .coords = in.coords,
+                                      .stride = made.window.stride,
+                                      .out_capacity = own.rows,
+                                      .out_coords = coords,
+                                      .produced = produced,
+                                      .row_count = in.count});
     }
     strided_map_args call = links_of(plan_.net, made.map, levels_[made.parent], own).strided_call(coords, produced);
     call.coords_only = true;
