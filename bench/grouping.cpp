@@ -71,31 +71,33 @@ void add_segments(const std::string& name, bool by_batch, int channels) {
     return timed(set.listing, 8 * set.voxels.rows + 4 * set.segments.segments);
   });
   const auto reduce = [=]<class Args>(const std::string& call, Args args) {
-    with_features(call, [=](const row_segments& segments, auto x, auto y, auto, std::int64_t bytes) {
-      Args whole = args;
-      whole.segments = segments;
-      whole.input = x;
-      whole.output = y;
-      return timed(whole, bytes + 4 * segments.rows + std::int64_t{2} * channels * segments.segments);
-    });
+    with_features(call,
+                  [=](const row_segments& segments, const auto& x, const auto& y, const auto&, std::int64_t bytes) {
+                    Args whole = args;
+                    whole.segments = segments;
+                    whole.input = x;
+                    whole.output = y;
+                    return timed(whole, bytes + 4 * segments.rows + std::int64_t{2} * channels * segments.segments);
+                  });
   };
   reduce("reduce_segments", reduce_segments_args<float16>{.channels = channels, .kind = reduction::average});
   reduce("spread_segments", spread_segments_args<float16>{.channels = channels});
   for (const bool backward : {false, true}) {
     if (!by_batch) return;
-    with_features(backward ? "sample_norm_backward" : "sample_norm_forward", [=](const row_segments& samples, auto x,
-                                                                                 auto y, auto dx, std::int64_t bytes) {
-      const auto saved = random_array<compiled_gpu, float>(2 * samples.segments * channels);
-      if (!backward)
-        return timed(
-            sample_norm_forward_args<float16>{
-                .segments = samples, .channels = channels, .input = x, .output = y, .saved = saved},
-            2 * bytes);
-      return timed(
-          sample_norm_backward_args<float16>{
-              .segments = samples, .channels = channels, .d_output = y, .input = x, .saved = saved, .d_input = dx},
-          3 * bytes);
-    });
+    with_features(
+        backward ? "sample_norm_backward" : "sample_norm_forward",
+        [=](const row_segments& samples, const auto& x, const auto& y, const auto& dx, std::int64_t bytes) {
+          const auto saved = random_array<compiled_gpu, float>(2 * samples.segments * channels);
+          if (!backward)
+            return timed(
+                sample_norm_forward_args<float16>{
+                    .segments = samples, .channels = channels, .input = x, .output = y, .saved = saved},
+                2 * bytes);
+          return timed(
+              sample_norm_backward_args<float16>{
+                  .segments = samples, .channels = channels, .d_output = y, .input = x, .saved = saved, .d_input = dx},
+              3 * bytes);
+        });
   }
 }
 
