@@ -89,16 +89,18 @@ extern float *gamma, *beta, *saved, *mean, *variance, *d_gamma, *d_beta;
 extern kernels::batch_norm_forward_args<__half, float> args;
 extern double *own, *all;
 extern int devices;
+extern kernels::row_segments samples;
 void all_gather(const double* own, double* all);
 }  // namespace sparse_norm
 
 namespace sparse_networks {
-extern int capacity;
+extern int capacity, voxels, m;
+extern kernels::coordinate_table table;
 extern kernels::size3 grid;
-extern std::int32_t *coarse, *count;
+extern std::int32_t *coarse, *count, *row_voxels, *members, *starts, *corners;
 extern kernels::produced_rows* produced;
-extern float* points;
-extern __half* means;
+extern float *points, *positions, *weights;
+extern __half *means, *of_points, *of_voxels;
 }  // namespace sparse_networks
 
 namespace recurrent_state {
