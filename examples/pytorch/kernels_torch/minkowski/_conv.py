@@ -5,6 +5,7 @@ from math import sqrt
 import torch
 from torch import Tensor, nn
 
+from ..nn._sequence import pair_of
 from ..sparse.conv import sparse_conv
 from ..sparse.lattice import convolve_taps_first
 from ._kernel import KernelGenerator, Sizes
@@ -15,10 +16,11 @@ from ._window import Coordinates, WindowLayer
 class _WithKernel(WindowLayer):
     in_channels: int
     out_channels: int
+    bias: Tensor | None
 
     def _make_parameters(self, shape: tuple[int, ...], bias: bool) -> None:
         self.kernel = nn.Parameter(torch.empty(shape))
-        self.bias = nn.Parameter(torch.empty(1, self.out_channels)) if bias else None
+        self.register_parameter("bias", nn.Parameter(torch.empty(1, self.out_channels)) if bias else None)
 
     def reset_parameters(self, is_transpose: bool = False) -> None:
         bound = 1 / sqrt(
@@ -31,13 +33,18 @@ class _WithKernel(WindowLayer):
     def extra_repr(self) -> str:
         return f"in={self.in_channels}, out={self.out_channels}, {super().extra_repr()}"
 
+    def _weights(self) -> tuple[Tensor, Tensor | None]:
+        kernel, bias = pair_of(self, self._parameters, "kernel")
+        return kernel, None if bias is None else bias.view(-1)
+
     def _convolve(self, input: SparseTensor, coordinates: Coordinates, expands: bool, groups: int) -> SparseTensor:
         key, made = self._find(input, coordinates, expands, False)
-        kernel, bias = self.kernel, None if self.bias is None else self.bias.view(-1)
+        kernel, bias = self._weights()
+        if kernel.dim() == 2:  # of a depthwise layer
+            kernel = kernel.unsqueeze(1)
         if not isinstance(made, Tensor):
             return input._with(convolve_taps_first(input._F, kernel, bias, made, True, groups), key)
-        weight = kernel.reshape(made.shape[1], -1, self.out_channels).permute(2, 0, 1)
-        return input._with(sparse_conv(input._F, weight, bias, made, groups=groups), key)
+        return input._with(sparse_conv(input._F, kernel.permute(2, 0, 1), bias, made, groups=groups), key)
 
     def _require_input(self, input: SparseTensor) -> None:
         super()._require_input(input)
@@ -76,8 +83,8 @@ class MinkowskiConvolutionBase(_WithKernel):
         self._require_input(input)
         if not self.use_mm:
             return self._convolve(input, coordinates, self.kernel_generator.expand_coordinates, 1)
-        kernel, bias = self.kernel, self.bias
-        return input._with(input._F.mm(kernel) if bias is None else torch.addmm(bias.view(-1), input._F, kernel))
+        kernel, bias = self._weights()
+        return input._with(input._F.mm(kernel) if bias is None else torch.addmm(bias, input._F, kernel))
 
 
 class MinkowskiConvolution(MinkowskiConvolutionBase):

@@ -8,7 +8,7 @@ from torch import nn
 
 from ..nn import BatchNorm1d, SyncBatchNorm
 from ..nn._modules import Norm
-from ..nn._sequence import Step, is_plain, known
+from ..nn._sequence import Step, is_plain, known, submodule
 from ..sparse.grouping import sample_norm
 from ._base import Own
 from ._rowwise import MinkowskiNonlinearityBase
@@ -33,7 +33,7 @@ class MinkowskiBatchNorm(Norm):
         self.bn = BatchNorm1d(num_features, eps, momentum, affine, track_running_stats)
 
     def forward(self, input: Own) -> Own:
-        return input._with(self.bn(input._F))
+        return input._with(submodule(self, "bn")(input._F))
 
     def _join(self, later: Sequence[Any]) -> tuple[Step, int] | None:
         if not later or not isinstance(later[0], MinkowskiNonlinearityBase) or not is_plain(later[0]):

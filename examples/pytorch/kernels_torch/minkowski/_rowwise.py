@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from ..nn._sequence import known
+from ..nn._sequence import known, submodule
 from ._base import Own, Rows
 from ._window import MinkowskiModuleBase
 
@@ -20,7 +20,7 @@ class MinkowskiNonlinearityBase(MinkowskiModuleBase):
         self.module = self.MODULE(*args, **kwargs)
 
     def forward(self, input: Own) -> Own:
-        return input._with(self.module(input._F))
+        return input._with(submodule(self, "module")(input._F))
 
 
 def _wrapper(kind: type[nn.Module]) -> Any:

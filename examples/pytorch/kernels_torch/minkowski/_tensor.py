@@ -55,9 +55,10 @@ class SparseTensor(Rows):
         new = object.__new__(SparseTensor)
         new._F, new._C, new._manager = features, None, self._manager
         new.quantization_mode = Mode.RANDOM_SUBSAMPLE
-        is_own = key is None or key is self.coordinate_map_key
-        new.coordinate_map_key = key or self.coordinate_map_key
-        new._voxels = self._voxels if is_own else self._manager._voxels(key)
+        if key is None or key is self.coordinate_map_key:
+            new.coordinate_map_key, new._voxels = self.coordinate_map_key, self._voxels
+        else:
+            new.coordinate_map_key, new._voxels = key, self._manager._voxels(key)
         return new
 
     @property
@@ -89,8 +90,10 @@ class SparseTensor(Rows):
 
     def _combine(self, other: Any, operation: Operation) -> "SparseTensor":
         """On different voxels, a row that only this has stays as it is, and one that only the other has meets 0."""
-        if not isinstance(other, Rows) or self._has_key_of(other):
+        if not isinstance(other, Rows):
             return super()._combine(other, operation)
+        if self._has_key_of(other):
+            return self._with(operation(self._F, other._F))
         if operation is operator.add:
             return union([self, other])
         key, row_voxels = self._manager._union([self.coordinate_map_key, other.coordinate_key])

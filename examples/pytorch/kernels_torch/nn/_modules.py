@@ -9,7 +9,7 @@ from torch import Tensor, distributed, nn
 from .._ops.casts import cast, widest
 from .._versions import RMS_NORM_AUTOCASTS, RMS_NORM_PROMOTES
 from ._operators import batch_norm, fixed_batch_norm, layer_norm
-from ._sequence import Joining, Step, known, leading_activation
+from ._sequence import Joining, Step, known, leading_activation, pair_of
 from ._sync import SYNCHRONISED, AcrossRanks, synchronised_kind
 
 
@@ -44,11 +44,12 @@ class _OverRows(Norm, nn.modules.batchnorm._BatchNorm):
                     f"a residual or an activation needs [rows, channels], but the input is {list(input.shape)}"
                 )
             return super().forward(input)
-        layer, mean = (input, self.weight, self.bias, residual), self.running_mean
+        layer = (input, *pair_of(self, self._parameters), residual)
+        mean, variance = pair_of(self, self._buffers, "running_mean", "running_var")
         if not self.training and mean is not None:
-            return fixed_batch_norm(*layer, mean, self.running_var, self.eps, activation, leaky_slope)[0]
+            return fixed_batch_norm(*layer, mean, variance, self.eps, activation, leaky_slope)[0]
         tracks = self.training and self.track_running_stats
-        running = (mean, self.running_var, self.num_batches_tracked) if tracks else (None, None, None)
+        running = (mean, variance, self.num_batches_tracked) if tracks else (None, None, None)
         return self._on_batch(*layer, *running, self.momentum, self.eps, activation, leaky_slope)
 
     def _activated(self, x: Any, module: nn.Module, activation: str, leaky_slope: float) -> Any:

@@ -60,6 +60,11 @@ def pair_of(module: nn.Module, own: dict[str, Any], first: str = "weight", secon
     return getattr(module, first), getattr(module, second)
 
 
+def submodule(module: nn.Module, name: str) -> Any:
+    """An attribute that is usually a module. This too spares `Module.__getattr__`."""
+    return module._modules[name] if name in module._modules else getattr(module, name)
+
+
 class Activation(NamedTuple):
     name: str = "none"
     leaky_slope: float = 0.0

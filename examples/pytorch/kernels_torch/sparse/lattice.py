@@ -16,6 +16,8 @@ from .level import Level, Map, Window
 Axes = tuple[int, ...]
 Made = TypeVar("Made")
 
+_REVERSING = {1: (2, 0, 1), 2: (3, 1, 0, 2), 3: (4, 2, 1, 0, 3)}  # by axes: the outputs first, and the axes reversed
+
 
 class Taps(NamedTuple):
     """On each axis, tap k lies `(k - before) * step` from the output, or in a transposed layer, from the input."""
@@ -27,7 +29,7 @@ class Taps(NamedTuple):
 
 def plain(sizes: Sequence[int]) -> Axes:
     """torch.compile makes a symbol of each size that it finds in an object, and a window or a key needs its value."""
-    return tuple([index(size) for size in sizes])
+    return tuple(map(index, sizes))
 
 
 def times(first: Sequence[int], second: Sequence[int]) -> Axes:
@@ -167,10 +169,9 @@ def convolve_taps_first(
     feats: Tensor, kernel: Tensor, bias: Tensor | None, over_map: Map, x_fastest: bool, groups: int = 1
 ) -> Tensor:
     """`kernel` is [taps, in_channels / groups, out_channels]. Its taps run along the last axis first, or the first."""
-    sizes = over_map.window.kernel
-    axes, channels = len(sizes), (feats.shape[1] // groups, kernel.shape[-1])
-    if kernel.shape[-2] != channels[0] and groups == 1:
-        raise ValueError(f"the features must have {kernel.shape[-2]} channels, but have {feats.shape[1]}")
-    order = range(axes - 1, -1, -1) if x_fastest else range(axes)
-    weight = kernel.reshape(*(sizes[::-1] if x_fastest else sizes), *channels).permute(axes + 1, *order, axes)
+    sizes, shape = over_map.window.kernel, kernel.shape
+    if x_fastest:
+        weight = kernel.reshape(*sizes[::-1], shape[-2], shape[-1]).permute(*_REVERSING[len(sizes)])
+    else:
+        weight = kernel.reshape(*sizes, shape[-2], shape[-1]).permute(-1, *range(len(sizes) + 1))
     return sparse_conv(feats, weight, bias, over_map, groups=groups)

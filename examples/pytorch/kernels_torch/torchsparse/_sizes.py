@@ -10,7 +10,7 @@ def make_ntuple(x: Any, ndim: int) -> tuple[int, ...]:
     """From one size for all axes, or a sequence or a tensor of them."""
     if isinstance(x, int):
         return (index(x),) * ndim
-    sizes = tuple([index(size) for size in (x.flatten().tolist() if isinstance(x, Tensor) else x)])
+    sizes = tuple(map(index, x.flatten().tolist() if isinstance(x, Tensor) else x))
     if len(sizes) != ndim:
         raise ValueError(f"{ndim} sizes are needed, but {x} has {len(sizes)}")
     return sizes

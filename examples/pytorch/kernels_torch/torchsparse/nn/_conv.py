@@ -75,6 +75,8 @@ def conv3d(
     """`weight` is [taps, in, out], or [in, out] for one tap. As in TorchSparse 1.4, the dilation moves no tap."""
     window = (make_ntuple(kernel_size, 3), make_ntuple(stride, 3), make_ntuple(dilation, 3))
     kernel = window[0]
+    if (channels := input.feats.shape[1]) != weight.shape[-2]:
+        raise ValueError(f"the features must have {weight.shape[-2]} channels, but have {channels}")
     if kernel == window[1] == _ONES:
         return input._with(input.feats.mm(weight) if bias is None else torch.addmm(bias, input.feats, weight))
     voxels, out_stride = _outputs(input, window, transposed)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ... import nn as own
 from ...nn._modules import Norm
-from ...nn._sequence import Step, known
+from ...nn._sequence import Step, known, pair_of
 from ...nn._sync import SYNCHRONISED
 from ...sparse.grouping import sample_norm
 from .._sizes import make_ntuple
@@ -56,8 +56,8 @@ class Conv3d(nn.Module):
         return f"{self.in_channels}, {self.out_channels}, {window}"
 
     def forward(self, input: SparseTensor) -> SparseTensor:
-        window = (self.stride, self.dilation, self.transposed)
-        return functional.conv3d(input, self.kernel, self.kernel_size, self.bias, *window)
+        kernel, bias = pair_of(self, self._parameters, "kernel")
+        return functional.conv3d(input, kernel, self.kernel_size, bias, self.stride, self.dilation, self.transposed)
 
 
 class _OnFeatures(nn.Module):
