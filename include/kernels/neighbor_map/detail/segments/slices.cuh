@@ -21,17 +21,39 @@
 namespace kernels::detail::neighbor_map {
 
 template <class Tally>
+struct tally_words {
+  static constexpr int count = sizeof(Tally) / sizeof(std::uint32_t);
+  std::uint32_t each[count];
+};
+
+template <class Tally>
 struct segment_slices {
+  using words = tally_words<Tally>;
   static constexpr int rows_per_slice = 32, most_slices = 16384;
 
   int slices, runs;
-  Tally* tallies;  ///< [segments, slices, runs], if there is more than one slice
+  /// [segments, runs, words, slices], if there is more than one slice. So the lanes that join them read adjacent words.
+  std::uint32_t* tallies;
 
   segment_slices(carver& memory, const row_segments& given, std::int64_t channels)
       : slices(static_cast<int>(std::clamp<std::int64_t>(
             given.rows / std::max<std::int64_t>(given.segments, 1) / rows_per_slice, 1, most_slices))),
         runs(static_cast<int>(ceil_div(channels, Tally::channels))),
-        tallies(memory.take<Tally>(slices > 1 ? given.segments * slices * runs : 0)) {}
+        tallies(memory.take<std::uint32_t>(slices > 1 ? given.segments * runs * words::count * slices : 0)) {}
+
+  /// `run` counts on through the segments.
+  KERNELS_DEVICE void store(std::int64_t run, std::int64_t slice, const Tally& tally) const {
+    const auto own = bit_cast<words>(tally);
+#pragma unroll
+    for (int i = 0; i < words::count; ++i) tallies[(run * words::count + i) * slices + slice] = own.each[i];
+  }
+
+  KERNELS_DEVICE Tally load(std::int64_t run, std::int64_t slice) const {
+    words own;
+#pragma unroll
+    for (int i = 0; i < words::count; ++i) own.each[i] = tallies[(run * words::count + i) * slices + slice];
+    return bit_cast<Tally>(own);
+  }
 };
 
 template <class Reduction, class Tally>
@@ -41,9 +63,10 @@ static __global__ void reduce_slices(Reduction reduction, row_segments given, se
   const std::int64_t items = used_segments(given) * work.slices * work.runs;
   for (std::int64_t item = grid_thread_index(); item < items; item += grid_thread_count()) {
     const std::int64_t piece = item / work.runs, segment = work.slices == 1 ? piece : piece / work.slices;
-    const int channel = static_cast<int>(item - piece * work.runs) * Tally::channels;
+    const std::int64_t slice = piece - segment * work.slices;
+    const int run = static_cast<int>(item - piece * work.runs), channel = run * Tally::channels;
     std::int64_t at = given.starts[segment], end = given.starts[segment + 1];
-    if (const std::int64_t slice = piece - segment * work.slices, count = end - at; work.slices > 1) {
+    if (const std::int64_t count = end - at; work.slices > 1) {
       end = at + count * (slice + 1) / work.slices;
       at += count * slice / work.slices;
     }
@@ -63,7 +86,7 @@ static __global__ void reduce_slices(Reduction reduction, row_segments given, se
     if (work.slices == 1) {
       reduction.finish(segment, channel, tally);
     } else {
-      work.tallies[item] = tally;
+      work.store(segment * work.runs + run, slice, tally);
     }
   }
 }
@@ -73,11 +96,8 @@ inline constexpr int most_joining_threads = 512;
 /// The first of each `lanes` lanes gets their tally.
 template <class Reduction, class Tally>
 KERNELS_DEVICE void join_lanes(const Reduction& reduction, Tally& tally, int lanes) {
-  struct words {
-    std::uint32_t each[sizeof(Tally) / sizeof(std::uint32_t)];
-  };
   for (int distance = lanes / 2; distance > 0; distance /= 2) {
-    auto other = bit_cast<words>(tally);
+    auto other = bit_cast<tally_words<Tally>>(tally);
 #pragma unroll
     for (std::uint32_t& word : other.each) word = __shfl_xor_sync(all_lanes, word, distance);
     reduction.join(tally, bit_cast<Tally>(other));
@@ -97,7 +117,7 @@ static __global__ void __launch_bounds__(most_joining_threads)
     Tally tally = reduction.start(segment, run * Tally::channels);
 #pragma unroll 4
     for (int slice = thread_index(); slice < work.slices; slice += threads)
-      reduction.join(tally, work.tallies[(segment * work.slices + slice) * work.runs + run]);
+      reduction.join(tally, work.load(item, slice));
     join_lanes(reduction, tally, warp_size);
     if (lane_index() == 0) of_warps[warp_index()] = tally;
     __syncthreads();
