@@ -193,6 +193,11 @@ def test_a_comparison_gives_its_count_and_a_copy_of_it_is_refused(device):
         OPS.await_changed_rows(comparison.clone())
 
 
+def test_rows_in_no_segment_leave_no_member_unwritten(device):
+    members, starts = OPS.list_segments(torch.tensor([1, 7, 0, -1, 1], device=device), 2)
+    assert (members.tolist(), starts.tolist()) == ([2, 0, 4, -1, -1], [0, 1, 3])
+
+
 @pytest.mark.parametrize("name", [name for name in OPERATORS if name != "await_changed_rows"])
 def test_opcheck(device, name):
     for args in samples(name, device):
