@@ -40,8 +40,6 @@ class _WithKernel(WindowLayer):
     def _convolve(self, input: SparseTensor, coordinates: Coordinates, expands: bool, groups: int) -> SparseTensor:
         key, made = self._find(input, coordinates, expands, False)
         kernel, bias = self._weights()
-        if kernel.dim() == 2:  # of a depthwise layer
-            kernel = kernel.unsqueeze(1)
         if not isinstance(made, Tensor):
             return input._with(convolve_taps_first(input._F, kernel, bias, made, True, groups), key)
         return input._with(sparse_conv(input._F, kernel.permute(2, 0, 1), bias, made, groups=groups), key)
@@ -135,6 +133,10 @@ class MinkowskiChannelwiseConvolution(_WithKernel):
         self.in_channels = self.out_channels = in_channels
         self._make_parameters((self.kernel_generator.kernel_volume, in_channels), bias)
         self.reset_parameters()
+
+    def _weights(self) -> tuple[Tensor, Tensor | None]:
+        kernel, bias = super()._weights()
+        return kernel.unsqueeze(1), bias
 
     def forward(self, input: SparseTensor, coords: object = None) -> SparseTensor:
         """As in MinkowskiEngine, `coords` has no effect."""

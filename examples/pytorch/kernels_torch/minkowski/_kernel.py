@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..sparse.lattice import Axes, Taps, times
+from ..sparse.lattice import Axes, Taps, plain, times
 from ._enums import RegionType
 
 Sizes = Any  # a number, or one for each axis in a sequence, an array or a tensor
@@ -24,7 +24,7 @@ def require_dimension(dimension: int | None) -> int:
 
 def per_axis(name: str, value: Sizes, dimension: int) -> Axes:
     listed = isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
-    sizes = tuple([index(size) for size in value]) if listed else (index(value),) * dimension
+    sizes = plain(value) if listed else (index(value),) * dimension
     if len(sizes) != dimension or min(sizes) < 1:
         raise ValueError(f"{name} must be {dimension} sizes from 1, but is {value}")
     return sizes

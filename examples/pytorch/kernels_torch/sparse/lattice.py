@@ -16,8 +16,6 @@ from .level import Level, Map, Window
 Axes = tuple[int, ...]
 Made = TypeVar("Made")
 
-_REVERSING = {1: (2, 0, 1), 2: (3, 1, 0, 2), 3: (4, 2, 1, 0, 3)}  # by axes: the outputs first, and the axes reversed
-
 
 class Taps(NamedTuple):
     """On each axis, tap k lies `(k - before) * step` from the output, or in a transposed layer, from the input."""
@@ -170,8 +168,7 @@ def convolve_taps_first(
 ) -> Tensor:
     """`kernel` is [taps, in_channels / groups, out_channels]. Its taps run along the last axis first, or the first."""
     sizes, shape = over_map.window.kernel, kernel.shape
-    if x_fastest:
-        weight = kernel.reshape(*sizes[::-1], shape[-2], shape[-1]).permute(*_REVERSING[len(sizes)])
-    else:
-        weight = kernel.reshape(*sizes, shape[-2], shape[-1]).permute(-1, *range(len(sizes) + 1))
+    axes = len(sizes)
+    stored, order = (sizes[::-1], range(axes - 1, -1, -1)) if x_fastest else (sizes, range(axes))
+    weight = kernel.reshape(*stored, shape[-2], shape[-1]).permute(axes + 1, *order, axes)
     return sparse_conv(feats, weight, bias, over_map, groups=groups)
