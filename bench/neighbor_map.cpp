@@ -16,9 +16,10 @@ void add_map(const std::string& voxels, const std::string& variant = "", int ker
   });
 }
 
-void add_map_and_plan(const std::string& voxels, bool sort_rows = true) {
-  add<compiled_gpu>("map_and_plan/" + voxels + (sort_rows ? "" : "/unsorted"), [=] {
-    const scene<compiled_gpu> set(voxels, 3, 1, sort_rows);
+void add_map_and_plan(const std::string& voxels, planning kind = planning::sorted) {
+  const char* variant = kind == planning::unsorted ? "/unsorted" : kind == planning::with_halos ? "/halos" : "";
+  add<compiled_gpu>("map_and_plan/" + voxels + variant, [=] {
+    const scene<compiled_gpu> set(voxels, 3, 1, kind);
     const auto both = [&] {
       set.build_map();
       set.build_plan();
@@ -102,8 +103,11 @@ void register_benchmarks() {
     add_map(voxels);
     add_map_and_plan(voxels);
   }
-  add_map_and_plan("spot_64", false);
-  add_map_and_plan("lidar_x6", false);
+  add_map_and_plan("spot_64", planning::unsorted);
+  add_map_and_plan("lidar_x6", planning::unsorted);
+  add_map_and_plan("office_x16");
+  for (const char* voxels : {"lidar_x6", "spot_256", "spot_512", "office_x16"})
+    add_map_and_plan(voxels, planning::with_halos);
   add_map("office", "/5x5x5", 5);
   add_map("lidar_x6", "/5x5x5", 5);
   add_map("lidar_x6", "/7x7x7", 7);

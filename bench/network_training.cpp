@@ -24,7 +24,7 @@ struct training_case {
 };
 
 training_case unet_on(int rooms) {
-  const coordinates coords = offices(rooms);
+  const coordinates coords = required(voxel_set("office_x" + std::to_string(rooms)));
   return {unet_for(coords), coords};
 }
 

@@ -13,22 +13,23 @@ struct workload {
   int out_channels = in_channels;
   int kernel = 3;
   bool allow_tf32 = false;
-  bool sort_rows = true;
-  bool fused = false;  ///< scale, shift, residual and SiLU
+  planning plan = planning::with_halos;  ///< which the layer uses only where it gains from them
+  bool fused = false;                    ///< scale, shift, residual and SiLU
   sparse_conv_path path = sparse_conv_path::automatic;
 
   [[nodiscard]] std::string name() const {
     std::string text = layer_name(voxels, in_channels, out_channels, kernel);
-    if (!sort_rows) text += "/unsorted";
+    if (plan == planning::unsorted) text += "/unsorted";
     if (fused) text += "/fused";
-    if (path != sparse_conv_path::automatic) text += std::string("/") + to_string(path);
+    text += path_name(path);
+    if (plan == planning::sorted) text += "/no_halos";
     return text;
   }
 };
 
 template <class Executor, class T>
 measurement measure(const workload& work) {
-  const scene<Executor> set(work.voxels, work.kernel, 1, work.sort_rows);
+  const scene<Executor> set(work.voxels, work.kernel, 1, work.plan);
   set.build_map();
   set.build_plan();
   const std::int64_t products = set.taps * work.in_channels;
@@ -56,7 +57,7 @@ measurement measure(const workload& work) {
                                                     .shift = scale,
                                                     .residual = residual,
                                                     .activation = work.fused ? activation::silu : activation::none,
-                                                    .force = {.path = work.path},
+                                                    .force = forced(work.path),
                                                     .launched = &launched});
   const double seconds = seconds_per_call(is_gpu<Executor>, work.path, forward);
   std::string kernel = is_gpu<Executor> ? to_string(launched.path) : "reference";
@@ -115,11 +116,25 @@ void register_benchmarks() {
   }
   for (workload work : std::vector<workload>{{"spot_256", 256}, {"lidar_x6", 64}, {"lidar_x6", 16}}) {
     add_forward<float16>("f16", {.voxels = work.voxels, .in_channels = work.in_channels, .fused = true});
-    add_forward<float16>("f16", {.voxels = work.voxels, .in_channels = work.in_channels, .sort_rows = false});
+    add_forward<float16>("f16", {.voxels = work.voxels, .in_channels = work.in_channels, .plan = planning::unsorted});
     for (const auto path : {sparse_conv_path::mma, sparse_conv_path::simt}) {
       work.path = path;
       add_forward<float16>("f16", work);
     }
+  }
+  for (workload work : std::vector<workload>{{"office_x16", 16},
+                                             {"office_x16", 32},
+                                             {"office_x16", 64},
+                                             {"office_x16", 96},
+                                             {"spot_512", 32},
+                                             {"spot_512", 96}}) {
+    add_forward<float16>("f16", work);
+    add_forward<bfloat16>("bf16", work);
+    workload without = work;
+    without.plan = planning::sorted;
+    add_forward<float16>("f16", without);
+    work.path = sparse_conv_path::halo_mma;
+    if (work.in_channels <= 32) add_forward<float16>("f16", work);
   }
   add_forward<float16, cpu_reference>("f16", {"shell_16", 32});
   add_forward<float, cpu_reference>("f32", {"shell_16", 32});

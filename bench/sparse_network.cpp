@@ -23,11 +23,12 @@ struct workload {
   int kernel = 3;
   sparse_conv_path path = sparse_conv_path::automatic;  ///< of the weight gradient
   bool shares_schedule = true;
+  planning plan = planning::with_halos;  ///< which the layer uses only where it gains from them
 };
 
 template <class Executor, class T>
 measurement measure_gradient(gradient which, const workload& work, bool allow_tf32) {
-  const scene<Executor> set(work.voxels, work.kernel);
+  const scene<Executor> set(work.voxels, work.kernel, 1, work.plan);
   set.build_map();
   set.build_plan();
   const std::int64_t features = set.rows * std::max(work.in_channels, work.out_channels);
@@ -57,6 +58,7 @@ measurement measure_gradient(gradient which, const workload& work, bool allow_tf
                                                      .plan = &set.plan,
                                                      .symmetric = true,
                                                      .allow_tf32 = allow_tf32,
+                                                     .force = {.shared_bytes = forced(work.path).shared_bytes},
                                                      .launched = &launched,
                                                      .force_weight_path = work.path,
                                                      .launched_weight_path = &weight_path,
@@ -75,7 +77,7 @@ void add_gradient(gradient which, const std::string& type, const workload& work)
   std::ostringstream name;
   name << "sparse_conv_" << names[static_cast<std::size_t>(which)] << "_grad/" << type << '/'
        << layer_name(work.voxels, work.in_channels, work.out_channels, work.kernel);
-  if (work.path != sparse_conv_path::automatic) name << '/' << to_string(work.path);
+  name << path_name(work.path) << (work.plan == planning::sorted ? "/no_halos" : "");
   if (!work.shares_schedule) name << "/own_schedule";
   add<Executor>(name.str(), [=] { return measure_gradient<Executor, T>(which, work, type == "tf32"); });
 }
@@ -179,6 +181,15 @@ void register_benchmarks() {
     add_gradient<float16>(gradient::weight, "f16", work);
     work.path = sparse_conv_path::narrow;
     add_gradient<float16>(gradient::weight, "f16", work);
+  }
+  for (const int channels : {16, 32, 96}) {
+    const workload work = {"office_x16", channels};
+    for (const gradient which : {gradient::input, gradient::weight}) add_gradient<float16>(which, "f16", work);
+    if (channels > 32) continue;
+    add_gradient<float16>(gradient::weight, "f16",
+                          {.voxels = work.voxels, .in_channels = channels, .plan = planning::sorted});
+    for (const auto path : {sparse_conv_path::halo_mma, sparse_conv_path::narrow})
+      add_gradient<float16>(gradient::weight, "f16", {.voxels = work.voxels, .in_channels = channels, .path = path});
   }
   add_gradient<float16>(gradient::bias, "f16", {"spot_512", 128});
   add<compiled_gpu>("sparse_pool_forward/max", [] { return measure_pooling(pooling::max); });

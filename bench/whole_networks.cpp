@@ -39,7 +39,7 @@ measurement measure_backbone(int side_streams) {
 }
 
 measurement measure_unet(int side_streams) {
-  const coordinates rooms = offices(2);
+  const coordinates rooms = required(voxel_set("office_x2"));
   const std::int64_t rows = row_count(rooms);
   const array<compiled_gpu, std::int32_t> coords(rooms);
   const auto features = random_array<compiled_gpu, float16>(6 * rows);
@@ -47,18 +47,6 @@ measurement measure_unet(int side_streams) {
 }
 
 }  // namespace
-
-coordinates offices(int count) {
-  const coordinates first = required(voxel_set("office_shuffled"));
-  coordinates rooms;
-  for (int room = 0; room < count; ++room) {
-    for (auto at = first.begin(); at != first.end(); at += 4) {
-      rooms.push_back(room);
-      for (int axis = 0; axis < 3; ++axis) rooms.push_back(at[1 + (axis + 2 * room) % 3] + room);
-    }
-  }
-  return rooms;
-}
 
 network_builder unet_for(const coordinates& rooms) {
   std::array<std::int32_t, 4> largest = {};

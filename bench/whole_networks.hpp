@@ -9,10 +9,6 @@ namespace kernels::support {
 void register_whole_networks();
 void register_network_training();
 
-/// A batch of offices, each with its axes rotated once more and one cell further out. Rows are shuffled, as by a data
-/// loader.
-coordinates offices(int count);
-
 network_builder unet_for(const coordinates& rooms);
 
 }  // namespace kernels::support

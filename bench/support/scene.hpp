@@ -17,6 +17,9 @@ T required(std::optional<T> data) {
   return *std::move(data);
 }
 
+/// A window of more than 27 taps gets no halos.
+enum class planning { unsorted, sorted, with_halos };
+
 template <class Executor>
 struct scene {
   array<Executor, std::int32_t> coords;
@@ -26,12 +29,14 @@ struct scene {
   sparse_conv_plan plan;
   std::function<void()> build_map, build_plan;
 
-  explicit scene(const std::string& name, int kernel = 3, int dilation = 1, bool sort_rows = true)
+  explicit scene(const std::string& name, int kernel = 3, int dilation = 1, planning kind = planning::sorted)
       : coords(required(voxel_set(name))),
         rows(static_cast<std::int64_t>(coords.size() / 4)),
         taps(std::int64_t{kernel} * kernel * kernel),
         neighbors(static_cast<std::size_t>(rows * taps)),
-        storage(plan_bytes(Executor{}, sparse_conv_plan_args{.rows = rows, .taps = taps})),
+        storage(plan_bytes(
+            Executor{},
+            sparse_conv_plan_args{.rows = rows, .taps = taps, .halos = kind == planning::with_halos && kernel <= 3})),
         build_map(prepare<Executor>(neighbor_map_args{.rows = rows,
                                                       .coords = coords,
                                                       .kernel = {kernel, kernel, kernel},
@@ -42,8 +47,9 @@ struct scene {
                                                            .neighbors = neighbors,
                                                            .storage = storage,
                                                            .plan = &plan,
-                                                           .sort_rows = sort_rows,
-                                                           .coords = coords})) {}
+                                                           .sort_rows = kind != planning::unsorted,
+                                                           .coords = coords,
+                                                           .halos = kind == planning::with_halos && kernel <= 3})) {}
   scene(const scene&) = delete;
   scene& operator=(const scene&) = delete;
 
@@ -102,6 +108,17 @@ struct strided_scene {
     return made.count;
   }
 };
+
+/// A forced path's part of a benchmark's name. Both kernels with mma.sync are "/mma".
+inline std::string path_name(sparse_conv_path path) {
+  if (path == sparse_conv_path::automatic) return "";
+  return std::string("/") + to_string(path == sparse_conv_path::halo_mma ? sparse_conv_path::mma : path);
+}
+
+/// Over halos, mma.sync has the shared memory of a GeForce card.
+inline sparse_conv_kernel forced(sparse_conv_path path) {
+  return {.path = path, .shared_bytes = path == sparse_conv_path::halo_mma ? 99 * 1024 : 0};
+}
 
 /// A layer's part of a benchmark's name, as in "office/32" or "office/6to32/k5".
 inline std::string layer_name(const std::string& voxels, int in_channels, int out_channels, int kernel) {

@@ -53,6 +53,11 @@ template <class Args>
 std::size_t in_compiled_target<Args>::storage(const gpu& /*executor*/, const Args& /*args*/) {
   return 0;
 }
+
+template <class Args>
+device_traits in_compiled_target<Args>::device(const gpu& /*executor*/) {
+  return {};
+}
 #else
 template <class Args>
 status in_compiled_target<Args>::call(const gpu& executor, const Args& args) {
@@ -76,6 +81,11 @@ std::size_t in_compiled_target<Args>::storage([[maybe_unused]] const gpu& execut
     return 0;
   }
 }
+
+template <class Args>
+device_traits in_compiled_target<Args>::device(const gpu& executor) {
+  return make_launcher(executor).device();
+}
 #endif
 
 using keep_function = void (*)(...);
@@ -84,7 +94,8 @@ using keep_function = void (*)(...);
 /// name one twice, as a list of mixes does for float.
 template <class... Args>
 void keep_calls([[maybe_unused]] keep_function keep, argument_list<Args...> /*calls*/) {
-  (keep(&in_compiled_target<Args>::call, &in_compiled_target<Args>::workspace, &in_compiled_target<Args>::storage),
+  (keep(&in_compiled_target<Args>::call, &in_compiled_target<Args>::workspace, &in_compiled_target<Args>::storage,
+        &in_compiled_target<Args>::device),
    ...);
 }
 

@@ -11,6 +11,7 @@
 
 #include <kernels/detail/compiled_call.hpp>
 #include <kernels/kernels.hpp>
+#include <kernels/sparse_conv/detail/halo/gains.hpp>
 
 namespace kernels {
 
@@ -31,6 +32,11 @@ static std::size_t workspace_bytes(const compiled_gpu& executor, const Args& arg
 
 static inline std::size_t plan_bytes(const compiled_gpu& executor, const sparse_conv_plan_args& args) {
   return detail::in_compiled_target<sparse_conv_plan_args>::storage({executor.stream}, args);
+}
+
+static inline bool halos_repay(const compiled_gpu& executor, const halos_repay_args& args) {
+  return detail::sparse_conv::halos_repay_on(
+      detail::in_compiled_target<sparse_conv_plan_args>::device({executor.stream}), args);
 }
 
 static inline std::size_t table_bytes(const compiled_gpu& executor, const coordinate_table_args& args) {

@@ -16,8 +16,12 @@ namespace kernels {
 template <int Lazy = 0>
 static status build_sparse_conv_plan(const gpu& executor, const sparse_conv_plan_args& args);
 
-/// About 4 * (taps + 1) bytes per row; 0 if a size is invalid.
+/// About 4 * (taps + 1) bytes per row, or with halos 10 * (taps + 2); 0 if a size is invalid.
 inline std::size_t plan_bytes(const gpu&, const sparse_conv_plan_args& args);
+
+/// For the current device.
+template <int Lazy = 0>
+static bool halos_repay(const gpu& executor, const halos_repay_args& args);
 
 /// Each epilogue compiles the convolution's kernels again.
 template <element T, class Epilogue = no_epilogue>

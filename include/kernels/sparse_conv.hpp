@@ -27,15 +27,19 @@ namespace kernels {
 /// Rearranges a map for the convolution, in `storage`, and sets `*plan` to it. Build it again when the map changes.
 inline status build_sparse_conv_plan(cpu_reference, const sparse_conv_plan_args& args);
 
-/// The size of that storage, from `rows` and `taps` alone. The reference reads the map itself, and needs none.
+/// The size of that storage, from `rows`, `taps` and `halos` alone. The reference reads the map itself, and needs none.
 inline std::size_t plan_bytes(cpu_reference, const sparse_conv_plan_args&) { return 0; }
 
-/// The sizes of a matrix of int32 that holds the plan of a map, on any executor. It is for frameworks that trace
-/// shapes: it only adds and divides, so `Size` may be a symbolic integer. It exceeds plan_bytes by 2% and 512 rows at
+/// Whether these layers gain more from halos than it takes to build them, over a 3x3x3 submanifold map without
+/// dilation. It is an estimate for scanned surfaces, from the sizes and the device alone. The reference has no halos.
+inline bool halos_repay(cpu_reference, const halos_repay_args&) { return false; }
+
+/// The sizes of a matrix of int32 that holds a plan without halos, on any executor. It is for frameworks that trace
+/// shapes: it only adds and divides, so `Size` may be a symbolic integer. It exceeds plan_bytes by 4% and 512 rows at
 /// most.
 template <class Size>
 constexpr std::array<Size, 2> plan_bound(const Size& rows, const Size& taps) {
-  return {rows + rows / 64 + 512, taps + 1};
+  return {rows + rows / 32 + 512, taps + 1};
 }
 
 ///   sum          = sum over t, c of weight[o, t, c] * input[neighbors[i, t], c]

@@ -77,6 +77,7 @@ extern std::int32_t *duplicates, *queries, *found;
 }  // namespace neighbor_map
 
 namespace sparse_conv {
+extern kernels::sparse_conv_plan_args plan_args;
 extern kernels::sparse_conv_plan plan;
 extern kernels::sparse_conv_forward_args<__half> layer;
 extern __half *x, *w, *y, *dy, *dx;

@@ -29,6 +29,10 @@ if(KERNELS_OLDER_NVCC)
                           CUDA=${KERNELS_OLDER_NVCC})
 endif()
 
+find_package(Python3 REQUIRED)
+add_test(NAME matrix_wgmma_registers COMMAND Python3::Interpreter ${CMAKE_CURRENT_LIST_DIR}/wgmma_registers.py
+                                             ${PROJECT_BINARY_DIR}/libkernels_compiled.a)
+
 # Jetson's host. Nothing here can run the result.
 find_program(KERNELS_AARCH64_CXX aarch64-linux-gnu-g++ DOC "A cross compiler for KERNELS_TEST_MATRIX")
 add_test(NAME matrix_aarch64

@@ -27,6 +27,11 @@ std::size_t in_compiled_target<Args>::storage(const gpu&, const Args&) {
   throw std::runtime_error(support::missing_gpu());
 }
 
+template <class Args>
+device_traits in_compiled_target<Args>::device(const gpu&) {
+  throw std::runtime_error(support::missing_gpu());
+}
+
 }  // namespace kernels::detail
 #endif
 

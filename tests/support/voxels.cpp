@@ -50,6 +50,17 @@ coordinates colliding(int side) {
   return coords;
 }
 
+coordinates turned_copies(const coordinates& first, int count) {
+  coordinates copies;
+  for (int batch = 0; batch < count; ++batch) {
+    for (auto at = first.begin(); at != first.end(); at += 4) {
+      copies.push_back(batch);
+      for (int axis = 0; axis < 3; ++axis) copies.push_back(at[1 + (axis + 2 * batch) % 3] + batch);
+    }
+  }
+  return copies;
+}
+
 }  // namespace
 
 coordinates shell(int resolution) {
@@ -109,6 +120,10 @@ std::optional<coordinates> voxel_set(const std::string& name) {
     return generate(n * n * n, [=](int row, int axis) {
       return (axis == 0 ? row / n / n : axis == 1 ? row / n : row) % n << shift;
     });
+  }
+  if (name.starts_with("office_x")) {
+    const auto first = voxel_set("office_shuffled");
+    return first ? std::optional(turned_copies(*first, std::stoi(name.substr(name.find('x') + 1)))) : std::nullopt;
   }
   if (name.starts_with("colliding_")) return colliding(number());
   if (name.starts_with("scattered_")) {

@@ -30,6 +30,7 @@ coordinates shuffled(const coordinates& coords);
 ///   lattice_N_S        the same, 2^S apart
 ///   colliding_N        N^3 cells to which a weighted sum with the hash's own constants would give one value
 ///   scattered_N        N cells anywhere in int32
+///   office_xN          a batch of N shuffled offices, each with its own axes and offset
 ///   NAME_shuffled      NAME in a random order
 std::optional<coordinates> voxel_set(const std::string& name);
 

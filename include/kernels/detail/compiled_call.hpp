@@ -5,6 +5,7 @@
 #include <cstddef>
 
 #include <kernels/core.hpp>
+#include <kernels/detail/host/device_traits.hpp>
 #include <kernels/run.hpp>
 
 namespace kernels::detail {
@@ -16,6 +17,7 @@ struct KERNELS_PER_LIBRARY in_compiled_target {
   static status call(const gpu& executor, const Args& args);
   static std::size_t workspace(const gpu& executor, const Args& args);
   static std::size_t storage(const gpu& executor, const Args& args);
+  static device_traits device(const gpu& executor);
 };
 
 /// The same arguments with each element type replaced by its format, so that __half and float16 share their code.

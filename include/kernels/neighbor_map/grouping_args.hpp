@@ -44,7 +44,7 @@ struct list_segments_args {
   detail::named_fields named_ = detail::named_fields();
   integer rows = {}, segments = {};
   const std::int32_t* segment_of = nullptr;  ///< [rows]; a row with any other number than a segment's is in none
-  std::int32_t* members = nullptr;           ///< [rows], of which starts[segments] are written
+  std::int32_t* members = nullptr;           ///< [rows]; from starts[segments] on, no_neighbor
   std::int32_t* starts = nullptr;            ///< [segments + 1]
   const std::int32_t* row_count = nullptr;
 };

@@ -4,6 +4,7 @@
 #include <kernels/detail/hide_macros.hpp>
 
 #include <cstdint>
+#include <span>
 
 #include <kernels/activation.hpp>
 #include <kernels/core.hpp>
@@ -22,13 +23,14 @@ class sparse_conv_plan {
  public:
   [[nodiscard]] std::int64_t rows() const { return rows_; }
   [[nodiscard]] std::int64_t taps() const { return taps_; }
+  [[nodiscard]] bool has_halos() const { return halos_; }
   [[nodiscard]] buffer storage() const { return storage_.memory; }  ///< empty on the CPU
 
  private:
   friend struct detail::sparse_conv::plan_access;
   std::int64_t rows_ = 0, taps_ = 0;
   const std::int32_t* row_count_ = nullptr;
-  bool identity_ = false;
+  bool identity_ = false, halos_ = false;
   std::uint64_t serial_ = 0;
   detail::built_storage storage_;
 };
@@ -53,6 +55,24 @@ struct sparse_conv_plan_args {
   /// Optional [rows, 4]: each row's (batch, x, y, z). If the rows are many and shuffled, the work is then put in order
   /// of place, which keeps the inputs in the L2 cache. It has no effect without `sort_rows`.
   const std::int32_t* coords = nullptr;
+  /// Also cuts the rows into patches that are close in space, and lists each one's distinct inputs: its halo. Narrow
+  /// 16-bit layers then fetch an input once for a patch, and not once for each tap. It needs `coords`, `sort_rows` and
+  /// at most 27 taps, and more than doubles the plan's size. halos_repay says whether it is worth its time.
+  bool halos = false;
+};
+
+/// A 16-bit convolution that will run over a plan, with the gradients that will be taken of it.
+struct planned_layer {
+  detail::named_fields named_ = detail::named_fields();
+  integer in_channels = {}, out_channels = {};
+  bool input_gradient = false, weight_gradient = false;
+};
+
+/// For halos_repay.
+struct halos_repay_args {
+  detail::named_fields named_ = detail::named_fields();
+  integer rows = {};  ///< with a count on the device, its usual value
+  std::span<const planned_layer> layers = {};
 };
 
 enum class sparse_conv_path {
@@ -61,6 +81,9 @@ enum class sparse_conv_path {
   mma,     ///< sm_80 and up; any type but double
   narrow,  ///< sm_80 and up; 16-bit; at most 32 input channels, and the weights of 16 outputs fit in shared memory
   simt,    ///< anything
+  /// These two take a plan with halos, 16 bits and no split. The first needs sm_90a, and has at most 96 outputs.
+  halo_wgmma,
+  halo_mma,  ///< sm_80 and up; at most 32 outputs
 };
 
 constexpr const char* to_string(sparse_conv_path path) {
@@ -70,6 +93,8 @@ constexpr const char* to_string(sparse_conv_path path) {
     case sparse_conv_path::mma: return "mma";
     case sparse_conv_path::narrow: return "narrow";
     case sparse_conv_path::simt: return "simt";
+    case sparse_conv_path::halo_wgmma: return "halo_wgmma";
+    case sparse_conv_path::halo_mma: return "halo_mma";
   }
   return "unknown";
 }
@@ -79,6 +104,8 @@ struct sparse_conv_kernel {
   detail::named_fields named_ = detail::named_fields();
   sparse_conv_path path = sparse_conv_path::automatic;
   int split_k = 0;  ///< how many blocks share the taps of a tile, up to 32; 0 is automatic
+  /// Unless it is 0, the most shared memory of a block over halos, which else takes all. At least 99 KB.
+  int shared_bytes = 0;
 };
 
 /// The default epilogue. One of your own is called like this, after the activation and before rounding, once for

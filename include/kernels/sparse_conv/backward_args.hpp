@@ -77,9 +77,10 @@ struct sparse_conv_backward_args {
           d_input_stride = 0;  ///< elements from one row to the next; 0 is packed
   const std::int32_t *in_count = nullptr, *out_count = nullptr;
 
-  sparse_conv_kernel force = {};           ///< for d_input, which runs the forward pass's kernels
+  sparse_conv_kernel force = {};           ///< for d_input; its `shared_bytes` also for d_weight
   sparse_conv_kernel* launched = nullptr;  ///< optional, on the host
-  /// For d_weight. narrow takes 16-bit layers of at most 32 channels on either side; wgmma and mma, any but double.
+  /// For d_weight. narrow and halo_mma take 16-bit layers of at most 32 channels on either side; wgmma and mma, any
+  /// but double; halo_wgmma, none.
   sparse_conv_path force_weight_path = sparse_conv_path::automatic;
   sparse_conv_path* launched_weight_path = nullptr;  ///< optional, on the host
 

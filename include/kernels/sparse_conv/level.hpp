@@ -80,6 +80,13 @@ struct level_map {
   conv_window window = {};  ///< a submanifold map takes only its kernel and dilation
   repeat_rule on_repeat = repeat_rule::shared;
   std::int32_t* neighbors = nullptr;  ///< [out.rows, taps]
+  bool halos = false;                 ///< of its plan
+
+  /// Whether it is the kind of map that halos_repay speaks of.
+  [[nodiscard]] bool suits_halos() const {
+    const auto is_cube = [](size3 sizes, int side) { return sizes.x == side && sizes.y == side && sizes.z == side; };
+    return kind == map_kind::submanifold && is_cube(window.kernel, 3) && is_cube(window.dilation, 1);
+  }
 
   /// Whether some of its rows may be copies of others. It then needs out.first_rows.
   [[nodiscard]] bool shares_repeats() const {
@@ -161,7 +168,8 @@ struct level_map {
             .neighbors = neighbors,
             .row_count = out.count,
             .identity = kind == map_kind::identity,
-            .coords = out.coords};
+            .coords = out.coords,
+            .halos = halos};
   }
 
   /// `transposed` is [in.rows, taps].

@@ -15,13 +15,14 @@ struct row_pairs {
   int in_rows = 0, taps = 1;
   std::vector<std::int32_t> neighbors = {};
   bool symmetric = false;
+  coordinates coords = {};  ///< of a symmetric map, for halos
 
   [[nodiscard]] int out_rows() const { return static_cast<int>(std::ssize(neighbors) / taps); }
 };
 
 inline row_pairs submanifold_pairs(const coordinates& coords, int kernel = 3) {
   return {static_cast<int>(row_count(coords)), kernel * kernel * kernel,
-          map_of<cpu_reference>(coords, {kernel, kernel, kernel}).neighbors, true};
+          map_of<cpu_reference>(coords, {kernel, kernel, kernel}).neighbors, true, coords};
 }
 
 /// A submanifold, strided, transposed or inverse map, on voxels of which some repeat.
@@ -116,7 +117,7 @@ class loaded_backward {
                                            .launched = &launched,
                                            .force_weight_path = host.weight_path,
                                            .launched_weight_path = &weight_path};
-    if (host.plan != planning::none) build_plans(host.plan == planning::sorted);
+    if (host.plan != planning::none) build_plans(host.plan, map.coords);
   }
   loaded_backward(const loaded_backward&) = delete;
   loaded_backward& operator=(const loaded_backward&) = delete;
@@ -139,12 +140,10 @@ class loaded_backward {
   }
 
  private:
-  void build_plans(bool sort_rows) {
+  void build_plans(planning kind, const coordinates& coords) {
     const auto build = [&](sparse_conv_plan& plan, integer rows, const std::int32_t* count, const std::int32_t* map) {
-      sparse_conv_plan_args planned = {
-          .rows = rows, .taps = args.taps, .neighbors = map, .plan = &plan, .sort_rows = sort_rows, .row_count = count};
-      planned.storage = on.storage(planned);
-      on.run(planned);
+      build_plan(on, {.rows = rows, .taps = args.taps, .neighbors = map, .plan = &plan, .row_count = count}, kind,
+                 coords);
       return &plan;
     };
     args.plan = build(plan_, args.out_rows, args.out_count, args.neighbors);
@@ -193,8 +192,10 @@ std::vector<sparse_conv_path> weight_paths_for(const backward_problem<T, W>& hos
   std::vector paths = {sparse_conv_path::simt};
   if (mma) paths.push_back(sparse_conv_path::mma);
   if (mma && this_gpu().has_wgmma && host.room_for_copies) paths.push_back(sparse_conv_path::wgmma);
-  if (mma && sizeof(T) == 2 && std::max(host.in_channels, host.out_channels) <= 32)
+  if (mma && sizeof(T) == 2 && std::max(host.in_channels, host.out_channels) <= 32) {
     paths.push_back(sparse_conv_path::narrow);
+    if (host.plan == planning::with_halos && host.room_for_copies) paths.push_back(sparse_conv_path::halo_mma);
+  }
   return paths;
 }
 

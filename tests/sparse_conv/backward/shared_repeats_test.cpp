@@ -70,4 +70,26 @@ TEMPLATE_TEST_CASE("shared repeats have the reference's gradients", "[sparse_con
   }
 }
 
+TEST_CASE("a gradient over halos gives way to tiles if there are repeats", "[sparse_conv][halos]") {
+  require_gpu();
+  if (!this_gpu().has_mma) skip("no mma: older than sm_80");
+  random_source random(7);
+  for (const coordinates& coords : {shell(20), random_voxels(random, 700, 8)}) {
+    const shared_map map = shared_map_of<cpu_reference>(coords);
+    for (const int padding : {0, 3}) {
+      auto host = random_backward<float16>(
+          random, {static_cast<int>(row_count(coords)), 27, map.neighbors, true, coords}, 24, 40);
+      host.weight = random.normal<float16>(std::ssize(host.weight), 1 / std::sqrt(27 * 40));
+      host.padding = padding;
+      host.plan = planning::with_halos;
+      loaded_backward<compiled_gpu, float16> loaded(host);
+      give_repeats(loaded, map.first_rows);
+      loaded.args.force.path =
+          this_gpu().has_wgmma && padding == 0 ? sparse_conv_path::halo_wgmma : sparse_conv_path::halo_mma;
+      require_same_gradients<float16>(loaded.run(), gradients_with_shared_repeats<cpu_reference>(host, map.first_rows));
+      CHECK(loaded.launched.path == loaded.args.force.path);
+    }
+  }
+}
+
 }  // namespace kernels::support

@@ -16,6 +16,10 @@ TEST_CASE("the weight gradient's kernel follows the architecture, the type and t
   CHECK(choose_weight_grad(large, h100).path == path::wgmma);
   CHECK(choose_weight_grad(large, a100).path == path::mma);
   CHECK(choose_weight_grad(large, t4).path == path::simt);
+  CHECK(choose_weight_grad({.rows = 100, .in_channels = 16, .out_channels = 16, .taps = 27}, h100).path ==
+        path::narrow);
+  CHECK(choose_weight_grad({.rows = 200'000, .in_channels = 16, .out_channels = 16, .taps = 27}, h100).path ==
+        path::wgmma);
   CHECK(choose_weight_grad({.rows = 100, .in_channels = 3, .out_channels = 32, .taps = 27}, h100).path == path::narrow);
   CHECK(choose_weight_grad({.rows = 100, .in_channels = 32, .out_channels = 32, .taps = 27}, h100).path == path::wgmma);
   const conv_shape wide_stem = {.rows = 100, .in_channels = 6, .out_channels = 32, .taps = 125};

@@ -12,7 +12,19 @@
 
 namespace kernels::support {
 
-enum class planning { none, sorted, unsorted };
+enum class planning { none, sorted, unsorted, with_halos };
+
+/// Builds a plan in the harness's memory. Halos are right with any coordinates, so without `coords` it makes some up.
+template <class Executor>
+void build_plan(harness<Executor>& on, sparse_conv_plan_args args, planning kind, coordinates coords = {}) {
+  args.sort_rows = kind != planning::unsorted;
+  args.halos = kind == planning::with_halos;
+  for (auto row = static_cast<std::int32_t>(row_count(coords)); args.halos && row < args.rows; ++row)
+    coords.insert(coords.end(), {row % 3, -row / 64, row / 8 % 8, row % 8});
+  if (args.halos) args.coords = on.input(coords);
+  args.storage = on.storage(args);
+  on.run(args);
+}
 
 /// Arrays are packed here, and spread out to their strides when the layer runs. An empty one is absent.
 template <class T>
@@ -28,7 +40,8 @@ struct layer {
   planning plan = planning::sorted;
   sparse_conv_kernel force = {};
   bool room_for_copies = true;
-  int groups = 0;  ///< unless it is 0, the call is the grouped one
+  int groups = 0;           ///< unless it is 0, the call is the grouped one
+  coordinates coords = {};  ///< for halos
 
   [[nodiscard]] std::int64_t out_rows() const { return std::ssize(neighbors) / taps; }
 };
@@ -84,13 +97,8 @@ class loaded_layer {
                                        .force = host.force,
                                        .launched = &launched};
     if (host.plan == planning::none) return;
-    sparse_conv_plan_args build = {.rows = rows,
-                                   .taps = host.taps,
-                                   .neighbors = args.neighbors,
-                                   .plan = &plan_,
-                                   .sort_rows = host.plan == planning::sorted};
-    build.storage = on.storage(build);
-    on.run(build);
+    build_plan(on, {.rows = rows, .taps = host.taps, .neighbors = args.neighbors, .plan = &plan_}, host.plan,
+               host.coords);
     args.plan = &plan_;
   }
   loaded_layer(const loaded_layer&) = delete;
@@ -121,6 +129,17 @@ std::vector<double> output_of(const layer<T>& host) {
   return doubles(loaded_layer<Executor, T>(host).run());
 }
 
+/// Not a geometric map: rows of any density, some with no taps, and entries that are out of range.
+inline std::vector<std::int32_t> random_map(random_source& random, int out_rows, int in_rows, int taps) {
+  const double density = random.one_of({0.002, 0.1, 0.4, 1.0});
+  std::vector<std::int32_t> neighbors(static_cast<std::size_t>(out_rows) * taps);
+  for (std::int32_t& entry : neighbors) {
+    entry = random.chance(density) ? random.between(0, in_rows - 1) : no_neighbor;
+    if (random.chance(0.001)) entry = random.one_of({in_rows, -2, INT32_MAX, INT32_MIN});
+  }
+  return neighbors;
+}
+
 /// Random features, weights and bias over a map, scaled so that the outputs are about 1.
 template <class T>
 layer<T> random_layer(random_source& random, const std::vector<std::int32_t>& neighbors, int in_rows, int taps,
@@ -139,8 +158,10 @@ layer<T> random_layer(random_source& random, const std::vector<std::int32_t>& ne
 template <class T>
 layer<T> random_layer(random_source& random, const coordinates& coords, int in_channels, int out_channels,
                       int kernel = 3) {
-  return random_layer<T>(random, map_of<cpu_reference>(coords, {kernel, kernel, kernel}).neighbors,
-                         static_cast<int>(row_count(coords)), kernel * kernel * kernel, in_channels, out_channels);
+  auto host = random_layer<T>(random, map_of<cpu_reference>(coords, {kernel, kernel, kernel}).neighbors,
+                              static_cast<int>(row_count(coords)), kernel * kernel * kernel, in_channels, out_channels);
+  host.coords = coords;
+  return host;
 }
 
 template <class T>
@@ -182,8 +203,20 @@ std::vector<sparse_conv_path> paths_for(const layer<T>& host) {
         host.force.split_k <= 1) {
       paths.push_back(sparse_conv_path::narrow);
     }
+    if (mma && sizeof(T) == 2 && host.plan == planning::with_halos && host.room_for_copies && host.force.split_k <= 1) {
+      if (this_gpu().has_wgmma && host.out_channels <= 96) paths.push_back(sparse_conv_path::halo_wgmma);
+      if (host.out_channels <= 32) paths.push_back(sparse_conv_path::halo_mma);
+    }
     paths.push_back(sparse_conv_path::simt);
   }
+  return paths;
+}
+
+template <class T>
+std::vector<sparse_conv_path> halo_paths_for(const layer<T>& host) {
+  std::vector<sparse_conv_path> paths = paths_for<compiled_gpu>(host);
+  std::erase_if(paths,
+                [](auto path) { return path != sparse_conv_path::halo_wgmma && path != sparse_conv_path::halo_mma; });
   return paths;
 }
 

@@ -2,20 +2,6 @@
 #include <sparse_conv/forward/layer.hpp>
 
 namespace kernels::support {
-namespace {
-
-/// Not a geometric map: rows of any density, some with no taps, and entries that are out of range.
-std::vector<std::int32_t> random_map(random_source& random, int out_rows, int in_rows, int taps) {
-  const double density = random.one_of({0.002, 0.1, 0.4, 1.0});
-  std::vector<std::int32_t> neighbors(static_cast<std::size_t>(out_rows) * taps);
-  for (std::int32_t& entry : neighbors) {
-    entry = random.chance(density) ? random.between(0, in_rows - 1) : no_neighbor;
-    if (random.chance(0.001)) entry = random.one_of({in_rows, -2, INT32_MAX, INT32_MIN});
-  }
-  return neighbors;
-}
-
-}  // namespace
 
 TEMPLATE_TEST_CASE("stems and odd channel counts match the reference", "[sparse_conv]", float16, bfloat16, float,
                    double) {

@@ -61,6 +61,24 @@ TEMPLATE_TEST_CASE("narrow and wgmma kernels take the sums of their outputs, wha
   }
 }
 
+TEMPLATE_TEST_CASE("the kernels over halos take the sums of their outputs", "[sparse_conv][summing][halos]", float16,
+                   bfloat16) {
+  require_gpu();
+  random_source random(4);
+  for (const int size : {4, 30, 120}) {
+    for (const int channels : {8, 32, 40, 96}) {
+      layer<TestType> host = random_layer<TestType>(random, shuffled(shell(size)), channels == 8 ? 16 : 40, channels);
+      host.shift = random.normal<float>(channels, size == 30 ? 300 : 0.1);
+      host.plan = planning::with_halos;
+      for (const sparse_conv_path path : halo_paths_for(host)) {
+        CAPTURE(size, channels, to_string(path));
+        host.force = sparse_conv_kernel{.path = path, .shared_bytes = size == 30 ? 99 * 1024 : 0};
+        require_sums<compiled_gpu>(host);
+      }
+    }
+  }
+}
+
 TEMPLATE_TEST_CASE("a summing convolution names a bad argument", "[sparse_conv][summing]", cpu_reference,
                    compiled_gpu) {
   random_source random(3);

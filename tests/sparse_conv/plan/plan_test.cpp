@@ -196,7 +196,7 @@ TEST_CASE("plan_bound holds any plan, with little to spare", "[sparse_conv]") {
     const auto needed = static_cast<std::int64_t>(plan_bytes(compiled_gpu{}, {.rows = rows, .taps = taps}));
     CAPTURE(rows, taps);
     REQUIRE(4 * height * width >= needed);
-    REQUIRE(4 * (height - 512) * width <= needed + needed / 50);
+    REQUIRE(4 * (height - 512) * width <= needed + needed / 25);
   }
 }
 

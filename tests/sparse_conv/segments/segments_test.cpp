@@ -112,7 +112,7 @@ TEMPLATE_TEST_CASE("segments list their rows in order", "[neighbor_map]", cpu_re
                                    .starts = starts,
                                    .row_count = on.count(6)};
   on.run(args);
-  CHECK(written_part(members.read(), 4) == std::vector{2, 5, 0, 3});
+  CHECK(written_part(members.read(), 6) == std::vector{2, 5, 0, 3, no_neighbor, no_neighbor});
   CHECK(starts.read() == std::vector{0, 2, 2, 4, 4});
   const auto refuses = on.refusals_of(args);
   refuses("segments", [](auto& own) { own.segments = -1; });

@@ -53,7 +53,7 @@ static std::tuple<at::Tensor, at::Tensor> list_segments(const at::Tensor& segmen
   const operation op("list_segments", segment_of);
   op.require_dims("segment_of", segment_of, 1);
   op.require(segments >= 0 && segments <= kernels::max_sparse_rows, "segments must be from 0 to 2^31 - 1");
-  const at::Tensor members = empty_indices(segment_of.sizes(), segment_of).fill_(kernels::no_neighbor);
+  const at::Tensor members = empty_indices(segment_of.sizes(), segment_of);
   const at::Tensor starts = empty_indices({segments + 1}, segment_of);
   op.run(kernels::list_segments_args{.rows = segment_of.size(0),
                                      .segments = segments,

@@ -106,7 +106,8 @@ at::Tensor search_neighbors(const operation& op, held_map& map, const held_level
 }
 
 inline at::Tensor build_plan(const operation& op, kernels::sparse_conv_plan_args args, const at::Tensor& beside) {
-  at::Tensor storage = empty_indices(kernels::plan_bound<std::int64_t>(args.rows, args.taps), beside);
+  const std::size_t bytes = beside.is_cuda() ? kernels::plan_bytes(kernels::compiled_gpu{}, args) : 0;
+  at::Tensor storage = empty_indices({static_cast<std::int64_t>(bytes / sizeof(std::int32_t) + 1)}, beside);
   kernels::sparse_conv_plan plan;
   args.storage = {storage.mutable_data_ptr(), storage.nbytes()};
   args.plan = &plan;
@@ -125,15 +126,31 @@ inline kernels::sparse_conv_plan take_up(const operation& op, kernels::sparse_co
   return built;
 }
 
+/// `layer` is the channels of the first convolution, and 1 if it trains. A level seldom has just one, so this counts a
+/// second that keeps its width.
+inline bool halos_repay(std::int64_t rows, at::IntArrayRef layer) {
+  const bool trains = layer[2] != 0;
+  const auto of_inputs = [&](std::int64_t ins) {
+    return kernels::planned_layer{
+        .in_channels = ins, .out_channels = layer[1], .input_gradient = trains, .weight_gradient = trains};
+  };
+  const std::array layers = {of_inputs(layer[0]), of_inputs(layer[1])};
+  return kernels::halos_repay(kernels::compiled_gpu{}, {.rows = rows, .layers = layers});
+}
+
 inline std::pair<at::Tensor, held_map> build_submanifold(const operation& op, const at::Tensor& level,
                                                          at::IntArrayRef kernel, at::IntArrayRef dilation,
-                                                         bool share_repeats, bool planned) {
+                                                         bool share_repeats, bool planned,
+                                                         at::IntArrayRef first_layer = {}) {
   const cells given(op, "coords", level);
   const held_level sites = level_of(level, given);
   const kernels::conv_window window = {.kernel = given.per_axis("kernel", kernel),
                                        .dilation = given.per_axis("dilation", dilation)};
   held_map map = map_between(kernels::map_kind::submanifold, sites, sites, taps_of(op, kernel), window, share_repeats);
   at::Tensor neighbors = search_neighbors(op, map, sites, [&] { return map.links.submanifold_call(); });
+  op.require(first_layer.empty() || first_layer.size() == 3, "first_layer must have three numbers");
+  map.links.halos = planned && !first_layer.empty() && level.is_cuda() && map.links.suits_halos() &&
+                    halos_repay(map.links.out.rows, first_layer);
   if (planned) map.plan = build_plan(op, map.links.plan_call(), level);
   return {neighbors, map};
 }

@@ -19,9 +19,9 @@ static bool keeps_maps(const at::Tensor& level) {
 }
 
 static array_and_handle submanifold_map(const at::Tensor& level, at::IntArrayRef kernel, at::IntArrayRef dilation,
-                                        bool share_repeats, bool planned) {
-  const auto [neighbors, map] =
-      build_submanifold(operation("submanifold_map", level), level, kernel, dilation, share_repeats, planned);
+                                        bool share_repeats, bool planned, at::IntArrayRef first_layer) {
+  const auto [neighbors, map] = build_submanifold(operation("submanifold_map", level), level, kernel, dilation,
+                                                  share_repeats, planned, first_layer);
   return {neighbors, handle_of(map, level)};
 }
 
@@ -140,7 +140,8 @@ TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   define(library, "hold_level", "(Tensor coords) -> Tensor", hold_level, of_integers(), holds);
   define(library, "plan_map", "(Tensor neighbors, Tensor? coords) -> Tensor", plan_map, of_integers(), holds);
   define(library, "submanifold_map",
-         "(Tensor level, int[] kernel, int[] dilation, bool share_repeats, bool planned) -> (Tensor, Tensor)",
+         "(Tensor level, int[] kernel, int[] dilation, bool share_repeats, bool planned, int[] first_layer=[]) "
+         "-> (Tensor, Tensor)",
          submanifold_map, of_integers(), holds);
   define(library, "strided_map",
          "(Tensor level, SymInt? batches, SymInt[]? grid, int[] kernel, int[] stride, int[] padding, int[] dilation, "

@@ -67,6 +67,7 @@ class shared_maps {
       made.links.out.first_rows = links.out.first_rows;
     }
     if (const auto& plan = found->plan; plan && plan->storage().bytes > 0) {
+      made.links.halos = plan->has_halos();
       made.plan = within(static_cast<const std::uint8_t*>(plan->storage().data),
                          {static_cast<std::int64_t>(plan->storage().bytes)});
     }

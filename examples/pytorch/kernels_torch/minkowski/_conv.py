@@ -38,8 +38,8 @@ class _WithKernel(WindowLayer):
         return kernel, None if bias is None else bias.view(-1)
 
     def _convolve(self, input: SparseTensor, coordinates: Coordinates, expands: bool, groups: int) -> SparseTensor:
-        key, made = self._find(input, coordinates, expands, False)
         kernel, bias = self._weights()
+        key, made = self._find(input, coordinates, expands, False, (input._F, kernel) if groups == 1 else None)
         if not isinstance(made, Tensor):
             return input._with(convolve_taps_first(input._F, kernel, bias, made, True, groups), key)
         return input._with(sparse_conv(input._F, kernel.permute(2, 0, 1), bias, made, groups=groups), key)

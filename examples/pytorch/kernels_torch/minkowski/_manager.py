@@ -9,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import functional
 
 from ..sparse.grouping import Segments, segments_of
-from ..sparse.lattice import Axes, Lattice, Taps, common_unit, distinct, over, plain, times
+from ..sparse.lattice import Axes, Lattice, Operands, Taps, common_unit, distinct, over, plain, times
 from ..sparse.level import Level
 from ..sparse.maps import lookup_coordinates
 from ._enums import RegionType, SparseTensorOperationMode
@@ -168,7 +168,15 @@ class CoordinateManager:
             made = made.pruned(source.map_to(made, taps, transposed).neighbors[:, window._columns()].ge(0).any(1))[0]
         return self._add(made, stride)
 
-    def _map(self, in_key: Any, out_key: Any, window: KernelGenerator, transposed: bool, pools: bool = False) -> Any:
+    def _map(
+        self,
+        in_key: Any,
+        out_key: Any,
+        window: KernelGenerator,
+        transposed: bool,
+        pools: bool = False,
+        reader: Operands | None = None,
+    ) -> Any:
         """A Map; or for a cross, a tensor of neighbours in the order of its taps."""
         (in_stride, _), (out_stride, _) = self._key_of(in_key), self._key_of(out_key)
         source, target, step = self._voxels(in_key), self._voxels(out_key), out_stride if transposed else in_stride
@@ -176,7 +184,7 @@ class CoordinateManager:
             (target if transposed else source).require_multiples(step)
             return source.map_to(target, Taps(tuple(window.kernel_size), (0,) * self.D, step), transposed)
         taps = window._taps(step)
-        made = source.map_to(target, taps, transposed)
+        made = source.map_to(target, taps, transposed, reader)
         if not window._is_cross:
             return made
         return source.keep(("cross", target.level, taps, transposed), lambda: made.neighbors[:, window._columns()])

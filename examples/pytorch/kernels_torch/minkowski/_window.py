@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..sparse.lattice import over, times
+from ..sparse.lattice import Operands, over, times
 from ._kernel import KernelGenerator
 from ._manager import CoordinateMapKey
 from ._tensor import SparseTensor
@@ -31,12 +31,14 @@ class WindowLayer(MinkowskiModuleBase):
         if self.dimension != input._manager.D:
             raise ValueError(f"{type(self).__name__}: the input must have {self.dimension} axes, but has {input.D}")
 
-    def _find(self, input: SparseTensor, coordinates: Coordinates, expands: bool, pools: bool) -> tuple[Any, Any]:
+    def _find(
+        self, input: SparseTensor, coordinates: Coordinates, expands: bool, pools: bool, reader: Operands | None = None
+    ) -> tuple[Any, Any]:
         """The key of the outputs, and the map onto them."""
         manager, own, window = input._manager, input.coordinate_map_key, self.kernel_generator
         if coordinates is None and not (expands or self.is_transpose) and max(window.kernel_stride) == 1:
             name = (window._signature, own._value(), pools)  # most layers are these, so they take a short way
-            return own, input._voxels.keep(name, lambda: manager._map(own, own, window, False, pools))
+            return own, input._voxels.keep(name, lambda: manager._map(own, own, window, False, pools, reader))
         if coordinates is None:
             key = manager._outputs(own, window, self.is_transpose, expands)
         elif isinstance(coordinates, SparseTensor):
@@ -49,4 +51,4 @@ class WindowLayer(MinkowskiModuleBase):
         else:  # MinkowskiEngine gives these the tensor stride 0, on which no later window works
             stride = (over if self.is_transpose else times)(own._value()[0], window.kernel_stride)
             key = manager._insert(coordinates, stride, "given")[0]
-        return key, manager._map(own, key, window, self.is_transpose, pools)
+        return key, manager._map(own, key, window, self.is_transpose, pools, reader)

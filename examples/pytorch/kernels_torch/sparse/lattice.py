@@ -8,13 +8,15 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from .._ops.casts import is_autocast
 from .._ops.library import ops
 from .._versions import is_exporting
 from .conv import sparse_conv
-from .level import Level, Map, Window
+from .level import FirstLayer, Level, Map, Window
 
 Axes = tuple[int, ...]
 Made = TypeVar("Made")
+Operands = tuple[Tensor, Tensor]  # a convolution's features, and its kernel of [taps, in_channels, out_channels]
 
 
 class Taps(NamedTuple):
@@ -96,10 +98,10 @@ class Lattice:
         if stride != self.unit and self.keep(("others", stride), has_others):
             raise ValueError(f"the coordinates must be multiples of their tensor stride {list(stride)}")
 
-    def map_to(self, out: "Lattice", taps: Taps, transposed: bool) -> Map:
-        return self.keep((out.level, taps, transposed), lambda: self._build_map(out, taps, transposed))
+    def map_to(self, out: "Lattice", taps: Taps, transposed: bool, reader: Operands | None = None) -> Map:
+        return self.keep((out.level, taps, transposed), lambda: self._build_map(out, taps, transposed, reader))
 
-    def _build_map(self, out: "Lattice", taps: Taps, transposed: bool) -> Map:
+    def _build_map(self, out: "Lattice", taps: Taps, transposed: bool, reader: Operands | None) -> Map:
         if transposed and out is not self and out.level._keeps_maps():
             onward: Map | None = out._known.get((self.level, taps, False))
             if onward is not None and onward.out_level is self.level:
@@ -109,7 +111,9 @@ class Lattice:
         level, window = fine.in_unit(unit), _window(unit, coarse.unit, taps, transposed)
         is_centred = all(k == 2 * before + 1 for k, before in zip(taps.kernel, taps.before, strict=True))
         if out is self and level is self.level and is_centred and not transposed:
-            return level.submanifold(window.kernel, window.dilation)
+            return level.submanifold(
+                window.kernel, window.dilation, first_layer=None if reader is None else _first_layer(*reader)
+            )
         source, target = (coarse.level, level) if transposed else (level, coarse.level)
         return source.onto(target, *window[:4], transposed=transposed)
 
@@ -156,6 +160,12 @@ class LaterLattice(Lattice):
             raise AttributeError(name)
         self.level = self.build()
         return self.level
+
+
+def _first_layer(feats: Tensor, kernel: Tensor) -> FirstLayer | None:
+    if feats.itemsize > 2 and not is_autocast(feats):
+        return None
+    return feats.shape[-1], kernel.shape[-1], kernel.requires_grad and torch.is_grad_enabled()
 
 
 def _window(fine: Axes, coarse: Axes, taps: Taps, transposed: bool) -> Window:

@@ -11,6 +11,7 @@ from torch.compiler import is_compiling
 from .._ops.library import ops
 
 Sizes = int | Sequence[int]
+FirstLayer = tuple[int, int, bool]
 
 _hold_level = ops.hold_level.default
 _keeps_maps = ops.keeps_maps.default
@@ -129,7 +130,13 @@ class Level:
         return Window(k, s, p, d, transposed)
 
     def submanifold(
-        self, kernel: Sizes = 3, dilation: Sizes = 1, *, share_repeats: bool = True, planned: bool = True
+        self,
+        kernel: Sizes = 3,
+        dilation: Sizes = 1,
+        *,
+        share_repeats: bool = True,
+        planned: bool = True,
+        first_layer: FirstLayer | None = None,
     ) -> "Map":
         """The map whose outputs are its inputs. Each row has itself at the centre tap. It ignores the grid.
 
@@ -139,6 +146,8 @@ class Level:
             share_repeats: Whether a row that repeats a coordinate has its first row's neighbours, or none.
             planned: Builds the plan now, and lets go of the neighbours, which halves the memory. Turn it off if only
                 pooling or depthwise layers will read the map.
+            first_layer: The input and output channels of the first convolution, if it has 16 bits, and whether it
+                trains. Where that layer and one more of its width would repay them, the plan gets halos.
 
         Raises:
             ValueError: A size is even, is below 1, or is not given for each axis.
@@ -146,8 +155,8 @@ class Level:
         window = self._window(kernel, 1, 0, dilation, False)
 
         def build() -> Any:
-            k, d = window.kernel, window.dilation
-            neighbors, handle = ops.submanifold_map.default(self._held, k, d, share_repeats, planned)
+            k, d, layer = window.kernel, window.dilation, [int(number) for number in first_layer or ()]
+            neighbors, handle = ops.submanifold_map.default(self._held, k, d, share_repeats, planned, layer)
             return (self._held, handle, (*k, *d, int(share_repeats))) if planned else (neighbors, handle, ())
 
         return Map(self, self, window, self._keep(lambda: (window, share_repeats), build))

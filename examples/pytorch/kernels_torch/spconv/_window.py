@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._versions import is_exporting, unless_known_false
-from ..sparse.level import Level, Map
+from ..sparse.level import FirstLayer, Level, Map
 from ._base import SparseModule
 from ._keys import IndiceData, IndiceDict
 from .core import ConvAlgo, SparseConvTensor
@@ -114,7 +114,9 @@ class WindowLayer(SparseModule):
             raise ValueError(f"the window does not fit the spatial_shape {shape}")
         return sizes
 
-    def _over_map(self, input: SparseConvTensor, compute: Callable[[Map], Tensor], planned: bool) -> SparseConvTensor:
+    def _over_map(
+        self, input: SparseConvTensor, compute: Callable[[Map], Tensor], planned: bool, layer: FirstLayer | None = None
+    ) -> SparseConvTensor:
         """The output, whose features are `compute` of the map."""
         known, indices, shape = input.indice_dict, input._indices, input.spatial_shape
         if input.features.shape[0] != (rows := indices.shape[0]):
@@ -145,10 +147,12 @@ class WindowLayer(SparseModule):
         sizes = (input.batch_size, shape)
         if level and level._keeps_maps() and level.is_of(indices) and (level.batches, level.grid) == sizes:
             differ = level._compare(indices, _OTHER_ROWS)
-            out = self._output(input, self._build(level, shape, planned), compute)
+            out = self._output(input, self._build(level, shape, planned, layer), compute)
             if not differ():
                 return out
-        return self._output(input, self._build(Level(input.indices, input.batch_size, shape), shape, planned), compute)
+        return self._output(
+            input, self._build(Level(input.indices, input.batch_size, shape), shape, planned, layer), compute
+        )
 
     def _output(self, input: SparseConvTensor, data: IndiceData, compute: Callable[[Map], Tensor]) -> SparseConvTensor:
         used = data.map.inverse() if self.inverse else data.map
@@ -178,10 +182,10 @@ class WindowLayer(SparseModule):
             known = f"{known_rows} rows in {data.out_spatial_shape}"
             raise ValueError(f"its indice_key is for {known}, but the input has {rows} in {shape}")
 
-    def _build(self, level: Level, shape: list[int], planned: bool) -> IndiceData:
+    def _build(self, level: Level, shape: list[int], planned: bool, layer: FirstLayer | None) -> IndiceData:
         kernel, stride, padding, dilation = list(self.kernel_size), self.stride, self.padding, list(self.dilation)
         if self.subm:
-            out_shape, made = shape, level.submanifold(kernel, dilation, planned=planned)
+            out_shape, made = shape, level.submanifold(kernel, dilation, planned=planned, first_layer=layer)
         else:
             out_shape = self._out_shape(shape)
             made = level.strided(kernel, stride, padding, dilation, transposed=self.transposed, out_grid=out_shape)

@@ -173,7 +173,12 @@ class SparseConvolution(WindowLayer, Joining):
             layer, groups = (features, *pair_of(self, self._parameters)), self.groups
             options = (constants.SPCONV_ALLOW_TF32, groups, *epilogue)
             depthwise = 1 < groups == self.in_channels == self.out_channels
-            return self._over_map(input, lambda used: convolve(*layer, *used._arguments, *options), not depthwise)
+            first = (
+                (self.in_channels, self.out_channels, self.training) if features.itemsize == 2 and groups == 1 else None
+            )
+            return self._over_map(
+                input, lambda used: convolve(*layer, *used._arguments, *options), not depthwise, first
+            )
         except (ValueError, TypeError) as error:
             raise self._named(error) from None
 

@@ -30,6 +30,16 @@ KERNELS_DEVICE void copy_or_zero(std::uint32_t target, const void* source, bool 
   }
 }
 
+/// Copies 16 bytes likewise, but asks for nothing more. Where it is not `wanted` it does nothing, and takes no branch.
+KERNELS_DEVICE void copy_or_zero_if(bool wanted, std::uint32_t target, const void* source, bool present) {
+  asm volatile(
+      "{ .reg .pred absent, wanted; setp.eq.u32 absent, %2, 0; setp.ne.u32 wanted, %3, 0;"
+      "  @wanted cp.async.cg.shared.global [%0], [%1], 16, absent; }"
+      :
+      : "r"(target), "l"(source), "r"(static_cast<std::uint32_t>(present)), "r"(static_cast<std::uint32_t>(wanted))
+      : "memory");
+}
+
 /// Ordinary accesses, by the same kind of address.
 KERNELS_DEVICE void store_shared(std::uint32_t target, const std::uint32_t (&words)[4]) {
   asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};"
@@ -40,6 +50,21 @@ KERNELS_DEVICE void store_shared(std::uint32_t target, const std::uint32_t (&wor
 
 KERNELS_DEVICE void load_shared(std::uint32_t& first, std::uint32_t& second, std::uint32_t source) {
   asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(first), "=r"(second) : "r"(source) : "memory");
+}
+
+KERNELS_DEVICE void load_shared(std::uint32_t (&words)[1], std::uint32_t source) {
+  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(words[0]) : "r"(source) : "memory");
+}
+
+KERNELS_DEVICE void load_shared(std::uint32_t (&words)[2], std::uint32_t source) {
+  load_shared(words[0], words[1], source);
+}
+
+KERNELS_DEVICE void load_shared(std::uint32_t (&words)[4], std::uint32_t source) {
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(source)
+               : "memory");
 }
 
 KERNELS_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -1,4 +1,5 @@
-// Shared-memory barriers, from sm_90 on. They take 32-bit shared addresses, which cuda::ptx does not.
+// Shared-memory barriers, from sm_80 on; those for bulk copies from sm_90. They take 32-bit shared addresses, which
+// cuda::ptx does not.
 #pragma once
 
 #include <cstdint>
@@ -34,7 +35,11 @@ struct mbarrier {
     std::uint32_t done = 0;
     while (done == 0) {  // NOLINT(bugprone-infinite-loop): the asm sets it
       asm volatile(
+#if KERNELS_ARCH >= 900
           "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;\n"
+#else
+          "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2;\n"
+#endif
           "  selp.u32 %0, 1, 0, p; }"
           : "=r"(done)
           : "r"(address), "r"(parity)

@@ -10,18 +10,21 @@ namespace kernels::detail::ptx {
 
 inline constexpr int warpgroup_size = 128;
 
+/// A descriptor has a shared address modulo this, in units of 16 bytes, as its lowest bits.
+inline constexpr std::uint32_t shared_window = 1U << 18;
+
 /// Describes rows of 128 bytes in the 128-byte swizzle, in groups of 8 rows that are 1024 bytes apart.
 KERNELS_DEVICE std::uint64_t swizzled_operand(std::uint32_t address) {
   constexpr std::uint64_t swizzle_128 = std::uint64_t{1} << 62;
   constexpr std::uint64_t group_pitch = std::uint64_t{1024 / 16} << 32;
-  return swizzle_128 | group_pitch | ((address & 0x3ffffU) / 16);
+  return swizzle_128 | group_pitch | address % shared_window / 16;
 }
 
 /// Describes rows of 64 bytes in the 64-byte swizzle, where chunk c of row r is in place c ^ (r / 2 % 4).
 KERNELS_DEVICE std::uint64_t half_line_operand(std::uint32_t address) {
   constexpr std::uint64_t swizzle_64 = std::uint64_t{2} << 62;
   constexpr std::uint64_t group_pitch = std::uint64_t{512 / 16} << 32;
-  return swizzle_64 | group_pitch | ((address & 0x3ffffU) / 16);
+  return swizzle_64 | group_pitch | address % shared_window / 16;
 }
 
 /// Rows of 128 bytes for wgmma_transposed, where a row is one k. Each 64 columns are a panel, `panel_bytes` from the
@@ -43,6 +46,11 @@ template <int Count>
 KERNELS_DEVICE void pin(float (&sums)[Count]) {
 #pragma unroll
   for (int i = 0; i < Count; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+/// Has a left factor in its registers before wgmma_begin.
+KERNELS_DEVICE void pin(std::uint32_t (&words)[4]) {
+  asm volatile("" : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3]));
 }
 
 template <int Registers>
@@ -86,7 +94,11 @@ KERNELS_DEVICE void acquire_registers() {
   asm volatile("wgmma.mma_async.sync.aligned." shape ".f32." type "." type " {" KERNELS_NAMES_##count "}, " operands \
                ", 1, 1, 1" layout ";" : KERNELS_SUMS_##count : "l"(a), "l"(b))
 
-#define KERNELS_WGMMA(count, shape, operands, tf32_operands)                                                        \
+#define KERNELS_WGMMA_FROM_REGISTERS(count, shape, type, operands, layout)                                          \
+  asm volatile("wgmma.mma_async.sync.aligned." shape ".f32." type "." type " {" KERNELS_NAMES_##count "}, " operands \
+               ", 1, 1, 1" layout ";" : KERNELS_SUMS_##count : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+
+#define KERNELS_WGMMA(count, shape, operands, register_operands)                                                    \
   template <class T>                                                                                                \
   KERNELS_DEVICE void wgmma(float (&sums)[count], std::uint64_t a, std::uint64_t b) {                               \
     if constexpr (std::is_same_v<T, float16>) {                                                                     \
@@ -95,15 +107,21 @@ KERNELS_DEVICE void acquire_registers() {
       KERNELS_WGMMA_AS(count, shape "k16", "bf16", operands, ", 0, 0");                                             \
     }                                                                                                               \
   }                                                                                                                 \
-  KERNELS_DEVICE void wgmma_tf32(float (&sums)[count], const std::uint32_t (&a)[4], std::uint64_t b) {              \
-    asm volatile("wgmma.mma_async.sync.aligned." shape "k8.f32.tf32.tf32 {" KERNELS_NAMES_##count "}, "             \
-                 tf32_operands ", 1, 1, 1;"                                                                         \
-                 : KERNELS_SUMS_##count : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                      \
+  template <class T>                                                                                                \
+  KERNELS_DEVICE void wgmma(float (&sums)[count], const std::uint32_t (&a)[4], std::uint64_t b) {                   \
+    if constexpr (std::is_same_v<T, float16>) {                                                                     \
+      KERNELS_WGMMA_FROM_REGISTERS(count, shape "k16", "f16", register_operands, ", 0");                            \
+    } else if constexpr (std::is_same_v<T, bfloat16>) {                                                             \
+      KERNELS_WGMMA_FROM_REGISTERS(count, shape "k16", "bf16", register_operands, ", 0");                           \
+    } else {                                                                                                        \
+      KERNELS_WGMMA_FROM_REGISTERS(count, shape "k8", "tf32", register_operands, "");                               \
+    }                                                                                                               \
   }
 
-/// wgmma<T>(sums, a, b): sums[64 x N] += a[64 x 32 bytes] * b[N x 32 bytes]^T, with N / 2 sums per thread, for the
-/// 16-bit types. Each warp has 16 of the rows, laid out as N / 8 results of mma<T> side by side.
-/// wgmma_tf32 is the same for floats. Its `a` is in registers, as for mma, and must not change until it has finished.
+/// wgmma<T>(sums, a, b): sums[64 x N] += a[64 x 32 bytes] * b[N x 32 bytes]^T, with N / 2 sums per thread. Each warp
+/// has 16 of the rows, laid out as N / 8 results of mma<T> side by side.
+/// `a` is in shared memory, or in registers as for mma, which must not change until it has finished. Floats, which are
+/// cut to TF32, must be in registers.
 KERNELS_WGMMA(16, "m64n32", "%16, %17", "{%16, %17, %18, %19}, %20")
 KERNELS_WGMMA(32, "m64n64", "%32, %33", "{%32, %33, %34, %35}, %36")
 KERNELS_WGMMA(48, "m64n96", "%48, %49", "{%48, %49, %50, %51}, %52")
@@ -125,6 +143,7 @@ KERNELS_DEVICE void wgmma_transposed(float (&sums)[128], std::uint64_t a, std::u
 
 #undef KERNELS_WGMMA
 #undef KERNELS_WGMMA_AS
+#undef KERNELS_WGMMA_FROM_REGISTERS
 #undef KERNELS_FOUR
 #undef KERNELS_SIXTEEN
 #undef KERNELS_SUMS_16

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <type_traits>
 #include <utility>
@@ -11,6 +12,7 @@
 #include <kernels/detail/format.hpp>
 #include <kernels/detail/host/device_traits.hpp>
 #include <kernels/detail/math.hpp>
+#include <kernels/sparse_conv/args.hpp>
 
 namespace kernels::detail::sparse_conv {
 
@@ -22,20 +24,27 @@ struct conv_shape {
   int alignment = vector_bytes;    ///< of both matrices that are multiplied; see row_alignment
   bool may_copy = true;            ///< the workspace has room for copies of them, laid out to suit the kernel
   std::int64_t expected_rows = 0;  ///< 0 if they are not known
+  bool halos = false;              ///< the plan has them
+  bool may_stand_by = true;        ///< a kernel over tiles may follow one over halos, and the plan pick between them
+  int most_shared_bytes = 0;       ///< of a kernel over them; 0 for all
 };
 
 /// What the choice of a kernel takes for granted.
 struct premises {
   bool may_copy = true;
-  bool misaligned = false;  ///< whatever the pointers are
+  bool misaligned = false;         ///< whatever the pointers are
+  std::optional<bool> halos = {};  ///< whatever a plan has
+  bool may_stand_by = true;
 };
 
-/// A workspace is sized for two cases. One has room for copies, also of any column slice, since its pointer may not be
-/// known yet. The other serves a call whose pointers turn out to need a copy that has no room.
+/// A workspace is sized for three cases. Two have room for copies, also of any column slice, since its pointer may not
+/// be known yet; nor may it be whether the plan has halos. The third serves a call whose pointers turn out to need a
+/// copy that has no room.
 template <class BytesFor>
 std::size_t sized_workspace(bool has_slices, BytesFor bytes_for) {
-  return std::max(bytes_for(premises{.may_copy = true, .misaligned = has_slices}),
-                  bytes_for(premises{.may_copy = false, .misaligned = true}));
+  return std::max({bytes_for(premises{.may_copy = true, .misaligned = has_slices, .halos = false}),
+                   bytes_for(premises{.may_copy = true, .misaligned = has_slices, .halos = true}),
+                   bytes_for(premises{.may_copy = false, .misaligned = true, .halos = false})});
 }
 
 /// The choice of kernels for a call, and the workspace that it takes. It reads in place if copies would not fit.
@@ -65,7 +74,14 @@ conv_shape sizes_of(const Args& args, premises given) {
           .taps = static_cast<int>(args.taps),
           .format = format_of<std::remove_cvref_t<decltype(*args.input)>>,
           .allow_tf32 = args.allow_tf32,
-          .may_copy = given.may_copy};
+          .may_copy = given.may_copy,
+          .halos = args.plan != nullptr && given.halos.value_or(args.plan->has_halos()),
+          .may_stand_by = given.may_stand_by,
+          .most_shared_bytes = args.force.shared_bytes};
+}
+
+inline std::int64_t usual_rows_of(const conv_shape& shape) {
+  return shape.expected_rows > 0 ? std::min(shape.expected_rows, shape.rows) : shape.rows;
 }
 
 inline bool is_full_float(const conv_shape& shape) { return shape.format == element_format::f32 && !shape.allow_tf32; }
@@ -95,7 +111,12 @@ inline bool has_wgmma(const conv_shape& shape, const device_traits& device) {
   return has_mma(shape, device) && can_align(shape) && device.instructions.wgmma;
 }
 
-inline constexpr const char* cannot_run = "names a kernel that cannot run this type, shape or alignment in this build";
+inline constexpr const char* cannot_run =
+    "names a kernel that cannot run this type, shape, alignment or plan in this build";
+
+inline bool is_halo_path(sparse_conv_path path) {
+  return path == sparse_conv_path::halo_wgmma || path == sparse_conv_path::halo_mma;
+}
 
 /// The channel counts that the narrow kernels are compiled for, on either side.
 inline constexpr std::array narrow_widths = {16, 32};

@@ -6,6 +6,7 @@
 #include <kernels/detail/host/checker.hpp>
 #include <kernels/neighbor_map/detail/validate.hpp>
 #include <kernels/sparse_conv/args.hpp>
+#include <kernels/sparse_conv/detail/halo/layout.hpp>
 
 namespace kernels::detail::sparse_conv {
 
@@ -22,8 +23,10 @@ void check_layer_shape(checker& check, const Args& args) {
   if (check.ok())
     check.require(args.taps * args.in_channels <= max_products, "taps", "x in_channels must be at most 2^30");
   check.stride("input_stride", args.input_stride, args.in_channels);
-  check.enumerator("force.path", args.force.path, sparse_conv_path::simt);
+  check.enumerator("force.path", args.force.path, sparse_conv_path::halo_mma);
   check.size("force.split_k", args.force.split_k, 0, max_split_k);
+  check.require(args.force.shared_bytes == 0 || args.force.shared_bytes >= least_halo_shared_bytes,
+                "force.shared_bytes", "must be 0, or at least 99 KB");
 }
 
 /// The reference always reads the map. The GPU reads it only to build a plan that it lacks.

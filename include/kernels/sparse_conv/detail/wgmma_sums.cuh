@@ -56,14 +56,14 @@ struct float_sums {
     if constexpr (TwoParts) {
       const two_parts own = two_parts::of(floats);
       ptx::wgmma_begin();
-      ptx::wgmma_tf32(small, own.rest, leading);
-      ptx::wgmma_tf32(small, own.leading, rest);
-      ptx::wgmma_tf32(totals[0], own.leading, leading);
+      ptx::wgmma<float>(small, own.rest, leading);
+      ptx::wgmma<float>(small, own.leading, rest);
+      ptx::wgmma<float>(totals[0], own.leading, leading);
     } else {
       std::uint32_t own[4] = {floats[0], floats[1], floats[2], floats[3]};
       ptx::round_to_tf32(own);
       ptx::wgmma_begin();
-      ptx::wgmma_tf32(totals[0], own, leading);
+      ptx::wgmma<float>(totals[0], own, leading);
     }
     ptx::wgmma_commit();
     ptx::wgmma_wait<1>();

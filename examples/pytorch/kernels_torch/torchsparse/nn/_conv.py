@@ -81,7 +81,7 @@ def conv3d(
         return input._with(input.feats.mm(weight) if bias is None else torch.addmm(bias, input.feats, weight))
     voxels, out_stride = _outputs(input, window, transposed)
     taps = _taps(kernel, out_stride if transposed else plain(input.stride))
-    made = input._voxels.lattice().map_to(voxels.lattice(), taps, transposed)
+    made = input._voxels.lattice().map_to(voxels.lattice(), taps, transposed, (input.feats, weight))
     out = input._with(convolve_taps_first(input.feats, weight, bias, made, prod(kernel) % 2 == 1))
     out._voxels, out.stride = voxels, out_stride
     show_in_cmaps(out.cmaps, out_stride, voxels)

@@ -57,7 +57,8 @@ static __global__ void list_members(const keyed_index* sorted, const std::int32_
                                     std::int32_t* members, std::int32_t* starts) {
   await_previous_kernel();
   for (std::int64_t i = grid_thread_index(); i < *count; i += grid_thread_count()) {
-    if (const keyed_index own = sorted[i]; own.key < segments.used()) members[i] = own.index;
+    const keyed_index own = sorted[i];
+    members[i] = own.key < segments.used() ? own.index : no_neighbor;
   }
   for (std::int64_t segment = grid_thread_index(); segment <= segments.used(); segment += grid_thread_count())
     starts[segment] = first_with_key(sorted, *count, segment);

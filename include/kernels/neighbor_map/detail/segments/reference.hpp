@@ -21,11 +21,12 @@ inline status list_segments(cpu_reference, const list_segments_args& args) {
   if (const auto check = detail::neighbor_map::validate(args); !check.ok()) return check.result();
   const auto segment_of = [&](std::int32_t row) { return args.segment_of[row]; };
   std::vector<std::int32_t> members;
-  for (std::int32_t row = 0; row < detail::counted_rows{args.rows, args.row_count}.used(); ++row) {
+  const std::int64_t rows = detail::counted_rows{args.rows, args.row_count}.used();
+  for (std::int32_t row = 0; row < rows; ++row) {
     if (segment_of(row) >= 0 && segment_of(row) < args.segments) members.push_back(row);
   }
   std::ranges::stable_sort(members, {}, segment_of);
-  std::ranges::copy(members, args.members);
+  std::fill(std::ranges::copy(members, args.members).out, args.members + rows, no_neighbor);
   for (std::int64_t segment = 0; segment <= args.segments; ++segment)
     args.starts[segment] =
         static_cast<std::int32_t>(std::ranges::lower_bound(members, segment, {}, segment_of) - members.begin());

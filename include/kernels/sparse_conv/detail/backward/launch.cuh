@@ -41,13 +41,13 @@ static void launch_bias_grad(launcher& launch, const sparse_conv_backward_args<T
 /// The kernels of both gradients.
 struct backward_choice {
   wanted_gradients wanted;
-  conv_choice input;
+  layer_choice input;
   weight_grad_choice weight;
 
   template <class T, class W>
   backward_choice(const sparse_conv_backward_args<T, W>& args, wanted_gradients gradients, const device_traits& device,
                   premises given, sized_for rows = sized_for::these_rows)
-      : wanted(gradients), input(input_grad_layer(args), device, given, rows), weight(args, device, given) {}
+      : wanted(gradients), input(input_grad_choice(args, device, given, rows)), weight(args, device, given) {}
 
   [[nodiscard]] bool can_run() const {
     return (!wanted.input || input.can_run()) && (!wanted.weight || weight.can_run());
@@ -109,7 +109,7 @@ static status sparse_conv_backward(const gpu& executor, const sparse_conv_backwa
   const auto [chosen, bytes] = fitting_choice(
       executor.workspace.bytes, [&](premises given) { return backward_choice(args, wanted, device, given); },
       [&](const backward_choice& choice) { return carved_bytes<backward_workspace>(args, choice, device); });
-  if (wanted.input) chosen.input.check(check);
+  if (wanted.input) chosen.input.best.check(check);
   if (wanted.weight) {
     check.require(chosen.weight.can_run(), "force_weight_path", cannot_run, errc::unsupported);
     check.require(chosen.weight.config.strips * ceil_div<std::int64_t>(args.out_rows, group_rows) <= INT32_MAX / 4,
@@ -130,7 +130,7 @@ static status sparse_conv_backward(const gpu& executor, const sparse_conv_backwa
   if (wanted.weight) launch_weight_grad(launch, args, chosen.weight, plan, shared);
   if (wanted.bias) launch_bias_grad(launch, args, shared);
   if (launch.ok()) {
-    report_kernel(args.launched, wanted.input ? chosen.input.config : conv_config{});
+    report_kernel(args.launched, wanted.input ? chosen.input.best.config : conv_config{});
     if (args.launched_weight_path != nullptr)
       *args.launched_weight_path = wanted.weight ? chosen.weight.config.path : sparse_conv_path::automatic;
   }

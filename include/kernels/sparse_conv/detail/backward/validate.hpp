@@ -17,7 +17,7 @@ checker validate_shape(const sparse_conv_backward_args<T, W>& args, const char* 
   check.size("expected_rows", args.expected_rows, 0);
   check.stride("d_output_stride", args.d_output_stride, args.out_channels);
   check.stride("d_input_stride", args.d_input_stride, args.in_channels);
-  check.enumerator("force_weight_path", args.force_weight_path, sparse_conv_path::simt);
+  check.enumerator("force_weight_path", args.force_weight_path, sparse_conv_path::halo_mma);
   check.require(!args.symmetric || args.in_rows == args.out_rows, "symmetric", "needs in_rows equal to out_rows");
   if (check.ok() && args.repeated_inputs) {
     check.require(args.out_rows * args.taps <= INT32_MAX, "repeated_inputs", "needs a map of fewer than 2^31 entries");

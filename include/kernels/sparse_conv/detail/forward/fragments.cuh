@@ -27,10 +27,10 @@ struct fragment_place {
   int first_tile_row, block_step, column;
   std::int32_t rows[2 * Blocks];  ///< this lane's, in the output
 
-  KERNELS_DEVICE fragment_place(const plan_layout& plan, int tile, int warp_tile_row, int step, int first_column)
+  KERNELS_DEVICE fragment_place(const std::int32_t* outputs, int warp_tile_row, int step, int first_column)
       : first_tile_row(warp_tile_row + lane_index() / 4), block_step(step), column(first_column) {
 #pragma unroll
-    for (int r = 0; r < 2 * Blocks; ++r) rows[r] = plan.outputs_of(tile)[tile_row(r)];
+    for (int r = 0; r < 2 * Blocks; ++r) rows[r] = outputs[tile_row(r)];
   }
 
   KERNELS_DEVICE int tile_row(int r) const { return first_tile_row + r / 2 * block_step + r % 2 * 8; }

@@ -130,7 +130,7 @@ static __global__ void __launch_bounds__(Tiling::threads, Tiling::resident)
   start_pipeline<Tiling, typename sums_type::operands>(ptx::shared_address(swizzled_memory), loader, load)
       .multiply((work.last - work.first) * ceil_div(problem.in_channels, step_bytes / sizeof(T)), sums);
 
-  const fragment_place<Tiling::row_blocks> place(problem.plan, work.tile, warp_row, group_rows,
+  const fragment_place<Tiling::row_blocks> place(problem.plan.outputs_of(work.tile), warp_row, group_rows,
                                                  work.column + warp_column);
   ptx::wait_copies<0>();
   __syncthreads();

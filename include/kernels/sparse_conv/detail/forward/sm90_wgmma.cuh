@@ -122,11 +122,13 @@ KERNELS_DEVICE void produce_tap(const conv_problem<T>& problem, const weight_box
                       column, ring.full());
       }
     }
+    if (is_float<T> || own_channel / 16 * 16 < problem.in_channels) {  // no product reads the other chunks
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const std::uint32_t swizzled = (ring.left() + own_offset) ^ (i * vector_bytes);
-      ptx::copy_or_zero(swizzled + i * step_bytes, source + std::uint64_t{rows.word[i]} * pitch,
-                        rows.word[i] < row_limit);
+      for (int i = 0; i < 8; ++i) {
+        const std::uint32_t swizzled = (ring.left() + own_offset) ^ (i * vector_bytes);
+        ptx::copy_or_zero(swizzled + i * step_bytes, source + std::uint64_t{rows.word[i]} * pitch,
+                          rows.word[i] < row_limit);
+      }
     }
     ring.full().arrive_after_copies();
     ring.advance();
@@ -188,7 +190,7 @@ KERNELS_DEVICE void multiply_rounded_stages(stage_ring<Tiling>& ring, int steps,
       }
       ptx::wgmma_begin();
 #pragma unroll
-      for (int i = 0; i < products; ++i) ptx::wgmma_tf32(sums[i % blocks], inputs[i], weights + chunk(i));
+      for (int i = 0; i < products; ++i) ptx::wgmma<float>(sums[i % blocks], inputs[i], weights + chunk(i));
       ptx::wgmma_commit();
       ptx::wgmma_wait<1>();
       if (half == 0) held.hand_back();
@@ -257,7 +259,8 @@ KERNELS_DEVICE void consume(const conv_problem<T>& problem, const conv_output<T,
   int terms_column = -1;
   work_queue queue(problem.work);
   for (work_item work; queue.pop(problem.work, work);) {
-    const fragment_place<Tiling::row_blocks> place(problem.plan, work.tile, warp * group_rows, 64, work.column);
+    const fragment_place<Tiling::row_blocks> place(problem.plan.outputs_of(work.tile), warp * group_rows, 64,
+                                                   work.column);
     if (terms_column != work.column) terms.load(output, work.column);
     terms_column = work.column;
     const int steps = (work.last - work.first) * ceil_div(problem.in_channels, step_bytes / sizeof(T));

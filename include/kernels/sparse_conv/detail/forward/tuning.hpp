@@ -8,6 +8,7 @@
 #include <span>
 
 #include <kernels/sparse_conv/args.hpp>
+#include <kernels/sparse_conv/detail/halo/gains.hpp>
 #include <kernels/sparse_conv/detail/layer.hpp>
 #include <kernels/sparse_conv/detail/plan/layout.hpp>
 #include <kernels/sparse_conv/detail/swizzle.hpp>
@@ -101,6 +102,7 @@ struct conv_config {
   bool aligned = true;                    ///< the rows that the kernel reads are whole runs of its loads
   int input_pitch = 0, weight_pitch = 0;  ///< of padded copies; 0 where the kernel reads in place
   bool split_weights = false;             ///< their copy is in two parts
+  bool needs_standby = false;             ///< see halo_gain
 
   /// Of the weights' copy in one part, or 0.
   [[nodiscard]] int padded_weight_pitch() const { return split_weights ? 0 : weight_pitch; }
@@ -172,7 +174,7 @@ inline int best_columns(sparse_conv_path path, const conv_shape& shape, const de
   }
 }
 
-/// Of the kernels that can split, which are all but the narrow one.
+/// Of the kernels that can split: wgmma, mma and SIMT.
 inline block_needs block_of(const conv_config& config, const conv_shape& shape) {
   if (config.path == sparse_conv_path::wgmma) return wgmma_block(config.columns, is_full_float(shape));
   return config.path == sparse_conv_path::mma ? mma_block(config.columns, is_full_float(shape))
@@ -243,8 +245,22 @@ inline void split_last_wave(conv_config& config, const conv_shape& shape, const 
   }
 }
 
+inline conv_config halo_config(sparse_conv_path path, const conv_shape& shape, bool needs_standby = false) {
+  return {.path = path,
+          .columns = round_up(shape.out_channels, halo_widths.front()),
+          .whole_tiles = static_cast<int>(ceil_div(shape.rows, tile_rows)),
+          .input_pitch = shape.alignment < vector_bytes ? padded_pitch(shape.in_channels, shape.format) : 0,
+          .needs_standby = needs_standby};
+}
+
 inline conv_config choose_config(const conv_shape& shape, const device_traits& device, sparse_conv_kernel force = {}) {
   const bool must_split = force.split_k > 1;
+  if (is_halo_path(force.path))
+    return can_run_halos(force.path, shape, device) && !must_split ? halo_config(force.path, shape) : conv_config{};
+  if (force.path == sparse_conv_path::automatic && !must_split) {
+    if (const halo_gain gain = convolution_gain(shape, device); gain.microseconds > 0)
+      return halo_config(best_halo_path(device), shape, gain.needs_standby);
+  }
   const sparse_conv_path path =
       force.path == sparse_conv_path::automatic ? best_path(shape, device, must_split) : force.path;
   if (!can_run(path, shape, device) || (path == sparse_conv_path::narrow && must_split)) return {};
@@ -272,6 +288,7 @@ inline bool can_take_sums(const conv_config& config, const conv_shape& shape, co
   const bool whole_rows = shape.out_channels > 0 && shape.out_channels <= config.columns && shape.out_channels % 8 == 0;
   if (!is_16_bit_format(shape.format) || !whole_rows || !config.aligned || config.splits > 1) return false;
   if (shape.rows == 0 || shape.rows > std::int64_t{device.multiprocessors} << 24) return false;
+  if (is_halo_path(config.path)) return true;
   if (config.path == sparse_conv_path::wgmma) return config.columns <= wgmma_widths[summing_wgmma_widths - 1];
   return config.path == sparse_conv_path::narrow &&
          std::int64_t{shape.taps} * narrow_tap_bytes(config.depth, config.columns) +
@@ -293,7 +310,7 @@ enum class sized_for { these_rows, fewer_rows_too };
 
 inline std::int64_t most_partial_sums(const conv_config& config, const conv_shape& shape, const device_traits& device,
                                       sparse_conv_kernel force, sized_for rows) {
-  const bool may_split = force.split_k == 0 && config.path != sparse_conv_path::narrow &&
+  const bool may_split = force.split_k == 0 && config.path != sparse_conv_path::narrow && !is_halo_path(config.path) &&
                          config.path != sparse_conv_path::automatic && shape.taps > 1 && shape.out_channels > 0;
   if (rows == sized_for::these_rows || !may_split) return partial_sum_count(config, shape);
   const std::int64_t blocks =

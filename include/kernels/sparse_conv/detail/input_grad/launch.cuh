@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 
 #include <kernels/detail/format.hpp>
 #include <kernels/neighbor_map/detail/strided/transpose.cuh>
@@ -26,6 +27,7 @@ sparse_conv_forward_args<T> input_grad_layer(const sparse_conv_backward_args<T, 
           .input = args.d_output,
           .weight = args.transposed_weight != nullptr ? args.transposed_weight : reinterpret_cast<const T*>(own_weight),
           .output = args.d_input,
+          .plan = args.symmetric ? args.plan : args.transposed_plan,
           .allow_tf32 = args.allow_tf32,
           .input_stride = args.d_output_stride,
           .output_stride = args.d_input_stride,
@@ -35,8 +37,17 @@ sparse_conv_forward_args<T> input_grad_layer(const sparse_conv_backward_args<T, 
           .expected_rows = args.expected_rows};
 }
 
+/// The kernel for d_input. Halos do not serve a map that turns out to have repeats, so tiles stand by for those, and
+/// then for nothing else.
+template <class T, class W>
+layer_choice input_grad_choice(const sparse_conv_backward_args<T, W>& args, const device_traits& device, premises given,
+                               sized_for rows) {
+  given.may_stand_by = args.first_rows == nullptr;
+  return {input_grad_layer(args), device, given, rows, args.first_rows != nullptr};
+}
+
 template <class T>
-struct input_grad_workspace {
+struct tiled_input_grad {
   int weight_pitch;
   format_t<T>* weight;
   conv_scratch<T> scratch;
@@ -46,7 +57,7 @@ struct input_grad_workspace {
   repeat_routes<format_t<T>> routes;
 
   template <class Args>
-  input_grad_workspace(carver& memory, const Args& args, const conv_choice& chosen)
+  tiled_input_grad(carver& memory, const Args& args, const conv_choice& chosen)
       : weight_pitch(std::max(chosen.config.padded_weight_pitch(), chosen.shape.in_channels)),
         weight(memory.take<format_t<T>>(
             args.transposed_weight != nullptr ? 0 : args.in_channels * args.taps * weight_pitch)),
@@ -58,11 +69,23 @@ struct input_grad_workspace {
         routes(memory, args) {}
 };
 
+template <class T>
+struct input_grad_workspace {
+  std::optional<conv_scratch<T>> halos;
+  std::optional<tiled_input_grad<T>> tiles;
+
+  template <class Args>
+  input_grad_workspace(carver& memory, const Args& args, const layer_choice& chosen) {
+    if (chosen.best.uses_halos()) halos.emplace(memory, input_grad_layer(args), chosen.best);
+    if (chosen.needs_tiles) tiles.emplace(memory, args, chosen.over_tiles);
+  }
+};
+
+/// With `stands_by`, it does only what the kernel over halos has left.
 template <class T, class W>
-static void launch_input_grad(launcher& launch, const sparse_conv_backward_args<T, W>& args, const conv_choice& chosen,
-                              plan_layout plan, carver memory) {
-  if (args.in_rows == 0 || args.in_channels == 0) return;
-  const input_grad_workspace<T> workspace(memory, args, chosen);
+static void launch_tiled_input_grad(launcher& launch, const sparse_conv_backward_args<T, W>& args,
+                                    const conv_choice& chosen, plan_layout plan, const tiled_input_grad<T>& workspace,
+                                    bool stands_by) {
   const auto taps = static_cast<int>(args.taps);
   if (!args.symmetric) {
     const counted_rows in_rows = {args.in_rows, args.in_count};
@@ -72,6 +95,7 @@ static void launch_input_grad(launcher& launch, const sparse_conv_backward_args<
     }
     plan = obtain_plan<0>(launch, workspace.plan, {in_rows, taps, workspace.transposed_map});
   }
+  if (stands_by && args.first_rows == nullptr) plan = standby_tiles(*input_grad_layer(args).plan);
   if (args.transposed_weight == nullptr)
     launch_weight_transpose(launch, as_format(args.weight), workspace.weight, static_cast<int>(args.out_channels), taps,
                             static_cast<int>(args.in_channels), workspace.weight_pitch, args.symmetric);
@@ -86,8 +110,30 @@ static void launch_input_grad(launcher& launch, const sparse_conv_backward_args<
     problem.follow(plan);
     launch_convolution(launch, chosen.config, chosen.shape, over_copies, output);
   }
-  launch_convolution(launch, chosen.config, chosen.shape, problem, output);
+  if (!stands_by || args.first_rows == nullptr)
+    launch_convolution(launch, chosen.config, chosen.shape, problem, output);
   if (args.repeated_inputs) launch_repeated_pairs(launch, args, workspace.transposed_map, workspace.repeats);
+}
+
+template <class T, class W>
+static void launch_input_grad(launcher& launch, const sparse_conv_backward_args<T, W>& args, const layer_choice& chosen,
+                              const plan_layout& plan, carver memory) {
+  if (args.in_rows == 0 || args.in_channels == 0) return;
+  const input_grad_workspace<T> workspace(memory, args, chosen);
+  if (workspace.halos) {
+    const auto layer = input_grad_layer(args);
+    auto weights = packed_weights(as_format(args.transposed_weight), chosen.best.shape);
+    if (weights.data == nullptr) {
+      const std::int64_t ins = args.in_channels;
+      weights = {as_format(args.weight) + (args.symmetric ? (args.taps - 1) * ins : 0), 1, args.symmetric ? -ins : ins,
+                 args.taps * ins};
+    }
+    convolve_over_halos(launch, chosen.best, *layer.plan, *workspace.halos, weights,
+                        make_output(layer, nullptr, no_epilogue{}),
+                        args.first_rows != nullptr ? args.repeat_count : nullptr);
+  }
+  if (workspace.tiles)
+    launch_tiled_input_grad(launch, args, chosen.over_tiles, plan, *workspace.tiles, workspace.halos.has_value());
 }
 
 }  // namespace kernels::detail::sparse_conv

@@ -9,8 +9,15 @@
 namespace kernels::detail::sparse_conv {
 
 struct plan_access {
-  static sparse_conv_plan make(const sparse_conv_plan_args& args, built_storage storage) {
+  /// One that has not been built, and that every call refuses.
+  static sparse_conv_plan outline(const sparse_conv_plan_args& args) {
     sparse_conv_plan plan;
+    plan.halos_ = args.halos;
+    return plan;
+  }
+
+  static sparse_conv_plan make(const sparse_conv_plan_args& args, built_storage storage) {
+    sparse_conv_plan plan = outline(args);
     plan.rows_ = args.rows;
     plan.taps_ = args.taps;
     plan.row_count_ = args.row_count;

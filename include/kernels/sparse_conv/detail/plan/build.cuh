@@ -32,7 +32,7 @@ struct plan_scratch {
   int* run_counts;
   place_order places;
 
-  plan_scratch(carver& memory, std::int64_t count, bool by_place = false)
+  plan_scratch(carver& memory, std::int64_t count, bool by_place = false, bool for_halos = false)
       : rows{count, span_rows / radix_chunk},
         tiles{ceil_div(count, tile_rows), span_rows / tile_rows / radix_chunk},
         sorted(memory.take<keyed_index>(count)),
@@ -40,7 +40,7 @@ struct plan_scratch {
         chunk_counts(memory.take<int>(rows.chunk_counters())),
         run_counters(key_passes * rows.run_counters() + tiles.run_counters()),
         run_counts(memory.take<int>(run_counters)),
-        places(memory, by_place ? count : 0) {}
+        places(memory, by_place ? count : 0, for_halos) {}
 };
 
 struct map_view {
@@ -71,6 +71,12 @@ KERNELS_DEVICE int tap_of_key_bit(int bit, int taps) {
 }
 
 /// A row's key is the rank of its mask in the Gray code, where neighbours in the order differ by one tap.
+KERNELS_DEVICE std::uint32_t gray_rank(std::uint32_t mask) {
+#pragma unroll
+  for (int shift = 1; shift < warp_size; shift *= 2) mask ^= mask >> shift;
+  return mask;
+}
+
 template <int Lazy, bool Ordered>
 static __global__ void __launch_bounds__(128) make_keys(map_view map, plan_scratch scratch) {
   const int lane = lane_index();
@@ -98,9 +104,7 @@ static __global__ void __launch_bounds__(128) make_keys(map_view map, plan_scrat
     const std::uint32_t mask = __ballot_sync(all_lanes, entries[i] >= 0);
     if (i == lane) key = mask;
   }
-#pragma unroll
-  for (int shift = 1; shift < warp_size; shift *= 2) key ^= key >> shift;
-  if (row < map_rows) scratch.sorted[row] = {key, static_cast<std::int32_t>(row)};
+  if (row < map_rows) scratch.sorted[row] = {gray_rank(key), static_cast<std::int32_t>(row)};
 }
 
 /// A tile's key in the tile order. A region is a range of rows, in the map's order, and a tile belongs to that of
@@ -116,6 +120,10 @@ KERNELS_DEVICE std::uint32_t order_key(std::int64_t map_rows, int taps, int list
   const int weight = listed * (weight_classes - 1) / taps;
   const int digit = region * weight_classes + ((regions - region) % 2 == 0 ? weight : weight_classes - 1 - weight);
   return static_cast<std::uint32_t>(listed) << radix_bits | static_cast<std::uint32_t>(digit);
+}
+
+KERNELS_DEVICE std::uint16_t place_of(std::int64_t rank, std::int64_t rows) {
+  return static_cast<std::uint16_t>(min(rank, rows - 1) * radix_digits / rows);
 }
 
 /// A block fills a tile: a warp reads a group of rows, a lane per tap, and shared memory transposes them.
@@ -144,6 +152,7 @@ static __global__ void __launch_bounds__(tile_groups* warp_size)
     row = map.row_at(rank);
   }
   if (lane < group_rows) plan.outputs_of(tile)[tile_row] = row;
+  if (lane == group_rows / 2) plan.group_places[position / group_rows] = place_of(rank, map_rows);
 
   int listed = 0;
   for (int first_tap = 0; first_tap < map.taps; first_tap += warp_size) {
@@ -191,6 +200,8 @@ static __global__ void __launch_bounds__(tile_rows) fill_identity_tiles(counted_
   const std::int32_t row = thread_index() < used ? static_cast<std::int32_t>(grid_thread_index()) : no_neighbor;
   plan.outputs_of(tile)[thread_index()] = row;
   plan.inputs_of(tile, 0)[thread_index()] = row;
+  if (thread_index() % group_rows == 0)
+    plan.group_places[grid_thread_index() / group_rows] = place_of(grid_thread_index(), rows.used());
 }
 
 template <int Lazy>
@@ -220,11 +231,12 @@ static void build_sorted_plan(launcher& launch, const map_view& map, const plan_
                                       plan.tile_order, scratch.chunk_counts, run_counts});
 }
 
-/// The same, but rows that are shuffled and many are first put in order of place.
+/// The same, but rows that are shuffled and many, or that get halos, are first put in order of place.
 template <int Lazy>
 static void build_placed_plan(launcher& launch, map_view map, const plan_layout& plan, const plan_scratch& scratch,
                               const std::int32_t* coords) {
-  if (coords == nullptr || plan.tiles <= 1 || !has_regions(map.rows.capacity, regions_for(launch.device()))) {
+  const bool many = plan.tiles > 1 && has_regions(map.rows.capacity, regions_for(launch.device()));
+  if (coords == nullptr || !(many || scratch.places.along_curve)) {
     build_sorted_plan<Lazy>(launch, map, plan, scratch);
     return;
   }

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <kernels/sparse_conv/detail/halo/build.cuh>
+#include <kernels/sparse_conv/detail/halo/gains.hpp>
 #include <kernels/sparse_conv/detail/plan/build.cuh>
 #include <kernels/sparse_conv/detail/plan/validate.hpp>
 
@@ -20,21 +22,21 @@ struct plan_source {
       : given(plan), own(memory, plan == nullptr ? rows : 0, taps), scratch(memory, plan == nullptr ? rows : 0) {}
 };
 
-inline plan_layout given_plan(const sparse_conv_plan& plan) {
+inline plan_storage given_plan(const sparse_conv_plan& plan) {
   carver storage(plan_access::storage(plan).memory.data);
-  return {storage, plan.rows(), plan.taps()};
+  return {storage, plan.rows(), plan.taps(), plan.has_halos()};
 }
 
 template <int Lazy>
 static plan_layout obtain_plan(launcher& launch, const plan_source& source, const map_view& map) {
-  if (source.given != nullptr) return given_plan(*source.given);
+  if (source.given != nullptr) return given_plan(*source.given).tiles;
   build_sorted_plan<Lazy>(launch, map, source.own, source.scratch);
   return source.own;
 }
 
 inline std::size_t plan_scratch_bytes(const sparse_conv_plan_args& args, bool by_place) {
   const bool sorts = validate_shape(args).ok() && args.sort_rows && !args.already_built && !args.identity;
-  return sorts ? carved_bytes<plan_scratch>(args.rows, by_place) : 0;
+  return sorts ? carved_bytes<plan_scratch>(args.rows, by_place, args.halos) : 0;
 }
 
 }  // namespace detail::sparse_conv
@@ -42,7 +44,12 @@ inline std::size_t plan_scratch_bytes(const sparse_conv_plan_args& args, bool by
 inline std::size_t plan_bytes(const gpu&, const sparse_conv_plan_args& args) {
   using namespace detail;
   using namespace detail::sparse_conv;
-  return validate_shape(args).ok() ? carved_bytes<plan_layout>(args.rows, args.taps) : 0;
+  return validate_shape(args).ok() ? carved_bytes<plan_storage>(args.rows, args.taps, args.halos) : 0;
+}
+
+template <int Lazy>
+static bool halos_repay(const gpu& executor, const halos_repay_args& args) {
+  return detail::sparse_conv::halos_repay_on(detail::make_launcher<Lazy>(executor).device(), args);
 }
 
 inline std::size_t workspace_bytes(const gpu&, const sparse_conv_plan_args& args) {
@@ -61,13 +68,15 @@ static status build_sparse_conv_plan(const gpu& executor, const sparse_conv_plan
   if (!args.already_built) {
     carver storage(args.storage.data);
     carver workspace(executor.workspace.data);
-    const plan_layout plan(storage, args.rows, args.taps);
+    const auto [plan, halos] = plan_storage(storage, args.rows, args.taps, args.halos);
     const map_view map = {{args.rows, args.row_count}, plan.taps, args.neighbors};
     auto launch = make_launcher<Lazy>(executor);
     if (args.identity) {
       launch(fill_identity_tiles<Lazy>, {.blocks = plan.tiles, .threads = tile_rows}, map.rows, plan);
     } else if (args.sort_rows) {
-      build_placed_plan<Lazy>(launch, map, plan, {workspace, args.rows, args.coords != nullptr}, args.coords);
+      const plan_scratch scratch(workspace, args.rows, args.coords != nullptr, args.halos);
+      build_placed_plan<Lazy>(launch, map, plan, scratch, args.coords);
+      build_halos<Lazy>(launch, args.neighbors, scratch.places.rows, halos, plan);
     } else {
       build_unsorted_plan<Lazy>(launch, map, plan);
     }

@@ -30,11 +30,12 @@ KERNELS_HOST_DEVICE inline bool uses_group(std::int32_t entry, int group) { retu
 
 struct plan_layout {
   int tiles, taps;
-  keyed_index* tile_order;    ///< [tiles], in the order of work
-  std::int32_t* output_rows;  ///< [tiles, tile_rows]; no_neighbor pads the last tile
-  std::int32_t* tap_lists;    ///< [tiles, taps]; only the listed entries are written, here and below
-  std::int32_t* input_rows;   ///< [tiles, taps, tile_rows], by position in the tap list
-  std::int32_t* reordered;    ///< the rows that were put in order of place: all, or none
+  keyed_index* tile_order;      ///< [tiles], in the order of work
+  std::int32_t* output_rows;    ///< [tiles, tile_rows]; no_neighbor pads the last tile
+  std::int32_t* tap_lists;      ///< [tiles, taps]; only the listed entries are written, here and below
+  std::int32_t* input_rows;     ///< [tiles, taps, tile_rows], by position in the tap list
+  std::uint16_t* group_places;  ///< [tiles, tile_groups]: where a group's rows are in order of place, of radix_digits
+  std::int32_t* reordered;      ///< the rows that were put in order of place: all, or none
 
   plan_layout(carver& memory, std::int64_t rows, std::int64_t tap_count)
       : tiles(static_cast<int>(ceil_div(rows, tile_rows))),
@@ -43,6 +44,7 @@ struct plan_layout {
         output_rows(memory.take<std::int32_t>(std::int64_t{tiles} * tile_rows)),
         tap_lists(memory.take<std::int32_t>(tiles * tap_count)),
         input_rows(memory.take<std::int32_t>(tiles * tap_count * tile_rows)),
+        group_places(memory.take<std::uint16_t>(std::int64_t{tiles} * tile_groups)),
         reordered(memory.take<std::int32_t>(tiles > 0 ? 1 : 0)) {}
 
   [[nodiscard]] KERNELS_HOST_DEVICE std::int32_t* outputs_of(int tile) const {

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include <kernels/neighbor_map/detail/validate.hpp>
+#include <kernels/sparse_conv/detail/halo/layout.hpp>
 #include <kernels/sparse_conv/detail/plan/access.hpp>
 
 namespace kernels::detail::sparse_conv {
@@ -14,6 +15,8 @@ inline checker validate_shape(const sparse_conv_plan_args& args) {
   checker check("build_sparse_conv_plan");
   check.size("rows", args.rows, 0, max_sparse_rows);
   check.size("taps", args.taps, 1, max_taps);
+  check.require(!args.halos || args.taps <= most_halo_taps, "taps", "must be at most 27 for a plan with halos",
+                errc::unsupported);
   return check;
 }
 
@@ -21,6 +24,9 @@ inline checker validate(const sparse_conv_plan_args& args, std::size_t storage_b
   checker check = validate_shape(args);
   check.require(!args.identity || args.taps == 1, "taps", "must be 1 for an identity plan");
   check.require(!args.identity || args.neighbors == nullptr, "neighbors", "must be null for an identity plan");
+  check.require(!args.halos || (args.sort_rows && !args.identity), "halos", "need sort_rows, and no identity plan");
+  check.require(!args.halos || args.already_built || args.rows == 0 || args.coords != nullptr, "coords",
+                "must be given for a plan with halos");
   if (!args.already_built && !args.identity) check.reads("neighbors", args.neighbors, {args.rows, args.taps});
   if (!args.already_built) check.reads_optional("coords", args.coords, {args.rows, 4});
   check.reads_optional("row_count", args.row_count, {});

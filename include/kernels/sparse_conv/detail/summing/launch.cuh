@@ -10,11 +10,15 @@
 namespace kernels {
 namespace detail::sparse_conv {
 
+/// One kernel must write all the parts.
+inline constexpr premises summing_premises = {.may_stand_by = false};
+
 /// 0 if the chosen kernel takes no sums.
 template <class T>
 int summing_blocks(const sparse_conv_forward_args<T>& layer, const conv_choice& chosen, const device_traits& device) {
   const auto output = make_output(layer, nullptr, no_epilogue{});
   if (!output.aligned || !can_take_sums(chosen.config, chosen.shape, device)) return 0;
+  if (chosen.uses_halos()) return halo_blocks(chosen.shape.rows, device);
   const auto tiles = static_cast<int>(ceil_div(chosen.shape.rows, tile_rows));
   return chosen.config.path == sparse_conv_path::narrow
              ? narrow_blocks(tiles, 1, device)
@@ -50,7 +54,8 @@ static std::size_t summing_parts(const gpu& executor, const summing_conv_args<T>
   using namespace detail::sparse_conv;
   if (!validate_shape(args.layer).ok()) return 0;
   const detail::device_traits device = detail::make_launcher(executor).device();
-  return static_cast<std::size_t>(summing_blocks(args.layer, conv_choice(args.layer, device, {}), device));
+  return static_cast<std::size_t>(
+      summing_blocks(args.layer, conv_choice(args.layer, device, summing_premises), device));
 }
 
 template <element T>
@@ -65,15 +70,20 @@ static status summing_conv_forward(const gpu& executor, const summing_conv_args<
   auto check = validate(args, static_cast<std::int64_t>(summing_parts(executor, args)), built_storage::owner::device);
   if (!check.ok()) return check.result();
   auto launch = make_launcher(executor);
-  const conv_choice chosen(args.layer, launch.device(), {});
-  check.scratch("workspace", executor.workspace, carved_bytes<conv_workspace<T>>(args.layer, chosen));
+  const conv_choice chosen(args.layer, launch.device(), summing_premises);
+  check.scratch("workspace", executor.workspace, carved_bytes<conv_scratch<T>>(args.layer, chosen));
   if (!check.ok()) return check.result();
   if constexpr (is_16_bit<format_t<T>>) {
     carver memory(executor.workspace.data);
-    const conv_workspace<T> workspace(memory, args.layer, chosen);
-    const plan_layout plan = given_plan(*args.layer.plan);
-    launch_summing(launch, args.layer, chosen.config, prepare_problem(launch, chosen, plan, workspace.scratch),
-                   args.sums);
+    const conv_scratch<T> scratch(memory, args.layer, chosen);
+    if (chosen.uses_halos()) {
+      convolve_over_halos(launch, chosen, *args.layer.plan, scratch,
+                          packed_weights(as_format(args.layer.weight), chosen.shape),
+                          make_output(args.layer, nullptr, output_sums{args.sums, chosen.config.columns, 0, 0}));
+    } else {
+      const plan_layout plan = given_plan(*args.layer.plan).tiles;
+      launch_summing(launch, args.layer, chosen.config, prepare_problem(launch, chosen, plan, scratch), args.sums);
+    }
   }
   if (launch.ok()) report_kernel(args.layer.launched, chosen.config);
   return launch.result(check.call());

@@ -7,7 +7,9 @@
 #include <kernels/detail/format.hpp>
 #include <kernels/detail/host/with_constant.hpp>
 #include <kernels/sparse_conv/backward_args.hpp>
+#include <kernels/sparse_conv/detail/halo/weight_grad.cuh>
 #include <kernels/sparse_conv/detail/padded_rows.cuh>
+#include <kernels/sparse_conv/detail/plan/launch.cuh>
 #include <kernels/sparse_conv/detail/weight_grad/reduce.cuh>
 #include <kernels/sparse_conv/detail/weight_grad/simt.cuh>
 #include <kernels/sparse_conv/detail/weight_grad/sm80_mma.cuh>
@@ -28,6 +30,7 @@ struct weight_grad_choice {
     const int of_input = row_alignment(args.input, args.in_channels, args.input_stride, given);
     const int of_d_output = row_alignment(args.d_output, args.out_channels, args.d_output_stride, given);
     conv_shape shape = sizes_of(args, given);
+    if (args.in_rows == args.out_rows) shape.expected_rows = args.expected_rows;
     shape.alignment = std::min(of_input, of_d_output);
     config = choose_weight_grad(shape, device, args.force_weight_path);
     if (!given.may_copy || !can_run() || config.path == sparse_conv_path::simt) return;
@@ -170,7 +173,15 @@ static void launch_weight_grad(launcher& launch, const sparse_conv_backward_args
     if (!launch.ok() && args.schedule != nullptr) args.schedule->clear();
   }
   launch_padding(launch, workspace.input, workspace.d_output);
-  if (config.pieces > 0) launch_weight_grad_sums(launch, problem, workspace);
+  if (config.path == sparse_conv_path::halo_mma) {
+    if constexpr (is_16_bit<format_t<T>>) {
+      launch_halo_weight_grad<format_t<T>>(launch, config,
+                                           {given_plan(*args.plan).halos, source_for_halos(workspace.input),
+                                            source_for_halos(workspace.d_output), 0, workspace.partial_sums});
+    }
+  } else if (config.pieces > 0) {
+    launch_weight_grad_sums(launch, problem, workspace);
+  }
   const int lanes = grad_reduce_lanes(config);
   const weight_grad_target<format_t<W>> target = {
       as_format(args.d_weight), problem.in_channels, problem.out_channels, args.accumulate,

@@ -1,6 +1,7 @@
 // Completes the weight gradient: adds up the blocks' partial sums, and rounds them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include <kernels/sparse_conv/detail/weight_grad/problem.cuh>
@@ -18,9 +19,8 @@ inline constexpr int grad_reduce_run = 4;  // columns per thread
 
 /// How many adjacent lanes share the pieces of a run.
 inline int grad_reduce_lanes(const weight_grad_config& config) {
-  return config.pieces >= 16 * std::int64_t{config.strips}  ? 4
-         : config.pieces >= 8 * std::int64_t{config.strips} ? 2
-                                                            : 1;
+  const int each = config.pieces / std::max(config.strips, 1);
+  return each >= 64 ? 16 : each >= 16 ? 4 : each >= 8 ? 2 : 1;
 }
 
 /// Adds the pieces of each strip, always in the same order.

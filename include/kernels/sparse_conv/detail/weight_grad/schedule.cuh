@@ -63,19 +63,13 @@ KERNELS_DEVICE std::int32_t place_of_tap(const plan_layout& plan, keyed_index ti
   return place;
 }
 
-/// Groups are sorted by the number of their middle row, so that all strips read the same rows at about the same time.
+/// Groups are sorted by the place of their middle row, so that all strips read the same rows at about the same time.
 /// But a tap is commoner in some parts of a scene than in others, so in plain order some strips would run ahead. The
 /// rows are therefore cut into 16 parts, which are visited in bit-reversed order: 0, 8, 4, 12 and so on.
-/// If the plan has put shuffled rows in order, their numbers mean nothing, and the order of its tiles serves.
 KERNELS_DEVICE void make_group_keys(const plan_layout& plan, std::int64_t rows, const group_sort& order) {
   for (std::int64_t i = grid_thread_index(); i < order.run_counters; i += grid_thread_count()) order.run_counts[i] = 0;
-  const std::int64_t groups = ceil_div(rows, tile_rows) * tile_groups;
-  for (std::int64_t i = grid_thread_index(); i < groups; i += grid_thread_count()) {
-    const bool reordered = *plan.reordered != 0;
-    const std::int64_t group = reordered ? plan.tile_order[i / tile_groups].index * tile_groups + i % tile_groups : i;
-    if (group * group_rows >= rows) continue;
-    const std::int64_t middle = plan.output_rows[min(group * group_rows + group_rows / 2, rows - 1)];
-    const auto part = static_cast<std::uint32_t>(reordered ? i * radix_digits / groups : middle * radix_digits / rows);
+  for (std::int64_t group = grid_thread_index(); group * group_rows < rows; group += grid_thread_count()) {
+    const std::uint32_t part = plan.group_places[group];
     constexpr std::uint32_t sixteenth = radix_digits / 16;
     order.keys[group] = {(__brev(part / sixteenth) >> 28) * sixteenth + part % sixteenth,
                          static_cast<std::int32_t>(group)};

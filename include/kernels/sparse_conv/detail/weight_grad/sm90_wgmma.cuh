@@ -40,12 +40,13 @@ KERNELS_DEVICE void produce_groups(const weight_grad_problem<T>& problem, const 
   const input_run run = lane_run(problem, piece);
   const auto input = input_chunk<true>(problem, run, Tiling::panel_bytes, warp_index() * group_rows);
   const grads d_output(problem, Tiling::panel_bytes, warp_index() * group_rows);
+  const bool is_stored = grads::channel() < problem.rows_in_use();  // else any values will do
   each_batched_group(problem, piece, run.band, piece.turn * Tiling::groups + warp_index(), piece.turns * Tiling::groups,
                      steps, batches, [&](const batched_group& group) {
                        const auto outputs = load_aligned<grads::own_rows>(group.outputs + grads::first_row());
                        const auto inputs = load_aligned<group_rows>(group.inputs);
                        ring.empty().wait(ring.parity ^ 1);
-                       d_output.copy(ring.left(), outputs, group.has_outputs);
+                       if (is_stored) d_output.copy(ring.left(), outputs, group.has_outputs);
                        input.copy(ring.right(), inputs, group.has_inputs);
                        ring.full().arrive_after_copies();
                        ring.advance();

@@ -15,6 +15,7 @@
 #include <span>
 
 #include <kernels/sparse_conv/args.hpp>
+#include <kernels/sparse_conv/detail/halo/gains.hpp>
 #include <kernels/sparse_conv/detail/layer.hpp>
 #include <kernels/sparse_conv/detail/plan/layout.hpp>
 
@@ -25,6 +26,7 @@ struct weight_grad_tuning {
   int gather_columns = 48;  ///< see best_width
   /// The narrow kernel gathers d_output again for every tap, so wgmma wins once both sides have more channels.
   int narrow_channels_beside_wgmma = 16;
+  int narrow_rows = 150'000;  ///< from here on it wins for all but stems, though it needs a schedule
   int narrow_stem_taps = 32;  ///< wgmma also wins for a stem of more taps, since one strip holds 32 of them
   int narrow_blocks_per_multiprocessor = 10;  ///< several waves, which even out taps of unequal weight
   int least_blocks_per_tile = 4;              ///< in a single wave; with fewer, the pieces differ too much
@@ -89,8 +91,11 @@ struct weight_grad_config {
   bool sort_groups = false;  ///< by row, where the factors outgrow the L2 cache
   bool aligned = true;       ///< the rows that a tensor-core kernel reads are whole vectors
   bool two_parts = false;    ///< float at full precision, on tensor cores
+  int shared_bytes = 0;      ///< of a block over halos
 
-  [[nodiscard]] bool has_schedule() const { return pieces > 0 && path != sparse_conv_path::narrow; }
+  [[nodiscard]] bool has_schedule() const {
+    return pieces > 0 && path != sparse_conv_path::narrow && !is_halo_path(path);
+  }
   [[nodiscard]] std::int64_t blocks() const { return std::int64_t{pieces} * row_tiles; }
   [[nodiscard]] std::int64_t partial_sums() const { return blocks() * height * width; }
 };
@@ -102,6 +107,8 @@ inline bool can_run_weight_grad(sparse_conv_path path, const conv_shape& shape, 
     case sparse_conv_path::narrow:
       return has_mma(shape, device) && is_16_bit_format(shape.format) &&
              std::max(shape.in_channels, shape.out_channels) <= narrow_widths.back();
+    case sparse_conv_path::halo_wgmma: return false;
+    case sparse_conv_path::halo_mma: return can_run_halo_grad(shape, device);
     default: return true;
   }
 }
@@ -125,11 +132,28 @@ inline weight_grad_config narrow_weight_grad(const conv_shape& shape, const devi
           .aligned = can_align(shape)};
 }
 
+/// Likewise over halos, where each block has a piece of every tap.
+inline weight_grad_config halo_weight_grad(const conv_shape& shape, const device_traits& device) {
+  const int width = round_up(shape.in_channels, narrow_widths.front());
+  return {.path = sparse_conv_path::halo_mma,
+          .columns = {shape.taps, width},
+          .height = round_up(shape.out_channels, narrow_widths.front()),
+          .width = width,
+          .row_tiles = 1,
+          .strips = shape.taps,
+          .pieces = halo_blocks(shape.rows, device) * shape.taps,
+          .shared_bytes = halo_shared_bytes(shape, device)};
+}
+
 inline sparse_conv_path best_weight_path(const conv_shape& shape, const device_traits& device) {
+  if (weight_grad_gain(shape, device) > 0) return sparse_conv_path::halo_mma;
   const auto can = [&](sparse_conv_path path) { return can_run_weight_grad(path, shape, device); };
   const weight_grad_tuning& tuning = row_for(weight_grad_table, device);
   const bool large_stem = shape.in_channels <= column_run && shape.taps > tuning.narrow_stem_taps;
-  const bool small = std::min(shape.in_channels, shape.out_channels) <= tuning.narrow_channels_beside_wgmma;
+  const bool many_pairs =
+      shape.in_channels > column_run && usual_rows_of(shape) >= tuning.narrow_rows && shape.taps >= 27;
+  const bool small =
+      std::min(shape.in_channels, shape.out_channels) <= tuning.narrow_channels_beside_wgmma && !many_pairs;
   const bool wgmma = can(sparse_conv_path::wgmma);
   if (can(sparse_conv_path::narrow) && (!wgmma || (small && !large_stem))) return sparse_conv_path::narrow;
   if (wgmma) return sparse_conv_path::wgmma;
@@ -162,6 +186,7 @@ inline weight_grad_config choose_weight_grad(const conv_shape& shape, const devi
   if (path == sparse_conv_path::automatic) path = best_weight_path(shape, device);
   if (!can_run_weight_grad(path, shape, device)) return {};
   if (path == sparse_conv_path::narrow) return narrow_weight_grad(shape, device);
+  if (path == sparse_conv_path::halo_mma) return halo_weight_grad(shape, device);
 
   const weight_grad_tuning& tuning = row_for(weight_grad_table, device);
   const bool simt = path == sparse_conv_path::simt;

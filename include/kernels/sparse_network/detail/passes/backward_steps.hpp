@@ -287,6 +287,7 @@ class backward_steps {
     const rows in = arrays_.features(layer.inputs[0], when.last);
     call.input = in.features;
     call.input_stride = in.stride;
+    call.expected_rows = arrays_.expected_rows(in.capacity);
     if (layer.groups == 1) call.schedule = schedule_for(layer.map, call, when);
     const bool adds = has_gradient_[own.weight.target];
     has_gradient_[own.weight.target] = true;

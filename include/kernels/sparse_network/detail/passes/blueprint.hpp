@@ -50,7 +50,8 @@ struct blueprint : build_options {
   std::vector<int> report_of;         ///< by level
   std::vector<int> last_on_level;     ///< the last operation with that `map_level`
   std::vector<bool> read_by_rows;     ///< by map
-  std::vector<int> inverses;          ///< by map: the inverse map of a strided one, if a convolution uses it
+  std::vector<std::vector<planned_layer>> planned_layers;  ///< by map: its 16-bit convolutions without groups
+  std::vector<int> inverses;  ///< by map: the inverse map of a strided one, if a convolution uses it
 
   blueprint(const graph& described, const build_options& options)
       : build_options(options),
@@ -64,6 +65,7 @@ struct blueprint : build_options {
         report_of(net.levels.size(), none),
         last_on_level(net.levels.size(), none),
         read_by_rows(net.maps.size()),
+        planned_layers(net.maps.size()),
         inverses(net.maps.size(), none) {
     for (int i = 0; i < std::ssize(net.nodes); ++i) {
       if (net.nodes[i].kind == layer_kind::input && (i > 0 || !net.points)) inputs.push_back(i);
@@ -143,6 +145,13 @@ struct blueprint : build_options {
     const bool is_dense = launch.is(net, layer_kind::dense),
                inverts = map != none && net.maps[map].kind == map_kind::inverse;
     if (map != none && reader_of(net.nodes[launch.head]).by_rows) read_by_rows[map] = true;
+    if (launch.is(net, layer_kind::conv) && net.nodes[launch.head].groups == 1 && element_bytes == 2) {
+      const node &layer = net.nodes[launch.head], &input = net.nodes[layer.inputs[0]];
+      planned_layers[map].push_back({.in_channels = input.channels,
+                                     .out_channels = layer.channels,
+                                     .input_gradient = training && input.kind != layer_kind::input,
+                                     .weight_gradient = training});
+    }
     if (is_dense) checked_levels[own_level] = true;
     if (inverts) inverses[net.levels[net.maps[map].in].map] = map;
     if (map == none && !is_dense) return;

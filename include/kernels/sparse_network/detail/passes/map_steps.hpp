@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include <kernels/sparse_conv/detail/plan/access.hpp>
 #include <kernels/sparse_network/detail/passes/level_calls.hpp>
 #include <kernels/sparse_network/detail/passes/pass_arrays.hpp>
 #include <kernels/sparse_network/detail/passes/step_order.hpp>
@@ -230,13 +231,18 @@ class map_steps {
     const placed_map& own = need_map(index, user);
     if (own.onward.plan != nullptr) return own.onward;
     arrays_.memory.keep(role::neighbors, index, arrays_.memory.now);
+    const std::int64_t capacity = own.links.out.rows, expected = arrays_.expected_rows(capacity);
+    maps_[index].links.halos =
+        own.links.suits_halos() &&
+        sizes_.halos_repay({.rows = expected > 0 ? expected : capacity, .layers = arrays_.plan.planned_layers[index]});
     maps_[index].onward =
         add_plan(role::plan, index, own.links.plan_call(), arrays_.label("plan for ", user, net_.maps[index].out));
     return own.onward;
   }
 
   placed_plan add_plan(role block, int index, sparse_conv_plan_args call, const step_label& label) {
-    call.plan = &arrays_.pass.forward.list.plans.emplace_back();
+    // Until it is built, the plan says just what it will have, by which its layers size their workspaces.
+    call.plan = &arrays_.pass.forward.list.plans.emplace_back(sparse_conv::plan_access::outline(call));
     call.storage =
         arrays_.memory.room(block, index, sizes_.plan(call), {0, arrays_.keeps_maps() ? forever : arrays_.memory.now});
     return {call.plan, block, index, order_.add(label, call, order_.track_for_map(index), {maps_[index].step})};

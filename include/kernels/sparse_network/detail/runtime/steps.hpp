@@ -102,6 +102,7 @@ struct call_sizes {
   std::size_t (*backward)(const backward_call<T>&);
   std::size_t (*plan)(const sparse_conv_plan_args&);
   std::size_t (*parts)(const summing_conv_args<T>&);
+  bool (*halos_repay)(const halos_repay_args&);
 };
 
 template <class Executor>
@@ -121,7 +122,8 @@ static call_sizes<T> sizes_on() {
         call);
   };
   return {workspace, workspace, [](const sparse_conv_plan_args& args) { return plan_bytes(Executor{}, args); },
-          [](const summing_conv_args<T>& args) { return summing_parts(Executor{}, args); }};
+          [](const summing_conv_args<T>& args) { return summing_parts(Executor{}, args); },
+          [](const halos_repay_args& args) { return halos_repay(Executor{}, args); }};
 }
 
 }  // namespace kernels::detail::sparse_network
