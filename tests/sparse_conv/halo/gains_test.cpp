@@ -42,6 +42,9 @@ TEST_CASE("narrow layers of many rows run over halos, and no others", "[sparse_c
   conv_shape shape = with_halos(1'000'000, 32, 32);
   shape.expected_rows = 20'000;
   CHECK(path(shape) == narrow);
+  shape = with_halos(1'000'000, 63, 63);
+  shape.alignment = 2;
+  CHECK(path(shape) == wgmma);
 
   for (const detail::device_traits& device : {a100, rtx4090, h100, rtx5090}) {
     CHECK(detail::sparse_conv::choose_weight_grad(with_halos(1'000'000, 16, 32), device).path == halo_mma);

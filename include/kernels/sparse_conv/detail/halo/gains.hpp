@@ -24,6 +24,7 @@ struct halo_gain_tuning {
 
   /// These do not grow with the rows. Halos come in whole rounds of blocks, and start with longer chains of loads.
   double slice_start = 1, streamed_slice_start = 6, narrow_grad_start = 2, wgmma_grad_start = 12, standby_start = 4;
+  double copy_start = 2;  ///< of rows that the narrow kernel reads in place
   double build_start = 38;
   double sure_ratio = 1.35;  ///< a layer that is not so much faster may lose where halos are sparse
   double margin = 1.25;      ///< by which the layers' gains must exceed the cost of building
@@ -72,8 +73,9 @@ inline halo_gain convolution_gain(const conv_shape& shape, const device_traits& 
           : tuning.step[width] * ceil_div(slices, 2) * (shape.in_channels % 16 == 8 ? tuning.half_sectors : 1);
   const bool streams = halo_memory_for(shape, halo_shared_bytes(shape, device)).weight_stages > 0;
   const bool unsure = slices > 1 && over_tiles < tuning.sure_ratio * over_halos;
-  if (unsure && !shape.may_stand_by) return {};
-  const double start = slices * (streams ? tuning.streamed_slice_start : tuning.slice_start);
+  if (unsure && (!shape.may_stand_by || shape.alignment < vector_bytes)) return {};  // each kernel would copy the input
+  const double start = slices * (streams ? tuning.streamed_slice_start : tuning.slice_start) +
+                       (slices == 1 && shape.alignment == vector_bytes / 2 ? tuning.copy_start : 0);
   return {std::max(load * (over_tiles - over_halos) - start - (unsure ? tuning.standby_start : 0), 0.0), unsure};
 }
 

@@ -43,7 +43,10 @@ template <class T, class W>
 layer_choice input_grad_choice(const sparse_conv_backward_args<T, W>& args, const device_traits& device, premises given,
                                sized_for rows) {
   given.may_stand_by = args.first_rows == nullptr;
-  return {input_grad_layer(args), device, given, rows, args.first_rows != nullptr};
+  layer_choice chosen(input_grad_layer(args), device, given, rows, args.first_rows != nullptr);
+  if (chosen.best.uses_halos() && args.first_rows != nullptr)
+    chosen.over_tiles.config.input_pitch = 0;  // they read copies anyway
+  return chosen;
 }
 
 template <class T>
