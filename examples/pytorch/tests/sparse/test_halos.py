@@ -2,9 +2,10 @@
 
 import pytest
 import torch
-from support import since
+from support import GRID, since, voxels
 from torch import nn
 from torch.profiler import ProfilerActivity, profile
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import kernels_torch as kt
 from kernels_torch import minkowski, spconv, torchsparse
@@ -48,6 +49,30 @@ def assert_runs_over_halos(run, model, coords):
     assert "weight_grad_halo" in in_half
     for ours, theirs in zip(found, expected, strict=True):
         assert (ours.float() - theirs).norm() < 3e-3 * theirs.norm()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "groups", "trains", "expected"),
+    [
+        (torch.half, 1, True, [4, 8, 1]),
+        (torch.bfloat16, 1, False, [4, 8, 0]),
+        (torch.float, 1, True, []),
+        (torch.half, 2, True, []),
+    ],
+)
+def test_a_layer_describes_itself_to_the_map_that_it_builds(dtype, groups, trains, expected):
+    told = []
+
+    class Listening(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            if operator is torch.ops.kernels_torch.submanifold_map.default:
+                told.append(args[5] if len(args) > 5 else [])
+            return operator(*args, **kwargs or {})
+
+    layer, cells = spconv.SubMConv3d(4, 8, 3, groups=groups).to(dtype).train(trains), voxels(20, "cpu")
+    with Listening():
+        layer(spconv.SparseConvTensor(torch.ones(20, 4, dtype=dtype), cells, GRID[-3:], 2))
+    assert told == [expected]
 
 
 @pytest.mark.parametrize("repeats", [0, 100])
