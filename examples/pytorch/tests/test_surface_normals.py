@@ -17,7 +17,7 @@ INFER = Path(__file__).parents[3] / "build/test/examples/sparse_infer"
 
 def run(monkeypatch, *arguments):
     monkeypatch.setattr(sys, "argv", ["surface_normals.py", *map(str, arguments)])
-    runpy.run_path(Path(__file__).parents[1] / "scripts/surface_normals.py", run_name="__main__")
+    runpy.run_path(str(Path(__file__).parents[1] / "scripts/surface_normals.py"), run_name="__main__")
 
 
 @pytest.fixture(scope="module")
