@@ -13,8 +13,8 @@ struct workload {
   int out_channels = in_channels;
   int kernel = 3;
   bool allow_tf32 = false;
-  planning plan = planning::with_halos;  ///< which the layer uses only where it gains from them
-  bool fused = false;                    ///< scale, shift, residual and SiLU
+  planning plan = usual_planning(out_channels);
+  bool fused = false;  ///< scale, shift, residual and SiLU
   sparse_conv_path path = sparse_conv_path::automatic;
 
   [[nodiscard]] std::string name() const {
@@ -22,7 +22,7 @@ struct workload {
     if (plan == planning::unsorted) text += "/unsorted";
     if (fused) text += "/fused";
     text += path_name(path);
-    if (plan == planning::sorted) text += "/no_halos";
+    if (plan == planning::sorted && plan != usual_planning(out_channels)) text += "/no_halos";
     return text;
   }
 };

@@ -23,7 +23,7 @@ struct workload {
   int kernel = 3;
   sparse_conv_path path = sparse_conv_path::automatic;  ///< of the weight gradient
   bool shares_schedule = true;
-  planning plan = planning::with_halos;  ///< which the layer uses only where it gains from them
+  planning plan = usual_planning(std::min(in_channels, out_channels));
 };
 
 template <class Executor, class T>
@@ -77,7 +77,8 @@ void add_gradient(gradient which, const std::string& type, const workload& work)
   std::ostringstream name;
   name << "sparse_conv_" << names[static_cast<std::size_t>(which)] << "_grad/" << type << '/'
        << layer_name(work.voxels, work.in_channels, work.out_channels, work.kernel);
-  name << path_name(work.path) << (work.plan == planning::sorted ? "/no_halos" : "");
+  name << path_name(work.path)
+       << (work.plan != usual_planning(std::min(work.in_channels, work.out_channels)) ? "/no_halos" : "");
   if (!work.shares_schedule) name << "/own_schedule";
   add<Executor>(name.str(), [=] { return measure_gradient<Executor, T>(which, work, type == "tf32"); });
 }

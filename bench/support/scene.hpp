@@ -20,10 +20,14 @@ T required(std::optional<T> data) {
 /// A window of more than 27 taps gets no halos.
 enum class planning { unsorted, sorted, with_halos };
 
+/// Halos, for a layer that is narrow enough to read them. It does so only where it gains from them.
+inline planning usual_planning(int channels) { return channels <= 96 ? planning::with_halos : planning::sorted; }
+
 template <class Executor>
 struct scene {
   array<Executor, std::int32_t> coords;
   std::int64_t rows, taps;
+  bool halos;
   array<Executor, std::int32_t> neighbors;
   array<Executor, std::byte> storage;
   sparse_conv_plan plan;
@@ -33,10 +37,9 @@ struct scene {
       : coords(required(voxel_set(name))),
         rows(static_cast<std::int64_t>(coords.size() / 4)),
         taps(std::int64_t{kernel} * kernel * kernel),
+        halos(kind == planning::with_halos && kernel <= 3),
         neighbors(static_cast<std::size_t>(rows * taps)),
-        storage(plan_bytes(
-            Executor{},
-            sparse_conv_plan_args{.rows = rows, .taps = taps, .halos = kind == planning::with_halos && kernel <= 3})),
+        storage(plan_bytes(Executor{}, sparse_conv_plan_args{.rows = rows, .taps = taps, .halos = halos})),
         build_map(prepare<Executor>(neighbor_map_args{.rows = rows,
                                                       .coords = coords,
                                                       .kernel = {kernel, kernel, kernel},
@@ -49,7 +52,7 @@ struct scene {
                                                            .plan = &plan,
                                                            .sort_rows = kind != planning::unsorted,
                                                            .coords = coords,
-                                                           .halos = kind == planning::with_halos && kernel <= 3})) {}
+                                                           .halos = halos})) {}
   scene(const scene&) = delete;
   scene& operator=(const scene&) = delete;
 
