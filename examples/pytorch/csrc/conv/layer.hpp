@@ -71,7 +71,8 @@ struct layer {
             .input = input.data,
             .weight = op.packed<const T>("weight", weight, sizes),
             .allow_tf32 = allow_tf32,
-            .input_stride = input.stride};
+            .input_stride = input.stride,
+            .tight_workspace = groups == 1};
   }
 
   /// All but the map and the epilogue.

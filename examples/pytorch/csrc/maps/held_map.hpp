@@ -142,13 +142,13 @@ inline std::pair<at::Tensor, held_map> build_submanifold(const operation& op, co
                                                          at::IntArrayRef kernel, at::IntArrayRef dilation,
                                                          bool share_repeats, bool planned,
                                                          at::IntArrayRef first_layer = {}) {
+  op.require(first_layer.empty() || first_layer.size() == 3, "first_layer must have three numbers");
   const cells given(op, "coords", level);
   const held_level sites = level_of(level, given);
   const kernels::conv_window window = {.kernel = given.per_axis("kernel", kernel),
                                        .dilation = given.per_axis("dilation", dilation)};
   held_map map = map_between(kernels::map_kind::submanifold, sites, sites, taps_of(op, kernel), window, share_repeats);
   at::Tensor neighbors = search_neighbors(op, map, sites, [&] { return map.links.submanifold_call(); });
-  op.require(first_layer.empty() || first_layer.size() == 3, "first_layer must have three numbers");
   map.links.halos = planned && !first_layer.empty() && level.is_cuda() && map.links.suits_halos() &&
                     halos_repay(map.links.out.rows, first_layer);
   if (planned) map.plan = build_plan(op, map.links.plan_call(), level);

@@ -9,8 +9,8 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import functional
 
 from ..sparse.grouping import Segments, segments_of
-from ..sparse.lattice import Axes, Lattice, Operands, Taps, common_unit, distinct, over, plain, times
-from ..sparse.level import Level
+from ..sparse.lattice import Axes, Lattice, Taps, common_unit, distinct, over, plain, times
+from ..sparse.level import Level, Operands
 from ..sparse.maps import lookup_coordinates
 from ._enums import RegionType, SparseTensorOperationMode
 from ._kernel import KernelGenerator, Sizes, per_axis, require_dimension

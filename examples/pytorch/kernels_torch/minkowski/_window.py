@@ -4,7 +4,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..sparse.lattice import Operands, over, times
+from ..sparse.lattice import over, times
+from ..sparse.level import Operands
 from ._kernel import KernelGenerator
 from ._manager import CoordinateMapKey
 from ._tensor import SparseTensor

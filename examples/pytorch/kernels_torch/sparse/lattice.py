@@ -8,15 +8,13 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from .._ops.casts import is_autocast
 from .._ops.library import ops
 from .._versions import is_exporting
 from .conv import sparse_conv
-from .level import FirstLayer, Level, Map, Window
+from .level import Level, Map, Operands, Window, as_first_layer
 
 Axes = tuple[int, ...]
 Made = TypeVar("Made")
-Operands = tuple[Tensor, Tensor]  # a convolution's features, and its kernel of [taps, in_channels, out_channels]
 
 
 class Taps(NamedTuple):
@@ -111,9 +109,7 @@ class Lattice:
         level, window = fine.in_unit(unit), _window(unit, coarse.unit, taps, transposed)
         is_centred = all(k == 2 * before + 1 for k, before in zip(taps.kernel, taps.before, strict=True))
         if out is self and level is self.level and is_centred and not transposed:
-            return level.submanifold(
-                window.kernel, window.dilation, first_layer=None if reader is None else _first_layer(*reader)
-            )
+            return level.submanifold(window.kernel, window.dilation, first_layer=as_first_layer(reader, -1))
         source, target = (coarse.level, level) if transposed else (level, coarse.level)
         return source.onto(target, *window[:4], transposed=transposed)
 
@@ -160,12 +156,6 @@ class LaterLattice(Lattice):
             raise AttributeError(name)
         self.level = self.build()
         return self.level
-
-
-def _first_layer(feats: Tensor, kernel: Tensor) -> FirstLayer | None:
-    if feats.itemsize > 2 and not is_autocast(feats):
-        return None
-    return feats.shape[-1], kernel.shape[-1], kernel.requires_grad and torch.is_grad_enabled()
 
 
 def _window(fine: Axes, coarse: Axes, taps: Taps, transposed: bool) -> Window:

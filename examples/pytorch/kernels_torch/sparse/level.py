@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
+from .._ops.casts import is_autocast
 from .._ops.library import ops
 
 Sizes = int | Sequence[int]
 FirstLayer = tuple[int, int, bool]
+Operands = tuple[Tensor, Tensor]  # the features and the weight of a convolution without groups
 
 _hold_level = ops.hold_level.default
 _keeps_maps = ops.keeps_maps.default
@@ -20,6 +22,14 @@ _keeps_maps = ops.keeps_maps.default
 def stamp(tensor: Tensor) -> tuple[int, int] | None:
     """Differs for a copy of the tensor, and after each edit in place. None where PyTorch counts no edits."""
     return None if is_compiling() or tensor.is_inference() else (id(tensor), tensor._version)
+
+
+def as_first_layer(reader: Operands | None, out_axis: int) -> FirstLayer | None:
+    """What the plan of a map should know of the layer that builds it. `out_axis` is the weight's."""
+    if reader is None or (reader[0].itemsize > 2 and not is_autocast(reader[0])):
+        return None
+    feats, weight = reader
+    return feats.shape[-1], weight.shape[out_axis], weight.requires_grad and torch.is_grad_enabled()
 
 
 class Window(NamedTuple):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._versions import is_exporting, unless_known_false
-from ..sparse.level import FirstLayer, Level, Map
+from ..sparse.level import Level, Map, Operands, as_first_layer
 from ._base import SparseModule
 from ._keys import IndiceData, IndiceDict
 from .core import ConvAlgo, SparseConvTensor
@@ -115,7 +115,7 @@ class WindowLayer(SparseModule):
         return sizes
 
     def _over_map(
-        self, input: SparseConvTensor, compute: Callable[[Map], Tensor], planned: bool, features: Tensor | None = None
+        self, input: SparseConvTensor, compute: Callable[[Map], Tensor], planned: bool, reader: Operands | None = None
     ) -> SparseConvTensor:
         """The output, whose features are `compute` of the map."""
         known, indices, shape = input.indice_dict, input._indices, input.spatial_shape
@@ -147,11 +147,11 @@ class WindowLayer(SparseModule):
         sizes = (input.batch_size, shape)
         if level and level._keeps_maps() and level.is_of(indices) and (level.batches, level.grid) == sizes:
             differ = level._compare(indices, _OTHER_ROWS)
-            out = self._output(input, self._build(level, shape, planned, features), compute)
+            out = self._output(input, self._build(level, shape, planned, reader), compute)
             if not differ():
                 return out
         return self._output(
-            input, self._build(Level(input.indices, input.batch_size, shape), shape, planned, features), compute
+            input, self._build(Level(input.indices, input.batch_size, shape), shape, planned, reader), compute
         )
 
     def _output(self, input: SparseConvTensor, data: IndiceData, compute: Callable[[Map], Tensor]) -> SparseConvTensor:
@@ -182,17 +182,11 @@ class WindowLayer(SparseModule):
             known = f"{known_rows} rows in {data.out_spatial_shape}"
             raise ValueError(f"its indice_key is for {known}, but the input has {rows} in {shape}")
 
-    def _as_first_layer(self, features: Tensor | None) -> FirstLayer | None:
-        """What the plan of a map that this layer builds should know of it."""
-        return None
-
-    def _build(self, level: Level, shape: list[int], planned: bool, features: Tensor | None) -> IndiceData:
+    def _build(self, level: Level, shape: list[int], planned: bool, reader: Operands | None) -> IndiceData:
         kernel, stride, padding, dilation = list(self.kernel_size), self.stride, self.padding, list(self.dilation)
         if self.subm:
-            out_shape, made = (
-                shape,
-                level.submanifold(kernel, dilation, planned=planned, first_layer=self._as_first_layer(features)),
-            )
+            out_shape = shape
+            made = level.submanifold(kernel, dilation, planned=planned, first_layer=as_first_layer(reader, 0))
         else:
             out_shape = self._out_shape(shape)
             made = level.strided(kernel, stride, padding, dilation, transposed=self.transposed, out_grid=out_shape)

@@ -11,7 +11,6 @@ from .._ops.casts import autocast, cast, is_autocast
 from .._ops.library import ON_META
 from ..nn._sequence import Activation, Joining, Step, is_plain, known, leading_activation, pair_of
 from ..sparse.conv import convolve
-from ..sparse.level import FirstLayer
 from . import constants
 from ._window import Sizes, WindowLayer
 from .core import ConvAlgo, SparseConvTensor
@@ -174,15 +173,12 @@ class SparseConvolution(WindowLayer, Joining):
             layer, groups = (features, *pair_of(self, self._parameters)), self.groups
             options = (constants.SPCONV_ALLOW_TF32, groups, *epilogue)
             depthwise = 1 < groups == self.in_channels == self.out_channels
+            reader = layer[:2] if groups == 1 else None
             return self._over_map(
-                input, lambda used: convolve(*layer, *used._arguments, *options), not depthwise, features
+                input, lambda used: convolve(*layer, *used._arguments, *options), not depthwise, reader
             )
         except (ValueError, TypeError) as error:
             raise self._named(error) from None
-
-    def _as_first_layer(self, features: Tensor | None) -> FirstLayer | None:
-        reads_halos = features is not None and features.itemsize == 2 and self.groups == 1
-        return (self.in_channels, self.out_channels, self.training) if reads_halos else None
 
     def _multiply(self, features: Tensor, epilogue: tuple[Any, ...]) -> Tensor:
         """spconv reads the memory of such a weight as [in, out], without transposing it. Checkpoints depend on that.

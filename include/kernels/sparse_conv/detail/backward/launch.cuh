@@ -47,7 +47,9 @@ struct backward_choice {
   template <class T, class W>
   backward_choice(const sparse_conv_backward_args<T, W>& args, wanted_gradients gradients, const device_traits& device,
                   premises given, sized_for rows = sized_for::these_rows)
-      : wanted(gradients), input(input_grad_choice(args, device, given, rows)), weight(args, device, given) {}
+      : wanted(gradients),
+        input(input_grad_layer(args), device, given, rows, args.first_rows != nullptr),
+        weight(args, device, given) {}
 
   [[nodiscard]] bool can_run() const {
     return (!wanted.input || input.can_run()) && (!wanted.weight || weight.can_run());

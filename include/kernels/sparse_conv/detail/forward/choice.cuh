@@ -40,26 +40,31 @@ struct conv_choice {
   }
 };
 
+/// What a kernel over tiles stands by for, after one over halos.
+enum class standby { none, sparse_halos, repeats };
+
 /// A layer's kernel. After one over halos, another over tiles may stand by, and the device then leaves one of them
 /// idle.
 struct layer_choice {
   conv_choice best, over_tiles;
-  bool needs_tiles;
+  standby tiles_await = standby::none;
 
-  /// With `always_stands_by`, the caller has a reason of its own for that.
+  /// Halos do not serve an input gradient whose map turns out to have repeats. With `may_repeat`, tiles stand by for
+  /// those, and then for nothing else.
   template <class T>
   layer_choice(sparse_conv_forward_args<T> args, const device_traits& device, premises given,
-               sized_for rows = sized_for::these_rows, bool always_stands_by = false)
-      : best(args, device, given, rows),
-        over_tiles(best),
-        needs_tiles(!best.uses_halos() || best.config.needs_standby || always_stands_by) {
-    if (!best.uses_halos() || !needs_tiles) return;
+               sized_for rows = sized_for::these_rows, bool may_repeat = false)
+      : best(args, device, {given.may_copy, given.misaligned, given.halos, !may_repeat}, rows), over_tiles(best) {
+    if (!best.uses_halos() || !(may_repeat || best.config.needs_standby)) return;
+    tiles_await = may_repeat ? standby::repeats : standby::sparse_halos;
     args.force = sparse_conv_kernel{};
     given.halos = false;
     over_tiles = conv_choice(args, device, given, rows);
+    if (may_repeat) over_tiles.config.input_pitch = 0;  // they read copies anyway
   }
 
   [[nodiscard]] bool can_run() const { return best.can_run(); }
+  [[nodiscard]] bool needs_tiles() const { return !best.uses_halos() || tiles_await != standby::none; }
 };
 
 /// What a convolution takes of the workspace, beside a plan.
@@ -90,7 +95,7 @@ struct conv_workspace {
   conv_workspace(carver& memory, const sparse_conv_forward_args<T>& args, const layer_choice& chosen)
       : plan(memory, args.plan, args.out_rows, args.taps) {
     if (chosen.best.uses_halos()) halos.emplace(memory, args, chosen.best);
-    if (chosen.needs_tiles) tiles.emplace(memory, args, chosen.over_tiles);
+    if (chosen.needs_tiles()) tiles.emplace(memory, args, chosen.over_tiles);
   }
 };
 

@@ -247,7 +247,7 @@ inline void split_last_wave(conv_config& config, const conv_shape& shape, const 
 
 inline conv_config halo_config(sparse_conv_path path, const conv_shape& shape, bool needs_standby = false) {
   return {.path = path,
-          .columns = round_up(shape.out_channels, halo_widths.front()),
+          .columns = halo_columns(shape),
           .whole_tiles = static_cast<int>(ceil_div(shape.rows, tile_rows)),
           .input_pitch = shape.alignment < vector_bytes ? padded_pitch(shape.in_channels, shape.format) : 0,
           .needs_standby = needs_standby};

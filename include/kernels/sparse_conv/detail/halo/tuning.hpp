@@ -13,6 +13,8 @@ namespace kernels::detail::sparse_conv {
 /// The output channels that the convolution is compiled for. With mma.sync it has only the first.
 inline constexpr std::array halo_widths = {32, 64, 96};
 
+inline int halo_columns(const conv_shape& shape) { return round_up(shape.out_channels, halo_widths.front()); }
+
 inline constexpr int halo_fillers = 3 * warp_size;
 inline constexpr int halo_stages = 4, most_weight_stages = 8;
 inline constexpr int stage_control_bytes = 512, weight_control_bytes = 128;
@@ -43,7 +45,7 @@ struct halo_memory {
 /// The weights stay if they leave room for two usual halos. If not, they get what two of the largest leave, or at least
 /// a few taps.
 inline halo_memory halo_memory_for(const conv_shape& shape, int shared_bytes) {
-  const int columns = round_up(shape.out_channels, halo_widths.front());
+  const int columns = halo_columns(shape);
   halo_memory memory = {.columns = columns};
   const int room = shared_bytes - memory.bytes(), tap_bytes = columns * slot_bytes;
   std::int64_t taps = std::int64_t{ceil_div(shape.in_channels, slot_channels)} * shape.taps;
@@ -60,8 +62,7 @@ inline halo_memory halo_memory_for(const conv_shape& shape, int shared_bytes) {
 
 /// Of the arranged weights.
 inline std::int64_t halo_weight_count(const conv_shape& shape) {
-  return std::int64_t{round_up(shape.in_channels, slot_channels)} * shape.taps *
-         round_up(shape.out_channels, halo_widths.front());
+  return std::int64_t{round_up(shape.in_channels, slot_channels)} * shape.taps * halo_columns(shape);
 }
 
 inline int halo_blocks(std::int64_t rows, const device_traits& device) {

@@ -37,18 +37,6 @@ sparse_conv_forward_args<T> input_grad_layer(const sparse_conv_backward_args<T, 
           .expected_rows = args.expected_rows};
 }
 
-/// The kernel for d_input. Halos do not serve a map that turns out to have repeats, so tiles stand by for those, and
-/// then for nothing else.
-template <class T, class W>
-layer_choice input_grad_choice(const sparse_conv_backward_args<T, W>& args, const device_traits& device, premises given,
-                               sized_for rows) {
-  given.may_stand_by = args.first_rows == nullptr;
-  layer_choice chosen(input_grad_layer(args), device, given, rows, args.first_rows != nullptr);
-  if (chosen.best.uses_halos() && args.first_rows != nullptr)
-    chosen.over_tiles.config.input_pitch = 0;  // they read copies anyway
-  return chosen;
-}
-
 template <class T>
 struct tiled_input_grad {
   int weight_pitch;
@@ -80,15 +68,15 @@ struct input_grad_workspace {
   template <class Args>
   input_grad_workspace(carver& memory, const Args& args, const layer_choice& chosen) {
     if (chosen.best.uses_halos()) halos.emplace(memory, input_grad_layer(args), chosen.best);
-    if (chosen.needs_tiles) tiles.emplace(memory, args, chosen.over_tiles);
+    if (chosen.needs_tiles()) tiles.emplace(memory, args, chosen.over_tiles);
   }
 };
 
-/// With `stands_by`, it does only what the kernel over halos has left.
+/// If it stands by, it does only what the kernel over halos has left.
 template <class T, class W>
 static void launch_tiled_input_grad(launcher& launch, const sparse_conv_backward_args<T, W>& args,
                                     const conv_choice& chosen, plan_layout plan, const tiled_input_grad<T>& workspace,
-                                    bool stands_by) {
+                                    standby awaits) {
   const auto taps = static_cast<int>(args.taps);
   if (!args.symmetric) {
     const counted_rows in_rows = {args.in_rows, args.in_count};
@@ -98,7 +86,7 @@ static void launch_tiled_input_grad(launcher& launch, const sparse_conv_backward
     }
     plan = obtain_plan<0>(launch, workspace.plan, {in_rows, taps, workspace.transposed_map});
   }
-  if (stands_by && args.first_rows == nullptr) plan = standby_tiles(*input_grad_layer(args).plan);
+  if (awaits == standby::sparse_halos) plan = standby_tiles(*input_grad_layer(args).plan);
   if (args.transposed_weight == nullptr)
     launch_weight_transpose(launch, as_format(args.weight), workspace.weight, static_cast<int>(args.out_channels), taps,
                             static_cast<int>(args.in_channels), workspace.weight_pitch, args.symmetric);
@@ -113,8 +101,7 @@ static void launch_tiled_input_grad(launcher& launch, const sparse_conv_backward
     problem.follow(plan);
     launch_convolution(launch, chosen.config, chosen.shape, over_copies, output);
   }
-  if (!stands_by || args.first_rows == nullptr)
-    launch_convolution(launch, chosen.config, chosen.shape, problem, output);
+  if (awaits != standby::repeats) launch_convolution(launch, chosen.config, chosen.shape, problem, output);
   if (args.repeated_inputs) launch_repeated_pairs(launch, args, workspace.transposed_map, workspace.repeats);
 }
 
@@ -133,10 +120,10 @@ static void launch_input_grad(launcher& launch, const sparse_conv_backward_args<
     }
     convolve_over_halos(launch, chosen.best, *layer.plan, *workspace.halos, weights,
                         make_output(layer, nullptr, no_epilogue{}),
-                        args.first_rows != nullptr ? args.repeat_count : nullptr);
+                        chosen.tiles_await == standby::repeats ? args.repeat_count : nullptr);
   }
   if (workspace.tiles)
-    launch_tiled_input_grad(launch, args, chosen.over_tiles, plan, *workspace.tiles, workspace.halos.has_value());
+    launch_tiled_input_grad(launch, args, chosen.over_tiles, plan, *workspace.tiles, chosen.tiles_await);
 }
 
 }  // namespace kernels::detail::sparse_conv
