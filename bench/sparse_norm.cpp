@@ -94,8 +94,8 @@ void add_norm(bool over_rows, const std::string& type, std::int64_t rows, std::i
 enum class pass { forward, input_grad, weight_grad };
 
 template <class T>
-measurement measure_groups(pass which, const std::string& voxels, int channels, int groups) {
-  const scene<compiled_gpu> set(voxels);
+measurement measure_groups(pass which, const std::string& voxels, int channels, int groups, planning plan) {
+  const scene<compiled_gpu> set(voxels, 3, 1, plan);
   set.build_map();
   set.build_plan();
   const auto input = random_array<compiled_gpu, T>(set.rows * channels);
@@ -131,7 +131,12 @@ void add_groups(const std::string& type, const std::string& voxels, int channels
     name << (groups == channels ? "depthwise_" : "grouped_") << names[static_cast<std::size_t>(which)] << type << '/'
          << layer_name(voxels, channels, channels, 3);
     if (groups != channels) name << "/g" << groups;
-    add<compiled_gpu>(name.str(), [=] { return measure_groups<T>(which, voxels, channels, groups); });
+    const auto add_with = [&](planning plan, const std::string& variant) {
+      add<compiled_gpu>(name.str() + variant, [=] { return measure_groups<T>(which, voxels, channels, groups, plan); });
+    };
+    const bool reads_halos = groups == channels && sizeof(T) == 2 && which != pass::weight_grad;
+    add_with(reads_halos ? planning::with_halos : planning::sorted, "");
+    if (reads_halos) add_with(planning::sorted, "/no_halos");
   }
 }
 
@@ -153,6 +158,10 @@ void register_benchmarks() {
   add_groups<float16>("f16", "spot_256_shuffled", 256, 256);
   add_groups<float16>("f16", "lidar_x6", 64, 64);
   add_groups<float16>("f16", "office", 96, 96);
+  for (const char* voxels : {"office_x16", "lidar_x6", "spot_64"}) add_groups<float16>("f16", voxels, 32, 32);
+  add_groups<float16>("f16", "spot_64", 512, 512);
+  add_groups<float16>("f16", "spot_256", 16, 16);
+  add_groups<bfloat16>("bf16", "spot_256", 256, 256);
   add_groups<float>("f32", "lidar_x6", 64, 64);
   for (const int groups : {1, 8}) {
     add_groups<float16>("f16", "spot_256", 256, groups);

@@ -52,6 +52,7 @@ void check_random_groups(random_source& random, bool depthwise) {
   host.forward.padding = host.backward.padding = random.one_of({0, 0, 8, 3});
   host.forward.misalign = host.backward.misalign = random.one_of({0, 0, 0, 1});
   host.forward.plan = host.backward.plan = random.one_of({planning::none, planning::sorted});
+  if (map.taps <= 27 && random.chance(0.4)) host.forward.plan = host.backward.plan = planning::with_halos;
   if (random.chance(0.4)) {
     host.backward.d_input = random.normal<T>(std::ssize(host.backward.input));
     host.backward.d_weight = random.normal<W>(std::ssize(host.backward.weight));
@@ -130,6 +131,27 @@ TEST_CASE("a depthwise layer runs its own kernels, over many steps", "[sparse_co
   loaded_backward<compiled_gpu, float16> backward(host.backward);
   for (const char* kernel : {"depthwise_conv", "depthwise_weight_grad"})
     backward.on.check_launches(grouped_conv_backward_args<float16>{.layer = backward.args, .groups = 64}, kernel);
+}
+
+TEMPLATE_TEST_CASE("a depthwise layer reads halos", "[sparse_conv][grouped][halos][long]", float16, bfloat16) {
+  require_gpu();
+  if (!this_gpu().has_mma) skip("no halos: older than sm_80");
+  random_source random(8);
+  for (const auto& [side, channels] : {std::pair{6, 8}, {30, 16}, {24, 40}, {24, 56}, {12, 1056}, {130, 96}}) {
+    const coordinates coords = shell(side);
+    grouped_layer<TestType> host(random, submanifold_pairs(coords), channels, 1, 1);
+    host.forward.plan = host.backward.plan = planning::with_halos;
+    if (side != 30) host.forward.coords = coords;  // made-up ones give halos of several parts
+    host.forward.padding = host.backward.padding = channels == 40 ? 8 : 0;
+    if (channels != 16) add_epilogue(random, host.forward, static_cast<activation>(random.between(0, 4)));
+    require_gpu_matches(host);
+    loaded_layer<compiled_gpu, TestType> forward(host.forward);
+    forward.on.check_launches(grouped_conv_forward_args<TestType>{.layer = forward.args, .groups = channels},
+                              "depthwise_halo");
+    loaded_backward<compiled_gpu, TestType> backward(host.backward);
+    backward.on.check_launches(grouped_conv_backward_args<TestType>{.layer = backward.args, .groups = channels},
+                               "depthwise_halo");
+  }
 }
 
 TEMPLATE_TEST_CASE("depthwise layers take more taps than a warp has lanes", "[sparse_conv][grouped]", bfloat16, float) {

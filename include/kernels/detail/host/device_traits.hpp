@@ -39,6 +39,11 @@ struct device_traits {
     return std::max(std::min({block.most_resident, by_memory, multiprocessor_threads / block.threads}), 1);
   }
 
+  /// The most that each of so many blocks on a multiprocessor can have.
+  [[nodiscard]] constexpr int most_shared_bytes(int blocks) const {
+    return multiprocessor_shared_bytes / blocks - (multiprocessor_shared_bytes - shared_bytes);
+  }
+
   /// How many the whole device runs at once.
   [[nodiscard]] constexpr int wave(block_needs block) const { return multiprocessors * resident_blocks(block); }
 };

@@ -44,6 +44,7 @@ struct launch_shape {
   int cluster_blocks = 1;  ///< more needs sm_90
   /// While the kernel before it still runs. Its blocks then go to the multiprocessors that have room first.
   bool starts_early = true;
+  int block_rows = 1;  ///< the grid's second axis
 };
 
 /// Enough blocks for a thread per item.
@@ -155,7 +156,7 @@ class KERNELS_PER_LIBRARY launcher {
     attributes[1].val.clusterDim.x = static_cast<unsigned>(shape.cluster_blocks);
     attributes[1].val.clusterDim.y = attributes[1].val.clusterDim.z = 1;
     cudaLaunchConfig_t config{};
-    config.gridDim = dim3(static_cast<unsigned>(shape.blocks));
+    config.gridDim = dim3(static_cast<unsigned>(shape.blocks), static_cast<unsigned>(shape.block_rows));
     config.blockDim = dim3(static_cast<unsigned>(shape.threads));
     config.dynamicSmemBytes = static_cast<std::size_t>(shape.shared_bytes);
     config.stream = stream_;

@@ -6,7 +6,9 @@
 #include <kernels/detail/device/column_sums.cuh>
 #include <kernels/neighbor_map/detail/strided/transpose.cuh>
 #include <kernels/sparse_conv/detail/depthwise/forward.cuh>
+#include <kernels/sparse_conv/detail/depthwise/halo.cuh>
 #include <kernels/sparse_conv/detail/depthwise/weight_grad.cuh>
+#include <kernels/sparse_conv/detail/plan/launch.cuh>
 
 namespace kernels::detail::sparse_conv {
 
@@ -35,12 +37,22 @@ struct depthwise_input_workspace {
         merged(memory.take<format_t<T>>(args.first_rows != nullptr ? args.out_rows * weights.pitch : 0)) {}
 };
 
-/// Fills in the rest of `problem`.
+/// Fills in the rest of `problem`. `plan` is optional, and that of its map.
 template <class T>
-static void launch_depthwise(launcher& launch, depthwise_problem<format_t<T>> problem, const T* weight, const T* bias,
-                             const depthwise_weights<T>& copy, bool mirror,
+static void launch_depthwise(launcher& launch, depthwise_problem<format_t<T>> problem, const sparse_conv_plan* plan,
+                             const T* weight, const T* bias, const depthwise_weights<T>& copy, bool mirror,
                              const depthwise_epilogue<format_t<T>>& epilogue) {
   using format = format_t<T>;
+  const run_matrix<const format>& input = problem.input;
+  const bool whole = input.has_whole_runs() && epilogue.output.has_whole_runs();
+  if constexpr (is_16_bit<format>) {
+    if (plan != nullptr && plan->has_halos() && whole && launch.device().instructions.mma) {
+      const halo_source source = {input.data, static_cast<std::uint32_t>(input.stride * sizeof(T)), problem.map.sources,
+                                  input.channels};
+      return launch_depthwise_halo<format>(
+          launch, {given_plan(*plan).halos, source, as_format(weight), as_format(bias), mirror, 0}, epilogue);
+    }
+  }
   const depthwise_columns columns(problem.input.channels, vector_elements<T>);
   compute_t<T>* first_tap = copy.data + copy.pitch;
   problem.weights = first_tap;
@@ -50,8 +62,7 @@ static void launch_depthwise(launcher& launch, depthwise_problem<format_t<T>> pr
   launch(widen_weights<format>, thread_per_item((std::int64_t{problem.map.taps} + 1) * copy.pitch), as_format(weight),
          as_format(bias), problem.input.channels, problem.map.taps, mirror, copy.pitch, first_tap);
   const int list_bytes = depthwise_threads / columns.across * tap_list_pitch * static_cast<int>(sizeof(uint2));
-  launch(problem.input.has_whole_runs() && epilogue.output.has_whole_runs() ? depthwise_conv<format, true>
-                                                                            : depthwise_conv<format, false>,
+  launch(whole ? depthwise_conv<format, true> : depthwise_conv<format, false>,
          {std::int64_t{problem.slices} * columns.tiles, depthwise_threads, list_bytes}, problem, epilogue);
 }
 
@@ -59,8 +70,8 @@ template <class T>
 static void launch_depthwise_forward(launcher& launch, const sparse_conv_forward_args<T>& args, carver memory) {
   const std::int64_t channels = args.out_channels;
   const row_map map = {{args.out_rows, args.out_count}, {args.in_rows}, static_cast<int>(args.taps), args.neighbors};
-  launch_depthwise<T>(launch, {map, {as_format(args.input), args.input_stride, channels}}, args.weight, args.bias,
-                      {memory, args}, false,
+  launch_depthwise<T>(launch, {map, {as_format(args.input), args.input_stride, channels}}, args.plan, args.weight,
+                      args.bias, {memory, args}, false,
                       {args.scale,
                        args.shift,
                        {as_format(args.residual), args.residual_stride, channels},
@@ -89,8 +100,9 @@ static void launch_depthwise_input_grad(launcher& launch, const sparse_conv_back
     merge_repeats(launch, one_copy, problem.input, {workspace.merged, 0, workspace.weights.pitch});
   }
   const run_matrix d_input(as_format(args.d_input), args.d_input_stride, channels);
+  const sparse_conv_plan* plan = args.symmetric && args.first_rows == nullptr ? args.plan : nullptr;
   launch_depthwise<T>(
-      launch, problem, args.weight, nullptr, workspace.weights, args.symmetric,
+      launch, problem, plan, args.weight, nullptr, workspace.weights, args.symmetric,
       {.residual = {args.accumulate_input ? d_input.data : nullptr, d_input.stride, channels}, .output = d_input});
 }
 

@@ -8,6 +8,7 @@
 
 #include <kernels/detail/host/device_traits.hpp>
 #include <kernels/detail/math.hpp>
+#include <kernels/sparse_conv/detail/halo/tuning.hpp>
 
 namespace kernels::detail::sparse_conv {
 
@@ -54,5 +55,19 @@ inline int summing_slices(std::int64_t rows, std::int64_t taps, depthwise_column
       device.wave({summing_warps * warp_size, summing_resident}) / (columns.tiles * ceil_div(taps, block_taps));
   return static_cast<int>(std::min(ceil_div(rows, summed_rows), std::max<std::int64_t>(most, 1)));
 }
+
+/// Over halos, two blocks share a multiprocessor if each then has room for the largest halo.
+inline constexpr block_needs depthwise_halo_block = {halo_fillers + patch_groups / 2 * warp_size, 2,
+                                                     least_halo_shared_bytes};
+inline constexpr int depthwise_halo_head_bytes = round_up(stage_control_bytes + most_halo_taps * slot_bytes, 512);
+
+struct depthwise_halo_grid {
+  int slices, blocks, shared_bytes;  ///< so many blocks for each slice
+
+  depthwise_halo_grid(int patches, int channels, const device_traits& device)
+      : slices(ceil_div(channels, slot_channels)),
+        blocks(std::min(patches, std::max(device.wave(depthwise_halo_block) / slices, 1))),
+        shared_bytes(device.most_shared_bytes(device.resident_blocks(depthwise_halo_block)) / 1024 * 1024) {}
+};
 
 }  // namespace kernels::detail::sparse_conv
