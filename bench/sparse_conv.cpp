@@ -60,9 +60,9 @@ measurement measure(const workload& work) {
                                                     .force = forced(work.path),
                                                     .launched = &launched});
   const double seconds = seconds_per_call(is_gpu<Executor>, work.path, forward);
-  std::string kernel = is_gpu<Executor> ? to_string(launched.path) : "reference";
-  if (launched.split_k > 1) kernel += ", split " + std::to_string(launched.split_k);
-  return {.seconds = seconds, .flops = 2 * set.pairs() * work.in_channels * work.out_channels, .kernel = kernel};
+  return {.seconds = seconds,
+          .flops = 2 * set.pairs() * work.in_channels * work.out_channels,
+          .kernel = is_gpu<Executor> ? kernel_name(launched) : "reference"};
 }
 
 template <class T, class Executor = compiled_gpu>

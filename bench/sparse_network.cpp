@@ -4,11 +4,11 @@
 //   sparse_pool_forward/KIND                                               spot_512 by 2x2x2, 128 channels of fp16
 //   trellis_decoder/f16                                                    35 convolutions with their maps and plans
 #include <cmath>
-#include <deque>
 #include <sstream>
 
 #include <support/scene.hpp>
 
+#include "trellis_decoder.hpp"
 #include "whole_networks.hpp"
 
 namespace kernels::support {
@@ -102,28 +102,18 @@ measurement measure_pooling(pooling kind) {
           .bytes = (static_cast<double>(set.rows) + set.outputs()) * channels * sizeof(float16)};
 }
 
-/// Each layer has weights of its own, and reads the last one's output. The weights keep that at about the same size.
-measurement measure_decoder() {
-  struct stage {
-    const char* voxels;
-    int channels, layers;
-  };
-  std::deque<scene<compiled_gpu>> scenes;
+/// The weights keep each output at about the size of its input.
+measurement measure_16_bit_decoder() {
   std::vector<array<compiled_gpu, float16>> arrays;
-  std::vector<std::function<void()>> calls;
-  double flops = 0;
-  for (const auto& [voxels, channels, layers] :
-       {stage{"spot_64", 1024, 4}, {"spot_128", 512, 17}, {"spot_256", 256, 9}, {"spot_512", 128, 5}}) {
-    const scene<compiled_gpu>& set = scenes.emplace_back(voxels);
-    calls.insert(calls.end(), {set.build_map, set.build_plan});
-    set.build_map();
-    const double pairs = set.pairs();
-    const double deviation = 1 / std::sqrt(pairs / static_cast<double>(set.rows) * channels);
+  return measure_decoder([&](const decoder_stage& stage, std::vector<std::function<void()>>& calls) {
+    const scene<compiled_gpu>& set = stage.set;
+    const int channels = stage.channels;
+    const double deviation = 1 / std::sqrt(stage.taps_per_row * channels);
     const auto keep = [&](const array<compiled_gpu, float16>& values) { return arrays.emplace_back(values).data(); };
     const auto features = [&, size = set.rows * channels] { return keep(random_array<compiled_gpu, float16>(size)); };
     const float16* input = features();
     const std::array outputs = {features(), features()};
-    for (int layer = 0; layer < layers; ++layer) {
+    for (int layer = 0; layer < stage.layers; ++layer) {
       calls.push_back(prepare<compiled_gpu>(sparse_conv_forward_args<float16>{
           .in_rows = set.rows,
           .out_rows = set.rows,
@@ -137,13 +127,8 @@ measurement measure_decoder() {
           .output = outputs[layer % 2],
           .plan = &set.plan}));
       input = outputs[layer % 2];
-      flops += 2 * pairs * channels * channels;
     }
-  }
-  const auto decode = [&] {
-    for (const auto& next : calls) next();
-  };
-  return {.seconds = seconds_per_call(true, decode), .flops = flops};
+  });
 }
 
 }  // namespace
@@ -195,7 +180,7 @@ void register_benchmarks() {
   add_gradient<float16>(gradient::bias, "f16", {"spot_512", 128});
   add<compiled_gpu>("sparse_pool_forward/max", [] { return measure_pooling(pooling::max); });
   add<compiled_gpu>("sparse_pool_forward/average", [] { return measure_pooling(pooling::average); });
-  add<compiled_gpu>("trellis_decoder/f16", measure_decoder);
+  add<compiled_gpu>("trellis_decoder/f16", measure_16_bit_decoder);
   register_whole_networks();
   register_network_training();
 }

@@ -1,6 +1,10 @@
-// sparse_network/f16/MODEL/INPUT[/one_stream]: a whole forward pass, maps included. Each capacity is a quarter more
-// than the rows, and the number of rows is read on the device.
+// sparse_network/TYPE/MODEL/INPUT[/one_stream]: a whole forward pass, maps included. i8 and f8 are fp16 networks that
+// were calibrated on that input, with the default budget. Each capacity is a quarter more than the rows, and the number
+// of rows is read on the device.
 #include "whole_networks.hpp"
+
+#include <iomanip>
+#include <sstream>
 
 #include <support/scene.hpp>
 
@@ -9,9 +13,36 @@
 namespace kernels::support {
 namespace {
 
-measurement measure_network(network_builder layers, network_forward_args<float16> input, int side_streams) {
+struct variant {
+  const char *type, *suffix;
+  kernels::precision precision = kernels::precision::full;
+  int side_streams = build_network_args<float16>{}.side_streams;
+};
+
+/// Replaces `network`, and says how many layers have 8 bits.
+std::string calibrate(calibrated_network& network, const network_forward_args<float16>& input, precision wanted) {
+  const std::array inputs = {calibration_input<float16>{
+      .rows = input.rows, .coords = input.coords, .features = input.features, .points = input.points}};
+  const calibrated_network full = network;
+  throw_on_failure(calibrate_network<float16>(make_executor<compiled_gpu>({}), {.builder = &full.builder,
+                                                                                .tensors = full.tensors,
+                                                                                .precision = wanted,
+                                                                                .inputs = inputs,
+                                                                                .allocate = allocate<compiled_gpu>,
+                                                                                .result = &network}));
+  std::ostringstream text;
+  text << std::ranges::count(network.layers, wanted, &calibrated_layer::precision) << " of " << network.layers.size()
+       << " layers, error " << std::fixed << std::setprecision(1) << 100 * network.error << "%";
+  return text.str();
+}
+
+measurement measure_network(const network_builder& described, network_forward_args<float16> input,
+                            const variant& kind) {
   const array<compiled_gpu, std::int32_t> count(std::vector{static_cast<std::int32_t>(input.rows)});
-  const example::random_weights weights(layers, layers.takes_points() ? 0.2 : 1);
+  const example::random_weights weights(described, described.takes_points() ? 0.2 : 1);
+  calibrated_network own = {described, weights.tensors()};
+  const std::string label = kind.precision != precision::full ? calibrate(own, input, kind.precision) : "";
+  network_builder& layers = own.builder;
   const auto executor = make_executor<compiled_gpu>({});
   network<float16> net;
   array<compiled_gpu, std::byte> storage;
@@ -21,29 +52,29 @@ measurement measure_network(network_builder layers, network_forward_args<float16
   network_report report;
   for (const bool fitted : {false, true}) {
     if (fitted) layers.fit(report);
-    build_network_args<float16> args = {.builder = &layers, .network = &net, .side_streams = side_streams};
+    build_network_args<float16> args = {.builder = &layers, .network = &net, .side_streams = kind.side_streams};
     args.storage = storage = array<compiled_gpu, std::byte>(network_bytes(executor, args));
     throw_on_failure(build_network(executor, args));
-    throw_on_failure(load_weights(executor, {.network = &net, .tensors = weights.tensors()}));
+    throw_on_failure(load_weights(executor, {.network = &net, .tensors = own.tensors}));
     forward();
     throw_on_failure(read_network_report(executor, {.network = &net, .report = &report}));
     if (report.overflow) throw std::runtime_error("the network overflowed");
   }
-  return {.seconds = seconds_per_call(true, forward)};
+  return {.seconds = seconds_per_call(true, forward), .kernel = label};
 }
 
-measurement measure_backbone(int side_streams) {
+measurement measure_backbone(const variant& kind) {
   const array<compiled_gpu, float> points(required(point_set("lidar_merged")));
   const auto rows = static_cast<std::int64_t>(points.size() / 4);
-  return measure_network(example::lidar_backbone(rows), {.rows = rows, .points = points}, side_streams);
+  return measure_network(example::lidar_backbone(rows), {.rows = rows, .points = points}, kind);
 }
 
-measurement measure_unet(int side_streams) {
+measurement measure_unet(const variant& kind) {
   const coordinates rooms = required(voxel_set("office_x2"));
   const std::int64_t rows = row_count(rooms);
   const array<compiled_gpu, std::int32_t> coords(rooms);
   const auto features = random_array<compiled_gpu, float16>(6 * rows);
-  return measure_network(unet_for(rooms), {.rows = rows, .coords = coords, .features = features}, side_streams);
+  return measure_network(unet_for(rooms), {.rows = rows, .coords = coords, .features = features}, kind);
 }
 
 }  // namespace
@@ -58,10 +89,13 @@ network_builder unet_for(const coordinates& rooms) {
 }
 
 void register_whole_networks() {
-  for (const int streams : {build_network_args<float16>{}.side_streams, 0}) {
-    const std::string variant = streams == 0 ? "/one_stream" : "";
-    add<compiled_gpu>("sparse_network/f16/backbone/lidar_merged" + variant, [=] { return measure_backbone(streams); });
-    add<compiled_gpu>("sparse_network/f16/unet/office_x2" + variant, [=] { return measure_unet(streams); });
+  for (const variant kind : {variant{"f16", ""},
+                             {"f16", "/one_stream", precision::full, 0},
+                             {"i8", "", precision::int8},
+                             {"f8", "", precision::fp8}}) {
+    const std::string start = std::string("sparse_network/") + kind.type;
+    add<compiled_gpu>(start + "/backbone/lidar_merged" + kind.suffix, [=] { return measure_backbone(kind); });
+    add<compiled_gpu>(start + "/unet/office_x2" + kind.suffix, [=] { return measure_unet(kind); });
   }
 }
 

@@ -118,6 +118,10 @@ inline std::string path_name(sparse_conv_path path) {
   return std::string("/") + to_string(path == sparse_conv_path::halo_mma ? sparse_conv_path::mma : path);
 }
 
+inline std::string kernel_name(const sparse_conv_kernel& launched) {
+  return to_string(launched.path) + (launched.split_k > 1 ? ", split " + std::to_string(launched.split_k) : "");
+}
+
 /// Over halos, mma.sync has the shared memory of a GeForce card.
 inline sparse_conv_kernel forced(sparse_conv_path path) {
   return {.path = path, .shared_bytes = path == sparse_conv_path::halo_mma ? 99 * 1024 : 0};

@@ -51,7 +51,7 @@ inline std::vector<double> values_of(const std::string& path, const kernels::nam
     }
     return values;
   };
-  if (tensor.type == kernels::tensor_type::other) refuse(path, tensor.name + " must be floating-point, int32 or int64");
+  if (tensor.type > kernels::tensor_type::int64) refuse(path, tensor.name + " must be floating-point, int32 or int64");
   if (tensor.type == kernels::tensor_type::int32) return read.template operator()<std::int32_t>();
   if (tensor.type == kernels::tensor_type::int64) return read.template operator()<std::int64_t>();
   return kernels::with_element_type(tensor.type, read);

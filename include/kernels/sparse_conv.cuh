@@ -34,6 +34,12 @@ static status summing_conv_forward(const gpu& executor, const summing_conv_args<
 template <element T>
 static std::size_t summing_parts(const gpu& executor, const summing_conv_args<T>& args);
 
+template <int Lazy = 0>
+static status quantize_rows(const gpu& executor, const quantize_rows_args& args);
+
+template <int Lazy = 0>
+static status quantized_conv_forward(const gpu& executor, const quantized_conv_args& args);
+
 template <element T>
 static status fold_batch_norm(const gpu& executor, const fold_batch_norm_args<T>& args);
 
@@ -81,6 +87,10 @@ inline std::size_t workspace_bytes(const gpu&, const sparse_conv_plan_args& args
 template <element T>
 static std::size_t workspace_bytes(const gpu& executor, const sparse_conv_forward_args<T>& args);
 
+/// Likewise. It also looks at the type of `weight`, and at the alignment of that and of `input`.
+template <int Lazy = 0>
+static std::size_t workspace_bytes(const gpu& executor, const quantized_conv_args& args);
+
 /// For the current device, and for the plans and gradients that are not null. If no gradient is given, for all three.
 template <element T, gradient_of<T> W>
 static std::size_t workspace_bytes(const gpu& executor, const sparse_conv_backward_args<T, W>& args);
@@ -122,6 +132,8 @@ std::size_t workspace_bytes(const gpu&, const sparse_to_dense_args<T>& args);
 #include <kernels/sparse_conv/detail/grouped/launch.cuh>
 #include <kernels/sparse_conv/detail/plan/launch.cuh>
 #include <kernels/sparse_conv/detail/pool/launch.cuh>
+#include <kernels/sparse_conv/detail/quantized/launch.cuh>
+#include <kernels/sparse_conv/detail/quantized/rows.cuh>
 #include <kernels/sparse_conv/detail/segments/launch.cuh>
 #include <kernels/sparse_conv/detail/summing/launch.cuh>
 

@@ -19,6 +19,7 @@
 #include <kernels/sparse_conv/grouped_args.hpp>
 #include <kernels/sparse_conv/level.hpp>
 #include <kernels/sparse_conv/pool_args.hpp>
+#include <kernels/sparse_conv/quantized_args.hpp>
 #include <kernels/sparse_conv/segment_args.hpp>
 #include <kernels/sparse_conv/summing_args.hpp>
 
@@ -62,6 +63,21 @@ std::size_t summing_parts(cpu_reference, const summing_conv_args<T>& /*args*/) {
   return 1;
 }
 
+///   codes[i, c] = input[i, c] * code_factor[c]
+///
+/// It rounds to nearest, ties to even, and saturates. A NaN stays one in float8_e4m3, and becomes 0 in int8.
+inline status quantize_rows(cpu_reference, const quantize_rows_args& args);
+
+/// sparse_conv_forward on inputs and weights of 8 bits:
+///
+///   sum          = sum over t, c of weight[o, t, c] * input[neighbors[i, t], c]
+///   output[i, o] = activation(sum * scale[o] + shift[o] + residual[i, o] * residual_scale[o])
+///   codes[i, o]  = that, before it is rounded, * code_factor[o]
+///
+/// The sums of int8 are exact. Results of 8 and of 16 bits saturate, and either may be `residual`. Weights must not be
+/// NaN. On the GPU, int8 needs sm_80 and float8_e4m3 needs sm_89.
+inline status quantized_conv_forward(cpu_reference, const quantized_conv_args& args);
+
 /// The `scale` and `shift` that make the convolution's epilogue a BatchNorm with fixed statistics:
 ///
 ///   scale = gamma / sqrt(variance + eps)     shift = beta - mean * scale
@@ -92,9 +108,9 @@ status sparse_conv_epilogue_backward(cpu_reference, const sparse_conv_epilogue_b
 /// sparse_conv_forward, with both sets of channels cut into `groups` equal parts. An output reads only the inputs of
 /// its own part.
 ///
-/// With a group for each channel, in and out, the layer is depthwise. The GPU then needs `neighbors`, and ignores plans
-/// and `force`. Other groups run as ordinary layers that have zeros between them, so on the GPU an input that is not
-/// finite may spoil the other groups of the rows that read it.
+/// With a group for each channel, in and out, the layer is depthwise. The GPU then needs `neighbors`, ignores `force`,
+/// and reads only the halos of a plan. Other groups run as ordinary layers that have zeros between them, so on the GPU
+/// an input that is not finite may spoil the other groups of the rows that read it.
 template <element T>
 status grouped_conv_forward(cpu_reference, const grouped_conv_forward_args<T>& args);
 
@@ -154,6 +170,7 @@ status dense_to_sparse(cpu_reference, const dense_to_sparse_args<T>& args);
 #include <kernels/sparse_conv/detail/grouped/reference.hpp>
 #include <kernels/sparse_conv/detail/plan/reference.hpp>
 #include <kernels/sparse_conv/detail/pool/reference.hpp>
+#include <kernels/sparse_conv/detail/quantized/reference.hpp>
 #include <kernels/sparse_conv/detail/segments/reference.hpp>
 #include <kernels/sparse_conv/detail/summing/reference.hpp>
 

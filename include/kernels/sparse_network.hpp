@@ -16,6 +16,7 @@
 #include <kernels/run.hpp>
 #include <kernels/sparse_conv.hpp>
 #include <kernels/sparse_network/args.hpp>
+#include <kernels/sparse_network/calibration.hpp>
 #include <kernels/sparse_network/pass.hpp>
 #include <kernels/sparse_network/training_args.hpp>
 
@@ -38,6 +39,12 @@ static status build_network(const Executor& executor, const build_network_args<T
 /// It allocates host memory, and waits for the stream. Weights must be finite in T.
 template <element T, detail::network_executor Executor>
 static status load_weights(const Executor& executor, const load_weights_args<T>& args);
+
+/// Runs the network on usual inputs, and sets `*result` to a copy in which layers have 8 bits: those that are faster
+/// so, as far as the outputs' error stays within `max_error`. It runs each input three times or more, and the largest
+/// once for each layer. It allocates host memory, and waits for the stream. Give T, which cannot be deduced.
+template <element T, detail::network_executor Executor>
+static status calibrate_network(const Executor& executor, const calibrate_network_args<T>& args);
 
 /// Has each later forward pass read the parameters from the caller's memory, as they are at that time. It says which
 /// get gradients, and how each BatchNorm works. It launches nothing; a graph keeps the binding that it was captured
@@ -76,6 +83,7 @@ inline std::vector<named_tensor> network_tensors(const network_builder& builder,
 }  // namespace kernels
 
 // The bodies.
+#include <kernels/sparse_network/detail/calibration/calibrate.hpp>
 #include <kernels/sparse_network/detail/calls.hpp>
 #include <kernels/sparse_network/detail/runtime/backward.hpp>
 #include <kernels/sparse_network/detail/runtime/bind.hpp>

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <cstdio>
+#include <memory>
 #include <vector>
 
 #include <consumer/windows_macros.hpp>
@@ -53,6 +54,12 @@ extern kernels::network_builder layers;
 void use(const __half* features, const std::int32_t* count);
 }  // namespace deployment
 
+namespace eight_bits {
+using deployment::features, deployment::layers, deployment::net;
+extern std::vector<kernels::named_tensor> tensors;
+std::shared_ptr<void> my_shared_memory(std::size_t bytes);
+}  // namespace eight_bits
+
 namespace network_training {
 using deployment::count, deployment::features, deployment::layers, deployment::net;
 extern __half* d_output;
@@ -81,7 +88,8 @@ extern kernels::sparse_conv_plan_args plan_args;
 extern kernels::sparse_conv_plan plan;
 extern kernels::sparse_conv_forward_args<__half> layer;
 extern __half *x, *w, *y, *dy, *dx;
-extern float *dw, *db;
+extern float *dw, *db, *factors, *scale, *shift;
+extern std::int8_t *x8, *w8;
 }  // namespace sparse_conv
 
 namespace sparse_norm {

@@ -41,7 +41,7 @@ def hazards_of(code: dict[int, str]) -> set[str]:
         seen.add(place)
         text = re.sub(r"^@\S+ ", "", code[address])
         operation, *operands = text.split()
-        if operation.startswith("HGMMA"):
+        if operation.startswith(("HGMMA", "IGMMA")):
             groups = after_product(groups, text)
         elif operation.startswith("WARPGROUP.DEPBAR"):
             groups = groups[-1 - int(operands[-1], 16) :]
@@ -56,7 +56,7 @@ def hazards_of(code: dict[int, str]) -> set[str]:
 
 def main() -> None:
     listing = subprocess.run(["cuobjdump", "-sass", sys.argv[1]], capture_output=True, text=True, check=True).stdout
-    kernels = [kernel for kernel in listing.split("Function : ")[1:] if re.search(r"HGMMA\S+ R\d+, R\d", kernel)]
+    kernels = [kernel for kernel in listing.split("Function : ")[1:] if re.search(r"[HI]GMMA\S+ R\d+, R\d", kernel)]
     if not kernels:
         sys.exit(f"{sys.argv[1]} has no wgmma with a factor in registers")
     for kernel in kernels:

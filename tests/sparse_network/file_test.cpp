@@ -1,5 +1,5 @@
 // version_1.safetensors has every kind of layer. It also holds an input, and as `target`, PyTorch's result for that.
-// It must never change.
+// It must never change. Nor must the two files of version 2, whose `target` is from the format's formula, in PyTorch.
 #include <fstream>
 #include <functional>
 #include <iterator>
@@ -101,6 +101,17 @@ TEMPLATE_TEST_CASE("the stored file of version 1 gives PyTorch's result", "[spar
   require_close(whole.outputs()[1].values, values("dense_target"), 0, 1e-5);
 }
 
+TEST_CASE("the stored files of version 2 give their formula's result", "[sparse_network][quantized]") {
+  for (const std::string precision : {"int8", "fp8"}) {
+    const network_file file =
+        example::read_safetensors(KERNELS_TESTS_DIR "/sparse_network/version_2_" + precision + ".safetensors");
+    const auto values = [&](const char* name) { return example::values_of(name, *example::find_tensor(file, name)); };
+    const std::vector<double> indices = values("indices");
+    test_network<cpu_reference, float> net(file.builder(), file.tensors());
+    require_close(net.run({indices.begin(), indices.end()}, values("features"))[0].values, values("target"), 0, 1e-5);
+  }
+}
+
 TEST_CASE("a file with a fixed grid or fixed batches can be resized in all but those", "[sparse_network]") {
   file_parts parts;
   parts.layers[0]["fixed_grid"] = true;
@@ -154,8 +165,8 @@ TEST_CASE("a bad file gets a status that names the cause", "[sparse_network]") {
   refuses_bytes("not valid JSON", with_length("{\"a\":"));
   refuses("the file is truncated: the tensor", [](auto& parts) { parts.data.pop_back(); });
   refuses("bytes after its last tensor", [](auto& parts) { parts.data.push_back(0); });
-  refuses("the version '2', but this release reads only 1",
-          [](auto& parts) { parts.header["__metadata__"]["version"] = "2"; });
+  refuses("the version '3', but this release reads only 1 and 2",
+          [](auto& parts) { parts.header["__metadata__"]["version"] = "3"; });
   refuses("the dtype must be", [](auto& parts) { parts.header["__metadata__"]["dtype"] = "I32"; });
   refuses("'stem.weight' has data_offsets that do not fit",
           [](auto& parts) { parts.header["stem.weight"]["shape"][0] = 1LL << 62; });

@@ -26,7 +26,7 @@ inline bool gpu_required() {
 
 /// The GPU and the code that it has loaded, found without the library, so that a test can have its own expectation.
 struct gpu_facts {
-  bool has_mma = false, has_wgmma = false;
+  bool has_mma = false, has_wgmma = false, has_e4m3 = false;
   int multiprocessors = 0, shared_bytes = 0;
   std::int64_t l2_bytes = 0;
 };

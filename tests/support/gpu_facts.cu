@@ -7,6 +7,9 @@ static __global__ void report_instructions([[maybe_unused]] gpu_facts* facts) {
 #if __CUDA_ARCH__ >= 800
   facts->has_mma = true;
 #endif
+#if __CUDA_ARCH__ >= 890
+  facts->has_e4m3 = true;
+#endif
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   facts->has_wgmma = true;
 #endif

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 PACKAGE = Path(__file__).resolve().parents[1]
 ROOT = PACKAGE.parents[1]
-ARCHITECTURES = "75-real;80-real;90a-real;100-real;120"  # the last with PTX, for later GPUs
+ARCHITECTURES = "75-real;80-real;89-real;90a-real;100-real;120"  # the last with PTX, for later GPUs
 USER_OF_KERNELS = """cmake_minimum_required(VERSION 3.25)
 project(wheels CXX)
 add_subdirectory("${ROOT}" kernels)

@@ -99,6 +99,17 @@ def draw(shapes: Shapes, found: Tensor, path: Path) -> None:
     figure.savefig(path)
 
 
+def export(model: nn.Module, options: argparse.Namespace, device: str) -> None:
+    """Calibration takes shapes from training, and not those of the validation."""
+    usual = [random_shapes(options.batch, options.size, seed, device).voxels for seed in (1, 2, 3)]
+    path = options.out / "normals.safetensors"
+    if options.precision is None:
+        kt.export_network(model.eval(), usual[0], path)
+        return
+    usual = [voxels.replace_feature(voxels.features.half()) for voxels in usual]
+    kt.export_network(model.eval().half(), usual[0], path, precision=options.precision, calibration=usual)
+
+
 def train(options: argparse.Namespace, device: str) -> None:
     torch.manual_seed(0)
     model = unet(options.width).to(device)
@@ -126,9 +137,9 @@ def train(options: argparse.Namespace, device: str) -> None:
     torch.save(model.state_dict(), options.out / "normals.pt")
     draw(validation, predict(model, validation), options.out / "normals.png")
     voxels = validation.voxels
-    kt.export_network(model.eval(), voxels, options.out / "normals.safetensors")
     for_cpp = {"indices": voxels.indices.contiguous(), "features": voxels.features, "target": validation.normals}
     save_file(for_cpp, options.out / "validation.safetensors")
+    export(model, options, device)
     print(f"Wrote {options.out}/normals.pt and normals.png. To run the model without Python:")
     print(f"sparse_infer {options.out}/normals.safetensors {options.out}/validation.safetensors")
 
@@ -137,6 +148,7 @@ def main() -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("--out", type=Path, default=Path("build/normals"), help="the folder for weights and picture")
+    parser.add_argument("--precision", choices=("int8", "fp8"), help="exports it in fp16, with wide layers in 8 bits")
     sizes = {  # the least value, and the defaults on a GPU and on the much slower CPU
         "steps": (5, 600, 150, "of training"),
         "size": (16, 96, 32, "voxels along each axis"),

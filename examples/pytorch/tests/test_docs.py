@@ -22,6 +22,7 @@ OUTCOMES = {
     "minkowski": lambda s: torch.allclose(*(s[name](s["x"]).F for name in ("frozen", "model")), atol=1e-5),
     "compile": lambda s: s["model"][0].weight.grad.any(),
     "deployment": lambda s: torch.allclose(*(s[name](s["example"]).features for name in ("fast", "model")), atol=1e-5),
+    "eight_bits": lambda s: [layer.precision for layer in s["fast"].calibration.layers] == ["full", "int8"],
     "sparse_layers": lambda s: trained(s, "weight") and not torch.equal(s["masked"], s["first"]),
     "norms": lambda s: trained(s, "x", "alpha", "gamma", "beta") and s["normalised"].min() == 0,
     "optimisers": lambda s: s["weight"].max() < 1,

@@ -56,9 +56,9 @@ struct network_step {
   int level = 0;     ///< the place in a network_report of the rows that it writes
 };
 
-/// A convolution as a network for inference calls it, at a capacity. Its input and output hold their values
-/// after the forward pass only if they are also outputs of the network. A 16-bit input that only convolutions read
-/// is padded with zeros to 4 channels, or a multiple of 8, and so are their weights.
+/// A convolution as a network for inference calls it, at a capacity and at full precision. Its input and output hold
+/// their values after the forward pass only if they are also outputs of the network. A 16-bit input that only
+/// convolutions read is padded with zeros to 4 channels, or a multiple of 8, and so are their weights.
 template <class T>
 struct network_convolution {
   std::string name;

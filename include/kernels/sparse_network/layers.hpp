@@ -98,6 +98,9 @@ enum class window_outputs {
   parent,   ///< those that a window made the input's from; not for pooling
 };
 
+/// What a layer multiplies in: the network's own type, int8, or float8_e4m3.
+enum class precision { full, int8, fp8 };
+
 /// Computes activation(batch_norm(convolution + bias) + residual), from the tensors NAME.weight and NAME.bias.
 struct conv_layer {
   detail::named_fields named_ = detail::named_fields();
@@ -115,6 +118,9 @@ struct conv_layer {
   integer capacity = {};  ///< the most voxels that the window makes; see network_builder::conv
   integer groups = 1;     ///< as in grouped_conv_forward; each output's weights then have in_channels / groups inputs
   window_outputs onto = window_outputs::reached;
+  /// calibrate_network sets this. In 8 bits, NAME.weight holds codes in the native weight_layout, and the convolution
+  /// is NAME.weight_scale * the sum of NAME.weight * round(input / NAME.input_scale), channel by channel.
+  kernels::precision precision = kernels::precision::full;
 };
 
 /// Normalises each row, and then multiplies by NAME.weight and adds NAME.bias.

@@ -8,24 +8,9 @@
 #include <string>
 #include <vector>
 
-#include <kernels/core.hpp>
-#include <kernels/detail/format.hpp>
+#include <kernels/tensor_type.hpp>
 
 namespace kernels {
-
-enum class tensor_type { float16, bfloat16, float32, float64, int32, int64, other };
-
-template <element T>
-inline constexpr tensor_type tensor_type_of = static_cast<tensor_type>(detail::format_of<T>);
-
-/// Calls body.operator()<T>() with the element type of a floating-point tensor_type, and returns its result.
-template <class Body>
-auto with_element_type(tensor_type type, const Body& body) {
-  if (type == tensor_type::float16) return body.template operator()<float16>();
-  if (type == tensor_type::bfloat16) return body.template operator()<bfloat16>();
-  if (type == tensor_type::float32) return body.template operator()<float>();
-  return body.template operator()<double>();
-}
 
 struct named_tensor {
   std::string name;

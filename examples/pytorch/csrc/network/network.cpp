@@ -1,5 +1,4 @@
 // A C++ network for kernels_torch.freeze and load_network: it owns the storage, and builds again when that must grow.
-#include "../maps/coords.hpp"
 #include "captured_work.hpp"
 #include "layers.hpp"
 
@@ -10,36 +9,18 @@ class network : public torch::CustomClassHolder {
   /// The values, the indices and the sizes of each output, and last the input's sizes. Those are its batches and grid.
   using outputs = std::tuple<std::vector<at::Tensor>, std::vector<at::Tensor>, std::vector<std::vector<std::int64_t>>>;
 
-  using described_layers = std::optional<std::vector<std::optional<layer_fields>>>;
-
   static void check_metadata(const words& metadata) {
     kernels::tensor_type type = {};
     const kernels::status outcome = kernels::read_network_metadata(as_map(metadata), type);
     TORCH_CHECK_VALUE(outcome.ok(), outcome.message());
   }
 
-  /// `layers` is as in kernels::layer_descriptions. `like` gives the device and the element type.
-  network(const described_layers& layers, const c10::Dict<std::string, at::Tensor>& weights, const at::Tensor& like)
-      : like_(like) {
+  /// `like` gives the device and the element type.
+  network(const described_layers& layers, const named_weights& weights, const at::Tensor& like) : like_(like) {
     const operation op("network", like_);
     op.require(like.is_cpu() || like.is_cuda(), "the device must be the CPU or a CUDA GPU, but is ", like.device());
-    kernels::layer_descriptions described;
-    if (layers) {
-      described.emplace(layers->size());
-      std::ranges::transform(*layers, described->begin(), [](const auto& layer) {
-        return layer ? std::optional(description_of(*layer)) : std::nullopt;
-      });
-    }
-    std::vector<at::Tensor> packed;
-    std::vector<kernels::named_tensor> named;
-    for (const auto& entry : weights) {
-      const at::Tensor& values = packed.emplace_back(entry.value().cpu().contiguous());
-      named.push_back({entry.key(), type_of(values), values.sizes().vec(), values.const_data_ptr()});
-    }
-    kernels::network_builder builder;
-    op.finish(kernels::read_network_layers(described, named, builder));
-    builder.skip_voxelizing();
-    build(op, builder, false, named);
+    const described_network given(op, layers, weights);
+    build(op, given.builder, false, given.tensors);
   }
 
   /// Builds again if the input needs another grid, more room or far less. The outputs are copies, and complete on
@@ -49,14 +30,12 @@ class network : public torch::CustomClassHolder {
     const operation op("network", like_);
     const cells given(op, "indices", indices);
     const std::int64_t rows = given.rows();
-    op.require(given.axes() == builder_.axes(), "indices must have ", builder_.axes(), " axes, but has ", given.axes());
+    require_fitting_voxels(op, builder_, given, batch_size.has_value());
     op.require_device("features", features);
     TORCH_CHECK_TYPE(features.is_floating_point(), "network: features must be floating-point, but is ",
                      features.dtype());
     op.require(features.sizes() == at::IntArrayRef{rows, builder_.in_channels()}, "features must have shape [", rows,
                ", ", builder_.in_channels(), "], but has ", features.sizes());
-    op.require(batch_size.has_value() == builder_.has_grid(), "the input must be a tensor ",
-               builder_.has_grid() ? "with" : "without", " a spatial_shape, as the example was");
     const kernels::size3 grid =
         builder_.reads_grid() || !batch_size ? builder_.grid() : given.per_axis("spatial_shape", shape);
     const std::int64_t batches =
@@ -201,7 +180,7 @@ class network : public torch::CustomClassHolder {
 
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
   library.class_<network>("Network")
-      .def(torch::init<network::described_layers, c10::Dict<std::string, at::Tensor>, at::Tensor>())
+      .def(torch::init<described_layers, named_weights, at::Tensor>())
       .def_static("check_metadata", &network::check_metadata)
       .def_static("capacity_for", &kernels::capacity_for)
       .def("run", &network::run);

@@ -27,6 +27,7 @@ torch.ops.load_library(_compiled.origin)  # type: ignore[no-untyped-call]
 
 ops: Any = torch.ops.kernels_torch
 Network: Any = torch.classes.kernels_torch.Network
+Calibrator: Any = torch.classes.kernels_torch.Calibration
 Part: Any = torch.classes.kernels_torch.Part
 
 ON_META = "must hold values, as the other tensors do, but is on the meta device"

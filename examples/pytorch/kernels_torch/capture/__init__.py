@@ -1,7 +1,7 @@
 """From a model in `eval()` to the C++ network, at once or by way of a file. docs/guides/deployment.md is the guide."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,12 +14,15 @@ from torch import nn
 
 from .._ops.library import Network
 from .._versions import require_capture
+from ._calibration import CalibratedLayer, Calibration, Request, calibrate, request_of
 from ._common import ExportError, Recording
 from ._compile import compile, explain
 from ._face import SparseTensor, face_of
 from ._frozen import FrozenNetwork
 
 __all__ = [
+    "CalibratedLayer",
+    "Calibration",
     "ExportError",
     "FrozenNetwork",
     "PointGrid",
@@ -49,19 +52,35 @@ class PointGrid(NamedTuple):
     cells: Sequence[int] | None = None
 
 
-def freeze(model: nn.Module, example: SparseTensor) -> FrozenNetwork:
+def freeze(
+    model: nn.Module,
+    example: SparseTensor,
+    *,
+    precision: str | None = None,
+    calibration: Iterable[SparseTensor] | None = None,
+    max_error: float | None = None,
+) -> FrozenNetwork:
     """The model as a C++ network for inference, with a copy of its weights.
 
     Args:
         model: In `eval()`. It takes one sparse tensor. `torch.export` traces it, without values.
         example: A sparse tensor with some rows. It sets the type, the device and the first capacities.
+        precision: "int8" or "fp8" gives 8 bits to the layers that are faster so. The others keep the example's type.
+        calibration: With `precision`: some of the model's usual inputs, from which the scales come. The progress is
+            shown, and then a table of the layers, which is also the result's `calibration`.
+        max_error: With `precision`: the most relative error of an output on those inputs, by default 0.05. Layers keep
+            their full precision where it would be more.
 
     Raises:
+        ValueError: With `precision`, there is no calibration input, one gives a value that is not finite, or the
+            example's GPU lacks the format.
         ExportError: The model does something that a network cannot. The message names each cause and its line.
         TypeError: The example is not a sparse tensor of floating-point features.
     """
     require_capture("freeze")
-    frozen = FrozenNetwork(_record(model, example), _features_of(example).device, _features_of(example).dtype)
+    recording, report = _record(model, example, request_of(example, precision, calibration, max_error))
+    frozen = FrozenNetwork(recording, _features_of(example).device, _features_of(example).dtype)
+    frozen.calibration = report
     frozen._warm_up(example)
     return frozen
 
@@ -70,15 +89,23 @@ def _features_of(example: SparseTensor) -> torch.Tensor:
     return face_of(example, "the example").parts(example).features
 
 
-def _record(model: nn.Module, example: SparseTensor) -> Recording:
+def _record(model: nn.Module, example: SparseTensor, request: Request | None) -> tuple[Recording, Calibration | None]:
     from ._export import record  # which imports PyTorch's tracers, and that takes seconds
 
-    return record(model, example)
+    recording = record(model, example)
+    return (recording, None) if request is None else calibrate(recording, _features_of(example), request)
 
 
 def export_network(
-    model: nn.Module, example: SparseTensor, path: str | PathLike[str], *, points: PointGrid | None = None
-) -> None:
+    model: nn.Module,
+    example: SparseTensor,
+    path: str | PathLike[str],
+    *,
+    points: PointGrid | None = None,
+    precision: str | None = None,
+    calibration: Iterable[SparseTensor] | None = None,
+    max_error: float | None = None,
+) -> Calibration | None:
     """Writes the model as one safetensors file, for C++ or for `load_network`.
 
     Args:
@@ -86,12 +113,16 @@ def export_network(
         example: A sparse tensor with some rows. It sets the type, the device and the first capacities.
         path: A file that is there already is replaced only once the new one is whole.
         points: With it, C++ can also run the network from a sweep of points.
+        precision, calibration, max_error: As in `freeze`. The file then stores the 8-bit weights and their scales.
+
+    Returns:
+        With `precision`, what calibration found.
 
     Raises:
-        ExportError: As in `freeze`. No file is written then.
+        ExportError, ValueError: As in `freeze`. No file is written then.
     """
     require_capture("export_network")
-    recording = _record(model, example)
+    recording, report = _record(model, example, request_of(example, precision, calibration, max_error))
     if points is not None:
         if "grid" not in recording.layers[0]:
             raise ValueError("export_network: points needs an example that has a spatial_shape")
@@ -103,7 +134,7 @@ def export_network(
     FrozenNetwork(recording, "cpu", dtype)  # refuses all that a reader would
     metadata = {
         "format": "kernels.sparse_network",
-        "version": "1",
+        "version": "2" if any("precision" in layer for layer in recording.layers) else "1",
         "dtype": next(name for name, known in _TYPES.items() if known == dtype),
         "layers": json.dumps(recording.layers),
         "returns": json.dumps(recording.returns),
@@ -113,6 +144,7 @@ def export_network(
         written = Path(folder, "network")
         written.write_bytes(save(recording.tensors, metadata))
         written.replace(target)
+    return report
 
 
 def load_network(
@@ -141,9 +173,9 @@ def load_network(
 
 def _weights(file: Any, name: str) -> torch.Tensor:
     """PyTorch cannot read every type. What stands in for another one is refused if a layer names it."""
-    is_float = file.get_slice(name).get_dtype() in _TYPES
+    is_known = file.get_slice(name).get_dtype() in (*_TYPES, "I8", "F8_E4M3")
     tensor: torch.Tensor = (
-        file.get_tensor(name).clone() if is_float else torch.empty(0, dtype=torch.uint8, device="cpu")
+        file.get_tensor(name).clone() if is_known else torch.empty(0, dtype=torch.uint8, device="cpu")
     )
     return tensor
 

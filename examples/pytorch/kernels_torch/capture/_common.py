@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
+from ._face import Parts
+
 _LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]))
 
 
@@ -31,6 +33,16 @@ class Recording(NamedTuple):
     layers: list[dict[str, Any]]
     tensors: dict[str, Tensor]
     returns: Any
+
+
+def read_sizes(input_fields: dict[str, Any], x: Parts) -> list[int]:
+    """The batches and the grid that a network's `input` layer takes that tensor to have."""
+    sizes, largest = list(x.sizes), x.indices.amax(0).tolist() if len(x.indices) else None
+    if largest and input_fields.get("reads_batches"):
+        sizes[0] = largest[0] + 1
+    if largest and (margins := input_fields.get("grid_margin")):
+        sizes[1:] = [cell + margin for cell, margin in zip(largest[1:], margins, strict=False)]
+    return sizes
 
 
 def is_own(file: str) -> bool:

@@ -41,7 +41,12 @@ class FrozenNetwork(nn.Module):
 
     Args:
         recording, device, dtype: Those two functions give them; do not construct it yourself.
+
+    Attributes:
+        calibration: What `freeze` found, if it was given a `precision`.
     """
+
+    calibration: Any = None
 
     def __init__(self, recording: Recording, device: torch.device | str, dtype: torch.dtype) -> None:
         super().__init__()
@@ -83,7 +88,11 @@ class FrozenNetwork(nn.Module):
         given = {key: tensor for key, tensor in own.items() if key in state}
         wrong = [key for key, tensor in given.items() if state[key].shape != tensor.shape]
         errors += [f"{key} must be {list(own[key].shape)}, but is {list(state[key].shape)}" for key in wrong]
-        for key, tensor in () if wrong else given.items():
+        # Codes mean nothing without their scales, so no copy may convert them.
+        types = {key: (own[key].dtype, state[key].dtype) for key in given}
+        mixed = [key for key, (a, b) in types.items() if a != b and 1 in (a.itemsize, b.itemsize)]
+        errors += [f"{key} must be {types[key][0]}, but is {types[key][1]}" for key in mixed]
+        for key, tensor in () if wrong or mixed else given.items():
             tensor.copy_(state[key].detach())
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "FrozenNetwork":
@@ -93,10 +102,15 @@ class FrozenNetwork(nn.Module):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy builds a network of its own."""
-        return {name: value for name, value in vars(self).items() if name not in ("_networks", "_assemble", "_lock")}
+        """A copy builds a network of its own. pickle cannot load PyTorch's fp8 tensors, so those go as bytes."""
+        state = {name: value for name, value in vars(self).items() if name not in ("_networks", "_assemble", "_lock")}
+        tensors = self._recording.tensors
+        fp8 = {name: own.view(torch.uint8) for name, own in tensors.items() if own.dtype == torch.float8_e4m3fn}
+        return state | {"_recording": self._recording._replace(tensors=tensors | fp8), "_fp8": list(fp8)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        tensors = state["_recording"].tensors
+        tensors |= {name: tensors[name].view(torch.float8_e4m3fn) for name in state.pop("_fp8", ())}
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._build()
 

@@ -191,7 +191,7 @@ def test_a_bad_file_is_named(tmp_path):
         good = file.metadata()
     tensors, layers = load_file(STORED), json.loads(good["layers"])
     changes = {
-        "the version '2'": ({}, {"version": "2"}),
+        "the version '3'": ({}, {"version": "3"}),
         "tensors but no layers": ({}, {"format": "pt"}),
         "'stem.weight' is missing": ({"stem.weight": None}, {}),
         r"'stem.bias' must be \[4\], not \[5\]": ({"stem.bias": torch.ones(5)}, {}),

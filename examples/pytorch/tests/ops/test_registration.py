@@ -144,6 +144,7 @@ def samples(name, device):
         # Before 2.7, PyTorch cannot trace the gradient of the mean.
         "global_pool": [(new(200, 4), coords, 2, GRID, average) for average in (False, TORCH >= (2, 7))],
         "warn": [("a warning",)],
+        "show_progress": [(1, 2)],
         "keeps_maps": [(coords,)],
         "lookup_coordinates": [(coords, voxels(30, device))],
         "voxelize": [(new(90, 4), None, 1, *grid)],

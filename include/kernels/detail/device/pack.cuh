@@ -12,14 +12,16 @@
 
 namespace kernels::detail {
 
-/// N elements, held as 32-bit words so that 16-bit ones stay two to a register.
+/// N elements, held as 32-bit words so that small ones stay packed in their registers.
 template <class T, int N>
 struct alignas(sizeof(T) * N < vector_bytes ? sizeof(T) * N : vector_bytes) pack {
   static_assert(sizeof(T) * N % 4 == 0);
   std::uint32_t word[sizeof(T) * N / 4];
 
   KERNELS_DEVICE T get(int i) const {
-    if constexpr (sizeof(T) == 2) {
+    if constexpr (sizeof(T) == 1) {
+      return {static_cast<std::uint8_t>(word[i / 4] >> (i % 4 * 8))};
+    } else if constexpr (sizeof(T) == 2) {
       return {static_cast<std::uint16_t>(word[i / 2] >> (i % 2 * 16))};
     } else if constexpr (sizeof(T) == 4) {
       return bit_cast<T>(word[i]);
@@ -29,7 +31,9 @@ struct alignas(sizeof(T) * N < vector_bytes ? sizeof(T) * N : vector_bytes) pack
   }
 
   KERNELS_DEVICE void set(int i, T value) {
-    if constexpr (sizeof(T) == 2) {
+    if constexpr (sizeof(T) == 1) {
+      word[i / 4] = __byte_perm(word[i / 4], value.bits, 0x3210 + ((4 - i % 4) << i % 4 * 4));
+    } else if constexpr (sizeof(T) == 2) {
       word[i / 2] = __byte_perm(word[i / 2], value.bits, i % 2 == 0 ? 0x3254 : 0x5410);
     } else if constexpr (sizeof(T) == 4) {
       word[i] = bit_cast<std::uint32_t>(value);

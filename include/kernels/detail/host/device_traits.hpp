@@ -14,6 +14,7 @@ struct instruction_set {
   bool mma = false;       ///< mma.sync on bfloat16 and TF32, and cp.async: from sm_80 on
   bool clusters = false;  ///< and launches that overlap: from sm_90 on
   bool wgmma = false;     ///< sm_90a alone
+  bool e4m3 = false;      ///< mma.sync on it, and conversions: from sm_89 on
 };
 
 /// What a kernel's blocks take of a multiprocessor.

@@ -27,14 +27,14 @@ namespace kernels::detail {
 /// and then a bit for each member of instruction_set.
 template <int Lazy>
 static __global__ void __launch_bounds__(warp_size * (1 + (KERNELS_ARCH >= 800 ? 1 : 0) +
-                                                      (KERNELS_ARCH >= 900 ? 2 : 0) + 4 * KERNELS_HAS_WGMMA))
-    instruction_set_probe() {}
+                                                      (KERNELS_ARCH >= 900 ? 2 : 0) + 4 * KERNELS_HAS_WGMMA +
+                                                      (KERNELS_ARCH >= 890 ? 8 : 0))) instruction_set_probe() {}
 
 #undef KERNELS_HAS_WGMMA
 
 inline instruction_set probed_instructions(const cudaFuncAttributes& probe) {
   const int bits = probe.maxThreadsPerBlock / warp_size - 1;
-  return {.mma = (bits & 1) != 0, .clusters = (bits & 2) != 0, .wgmma = (bits & 4) != 0};
+  return {.mma = (bits & 1) != 0, .clusters = (bits & 2) != 0, .wgmma = (bits & 4) != 0, .e4m3 = (bits & 8) != 0};
 }
 
 struct launch_shape {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include <kernels/core.hpp>
+#include <kernels/detail/format.hpp>
 
 namespace kernels::detail::ptx {
 
@@ -57,15 +57,27 @@ KERNELS_DEVICE void round_to_tf32(std::uint32_t (&floats)[4]) {
 /// sums[16 x 8] += a[16 x 32 bytes] * b[8 x 32 bytes]^T; floats are cut to TF32. Lane l holds columns
 /// 2 (l % 4) and the next, of rows l / 4 (sums 0 and 1) and l / 4 + 8 (sums 2 and 3).
 template <class T>
-KERNELS_DEVICE void mma(float* sums, const std::uint32_t (&a)[4], std::uint32_t b0, std::uint32_t b1) {
+KERNELS_DEVICE void mma([[maybe_unused]] float* sums, [[maybe_unused]] const std::uint32_t (&a)[4],
+                        [[maybe_unused]] std::uint32_t b0, [[maybe_unused]] std::uint32_t b1) {
   if constexpr (std::is_same_v<T, float16>) {
     KERNELS_MMA("m16n8k16", "f16");
   } else if constexpr (std::is_same_v<T, bfloat16>) {
     KERNELS_MMA("m16n8k16", "bf16");
-  } else {
-    static_assert(std::is_same_v<T, float>);
+  } else if constexpr (std::is_same_v<T, float>) {
     KERNELS_MMA("m16n8k8", "tf32");
+  } else if constexpr (KERNELS_ARCH >= 890) {
+    static_assert(is_e4m3<T>);
+    KERNELS_MMA("m16n8k32", "e4m3");
   }
+}
+
+template <class T>
+KERNELS_DEVICE void mma(std::int32_t* sums, const std::uint32_t (&a)[4], std::uint32_t b0, std::uint32_t b1) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
 #undef KERNELS_MMA

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include <kernels/core.hpp>
+#include <kernels/detail/format.hpp>
 
 namespace kernels::detail::ptx {
 
@@ -48,6 +48,12 @@ KERNELS_DEVICE void pin(float (&sums)[Count]) {
   for (int i = 0; i < Count; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
+template <int Count>
+KERNELS_DEVICE void pin(std::int32_t (&sums)[Count]) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i) asm volatile("" : "+r"(sums[i])::"memory");
+}
+
 /// Has a left factor in its registers before wgmma_begin.
 KERNELS_DEVICE void pin(std::uint32_t (&words)[4]) {
   asm volatile("" : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3]));
@@ -80,48 +86,57 @@ KERNELS_DEVICE void acquire_registers() {
 #define KERNELS_NAMES_128 KERNELS_NAMES_96 \
   ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
   ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define KERNELS_FOUR(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
-#define KERNELS_SIXTEEN(i) KERNELS_FOUR(i), KERNELS_FOUR((i) + 4), KERNELS_FOUR((i) + 8), KERNELS_FOUR((i) + 12)
-#define KERNELS_SUMS_16 KERNELS_SIXTEEN(0)
-#define KERNELS_SUMS_32 KERNELS_SUMS_16, KERNELS_SIXTEEN(16)
-#define KERNELS_SUMS_48 KERNELS_SUMS_32, KERNELS_SIXTEEN(32)
-#define KERNELS_SUMS_64 KERNELS_SUMS_48, KERNELS_SIXTEEN(48)
-#define KERNELS_SUMS_80 KERNELS_SUMS_64, KERNELS_SIXTEEN(64)
-#define KERNELS_SUMS_96 KERNELS_SUMS_80, KERNELS_SIXTEEN(80)
-#define KERNELS_SUMS_128 KERNELS_SUMS_96, KERNELS_SIXTEEN(96), KERNELS_SIXTEEN(112)
+#define KERNELS_FOUR(c, i) c(sums[i]), c(sums[(i) + 1]), c(sums[(i) + 2]), c(sums[(i) + 3])
+#define KERNELS_SIXTEEN(c, i) \
+  KERNELS_FOUR(c, i), KERNELS_FOUR(c, (i) + 4), KERNELS_FOUR(c, (i) + 8), KERNELS_FOUR(c, (i) + 12)
+#define KERNELS_SUMS_16(c) KERNELS_SIXTEEN(c, 0)
+#define KERNELS_SUMS_32(c) KERNELS_SUMS_16(c), KERNELS_SIXTEEN(c, 16)
+#define KERNELS_SUMS_48(c) KERNELS_SUMS_32(c), KERNELS_SIXTEEN(c, 32)
+#define KERNELS_SUMS_64(c) KERNELS_SUMS_48(c), KERNELS_SIXTEEN(c, 48)
+#define KERNELS_SUMS_80(c) KERNELS_SUMS_64(c), KERNELS_SIXTEEN(c, 64)
+#define KERNELS_SUMS_96(c) KERNELS_SUMS_80(c), KERNELS_SIXTEEN(c, 80)
+#define KERNELS_SUMS_128(c) KERNELS_SUMS_96(c), KERNELS_SIXTEEN(c, 96), KERNELS_SIXTEEN(c, 112)
 
-#define KERNELS_WGMMA_AS(count, shape, type, operands, layout)                                                      \
-  asm volatile("wgmma.mma_async.sync.aligned." shape ".f32." type "." type " {" KERNELS_NAMES_##count "}, " operands \
-               ", 1, 1, 1" layout ";" : KERNELS_SUMS_##count : "l"(a), "l"(b))
+// `form` is the shape and the types, `rest` the operands after the sums, and `c` the sums' constraint.
+#define KERNELS_WGMMA_AS(count, c, form, rest)                                               \
+  asm volatile("wgmma.mma_async.sync.aligned." form " {" KERNELS_NAMES_##count "}, " rest ";" \
+               : KERNELS_SUMS_##count(c) : "l"(a), "l"(b))
 
-#define KERNELS_WGMMA_FROM_REGISTERS(count, shape, type, operands, layout)                                          \
-  asm volatile("wgmma.mma_async.sync.aligned." shape ".f32." type "." type " {" KERNELS_NAMES_##count "}, " operands \
-               ", 1, 1, 1" layout ";" : KERNELS_SUMS_##count : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+#define KERNELS_WGMMA_FROM_REGISTERS(count, c, form, rest)                                   \
+  asm volatile("wgmma.mma_async.sync.aligned." form " {" KERNELS_NAMES_##count "}, " rest ";" \
+               : KERNELS_SUMS_##count(c) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
 
-#define KERNELS_WGMMA(count, shape, operands, register_operands)                                                    \
-  template <class T>                                                                                                \
-  KERNELS_DEVICE void wgmma(float (&sums)[count], std::uint64_t a, std::uint64_t b) {                               \
-    if constexpr (std::is_same_v<T, float16>) {                                                                     \
-      KERNELS_WGMMA_AS(count, shape "k16", "f16", operands, ", 0, 0");                                              \
-    } else {                                                                                                        \
-      KERNELS_WGMMA_AS(count, shape "k16", "bf16", operands, ", 0, 0");                                             \
-    }                                                                                                               \
-  }                                                                                                                 \
-  template <class T>                                                                                                \
-  KERNELS_DEVICE void wgmma(float (&sums)[count], const std::uint32_t (&a)[4], std::uint64_t b) {                   \
-    if constexpr (std::is_same_v<T, float16>) {                                                                     \
-      KERNELS_WGMMA_FROM_REGISTERS(count, shape "k16", "f16", register_operands, ", 0");                            \
-    } else if constexpr (std::is_same_v<T, bfloat16>) {                                                             \
-      KERNELS_WGMMA_FROM_REGISTERS(count, shape "k16", "bf16", register_operands, ", 0");                           \
-    } else {                                                                                                        \
-      KERNELS_WGMMA_FROM_REGISTERS(count, shape "k8", "tf32", register_operands, "");                               \
-    }                                                                                                               \
+#define KERNELS_WGMMA(count, shape, operands, register_operands)                                                \
+  template <class T>                                                                                            \
+  KERNELS_DEVICE void wgmma(sum_of<T> (&sums)[count], std::uint64_t a, std::uint64_t b) {                       \
+    if constexpr (std::is_same_v<T, float16>) {                                                                 \
+      KERNELS_WGMMA_AS(count, "+f", shape "k16.f32.f16.f16", operands ", 1, 1, 1, 0, 0");                       \
+    } else if constexpr (std::is_same_v<T, bfloat16>) {                                                         \
+      KERNELS_WGMMA_AS(count, "+f", shape "k16.f32.bf16.bf16", operands ", 1, 1, 1, 0, 0");                     \
+    } else if constexpr (is_e4m3<T>) {                                                                          \
+      KERNELS_WGMMA_AS(count, "+f", shape "k32.f32.e4m3.e4m3", operands ", 1, 1, 1");                           \
+    } else {                                                                                                    \
+      KERNELS_WGMMA_AS(count, "+r", shape "k32.s32.s8.s8", operands ", 1");                                     \
+    }                                                                                                           \
+  }                                                                                                             \
+  template <class T>                                                                                            \
+  KERNELS_DEVICE void wgmma(sum_of<T> (&sums)[count], const std::uint32_t (&a)[4], std::uint64_t b) {           \
+    if constexpr (std::is_same_v<T, float16>) {                                                                 \
+      KERNELS_WGMMA_FROM_REGISTERS(count, "+f", shape "k16.f32.f16.f16", register_operands ", 1, 1, 1, 0");     \
+    } else if constexpr (std::is_same_v<T, bfloat16>) {                                                         \
+      KERNELS_WGMMA_FROM_REGISTERS(count, "+f", shape "k16.f32.bf16.bf16", register_operands ", 1, 1, 1, 0");   \
+    } else if constexpr (std::is_same_v<T, float>) {                                                            \
+      KERNELS_WGMMA_FROM_REGISTERS(count, "+f", shape "k8.f32.tf32.tf32", register_operands ", 1, 1, 1");       \
+    } else {                                                                                                    \
+      static_assert(std::is_same_v<T, int8_pair>);                                                              \
+      KERNELS_WGMMA_FROM_REGISTERS(count, "+r", shape "k32.s32.s8.s8", register_operands ", 1");                \
+    }                                                                                                           \
   }
 
 /// wgmma<T>(sums, a, b): sums[64 x N] += a[64 x 32 bytes] * b[N x 32 bytes]^T, with N / 2 sums per thread. Each warp
 /// has 16 of the rows, laid out as N / 8 results of mma<T> side by side.
 /// `a` is in shared memory, or in registers as for mma, which must not change until it has finished. Floats, which are
-/// cut to TF32, must be in registers.
+/// cut to TF32, must be in registers, and e4m3 in shared memory.
 KERNELS_WGMMA(16, "m64n32", "%16, %17", "{%16, %17, %18, %19}, %20")
 KERNELS_WGMMA(32, "m64n64", "%32, %33", "{%32, %33, %34, %35}, %36")
 KERNELS_WGMMA(48, "m64n96", "%48, %49", "{%48, %49, %50, %51}, %52")
@@ -134,9 +149,9 @@ KERNELS_WGMMA(128, "m64n256", "%128, %129", "{%128, %129, %130, %131}, %132")
 template <class T>
 KERNELS_DEVICE void wgmma_transposed(float (&sums)[128], std::uint64_t a, std::uint64_t b) {
   if constexpr (std::is_same_v<T, float16>) {
-    KERNELS_WGMMA_AS(128, "m64n256k16", "f16", "%128, %129", ", 1, 1");
+    KERNELS_WGMMA_AS(128, "+f", "m64n256k16.f32.f16.f16", "%128, %129, 1, 1, 1, 1, 1");
   } else {
-    KERNELS_WGMMA_AS(128, "m64n256k16", "bf16", "%128, %129", ", 1, 1");
+    KERNELS_WGMMA_AS(128, "+f", "m64n256k16.f32.bf16.bf16", "%128, %129, 1, 1, 1, 1, 1");
   }
 }
 // clang-format on

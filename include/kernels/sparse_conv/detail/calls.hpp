@@ -7,11 +7,14 @@
 #include <kernels/sparse_conv/dense_args.hpp>
 #include <kernels/sparse_conv/grouped_args.hpp>
 #include <kernels/sparse_conv/pool_args.hpp>
+#include <kernels/sparse_conv/quantized_args.hpp>
 #include <kernels/sparse_conv/segment_args.hpp>
 #include <kernels/sparse_conv/summing_args.hpp>
 
 #define KERNELS_SPARSE_CONV_CALLS(CALL, TYPED_CALL)                                                     \
   CALL(build_sparse_conv_plan, sparse_conv_plan_args, uses_workspace)                                   \
+  CALL(quantize_rows, quantize_rows_args, no_workspace)                                                 \
+  CALL(quantized_conv_forward, quantized_conv_args, uses_workspace)                                     \
   TYPED_CALL(sparse_conv_forward, sparse_conv_forward_args, uses_workspace, one_type)                   \
   TYPED_CALL(summing_conv_forward, summing_conv_args, uses_workspace, one_type)                         \
   TYPED_CALL(sparse_conv_backward, sparse_conv_backward_args, uses_workspace, or_with_float)            \

@@ -5,6 +5,7 @@
 
 #include <kernels/detail/ptx/async_copy.cuh>
 #include <kernels/detail/ptx/mma.cuh>
+#include <kernels/sparse_conv/detail/banked_sums.cuh>
 #include <kernels/sparse_conv/detail/two_parts.cuh>
 
 namespace kernels::detail::sparse_conv {
@@ -19,11 +20,11 @@ struct mma_operands {
   std::uint32_t left[Rows][4], right[Columns][4];
 };
 
-/// A warp's sums, for 16-bit types and for float that may be rounded to TF32.
+/// A warp's sums, for 16-bit types, for int8, and for float that may be rounded to TF32.
 template <class T, int Rows, int Columns>
 struct direct_sums {
   using operands = mma_operands<Rows, Columns>;
-  float totals[Rows][8 * Columns] = {};
+  sum_of<T> totals[Rows][8 * Columns] = {};
 
   KERNELS_DEVICE void add(operands factors) {
     if constexpr (is_float<T>) {
@@ -45,6 +46,16 @@ struct direct_sums {
 
   KERNELS_DEVICE void end_step(int /*step*/) {}
   KERNELS_DEVICE void finish() {}
+};
+
+template <int Rows, int Columns>
+struct e4m3_sums : direct_sums<e4m3_pair, Rows, Columns> {
+  banked_sums<Rows, 8 * Columns> banked;
+
+  KERNELS_DEVICE void end_step(int step) {
+    if ((step + 1) % e4m3_steps_between_banking == 0) banked.bank(this->totals);
+  }
+  KERNELS_DEVICE void finish() { banked.add_to(this->totals); }
 };
 
 /// For float at its full precision. A step is 32 products deep.

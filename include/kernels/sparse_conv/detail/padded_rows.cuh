@@ -68,8 +68,9 @@ struct padded_rows {
 
   KERNELS_DEVICE void fill(std::int64_t block) const {
     const std::int64_t first_row = block * block_rows();
-    // Aligned words reach past the ends of a row, by less than four rows.
-    if (first_row >= 4 && first_row + block_rows() + 4 <= rows.capacity) {
+    // Aligned words reach past the ends of a row, by fewer rows than a run has elements.
+    constexpr int margin = run < 4 ? 4 : run;
+    if (first_row >= margin && first_row + block_rows() + margin <= rows.capacity) {
       fill_rows<true>(first_row);
     } else {
       fill_rows<false>(first_row);

@@ -57,9 +57,8 @@ struct held_stage {
 /// Consumes `steps` stages. For each, `prepare()` runs before the wait, and returns a function that issues its
 /// products as one group. One step's products stay in flight while the next is issued, so a stage is handed back a step
 /// late.
-template <class Tiling, int Blocks, int Count, class Prepare>
-KERNELS_DEVICE void multiply_stages(stage_ring<Tiling>& ring, int steps, float (&sums)[Blocks][Count],
-                                    Prepare prepare) {
+template <class Tiling, class Sum, int Blocks, int Count, class Prepare>
+KERNELS_DEVICE void multiply_stages(stage_ring<Tiling>& ring, int steps, Sum (&sums)[Blocks][Count], Prepare prepare) {
   held_stage<> held;
 #pragma unroll
   for (int block = 0; block < Blocks; ++block) ptx::pin(sums[block]);

@@ -5,44 +5,17 @@
 
 #include <kernels/detail/ptx/mma.cuh>
 #include <kernels/detail/ptx/wgmma.cuh>
+#include <kernels/sparse_conv/detail/banked_sums.cuh>
 #include <kernels/sparse_conv/detail/stage_ring.cuh>
 #include <kernels/sparse_conv/detail/two_parts.cuh>
 
 namespace kernels::detail::sparse_conv {
 
-/// The tensor cores truncate each addition, so a long sum would shrink in proportion to its own size. This moves the
-/// leading 8 bits of every total out of their reach, two to a register, and leaves them the small remainder.
-template <int Count>
-struct banked_sums {
-  std::uint32_t pairs[Count / 2] = {};
-
-  KERNELS_DEVICE float at(int i) const {
-    return __uint_as_float(i % 2 == 0 ? pairs[i / 2] << 16 : pairs[i / 2] & 0xffff0000U);
-  }
-
-  KERNELS_DEVICE void bank(float (&sums)[Count]) {
-#pragma unroll
-    for (int i = 0; i < Count; i += 2) {
-      const float low = sums[i] + at(i);
-      const float high = sums[i + 1] + at(i + 1);
-      // Saturating, so that an infinite total stays in `sums` and does not become a NaN.
-      asm("cvt.rn.satfinite.bf16x2.f32 %0, %1, %2;" : "=r"(pairs[i / 2]) : "f"(high), "f"(low));
-      sums[i] = low - at(i);
-      sums[i + 1] = high - at(i + 1);
-    }
-  }
-
-  KERNELS_DEVICE void add_to(float (&sums)[Count]) const {
-#pragma unroll
-    for (int i = 0; i < Count; ++i) sums[i] += at(i);
-  }
-};
-
 /// Sums of floats, in TF32 or in two parts. `bank` and `finish` need every product to have ended.
 template <int Count, bool TwoParts>
 struct float_sums {
   float totals[1][Count] = {}, small[Count] = {};
-  banked_sums<Count> banked;
+  banked_sums<1, Count> banked;
 
   KERNELS_DEVICE void pin() {
     ptx::pin(totals[0]);
@@ -69,24 +42,28 @@ struct float_sums {
     ptx::wgmma_wait<1>();
   }
 
-  KERNELS_DEVICE void bank() { banked.bank(totals[0]); }
+  KERNELS_DEVICE void bank() { banked.bank(totals); }
 
   KERNELS_DEVICE void finish() {
 #pragma unroll
     for (int i = 0; i < Count; ++i) totals[0][i] += TwoParts ? correction_from(small[i]) : 0;
-    banked.add_to(totals[0]);
+    banked.add_to(totals);
   }
 };
+
+/// The steps before a consumer first banks its sums. A block's two do so at different times, so that the other keeps
+/// the tensor cores busy.
+KERNELS_DEVICE int first_burst(int interval) {
+  return __shfl_sync(all_lanes, warp_index(), 0) < 8 ? interval : interval / 2;
+}
 
 /// Consumes `steps` stages of floats, and banks the sums every `interval`. A stage is `Depths` instructions deep.
 /// `load(floats, k)` reads this lane's operand for one; `describe(part)` gives the other factor's leading bits or rest.
 template <int Depths, class Tiling, class Sums, class Load, class Describe>
 KERNELS_DEVICE void multiply_float_stages(stage_ring<Tiling>& ring, int steps, int interval, Sums& sums, Load load,
                                           Describe describe) {
-  // The two consumers bank at different times, so that the other keeps the tensor cores busy.
-  int burst = __shfl_sync(all_lanes, warp_index(), 0) < 8 ? interval : interval / 2;
 #pragma unroll 1
-  for (;; burst = interval) {
+  for (int burst = first_burst(interval);; burst = interval) {
     held_stage<warp_size> held;
     sums.pin();
 #pragma unroll 1

@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include <kernels/detail/call_table.hpp>
+#include <kernels/sparse_network/calibration.hpp>
 #include <kernels/sparse_network/detail/runtime/program.hpp>
 
 // The network's own calls are host code, so kernels::compiled holds only these. glue/args.hpp makes them.
@@ -49,6 +50,7 @@ using dependent = std::conditional_t<std::is_void_v<Executor>, void, T>;
 
 KERNELS_REGISTER_TYPED(build_network, build_network_args, no_workspace, one_type)
 KERNELS_REGISTER_TYPED(load_weights, load_weights_args, no_workspace, one_type)
+KERNELS_REGISTER_TYPED(calibrate_network, calibrate_network_args, no_workspace, one_type)
 KERNELS_REGISTER_TYPED(bind_parameters, bind_parameters_args, no_workspace, one_type)
 KERNELS_REGISTER_TYPED(count_network_rows, count_network_args, no_workspace, one_type)
 KERNELS_REGISTER_TYPED(network_backward, network_backward_args, no_workspace, one_type)

@@ -8,7 +8,7 @@ from torch import nn
 
 from ..._ops.library import Network
 from ...sparse.level import Level
-from .._common import ExportError, Recording
+from .._common import ExportError, Recording, read_sizes
 from .._face import Face, Parts, SparseTensor, face_of
 from .._translate._links import Voxels
 from .._translate._nodes import hint
@@ -49,11 +49,8 @@ def _record_with(model: nn.Module, example: Parts, face: Face, fixed: Fixed) -> 
     if len({size for size in map(hint, sizes) if getattr(size, "is_symbol", False)}) < len(sizes):
         raise ExportError("the model asserts what its sizes are")
     made.run()
-    batches, grid = (example.sizes[0], example.sizes[1:]) if example.sizes else (None, None)
-    largest = example.indices.amax(0).tolist()
-    batches = largest[0] + 1 if "reads_batches" in made.input_fields else batches
-    if margins := made.input_fields.get("grid_margin"):
-        grid = [cell + margin for cell, margin in zip(largest[1:], margins, strict=True)]
+    read = read_sizes(made.input_fields, example)
+    batches, grid = (read[0], read[1:]) if read else (None, None)
 
     @cache
     def level_of(voxels: Voxels) -> Level:

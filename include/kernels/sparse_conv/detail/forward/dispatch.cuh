@@ -68,26 +68,28 @@ static void launch_in_one_part(launcher& launch, const conv_config& config, cons
                                const conv_output<T, Functor>& output) {
   if (config.path == sparse_conv_path::wgmma) {
     const auto of_width = [&](auto width) {
-      launch_wgmma<wgmma_tiling<decltype(width)::value>>(launch, problem, output);
+      launch_wgmma<wgmma_tiling<decltype(width)::value, false, is_e4m3<T>>>(launch, problem, output);
     };
-    if constexpr (is_float<T>) {
-      with_constant<tf32_wgmma_widths>(config.columns, of_width);
-    } else {
+    if constexpr (is_16_bit<T>) {
       with_constant<wgmma_widths>(config.columns, of_width);
+    } else {
+      with_constant<fewer_wgmma_widths>(config.columns, of_width);
     }
   } else if (config.aligned) {
     with_constant<mma_widths, mma_width_count(format_of<T>)>(config.columns, [&](auto width) {
       launch_mma<mma_tiling<decltype(width)::value, true>>(launch, problem, output);
     });
-  } else {
+  } else if constexpr (!is_pair<T>) {
     launch_mma<mma_tiling<mma_widths.front(), false>>(launch, problem, output);
   }
 }
 
 template <class T, class Functor>
-static void launch_convolution(launcher& launch, const conv_config& config, const conv_shape& shape,
+static void launch_convolution(launcher& launch, const conv_config& config, [[maybe_unused]] const conv_shape& shape,
                                const conv_problem<T>& problem, const conv_output<T, Functor>& output) {
-  if (config.path == sparse_conv_path::simt) {
+  if constexpr (is_pair<T>) {
+    launch_in_one_part(launch, config, problem, output);
+  } else if (config.path == sparse_conv_path::simt) {
     with_constant<simt_widths, simt_width_count(format_of<T>)>(
         config.columns, [&](auto width) { launch_simt<simt_tiling<decltype(width)::value>>(launch, problem, output); });
   } else if (config.path == sparse_conv_path::narrow) {

@@ -9,6 +9,7 @@
 //   load(row, s, count)                    reads run s; `row` points at `column`, and has `count` columns from there
 //   arrange(values)                        puts what `load` read in the order of the sums
 //   store(row, count, values)              the reverse of `load` and `arrange`, for all the runs of a row
+//   as<U>()                                the same share of a matrix of another type
 //   batch, coarse                          how many runs to have in flight; whether activations may be approximate
 //
 // `adjacent_share` is below. The tensor cores' is in fragments.cuh.
@@ -36,6 +37,67 @@ struct channel_term {
   }
 };
 
+// In these three, sums[r * runs + s] is run s of row r.
+
+template <class Output, class Share, class Compute, int Parts>
+KERNELS_DEVICE void apply_terms(const Output& output, const Share& share, Compute (&sums)[Parts][Share::run]) {
+#pragma unroll
+  for (int s = 0; s < Share::runs; ++s) {
+    channel_term<Compute> terms[Share::run];
+    share.load_terms(output, s, terms);
+#pragma unroll
+    for (int k = 0; k < Share::row_count * Share::run; ++k) {
+      Compute& sum = sums[k / Share::run * Share::runs + s][k % Share::run];
+      sum = fma(sum, terms[k % Share::run].factor, terms[k % Share::run].addend);
+    }
+  }
+}
+
+/// How many of a matrix's columns row r has, from the share's first on.
+template <class Share>
+KERNELS_DEVICE int columns_of(const Share& share, int r, int channels) {
+  return share.rows[r] < 0 ? 0 : channels - share.column;
+}
+
+/// Calls use(the index in `sums`, that run of the matrix).
+template <int Parts, class Share, class T, class Use>
+KERNELS_DEVICE void load_rows(const Share& share, const T* matrix, std::int64_t stride, int channels, Use use) {
+#pragma unroll
+  for (int first = 0; first < Parts; first += Share::batch) {
+    pack<T, Share::run> loaded[Share::batch];
+#pragma unroll
+    for (int k = 0; k < Share::batch; ++k) {
+      const int r = (first + k) / Share::runs;
+      loaded[k] = share.load(matrix + share.rows[r] * stride + share.column, (first + k) % Share::runs,
+                             columns_of(share, r, channels));
+    }
+#pragma unroll
+    for (int k = 0; k < Share::batch; ++k) {
+      share.arrange(loaded[k]);
+      use(first + k, loaded[k]);
+    }
+  }
+}
+
+/// round(a run of sums) gives its elements.
+template <class Share, class T, class Sums, class Round>
+KERNELS_DEVICE void store_rows(const Share& share, T* matrix, std::int64_t stride, int channels, const Sums& sums,
+                               Round round) {
+#pragma unroll
+  for (int r = 0; r < Share::row_count; ++r) {
+    pack<T, Share::run> rounded[Share::runs];
+#pragma unroll
+    for (int s = 0; s < Share::runs; ++s) rounded[s] = round(sums[r * Share::runs + s]);
+    share.store(matrix + share.rows[r] * stride + share.column, columns_of(share, r, channels), rounded);
+  }
+}
+
+template <class Output>
+KERNELS_DEVICE auto* partial_row(const Output& output, int partial, int tile_row) {
+  return output.partial_sums + (std::int64_t{partial} * tile_rows + tile_row) * partial_pitch(output.channels);
+}
+
+/// quantized/epilogue.cuh has the one for codes.
 template <class T, class Functor>
 struct conv_output {
   using compute = compute_t<T>;
@@ -54,28 +116,21 @@ struct conv_output {
   /// Whether rows move in whole runs of 8.
   KERNELS_DEVICE bool has_vectors() const { return aligned && channels % 8 == 0; }
 
-  KERNELS_DEVICE compute* partial_row(int partial, int tile_row) const {
-    return partial_sums + (std::int64_t{partial} * tile_rows + tile_row) * partial_pitch(channels);
+  /// GELU, and a residual that does not move as vectors, are rare and take many instructions.
+  KERNELS_DEVICE bool is_usual() const {
+    return (has_vectors() || residual == nullptr) && activation != activation::gelu;
   }
 
-  /// sums[r * runs + s] is run s of row r. Without `WithGelu`, the activation must not be GELU.
-  template <bool WithGelu = true, class Share>
+  KERNELS_DEVICE static compute add_sums(compute a, compute b) { return a + b; }
+
+  /// Without `Unusual`, is_usual must hold.
+  template <bool Unusual = true, class Share>
   KERNELS_DEVICE void finish(const Share& share, compute (&sums)[Share::row_count * Share::runs][Share::run]) const {
-    constexpr int runs = Share::runs;
-#pragma unroll
-    for (int s = 0; s < runs; ++s) {
-      channel_term<compute> terms[Share::run];
-      share.load_terms(*this, s, terms);
-#pragma unroll
-      for (int k = 0; k < Share::row_count * Share::run; ++k) {
-        compute& sum = sums[k / Share::run * runs + s][k % Share::run];
-        sum = fma(sum, terms[k % Share::run].factor, terms[k % Share::run].addend);
-      }
-    }
+    apply_terms(*this, share, sums);
     if constexpr (takes_sums<Functor>) {
       finish_with_sums(share, sums);
     } else {
-      finish_with_activation<WithGelu>(share, sums);
+      finish_with_activation<Unusual>(share, sums);
     }
   }
 
@@ -87,13 +142,18 @@ struct conv_output {
     functor.add(share, rounded);
 #pragma unroll
     for (int r = 0; r < Share::row_count; ++r)
-      share.store(output + share.rows[r] * output_stride + share.column, columns_of(share, r), rounded[r]);
+      share.store(output + share.rows[r] * output_stride + share.column, columns_of(share, r, channels), rounded[r]);
   }
 
   template <bool WithGelu, class Share, int Parts>
   KERNELS_DEVICE void finish_with_activation(const Share& share, compute (&sums)[Parts][Share::run]) const {
     constexpr int runs = Share::runs;
-    if (residual != nullptr) add_residual(share, sums);
+    if (residual != nullptr) {
+      load_rows<Parts>(share, residual, residual_stride, channels, [&](int part, const pack<T, Share::run>& run) {
+#pragma unroll
+        for (int i = 0; i < Share::run; ++i) sums[part][i] += to_compute(run.get(i));
+      });
+    }
     activate<Share::coarse, WithGelu>(activation, leaky_slope, sums);
     if constexpr (!std::is_same_v<Functor, no_epilogue>) {
       update_each(sums, [&](compute x, int part, int i) {
@@ -102,39 +162,7 @@ struct conv_output {
         return row >= 0 && column < channels ? static_cast<compute>(functor(x, row, column)) : x;
       });
     }
-#pragma unroll
-    for (int r = 0; r < Share::row_count; ++r) {
-      pack<T, Share::run> rounded[runs];
-#pragma unroll
-      for (int s = 0; s < runs; ++s) rounded[s] = round_pack<T>(sums[r * runs + s]);
-      share.store(output + share.rows[r] * output_stride + share.column, columns_of(share, r), rounded);
-    }
-  }
-
-  /// How many columns row r has, from the share's first on.
-  template <class Share>
-  KERNELS_DEVICE int columns_of(const Share& share, int r) const {
-    return share.rows[r] < 0 ? 0 : channels - share.column;
-  }
-
-  template <class Share, int Parts>
-  KERNELS_DEVICE void add_residual(const Share& share, compute (&sums)[Parts][Share::run]) const {
-#pragma unroll
-    for (int first = 0; first < Parts; first += Share::batch) {
-      pack<T, Share::run> loaded[Share::batch];
-#pragma unroll
-      for (int k = 0; k < Share::batch; ++k) {
-        const int r = (first + k) / Share::runs;
-        loaded[k] = share.load(residual + share.rows[r] * residual_stride + share.column, (first + k) % Share::runs,
-                               columns_of(share, r));
-      }
-#pragma unroll
-      for (int k = 0; k < Share::batch; ++k) {
-        share.arrange(loaded[k]);
-#pragma unroll
-        for (int i = 0; i < Share::run; ++i) sums[first + k][i] += to_compute(loaded[k].get(i));
-      }
-    }
+    store_rows(share, output, output_stride, channels, sums, [](const auto& run) { return round_pack<T>(run); });
   }
 };
 
@@ -147,6 +175,11 @@ struct adjacent_share {
   const std::int32_t (&rows)[R];
   int column;
   bool whole;  ///< all N exist, and move as a vector
+
+  template <class U>
+  KERNELS_DEVICE adjacent_share<U, R, N> as() const {
+    return {rows, column, whole};
+  }
 
   KERNELS_DEVICE static int column_of(int /*s*/, int i) { return i; }
 

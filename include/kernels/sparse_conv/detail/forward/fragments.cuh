@@ -72,17 +72,32 @@ KERNELS_DEVICE void transpose_in_quad(std::uint32_t (&word)[4]) {
   }
 }
 
+/// Likewise for 4 x 4 pairs of codes, two to a word.
+KERNELS_DEVICE void transpose_in_quad(std::uint32_t (&word)[2]) {
+  const bool upper = (lane_index() & 2) != 0, odd = (lane_index() & 1) != 0;
+  const std::uint32_t far = __shfl_xor_sync(all_lanes, upper ? word[0] : word[1], 2);
+  const std::uint32_t low = upper ? far : word[0], high = upper ? word[1] : far;
+  const std::uint32_t near = __shfl_xor_sync(all_lanes, __byte_perm(low, high, odd ? 0x5410 : 0x7632), 1);
+  word[0] = __byte_perm(low, near, odd ? 0x3254 : 0x5410);
+  word[1] = __byte_perm(high, near, odd ? 0x3276 : 0x7610);
+}
+
 /// `Slices` slices of `Rows` rows, as epilogue.cuh describes a share. The whole warp must take part.
 template <class T, int Rows, int Slices>
 struct fragment_share {
   static constexpr int row_count = Rows, runs = Slices, run = 8;
-  static constexpr int batch = is_16_bit<T> ? Rows * Slices : Slices;  ///< what the registers beside the sums hold
+  static constexpr int batch = sizeof(T) <= 2 ? Rows * Slices : Slices;  ///< what the registers beside the sums hold
   static constexpr bool coarse = true;
 
   const std::int32_t (&rows)[Rows];
   int column;
   const channel_term<float>* terms;    ///< from `column` on
-  bool loads_vectors, stores_vectors;  ///< the rows are aligned to 16 bytes, and have a multiple of 8 columns
+  bool loads_vectors, stores_vectors;  ///< the rows are aligned for a run, and have a multiple of 8 columns
+
+  template <class U>
+  KERNELS_DEVICE fragment_share<U, Rows, Slices> as() const {
+    return {rows, column, terms, loads_vectors, stores_vectors};
+  }
 
   KERNELS_DEVICE static int column_of(int s, int i) { return s * slice_columns + fragment_column(i); }
 
@@ -110,16 +125,25 @@ struct fragment_share {
   }
 
   KERNELS_DEVICE void arrange([[maybe_unused]] pack<T, 8>& values) const {
-    if constexpr (is_16_bit<T>) {
+    if constexpr (sizeof(T) <= 2) {
       if (loads_vectors) transpose_in_quad(values.word);
     }
   }
 
   KERNELS_DEVICE void store(T* row, int count, pack<T, 8> (&values)[Slices]) const {
-    if constexpr (is_16_bit<T>) {
+    if constexpr (sizeof(T) <= 2) {
 #pragma unroll
       for (auto& slice : values) transpose_in_quad(slice.word);
-      if (!stores_vectors) return store_skewed(row, count, values);
+      if (!stores_vectors) {
+        if constexpr (sizeof(T) == 2) {
+          store_skewed(row, count, values);
+        } else {
+#pragma unroll
+          for (int s = 0; s < Slices; ++s)
+            store_elements<8>(row + vector_column(s), values[s], count - vector_column(s));
+        }
+        return;
+      }
 #pragma unroll
       for (int s = 0; s < Slices; ++s) {
         if (vector_column(s) < count) store_global<8, true>(row + vector_column(s), values[s]);
@@ -141,15 +165,14 @@ struct fragment_share {
     }
   }
 
-  KERNELS_DEVICE bool transposed() const { return is_16_bit<T> && loads_vectors; }
+  KERNELS_DEVICE bool transposed() const { return sizeof(T) <= 2 && loads_vectors; }
   KERNELS_DEVICE static int vector_column(int s) { return s * slice_columns + lane_index() % 4 * 8; }
 };
 
 /// Of the 16 sums that mma leaves of a slice, the one that is value i of the lane's upper (0) or lower (1) row.
 KERNELS_DEVICE constexpr int sum_in_slice(int half, int i) { return i / 2 * 4 + half * 2 + i % 2; }
 
-/// GELU, and a residual that does not move as vectors, are rare and take many instructions. So this loop is compiled
-/// for a single slice of a single row.
+/// For the epilogues that are not usual. This loop is compiled for a single slice of a single row.
 template <class T, class Functor, int Rows, int Slices>
 KERNELS_DEVICE void finish_slice_by_slice(const conv_output<T, Functor>& output,
                                           const fragment_share<T, Rows, Slices>& share,
@@ -182,7 +205,7 @@ KERNELS_DEVICE void finish_slice_by_slice(const conv_output<T, Functor>& output,
 template <int MostSums, bool Unrolled = true, class T, class Functor, int Blocks, int Count>
 KERNELS_DEVICE void finish_fragments(const conv_output<T, Functor>& output, const work_item& work,
                                      const fragment_place<Blocks>& place, const channel_terms<2 * Count>& terms,
-                                     const float (&sums)[Blocks][Count]) {
+                                     const sum_of<T> (&sums)[Blocks][Count]) {
   constexpr int turns = (Blocks * Count + MostSums - 1) / MostSums;
   constexpr bool by_rows = Blocks % turns == 0;
   constexpr int row_count = by_rows ? 2 * Blocks / turns : 2 * Blocks;
@@ -195,7 +218,7 @@ KERNELS_DEVICE void finish_fragments(const conv_output<T, Functor>& output, cons
       const int r = part / slices;
       const int block = (by_rows ? turn * row_count + r : r) / 2;
       const int slice = (by_rows ? 0 : turn * slices) + part % slices;
-      return sums[block][slice * 16 + sum_in_slice(r % 2, i)];
+      return bit_cast<float>(sums[block][slice * 16 + sum_in_slice(r % 2, i)]);
     });
 #pragma unroll
     for (int r = 0; r < row_count; ++r) rows[r] = place.rows[by_rows ? row_count * turn + r : r];
@@ -222,7 +245,7 @@ KERNELS_DEVICE void finish_fragments(const conv_output<T, Functor>& output, cons
       const fragment_share<float, row_count, slices> partial = {rows, column, nullptr, true, true};
 #pragma unroll
       for (int r = 0; r < row_count; ++r) {
-        float* row = output.partial_row(work.partial, place.tile_row(by_rows ? row_count * turn + r : r)) + column;
+        float* row = partial_row(output, work.partial, place.tile_row(by_rows ? row_count * turn + r : r)) + column;
         const int count = rows[r] < 0 ? 0 : partial_pitch(output.channels) - column;
         pack<float, 8> packed[slices];
 #pragma unroll
@@ -231,7 +254,7 @@ KERNELS_DEVICE void finish_fragments(const conv_output<T, Functor>& output, cons
       }
     } else {
       if constexpr (Unrolled) {
-        if ((vectors || output.residual == nullptr) && output.activation != activation::gelu) {
+        if (output.is_usual()) {
           output.template finish<false>(share{rows, column, terms.of + first, true, vectors}, values);
           continue;
         }

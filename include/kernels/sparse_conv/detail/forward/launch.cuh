@@ -46,6 +46,23 @@ static conv_problem<format_t<T>> prepare_problem(launcher& launch, const conv_ch
           .work = make_work_list(config, shape, plan)};
 }
 
+/// output_with(the partial sums) gives the conv_output.
+template <class T, class OutputWith>
+static void launch_layer(launcher& launch, const sparse_conv_forward_args<T>& args, const layer_choice& chosen,
+                         const conv_workspace<T>& workspace, OutputWith output_with) {
+  if (workspace.halos) {
+    convolve_over_halos(launch, chosen.best, *args.plan, *workspace.halos,
+                        packed_weights(as_format(args.weight), chosen.best.shape), output_with(nullptr));
+  }
+  if (workspace.tiles) {
+    const conv_choice& own = chosen.over_tiles;
+    const map_view map = {{args.out_rows, args.out_count}, static_cast<int>(args.taps), args.neighbors};
+    const plan_layout plan = workspace.halos ? standby_tiles(*args.plan) : obtain_plan<0>(launch, workspace.plan, map);
+    launch_convolution(launch, own.config, own.shape, prepare_problem(launch, own, plan, *workspace.tiles),
+                       output_with(workspace.tiles->partial_sums));
+  }
+}
+
 inline void report_kernel(sparse_conv_kernel* launched, const conv_config& config) {
   if (launched != nullptr) *launched = sparse_conv_kernel{.path = config.path, .split_k = config.splits};
 }
@@ -82,21 +99,9 @@ static status sparse_conv_forward(const gpu& executor, const sparse_conv_forward
 
   if (args.out_rows > 0 && args.out_channels > 0) {
     carver memory(executor.workspace.data);
-    const conv_workspace<T> workspace(memory, args, chosen);
-    const auto layer = up_to_pre_activation(args);
-    if (workspace.halos) {
-      convolve_over_halos(launch, chosen.best, *args.plan, *workspace.halos,
-                          packed_weights(as_format(args.weight), chosen.best.shape),
-                          make_output(layer, nullptr, epilogue));
-    }
-    if (workspace.tiles) {
-      const conv_choice& own = chosen.over_tiles;
-      const map_view map = {{args.out_rows, args.out_count}, static_cast<int>(args.taps), args.neighbors};
-      const plan_layout plan =
-          workspace.halos ? standby_tiles(*args.plan) : obtain_plan<0>(launch, workspace.plan, map);
-      launch_convolution(launch, own.config, own.shape, prepare_problem(launch, own, plan, *workspace.tiles),
-                         make_output(layer, workspace.tiles->partial_sums, epilogue));
-    }
+    launch_layer(launch, args, chosen, conv_workspace<T>(memory, args, chosen), [&](compute_t<T>* partial_sums) {
+      return make_output(up_to_pre_activation(args), partial_sums, epilogue);
+    });
     launch_activation(launch, args);
   }
   if (launch.ok()) report_kernel(args.launched, chosen.best.config);

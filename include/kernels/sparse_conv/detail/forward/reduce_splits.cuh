@@ -30,9 +30,9 @@ static __global__ void __launch_bounds__(256)
 #pragma unroll 4
   for (int split = 0; split < work.splits; ++split) {
     const auto part =
-        load_aligned<reduce_channels>(output.partial_row(split_tile * work.splits + split, tile_row) + column);
+        load_aligned<reduce_channels>(partial_row(output, split_tile * work.splits + split, tile_row) + column);
 #pragma unroll
-    for (int i = 0; i < reduce_channels; ++i) sums[0][i] += part.get(i);
+    for (int i = 0; i < reduce_channels; ++i) sums[0][i] = output.add_sums(sums[0][i], part.get(i));
   }
   finish_adjacent(output, rows, column, sums);
 }

@@ -123,7 +123,7 @@ static __global__ void __launch_bounds__(Tiling::threads, simt_block(format_of<T
     } else if (first_column < output.channels) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        store_aligned<4>(output.partial_row(work.partial, first_tile_row + i) + first_column,
+        store_aligned<4>(partial_row(output, work.partial, first_tile_row + i) + first_column,
                          round_pack<compute>(values[i]));
       }
     }

@@ -37,7 +37,8 @@ struct mma_tiling {
 
   template <class T>
   using sums = std::conditional_t<TwoParts, two_part_sums<row_blocks, warp_columns / 16>,
-                                  direct_sums<T, row_blocks, warp_columns / 16>>;
+                                  std::conditional_t<is_e4m3<T>, e4m3_sums<row_blocks, warp_columns / 16>,
+                                                     direct_sums<T, row_blocks, warp_columns / 16>>>;
 };
 
 /// Steps through an item's taps and channels. A thread copies one chunk of some adjacent input rows, and of some weight

@@ -39,13 +39,13 @@ struct alignas(16) tap_batch {
 };
 
 /// A block has one producer warpgroup, and one consumer, or two where the sums do not fit the registers of one.
-/// With `TwoParts`, the weights are those of split_weights, and a stage has both parts.
-template <int Columns, bool TwoParts = false>
+/// With `TwoParts`, the weights are those of split_weights, and a stage has both parts. `Banks` is for e4m3.
+template <int Columns, bool TwoParts = false, bool Banks = false>
 struct wgmma_tiling {
   static constexpr int columns = Columns;
   static constexpr int parts = TwoParts ? 2 : 1;
-  static constexpr int threads = wgmma_block(columns, TwoParts).threads;
-  static constexpr int resident = wgmma_block(columns, TwoParts).most_resident;
+  static constexpr int threads = wgmma_block(columns, TwoParts, Banks).threads;
+  static constexpr int resident = wgmma_block(columns, TwoParts, Banks).most_resident;
   static constexpr int consumers = threads / ptx::warpgroup_size - 1;
   static constexpr int consumer_warps = 4 * consumers;
   static constexpr int row_blocks = 2 / consumers;  ///< of 64 rows, per consumer
@@ -203,9 +203,9 @@ KERNELS_DEVICE void multiply_rounded_stages(stage_ring<Tiling>& ring, int steps,
   for (auto& of_block : sums) ptx::pin(of_block);
 }
 
-/// Starts the products of a step's first `Depths` times 16 channels.
+/// Starts the products of a step's first `Depths` times 32 bytes.
 template <int Depths, class T, int Blocks, int Count>
-KERNELS_DEVICE void start_products(float (&sums)[Blocks][Count], std::uint64_t inputs, std::uint64_t weights) {
+KERNELS_DEVICE void start_products(sum_of<T> (&sums)[Blocks][Count], std::uint64_t inputs, std::uint64_t weights) {
   ptx::wgmma_begin();
 #pragma unroll
   for (int i = 0; i < Depths * Blocks; ++i) {
@@ -216,11 +216,11 @@ KERNELS_DEVICE void start_products(float (&sums)[Blocks][Count], std::uint64_t i
   ptx::wgmma_commit();
 }
 
-/// A tap's last step leaves out the products that would be all padding.
+/// For elements of two bytes. A tap's last step leaves out the products that would be all padding. `left` counts the
+/// channels that the present tap has yet to multiply.
 template <class T, class Tiling>
-KERNELS_DEVICE void multiply_16_bit_stages(stage_ring<Tiling>& ring, int steps, int channels, int first_block,
-                                           float (&sums)[Tiling::row_blocks][Tiling::columns / 2]) {
-  int left = channels;
+KERNELS_DEVICE void multiply_in_place(stage_ring<Tiling>& ring, int steps, int channels, int& left, int first_block,
+                                      sum_of<T> (&sums)[Tiling::row_blocks][Tiling::columns / 2]) {
   multiply_stages(ring, steps, sums, [&] {
     const std::uint64_t inputs = ptx::swizzled_operand(ring.left() + first_block * 64 * step_bytes);
     const std::uint64_t weights = ptx::swizzled_operand(ring.right());
@@ -237,6 +237,21 @@ KERNELS_DEVICE void multiply_16_bit_stages(stage_ring<Tiling>& ring, int steps, 
       left = left > 64 ? left - 64 : channels;
     };
   });
+}
+
+template <class Tiling>
+KERNELS_DEVICE void multiply_e4m3_stages(stage_ring<Tiling>& ring, int steps, int channels, int first_block,
+                                         float (&sums)[Tiling::row_blocks][Tiling::columns / 2]) {
+  banked_sums<Tiling::row_blocks, Tiling::columns / 2> banked;
+  int left = channels;
+#pragma unroll 1
+  for (int burst = first_burst(e4m3_steps_between_banking);; burst = e4m3_steps_between_banking) {
+    multiply_in_place<e4m3_pair>(ring, min(burst, steps), channels, left, first_block, sums);
+    steps -= burst;
+    if (steps <= 0) break;
+    banked.bank(sums);
+  }
+  banked.add_to(sums);
 }
 
 template <class Tiling, class Sums>
@@ -269,11 +284,14 @@ KERNELS_DEVICE void consume(const conv_problem<T>& problem, const conv_output<T,
       multiply_two_part_stages(ring, steps, warp * group_rows, sums);
       finish_fragments<unrolled_sums>(output, work, place, terms, sums.totals);
     } else {
-      float sums[Tiling::row_blocks][Tiling::columns / 2] = {};
+      sum_of<T> sums[Tiling::row_blocks][Tiling::columns / 2] = {};
       if constexpr (is_float<T>) {
         multiply_rounded_stages(ring, steps, warp * group_rows, sums);
+      } else if constexpr (is_e4m3<T>) {
+        multiply_e4m3_stages(ring, steps, problem.in_channels, warp / 4, sums);
       } else {
-        multiply_16_bit_stages<T>(ring, steps, problem.in_channels, warp / 4, sums);
+        int left = problem.in_channels;
+        multiply_in_place<T>(ring, steps, problem.in_channels, left, warp / 4, sums);
       }
       finish_fragments<unrolled_sums>(output, work, place, terms, sums);
     }

@@ -49,9 +49,11 @@ inline constexpr std::array wgmma_widths = {64, 96, 128, 160, 192, 256};
 inline constexpr std::array mma_widths = {64, 128, 256};
 inline constexpr std::array simt_widths = {32, 64, 128};
 
-/// TF32 has fewer, to save compile time.
-inline constexpr std::array tf32_wgmma_widths = {64, 96, 128, 192, 256};
-constexpr std::size_t mma_width_count(element_format format) { return format == element_format::f32 ? 2 : 3; }
+/// TF32 and codes have fewer, to save compile time. With mma.sync, e4m3 has no registers to bank the widest's sums.
+inline constexpr std::array fewer_wgmma_widths = {64, 96, 128, 192, 256};
+constexpr std::size_t mma_width_count(element_format format) {
+  return format == element_format::f32 || format == element_format::e4m3_pair ? 2 : 3;
+}
 
 /// Float at full precision keeps more sets of sums, so its blocks are narrower. There the mma kernel has only its first
 /// width, as it has for rows that are not aligned.
@@ -67,9 +69,9 @@ constexpr std::size_t simt_width_count(element_format format) { return format ==
 // What each kernel's blocks take. The kernels get their launch bounds from here.
 
 /// Up to 128 columns, two blocks share a multiprocessor and hide each other's waits. A block has as many stages as fit
-/// in its part of the shared memory.
-KERNELS_HOST_DEVICE constexpr block_needs wgmma_block(int columns, bool two_parts) {
-  return columns <= 128 && !two_parts ? block_needs{256, 2} : block_needs{384, 1};
+/// in its part of the shared memory. To bank its sums takes half as many registers again.
+KERNELS_HOST_DEVICE constexpr block_needs wgmma_block(int columns, bool two_parts, bool banks = false) {
+  return columns <= (banks ? 96 : 128) && !two_parts ? block_needs{256, 2} : block_needs{384, 1};
 }
 
 /// The stages of a multiprocessor's blocks take 96 KB, which fits the smallest, those of sm_86 and sm_120.
@@ -133,7 +135,7 @@ inline bool can_run(sparse_conv_path path, const conv_shape& shape, const device
     case sparse_conv_path::narrow:
       return has_mma(shape, device) && is_16_bit_format(shape.format) && narrow_depth(shape) > 0 &&
              narrow_weights_fit(shape, narrow_widths.front(), device);
-    default: return true;
+    default: return !is_pair_format(shape.format);
   }
 }
 
@@ -152,7 +154,8 @@ inline sparse_conv_path best_path(const conv_shape& shape, const device_traits& 
     return sparse_conv_path::narrow;
   }
   const int simt_inputs = is_full_float(shape) && !wgmma ? tuning.simt_float_inputs_beside_mma : tuning.simt_inputs;
-  if (shape.in_channels <= simt_inputs || !has_mma(shape, device)) return sparse_conv_path::simt;
+  if ((shape.in_channels <= simt_inputs && !is_pair_format(shape.format)) || !has_mma(shape, device))
+    return sparse_conv_path::simt;
   return wgmma ? sparse_conv_path::wgmma : sparse_conv_path::mma;
 }
 
@@ -162,8 +165,8 @@ inline int best_columns(sparse_conv_path path, const conv_shape& shape, const de
   };
   switch (path) {
     case sparse_conv_path::wgmma:
-      if (shape.format != element_format::f32) return best_of(wgmma_widths);
-      return shape.allow_tf32 ? best_of(tf32_wgmma_widths) : best_of(two_part_wgmma_widths);
+      if (is_16_bit_format(shape.format)) return best_of(wgmma_widths);
+      return is_full_float(shape) ? best_of(two_part_wgmma_widths) : best_of(fewer_wgmma_widths);
     case sparse_conv_path::mma:
       if (is_full_float(shape) || !can_align(shape)) return mma_widths.front();
       return best_of(std::span(mma_widths).first(mma_width_count(shape.format)));
@@ -176,7 +179,8 @@ inline int best_columns(sparse_conv_path path, const conv_shape& shape, const de
 
 /// Of the kernels that can split: wgmma, mma and SIMT.
 inline block_needs block_of(const conv_config& config, const conv_shape& shape) {
-  if (config.path == sparse_conv_path::wgmma) return wgmma_block(config.columns, is_full_float(shape));
+  if (config.path == sparse_conv_path::wgmma)
+    return wgmma_block(config.columns, is_full_float(shape), shape.format == element_format::e4m3_pair);
   return config.path == sparse_conv_path::mma ? mma_block(config.columns, is_full_float(shape))
                                               : simt_block(shape.format);
 }

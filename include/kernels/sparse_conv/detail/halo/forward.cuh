@@ -1,4 +1,4 @@
-// The convolution over halos, for 16-bit layers of up to 96 outputs, from sm_80 on.
+// The convolution over halos, for 16-bit and int8 layers of up to 96 outputs, from sm_80 on.
 //
 // A block lasts for the whole call, and keeps a patch's sums in registers. Three of its warps fill stages with halos,
 // and one with weights. The others gather from a stage into registers, tap by tap, and multiply: with wgmma, 64 rows to
@@ -86,7 +86,7 @@ class row_gatherer {
 /// Multiplies the rows of one tap with wgmma, and meanwhile gathers the next. `weights` counts 16 bytes.
 template <class T, int Depths, int Count>
 KERNELS_DEVICE void multiply_tap(row_gatherer<1, Depths>& rows, std::uint32_t weights, int /*columns*/,
-                                 float (&sums)[1][Count]) {
+                                 sum_of<T> (&sums)[1][Count]) {
   std::uint32_t left[1][Depths][4];
   rows.read(left);
   ptx::wgmma_begin();
@@ -101,7 +101,7 @@ KERNELS_DEVICE void multiply_tap(row_gatherer<1, Depths>& rows, std::uint32_t we
 /// The same with mma.sync, for the first `columns`.
 template <class T, int Depths, int Count>
 KERNELS_DEVICE void multiply_tap(row_gatherer<2, Depths>& rows, std::uint32_t weights, int columns,
-                                 float (&sums)[2][Count]) {
+                                 sum_of<T> (&sums)[2][Count]) {
   constexpr int squares = Count / 8;  // of 16 columns
   const int lane = lane_index();
   const std::uint32_t own = weights * vector_bytes + (slot_offset(lane / 16 * 8 + lane % 8) ^ lane / 8 % 2 * 16);
@@ -129,7 +129,7 @@ KERNELS_DEVICE void multiply_tap(row_gatherer<2, Depths>& rows, std::uint32_t we
 /// Adds a stage to the sums of a warp, whose rows start at `group`. `first_tap` is the slice's among all the weights.
 template <class T, int Depths, class Tiling>
 KERNELS_DEVICE void multiply_stage(const halo_stage& stage, weight_ring<Tiling>& weights, int group, int first_tap,
-                                   int columns, float (&sums)[Tiling::groups][Tiling::columns / 2]) {
+                                   int columns, sum_of<T> (&sums)[Tiling::groups][Tiling::columns / 2]) {
   constexpr int tap_size = Tiling::tap_bytes / vector_bytes;
   const std::uint32_t base = of_whole_warp(weights.base % ptx::shared_window / vector_bytes);
   const std::uint32_t own = of_whole_warp(stage.taps.quarters[group / 4].taps);
@@ -165,7 +165,7 @@ KERNELS_DEVICE void consume_halos(const halo_problem& problem, const conv_output
 
   // A patch's last rows have the most taps, so the warps take them in turn.
   for (int group = warp * Tiling::groups; has_patches; group = (group + (Tiling::wgmma ? 4 : 6)) % patch_groups) {
-    float sums[Tiling::groups][all_sums] = {};
+    sum_of<T> sums[Tiling::groups][all_sums] = {};
     if constexpr (Tiling::wgmma) ptx::pin(sums[0]);
     const halo_stage* stage = nullptr;
     for (int slice = 0;; ring.hand_back()) {

@@ -68,7 +68,7 @@ inline halo_gain convolution_gain(const conv_shape& shape, const device_traits& 
   const double over_halos = tuning.slice[width] * (slices - (ends_in_half ? 1 - tuning.half_slice : 0));
   if (over_halos == 0) return {};
   const double over_tiles =
-      slices == 1 && (width == 0 || ends_in_half)
+      slices == 1 && (width == 0 || ends_in_half) && is_16_bit_format(shape.format)
           ? tuning.narrow[ends_in_half ? 0 : 1] * (1 + width * 0.5)
           : tuning.step[width] * ceil_div(slices, 2) * (shape.in_channels % 16 == 8 ? tuning.half_sectors : 1);
   const bool streams = halo_memory_for(shape, halo_shared_bytes(shape, device)).weight_stages > 0;

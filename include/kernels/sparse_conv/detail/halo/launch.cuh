@@ -35,7 +35,7 @@ static void convolve_over_halos(launcher& launch, const conv_choice& chosen, con
                                 const conv_scratch<T>& scratch, strided_weights<format_t<T>> weights,
                                 const conv_output<format_t<T>, Functor>& output,
                                 [[maybe_unused]] const std::int32_t* veto = nullptr) {
-  if constexpr (is_16_bit<format_t<T>>) {
+  if constexpr (fills_slots(format_of<T>)) {
     const conv_shape& shape = chosen.shape;
     const halo_layout halos = given_plan(plan).halos;
     launch_padding(launch, scratch.input, scratch.weight);

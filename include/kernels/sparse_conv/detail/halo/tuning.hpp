@@ -73,9 +73,14 @@ inline int halo_shared_bytes(const conv_shape& shape, const device_traits& devic
   return std::min(shape.most_shared_bytes > 0 ? shape.most_shared_bytes : INT32_MAX, device.shared_bytes) / 1024 * 1024;
 }
 
+/// e4m3 would need more registers, to bank its sums.
+constexpr bool fills_slots(element_format format) {
+  return is_16_bit_format(format) || format == element_format::int8_pair;
+}
+
 /// What both the convolution and the weight gradient need.
 inline bool can_read_halos(const conv_shape& shape, const device_traits& device) {
-  return shape.halos && is_16_bit_format(shape.format) && has_mma(shape, device) && can_align(shape) &&
+  return shape.halos && fills_slots(shape.format) && has_mma(shape, device) && can_align(shape) &&
          shape.out_channels > 0;
 }
 

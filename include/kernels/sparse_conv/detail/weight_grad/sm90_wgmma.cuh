@@ -59,7 +59,7 @@ KERNELS_DEVICE void consume_groups(const weight_grad_problem<T>& problem, int st
   constexpr int interval = rows_between_additions / (Tiling::groups * group_rows);
   const int warp = __shfl_sync(all_lanes, warp_index(), 0) - 4;
   float sums[1][count] = {};
-  banked_sums<count> banked;
+  banked_sums<1, count> banked;
   // Two consumers bank at different times, so that the other keeps the tensor cores busy.
   const int first_burst = interval - warp / 4 * (interval / 2);
   const bool banks = steps > first_burst;
@@ -80,9 +80,9 @@ KERNELS_DEVICE void consume_groups(const weight_grad_problem<T>& problem, int st
     });
     steps -= burst;
     if (steps <= 0) break;
-    banked.bank(sums[0]);
+    banked.bank(sums);
   }
-  if (banks) banked.add_to(sums[0]);
+  if (banks) banked.add_to(sums);
   store_partial_fragments<Tiling::width>(problem.partial_tile(), warp * group_rows, 0, problem.rows_in_use(), sums[0]);
 }
 

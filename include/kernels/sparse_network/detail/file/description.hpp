@@ -205,14 +205,17 @@ inline void describe(network_builder& builder, field_reader& fields) {
       "rms_norm",  "product",    "sigmoid",      "tanh",           "slice_channels", "sum_channels", "repeat_channels",
       "join_rows", "merge_rows", "global_max",   "global_average", "broadcast"};
   static constexpr std::array<std::string_view, 5> functions = {"none", "relu", "leaky_relu", "silu", "gelu"};
+  static constexpr std::array<std::string_view, 3> precisions = {"full", "int8", "fp8"};
   const int chosen = fields.choice("op", ops);
   if (!fields.ok()) return;
   const std::string_view op = ops[chosen];
   const auto multiplying = [&] {
-    return conv_layer{.name = fields.word("name"),
-                      .out_channels = fields.number("out_channels"),
-                      .bias = fields.flag("bias"),
-                      .groups = fields.has("groups") ? fields.number("groups") : integer(1)};
+    return conv_layer{
+        .name = fields.word("name"),
+        .out_channels = fields.number("out_channels"),
+        .bias = fields.flag("bias"),
+        .groups = fields.has("groups") ? fields.number("groups") : integer(1),
+        .precision = static_cast<precision>(fields.has("precision") ? fields.choice("precision", precisions) : 0)};
   };
   if (op == "input") return describe_input(builder, fields);
   if (op == "concat") return void(builder.concat(fields.inputs(1, max_joined_tensors)));
@@ -272,8 +275,8 @@ inline status read_network_metadata(std::map<std::string, std::string> metadata,
   using namespace detail::sparse_network;
   if (metadata["format"] != network_format)
     return bad_file("the file has tensors but no layers; kernels_torch.export_network writes both");
-  if (const std::string& version = metadata["version"]; version != "1")
-    return bad_file("the file has the version " + in_quotes(version) + ", but this release reads only 1",
+  if (const std::string& version = metadata["version"]; version != "1" && version != "2")
+    return bad_file("the file has the version " + in_quotes(version) + ", but this release reads only 1 and 2",
                     errc::unsupported);
   constexpr std::array<std::string_view, 4> names = {"F16", "BF16", "F32", "F64"};  // in the order of tensor_type
   const auto found = std::ranges::find(names, metadata["dtype"]) - names.begin();

@@ -31,9 +31,10 @@ struct stored_type {
 };
 
 /// The types that can be read. A tensor of any other keeps its place in the file, and is `tensor_type::other`.
-inline constexpr stored_type stored_types[] = {{"F16", 2, tensor_type::float16}, {"BF16", 2, tensor_type::bfloat16},
-                                               {"F32", 4, tensor_type::float32}, {"F64", 8, tensor_type::float64},
-                                               {"I32", 4, tensor_type::int32},   {"I64", 8, tensor_type::int64}};
+inline constexpr stored_type stored_types[] = {
+    {"F16", 2, tensor_type::float16}, {"BF16", 2, tensor_type::bfloat16},      {"F32", 4, tensor_type::float32},
+    {"F64", 8, tensor_type::float64}, {"I32", 4, tensor_type::int32},          {"I64", 8, tensor_type::int64},
+    {"I8", 1, tensor_type::int8},     {"F8_E4M3", 1, tensor_type::float8_e4m3}};
 
 inline const stored_type* find_type(std::string_view name) {
   const stored_type* found = std::ranges::find(stored_types, name, &stored_type::name);

@@ -10,6 +10,7 @@
 #include <kernels/neighbor_map/detail/strided/validate.hpp>
 #include <kernels/neighbor_map/detail/voxels/validate.hpp>
 #include <kernels/sparse_conv/detail/dense/validate.hpp>
+#include <kernels/sparse_conv/quantized_args.hpp>
 #include <kernels/sparse_network/builder.hpp>
 
 namespace kernels {
@@ -17,6 +18,7 @@ namespace detail::sparse_network {
 
 struct builder_access {
   static const graph& graph_of(const network_builder& builder) { return builder.graph_; }
+  static graph& graph_of(network_builder& builder) { return builder.graph_; }
 };
 
 inline int axes_in(const size3& sizes) { return is_set(sizes.z) ? 3 : is_set(sizes.y) ? 2 : 1; }
@@ -47,6 +49,17 @@ inline void check_window_on(checker& check, const level& from, conv_window& wind
   window.padding = from.on_axes(window.padding, 0);
   check_taps(check, "window.kernel", window.kernel);
   neighbor_map::check_window(check, window);
+}
+
+inline void check_precision(checker& check, const graph& net, const node& layer) {
+  check.enumerator("precision", layer.precision, precision::fp8);
+  check.require(layer.groups == 1, "precision", "must be full in a layer with groups");
+  check.require(net.code_type() == tensor_type::other || net.code_type() == code_type_of(layer.precision), "precision",
+                "must be that of the network's other layers in 8 bits");
+  const std::int64_t products =
+      neighbor_map::tap_count(net.maps[layer.map].window.kernel) * net.nodes[layer.inputs[0]].channels;
+  check.require(layer.precision != precision::int8 || products <= max_int8_products, "precision",
+                "can be int8 only if taps x in_channels is below 2^17");
 }
 
 inline node rowwise_node(row_function function) { return {.kind = layer_kind::rowwise, .rowwise = function}; }
@@ -258,7 +271,9 @@ network_tensor network_builder::multiply(const char* call, detail::sparse_networ
                }
                made.channels = layer.out_channels;
                made.groups = layer.groups;
+               made.precision = layer.precision;
                find(check, made);
+               if (check.ok() && layer.precision != precision::full) check_precision(check, graph_, made);
              });
   if (!layer.batch_norm.empty()) x = batch_norm(x, layer.batch_norm, layer.eps);
   if (layer.residual) x = add(x, *layer.residual);

@@ -14,6 +14,7 @@
 #include <kernels/sparse_conv/level.hpp>
 #include <kernels/sparse_conv/segment_args.hpp>
 #include <kernels/sparse_network/layers.hpp>
+#include <kernels/tensor_type.hpp>
 
 namespace kernels::detail::sparse_network {
 
@@ -39,6 +40,13 @@ inline std::string in_quotes(const std::string& name) {
 inline status about(const std::string& subject, const status& cause) {
   if (cause.ok()) return cause;
   return {cause.code(), cause.argument(), {subject.c_str(), ": ", cause.message()}, cause.cuda_error()};
+}
+
+/// tensor_type::other for full precision.
+inline tensor_type code_type_of(precision kind) {
+  return kind == precision::int8  ? tensor_type::int8
+         : kind == precision::fp8 ? tensor_type::float8_e4m3
+                                  : tensor_type::other;
 }
 
 struct scaled_level {
@@ -141,6 +149,7 @@ struct node {
   size3 axis_order = {0, 1, 2};
   int segmenting = none;
   reduction reduces = reduction::sum;
+  kernels::precision precision = kernels::precision::full;
 
   [[nodiscard]] bool multiplies() const { return kind == layer_kind::conv || kind == layer_kind::linear; }
 };
@@ -153,6 +162,13 @@ struct graph {
   std::vector<voxel_map> maps;
   std::vector<segmenting> segmentings;
   std::vector<node> nodes;
+
+  /// That of its layers in 8 bits, which all have one.
+  [[nodiscard]] tensor_type code_type() const {
+    const auto found =
+        std::ranges::find_if(nodes, [](const node& layer) { return layer.precision != precision::full; });
+    return code_type_of(found != nodes.end() ? found->precision : precision::full);
+  }
 
   [[nodiscard]] bool reads_grid() const { return is_set(grid_margin.x); }
 

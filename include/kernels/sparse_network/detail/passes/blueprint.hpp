@@ -8,7 +8,7 @@
 #include <vector>
 
 #include <kernels/detail/host/carver.hpp>
-#include <kernels/sparse_network/detail/passes/slices.hpp>
+#include <kernels/sparse_network/detail/passes/code_slices.hpp>
 #include <kernels/sparse_network/detail/runtime/weights.hpp>
 
 namespace kernels::detail::sparse_network {
@@ -21,6 +21,9 @@ struct build_options {
 
 /// An operation's arrays of a value for each channel. Inference has only the first two. `saved` takes two places.
 enum class vector_slot { scale, shift, mean, variance, saved, d_scale = 6, d_shift, count };
+
+/// The arrays of a matrix of codes, with a float for each column: the codes' scale, and its reciprocal.
+enum class code_slot { scale, factor, count };
 
 /// An operation, and where its parameters are among the network's, in bytes. That does not depend on any sizes.
 struct planned_operation : operation {
@@ -38,8 +41,11 @@ struct blueprint : build_options {
   graph net;
   fused_graph fused;
   value_slices slices;
-  std::vector<planned_operation> operations;                 ///< in their order
-  std::vector<weight_source> sources;                        ///< of each operation
+  code_slices codes;
+  tensor_type code_type;
+  std::vector<planned_operation> operations;  ///< in their order
+  std::vector<std::size_t> code_vectors;      ///< by node, if it owns a matrix of codes: where its code_slots are
+  std::vector<weight_source> sources;         ///< of each operation
   std::size_t vector_part_bytes = 0, weight_part_bytes = 0;  ///< of the parameters, in that order
   std::vector<int> inputs, outputs;                          ///< nodes; points are not among the inputs
   std::vector<int> roots;                                    ///< the levels whose coordinates the caller gives
@@ -50,7 +56,7 @@ struct blueprint : build_options {
   std::vector<int> report_of;         ///< by level
   std::vector<int> last_on_level;     ///< the last operation with that `map_level`
   std::vector<bool> read_by_rows;     ///< by map
-  std::vector<std::vector<planned_layer>> planned_layers;  ///< by map: its 16-bit convolutions without groups
+  std::vector<std::vector<planned_layer>> planned_layers;  ///< by map: the convolutions that could read its halos
   std::vector<int> inverses;  ///< by map: the inverse map of a strided one, if a convolution uses it
 
   blueprint(const graph& described, const build_options& options)
@@ -58,6 +64,9 @@ struct blueprint : build_options {
         net(described),
         fused(net, training),
         slices(net, fused, element_bytes),
+        codes(net, fused),
+        code_type(net.code_type()),
+        code_vectors(net.nodes.size()),
         sources(weight_sources(net, fused, slices.channels)),
         used_levels(net.levels.size()),
         checked_levels(net.levels.size()),
@@ -83,6 +92,17 @@ struct blueprint : build_options {
   }
 
   [[nodiscard]] std::size_t parameter_bytes() const { return vector_part_bytes + weight_part_bytes; }
+
+  [[nodiscard]] bool has_codes() const { return code_type != tensor_type::other; }
+
+  /// The bytes from one row of a matrix of codes to the next.
+  [[nodiscard]] std::int64_t code_stride(int owner) const { return round_up(net.nodes[owner].channels, vector_bytes); }
+
+  /// Where a value's own columns of that array begin, among the parameters.
+  [[nodiscard]] std::size_t offset_of(int value, code_slot slot) const {
+    const auto [owner, column] = codes.places[value];
+    return code_vectors[owner] + (static_cast<int>(slot) * code_stride(owner) + column) * sizeof(float);
+  }
 
   /// A pass has a time for its inputs, one for each operation, and one for its last steps. The backward pass follows.
   [[nodiscard]] int closing_time() const { return static_cast<int>(operations.size()) + 1; }
@@ -135,7 +155,11 @@ struct blueprint : build_options {
     made.vector_pitch = round_up(static_cast<std::size_t>(source.out_channels * sum_bytes), carver::alignment);
     const int slots = !source.has_shift() ? 0 : training ? static_cast<int>(vector_slot::count) : 2;
     made.vectors = take(vector_part_bytes, slots * static_cast<std::int64_t>(made.vector_pitch));
-    made.weight = take(weight_part_bytes, source.weights() * element_bytes);
+    made.weight = take(weight_part_bytes, source.weights() * (launch.is_quantized(net) ? 1 : element_bytes));
+    if (codes.places[result].owner == result) {
+      constexpr std::int64_t column_bytes = static_cast<int>(code_slot::count) * sizeof(float);
+      code_vectors[result] = take(vector_part_bytes, code_stride(result) * column_bytes);
+    }
     operations.push_back(std::move(made));
 
     const int own_level = net.nodes[result].level;
@@ -145,9 +169,11 @@ struct blueprint : build_options {
     const bool is_dense = launch.is(net, layer_kind::dense),
                inverts = map != none && net.maps[map].kind == map_kind::inverse;
     if (map != none && reader_of(net.nodes[launch.head]).by_rows) read_by_rows[map] = true;
-    if (launch.is(net, layer_kind::conv) && net.nodes[launch.head].groups == 1 && element_bytes == 2) {
+    const bool is_int8 = launch.is_quantized(net) && code_type == tensor_type::int8;
+    const bool fills_slots = launch.is_quantized(net) ? is_int8 : element_bytes == 2;
+    if (launch.is(net, layer_kind::conv) && net.nodes[launch.head].groups == 1 && fills_slots) {
       const node &layer = net.nodes[launch.head], &input = net.nodes[layer.inputs[0]];
-      planned_layers[map].push_back({.in_channels = input.channels,
+      planned_layers[map].push_back({.in_channels = ceil_div(input.channels, is_int8 ? 2 : 1),
                                      .out_channels = layer.channels,
                                      .input_gradient = training && input.kind != layer_kind::input,
                                      .weight_gradient = training});

@@ -10,6 +10,7 @@
 
 #include <kernels/sparse_network/detail/passes/map_steps.hpp>
 #include <kernels/sparse_network/detail/passes/parameter_steps.hpp>
+#include <kernels/sparse_network/detail/passes/quantized_calls.hpp>
 
 namespace kernels::detail::sparse_network {
 
@@ -34,6 +35,10 @@ class forward_steps {
     made_.list.steps.reserve(2 * plan_.operations.size() + 8);
     add_inputs();
     made_.input_steps = std::ssize(made_.list.steps);
+    if (plan_.has_codes()) {
+      order_.add({"clearing the flag of codes"},
+                 epilogue_args<T>{{1}, vector_elements<T>, nullptr, reinterpret_cast<T*>(arrays_.not_finite())});
+    }
     if (bound_ != nullptr) {
       needed_ = bound_->needed_gradients(plan_, [&](int) { return bound_->input_gradients; });
       parameter_step_ = parameters_.add_copies(*bound_, needed_, plan_.side_tracks, order_.latest_on(0));
@@ -41,6 +46,7 @@ class forward_steps {
     for (const planned_operation& launch : plan_.operations) {
       arrays_.memory.now = launch.index + 1;
       add_operation(launch);
+      add_rounding(launch);
       prepare_backward(launch);
     }
     arrays_.memory.now = plan_.closing_time();
@@ -166,6 +172,7 @@ class forward_steps {
     const node& layer = net_.nodes[launch.head];
     const int ready = maps_.need(layer.map, plan_.reader_of(layer), layer.name);
     const used_map map = arrays_.read_map(layer.map, plan_.reader_of(layer));
+    if (launch.is_quantized(net_)) return add(launch, quantized_call(arrays_, launch, map), ready);
     const network_rows<T> in = arrays_.features(layer.inputs[0]), out = arrays_.features(launch.result);
     T* weight = arrays_.weight(launch);
     sparse_conv_forward_args<T> call = {.in_rows = in.capacity,
@@ -283,11 +290,26 @@ class forward_steps {
 
   /// Of the parts of a concatenation that were not written in place.
   void add_copies(const planned_operation& launch) {
+    if (!plan_.codes.is_wide[launch.result]) return;
     const network_rows<T> out = arrays_.features(launch.result);
     std::int64_t column = 0;
     for (const int part : launch.inputs) {
       if (!value_slices::is_in_place(plan_.slices.features, launch.result, part, column))
         add(launch, copying(arrays_.features(part), moved(out.features, column), out.stride));
+      column += net_.nodes[part].channels;
+    }
+  }
+
+  /// Of the codes that no layer writes itself.
+  void add_rounding(const planned_operation& launch) {
+    if (!plan_.codes.has_codes(launch.result) || launch.is_quantized(net_)) return;
+    const bool has_parts = launch.is(net_, layer_kind::concat);
+    std::int64_t column = 0;
+    for (const int part : has_parts ? launch.inputs : std::vector{launch.result}) {
+      if (!has_parts || !value_slices::is_in_place(plan_.codes.places, launch.result, part, column)) {
+        order_.add(arrays_.label("codes of ", arrays_.name_of(launch), net_.nodes[launch.result].level),
+                   quantize_call(arrays_, part, launch.result, column));
+      }
       column += net_.nodes[part].channels;
     }
   }
@@ -382,7 +404,10 @@ class forward_steps {
                        {arrays_.matrix_rows(value)}, rows.channels, rows.features, own, rows.stride, rows.stride});
         rows.features = own;
       }
-      if (!plan_.exact && is_first && !plan_.keep_what_fits)
+      if (plan_.exact && plan_.has_codes())
+        spoiled.push_back(
+            {rows.features, static_cast<std::size_t>(arrays_.matrix_rows(value) * rows.channels) * sizeof(T)});
+      if (!plan_.exact && is_first && (!plan_.keep_what_fits || plan_.has_codes()))
         spoiled.push_back(arrays_.memory.room(role::features, value, 0, {forever, forever}));
       network_output<T> output = {.name = layer.name,
                                   .rows = as_rows<const T>(rows),
@@ -394,18 +419,20 @@ class forward_steps {
       if (net_.nodes[value].kind == layer_kind::dense) std::swap(output.dense, output.rows.features);
       made_.outputs.push_back(std::move(output));
     }
-    if (!plan_.exact) add_overflow_checks(spoiled);
+    if (!plan_.exact || plan_.has_codes()) add_overflow_checks(spoiled);
   }
 
   void add_overflow_checks(std::span<const buffer> spoiled) {
     do {
       overflow_args call = {.levels = made_.produced,
-                            .count = static_cast<int>(plan_.reports.size()),
-                            .flag = made_.overflow,
+                            .count = plan_.exact ? 0 : static_cast<int>(plan_.reports.size()),
+                            .flag = plan_.exact ? nullptr : made_.overflow,
                             .first_counted = net_.points ? 2 : 0,
                             .flags_dropped = plan_.training && !plan_.keep_what_fits,
                             .extent = made_.extents,
-                            .bounds = allowed_extents(net_, made_.levels[0].voxels, false)};
+                            .bounds = allowed_extents(net_, made_.levels[0].voxels, false),
+                            .keeps_what_fits = plan_.keep_what_fits,
+                            .not_finite = plan_.has_codes() ? arrays_.not_finite() : nullptr};
       const std::size_t count = std::min(spoiled.size(), std::size(call.spoiled));
       std::ranges::copy(spoiled.first(count), call.spoiled);
       spoiled = spoiled.subspan(count);

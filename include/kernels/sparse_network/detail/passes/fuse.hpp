@@ -20,6 +20,9 @@ struct operation {
     return head != none && net.nodes[head].kind == kind;
   }
   [[nodiscard]] bool multiplies(const graph& net) const { return head != none && net.nodes[head].multiplies(); }
+  [[nodiscard]] bool is_quantized(const graph& net) const {
+    return head != none && net.nodes[head].precision != precision::full;
+  }
 
   /// Calls use(node) for the inputs and the residual.
   template <class Use>

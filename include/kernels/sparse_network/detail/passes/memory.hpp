@@ -21,6 +21,8 @@ namespace kernels::detail::sparse_network {
 /// A block is named by its role and its owner, which is a node, a level, a map or a track.
 enum class role {
   features,
+  codes,
+  not_finite,
   gradient,
   spare,
   sums,

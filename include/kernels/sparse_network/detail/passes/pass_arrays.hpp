@@ -63,6 +63,20 @@ class pass_arrays {
     return rows_at(value, moved(given_output(output), own.column), plan.slices.channels[own.owner]);
   }
 
+  network_rows<code> codes(int value) {
+    const slice own = plan.codes.places[value];
+    const std::int64_t stride = plan.code_stride(own.owner);
+    code* whole = memory.use<code>(role::codes, own.owner, matrix_rows(own.owner) * stride);
+    return rows_at(value, moved(whole, own.column), stride);
+  }
+
+  const float* code_vector(int value, code_slot slot) {
+    return reinterpret_cast<float*>(moved(parameters(), static_cast<std::int64_t>(plan.offset_of(value, slot))));
+  }
+
+  /// [4], of which the first says that a value that was not finite became a code.
+  std::int32_t* not_finite() { return memory.use<std::int32_t>(role::not_finite, 0, 4, {0, forever}); }
+
   network_rows<T> gradient(int value, int until = 0) {
     return in_block(role::gradient, value, plan.slices.gradients[value], until);
   }

@@ -35,7 +35,8 @@ struct value_slices {
       }
       if (const std::optional<operation>& launch = fused.operations[i]) {
         launch->for_each_operand([&](int operand) { last_reader[operand] = i; });
-        if (launch->multiplies(net) && net.nodes[launch->head].groups == 1) ++convolutions[launch->inputs[0]];
+        if (launch->multiplies(net) && net.nodes[launch->head].groups == 1 && !launch->is_quantized(net))
+          ++convolutions[launch->inputs[0]];
       }
     }
     // Tensor cores gather aligned 16-bit rows much faster. So if only ungrouped convolutions read an input, its copy is

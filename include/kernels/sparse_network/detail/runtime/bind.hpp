@@ -186,6 +186,7 @@ static status bind_parameters(const Executor& /*executor*/, const bind_parameter
   detail::checker check("bind_parameters");
   program<T>* net = checked_program<Executor>(check, "network", args.network);
   check.enumerator("layout", args.layout, weight_layout::pytorch);
+  if (check.ok()) check.require(!net->plan->has_codes(), "network", "has layers in 8 bits: call load_weights");
   if (!check.ok()) return check.result();
   if (const status found = find_places(*net->plan, args.parameters, args.layout, net->places); !found.ok())
     return {found.code(), "parameters", {check.call(), ": ", found.message()}};

@@ -23,6 +23,8 @@ inline status check_builder(const network_builder& builder, bool training = fals
   const graph& net = builder_access::graph_of(builder);
   if (std::ranges::find(net.nodes, layer_kind::output, &node::kind) == net.nodes.end())
     return {errc::invalid_argument, "builder", {"builder has no output"}};
+  if (training && is_code_type(net.code_type()))
+    return {errc::unsupported, "training", {"training needs layers at full precision, and not in 8 bits"}};
   for (const node& layer : net.nodes) {
     if (layer.kind == layer_kind::input && &layer != net.nodes.data() && !exact && !net.is_given(layer.level))
       return {errc::invalid_argument, "exact", {"exact must be set for an input on voxels that the network makes"}};
@@ -51,6 +53,21 @@ inline status check_network(const network_builder& builder, std::span<const name
                       : outcome;
 }
 
+/// Whether a network of T can have layers of that type here. A convolution of no rows asks the device.
+template <class T, class Executor>
+static status check_codes(const Executor& executor, tensor_type type) {
+  if (!is_code_type(type)) return {};
+  if (is_double<T>)
+    return {errc::unsupported, "precision", {"layers in 8 bits need a network of float16, bfloat16 or float"}};
+  return kernels::run(executor, quantized_conv_args{.in_rows = 0,
+                                                    .out_rows = 0,
+                                                    .in_channels = vector_bytes,
+                                                    .out_channels = 0,
+                                                    .taps = 1,
+                                                    .weight = {nullptr, type},
+                                                    .tight_workspace = true});
+}
+
 /// Fills what needs no storage, and sets the size of that.
 template <class Executor, class T>
 static status plan_program(const build_network_args<T>& args, program<T>& made) {
@@ -60,6 +77,7 @@ static status plan_program(const build_network_args<T>& args, program<T>& made) 
   if (!check.ok()) return check.result();
   const graph& net = builder_access::graph_of(*args.builder);
   status outcome = check_builder(*args.builder, args.training, args.exact);
+  if (outcome.ok()) outcome = check_codes<T>(Executor{}, net.code_type());
   if (outcome.ok() && !args.exact) outcome = find_capacities(net, made.pass.sizes);
   if (!outcome.ok()) return about(check.call(), outcome);
 
@@ -108,7 +126,16 @@ status upload_weights(program<T>& net, const weight_reader& reader, CUstream_st*
       return reinterpret_cast<compute_t<T>*>(image.data() + launch.offset_of(slot));
     };
     T* weight = reinterpret_cast<T*>(image.data() + net.plan->vector_part_bytes + launch.weight);
-    if (source.weights() > 0) outcome = reader.read_weights(source, weight);
+    if (source.is_quantized()) {
+      const auto of_input = [&](code_slot slot) {
+        return reinterpret_cast<float*>(image.data() + net.plan->offset_of(launch.inputs[0], slot));
+      };
+      outcome = reader.read_codes(source, reinterpret_cast<code*>(weight));
+      if (outcome.ok())
+        outcome = reader.read_input_scales(source, of_input(code_slot::scale), of_input(code_slot::factor));
+    } else if (source.weights() > 0) {
+      outcome = reader.read_weights(source, weight);
+    }
     if (outcome.ok() && source.has_shift())
       outcome = reader.read_epilogue(source, source.has_scale() ? vector(vector_slot::scale) : nullptr,
                                      vector(vector_slot::shift));
@@ -156,7 +183,8 @@ static status load_weights(const Executor& executor, const load_weights_args<T>&
   check.require(net->storage.bytes >= net->weights.bytes, "network", "was built without storage for weights");
   if (from != nullptr) {
     check.require(args.tensors.empty(), "from", "excludes tensors");
-    check.require(from->plan->sources == net->plan->sources, "from", "must have the same layers");
+    check.require(from->plan->sources == net->plan->sources && from->plan->codes.places == net->plan->codes.places,
+                  "from", "must have the same layers");
     check.require(from->has_weights, "from", "has no weights");
     check.reads("from", static_cast<const std::byte*>(from->weights.data),
                 {.cols = static_cast<std::int64_t>(from->weights.bytes)});
@@ -180,7 +208,8 @@ inline std::vector<named_tensor> network_tensors(const network_builder& builder,
   std::set<std::string> listed;
   for (const weight_source& source : weight_sources(net, fused_graph(net))) {
     source.for_each_tensor(layout, [&](const std::string& name, const auto& shape, bool required) {
-      if (required && listed.insert(name).second) tensors.push_back({.name = name, .shape = shape});
+      const tensor_type type = detail::is_code_type(source.type_of(name)) ? source.code_type : tensor_type::float32;
+      if (required && listed.insert(name).second) tensors.push_back({name, type, shape});
     });
   }
   return tensors;

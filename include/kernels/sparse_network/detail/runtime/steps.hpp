@@ -53,10 +53,10 @@ using forward_call =
     std::variant<wait_step, input_step<T>, voxelize_args<T>, check_coordinates_args, neighbor_map_args,
                  strided_map_args, distinct_voxels_args, map_onto_args, transpose_map_args, list_repeats_args,
                  sparse_conv_plan_args, move_args<T>, fold_args<T>, sparse_conv_forward_args<T>, summing_conv_args<T>,
-                 grouped_conv_forward_args<T>, batch_norm_forward_args<T, W>, layer_norm_forward_args<T, W>,
-                 sparse_pool_forward_args<T>, epilogue_args<T>, rowwise_args<T>, sparse_to_dense_args<T>, overflow_args,
-                 extent_args, window_extent_args, append_voxels_args, segment_rows_args, reduce_segments_args<T>,
-                 spread_segments_args<T>, custom_step>;
+                 quantize_rows_args, quantized_conv_args, grouped_conv_forward_args<T>, batch_norm_forward_args<T, W>,
+                 layer_norm_forward_args<T, W>, sparse_pool_forward_args<T>, epilogue_args<T>, rowwise_args<T>,
+                 sparse_to_dense_args<T>, overflow_args, extent_args, window_extent_args, append_voxels_args,
+                 segment_rows_args, reduce_segments_args<T>, spread_segments_args<T>, custom_step>;
 
 template <class T, class W = compute_t<T>>
 using backward_call =

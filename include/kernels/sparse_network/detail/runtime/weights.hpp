@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,6 +15,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include <kernels/detail/host/codes.hpp>
 #include <kernels/neighbor_map/detail/validate.hpp>
 #include <kernels/sparse_conv/detail/fold/channel_affine.hpp>
 #include <kernels/sparse_network/detail/passes/fuse.hpp>
@@ -40,6 +42,7 @@ struct weight_source {
   bool pointwise = false;                 ///< one tap, one group, and no stride
   std::optional<bool> bias = false;
   std::vector<affine_source> affines = {};
+  tensor_type code_type = tensor_type::other;  ///< of a layer in 8 bits
 
   weight_source(const graph& net, const operation& launch, int result, std::span<const std::int64_t> stored_channels)
       : out_channels(net.nodes[result].channels) {
@@ -55,6 +58,7 @@ struct weight_source {
     name = head.name;
     bias = head.bias;
     groups = head.groups;
+    code_type = code_type_of(head.precision);
     in_channels = net.nodes[head.inputs[0]].channels / groups;
     if (!stored_channels.empty()) padding = stored_channels[head.inputs[0]] - groups * in_channels;
     if (head.kind == layer_kind::linear) return;
@@ -69,10 +73,12 @@ struct weight_source {
   bool operator==(const weight_source&) const = default;
 
   [[nodiscard]] std::int64_t weights() const { return out_channels * taps * (in_channels + padding); }
-  [[nodiscard]] bool has_scale() const { return !affines.empty(); }
+  [[nodiscard]] bool is_quantized() const { return code_type != tensor_type::other; }
+  [[nodiscard]] bool has_scale() const { return !affines.empty() || is_quantized(); }
   [[nodiscard]] bool has_shift() const { return has_scale() || bias.value_or(true); }
 
   [[nodiscard]] std::vector<std::int64_t> shape_in(weight_layout layout) const {
+    if (is_quantized()) layout = weight_layout::native;
     std::vector<std::int64_t> shape = {out_channels, in_channels};
     if (layout == weight_layout::pytorch && upwards) shape = {in_channels * groups, out_channels / groups};
     shape.insert(layout == weight_layout::pytorch ? shape.end() : shape.begin() + 1, kernel.begin(), kernel.end());
@@ -87,6 +93,11 @@ struct weight_source {
     return {in_channels * taps, 1, taps};
   }
 
+  /// tensor_type::other for a tensor of any floating-point type.
+  [[nodiscard]] tensor_type type_of(const std::string& tensor) const {
+    return is_quantized() && tensor == name + ".weight" ? code_type : tensor_type::other;
+  }
+
   /// Calls use(name, shape, whether it must exist) for each tensor. For a bias that must not exist, `shape` is empty.
   template <class Use>
   void for_each_tensor(weight_layout layout, Use use) const {
@@ -97,6 +108,10 @@ struct weight_source {
     if (!name.empty()) {
       use(name + ".weight", shape_in(layout), true);
       use_bias(name, bias);
+    }
+    if (is_quantized()) {
+      use(name + ".weight_scale", per_channel, true);
+      use(name + ".input_scale", std::vector{in_channels}, true);
     }
     for (const affine_source& affine : affines) {
       use(affine.name + ".weight", per_channel, true);
@@ -148,7 +163,7 @@ class weight_reader {
     status first = repeated_ != nullptr ? bad_tensor(repeated_->name, "is given twice") : status();
     for (const weight_source& source : sources) {
       source.for_each_tensor(layout_, [&](const std::string& name, const auto& shape, bool required) {
-        if (first.ok()) first = check(name, shape, required);
+        if (first.ok()) first = check(name, shape, required, source.type_of(name));
       });
     }
     return first;
@@ -182,10 +197,33 @@ class weight_reader {
     return finite ? status() : bad_tensor(tensor.name, "has a value that is not finite in the network's type");
   }
 
+  status read_codes(const weight_source& source, code* target) const {
+    const named_tensor& tensor = *by_name_.at(source.name + ".weight");
+    std::memcpy(target, tensor.data, static_cast<std::size_t>(source.weights()));
+    const auto is_nan = [&](code value) { return is_nan_code(source.code_type, value); };
+    return std::any_of(target, target + source.weights(), is_nan) ? bad_tensor(tensor.name, "has a NaN") : status();
+  }
+
+  /// `scales` holds zeros, or what another reader of those channels has put there.
+  status read_input_scales(const weight_source& source, float* scales, float* factors) const {
+    const named_tensor& tensor = *by_name_.at(source.name + ".input_scale");
+    for (std::int64_t c = 0; c < source.in_channels; ++c) {
+      const auto scale = static_cast<float>(value_of(tensor, c));
+      if (!is_finite(scale) || scale < std::numeric_limits<float>::min())
+        return bad_tensor(tensor.name, "has a value that is not positive and finite");
+      if (scales[c] != 0 && scales[c] != scale)
+        return bad_tensor(tensor.name, "differs from that of another layer that reads the same channels");
+      scales[c] = scale;
+      factors[c] = 1 / scale;
+    }
+    return {};
+  }
+
   /// `scale` may be null.
   template <class Compute>
   status read_epilogue(const weight_source& source, Compute* scale, Compute* shift) const {
     const named_tensor* bias = source.name.empty() ? nullptr : find(source.name + ".bias");
+    const named_tensor* weight_scale = source.is_quantized() ? find(source.name + ".weight_scale") : nullptr;
     std::vector<std::array<const named_tensor*, 4>> found;
     found.reserve(source.affines.size());
     for (const affine_source& affine : source.affines) {
@@ -198,6 +236,8 @@ class weight_reader {
         return is_finite(round_to<Compute>(folded.scale)) && is_finite(round_to<Compute>(folded.shift));
       };
       if (!is_usable()) return bad_tensor(source.name + ".bias", "has a value that is not finite");
+      if (weight_scale != nullptr) folded.scale = value_of(*weight_scale, c);
+      if (!is_usable()) return bad_tensor(source.name + ".weight_scale", "has a value that is not finite");
       for (std::size_t i = 0; i < found.size(); ++i) {
         const affine_source& affine = source.affines[i];
         const auto [gains, offsets, means, variances] = found[i];
@@ -230,12 +270,16 @@ class weight_reader {
     return nearest == by_name_.end() ? "" : "; the nearest is " + in_quotes(nearest->second->name);
   }
 
-  status check(const std::string& name, const std::vector<std::int64_t>& shape, bool required) const {
+  status check(const std::string& name, const std::vector<std::int64_t>& shape, bool required,
+               tensor_type codes) const {
     const named_tensor* found = find(name);
     if (found == nullptr) return required ? bad_tensor(name, "is missing" + nearest_to(name)) : status();
     const named_tensor& tensor = *found;
     if (shape.empty()) return bad_tensor(name, "is given, but its layer has no bias");
-    if (tensor.type < tensor_type::float16 || tensor.type > tensor_type::float64)
+    if (is_code_type(codes) && tensor.type != codes)
+      return bad_tensor(name,
+                        codes == tensor_type::int8 ? "must be int8, as its layer is" : "must be e4m3, as its layer is");
+    if (!is_code_type(codes) && (tensor.type < tensor_type::float16 || tensor.type > tensor_type::float64))
       return bad_tensor(name, "must be float16, bfloat16, float32 or float64");
     if (tensor.shape != shape)
       return bad_tensor(name, "must be " + to_string(shape) + ", not " + to_string(tensor.shape));

@@ -56,18 +56,24 @@ struct epilogue_args {
   const std::int32_t *first_input = nullptr, *first_output = nullptr;
 };
 
-/// Sets `flag` to whether any level overflowed, or `extent` is out of bounds. If so, or if rows were lost, it also sets
-/// every bit of `spoiled`, which is a NaN in each element type.
+/// Sets `flag` to whether any level overflowed, or `extent` is out of bounds. If rows were lost, or a value that was
+/// not finite became a code, it sets every bit of `spoiled`, which is a NaN in each element type.
 struct overflow_args {
   using is_glue = void;
   const produced_rows* levels = nullptr;
   int count = 0;
-  std::int32_t* flag = nullptr;
-  int first_counted = 0;       ///< earlier levels may drop rows: those of points, which the grid is meant to crop
-  buffer spoiled[8] = {};      ///< each of whole, aligned vectors of 16 bytes
-  bool flags_dropped = false;  ///< the flag is then set whenever rows were lost
+  std::int32_t* flag = nullptr;  ///< optional
+  int first_counted = 0;         ///< earlier levels may drop rows: those of points, which the grid is meant to crop
+  buffer spoiled[8] = {};        ///< each of whole elements
+  bool flags_dropped = false;    ///< the flag is then set whenever rows were lost
   const level_extent* extent = nullptr;
   extent_bounds bounds = {};
+  bool keeps_what_fits = false;  ///< lost rows then spoil nothing
+  const std::int32_t* not_finite = nullptr;
+
+  [[nodiscard]] KERNELS_HOST_DEVICE bool spoils(bool lost_rows) const {
+    return (lost_rows && !keeps_what_fits) || (not_finite != nullptr && *not_finite != 0);
+  }
 
   [[nodiscard]] KERNELS_HOST_DEVICE bool overflows(int level) const {
     return levels[level].overflow != 0 || (level == 0 && extent != nullptr && !bounds.hold(*extent));

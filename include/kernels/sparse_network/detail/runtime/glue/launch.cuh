@@ -58,12 +58,12 @@ static __global__ void flag_overflow(const __grid_constant__ overflow_args args)
     lost |= args.loses_rows(level) ? 1 : 0;
   }
   overflow = __any_sync(all_lanes, overflow);
-  if (grid_thread_index() == 0) *args.flag = overflow != 0 ? 1 : 0;
-  if (__any_sync(all_lanes, lost) == 0) return;
+  if (grid_thread_index() == 0 && args.flag != nullptr) *args.flag = overflow != 0 ? 1 : 0;
+  if (!args.spoils(__any_sync(all_lanes, lost) != 0)) return;
   for (const buffer& output : args.spoiled) {
-    const auto vectors = static_cast<std::int64_t>(output.bytes / sizeof(int4));
-    for (std::int64_t i = grid_thread_index(); i < vectors; i += grid_thread_count())
-      static_cast<int4*>(output.data)[i] = int4{-1, -1, -1, -1};
+    const auto halves = static_cast<std::int64_t>(output.bytes / 2);
+    for (std::int64_t i = grid_thread_index(); i < halves; i += grid_thread_count())
+      static_cast<std::int16_t*>(output.data)[i] = -1;
   }
 }
 

@@ -124,13 +124,15 @@ inline status perform(cpu_reference, const window_extent_args& args) {
 }
 
 inline status perform(cpu_reference, const overflow_args& args) {
-  *args.flag = 0;
+  if (args.flag != nullptr) *args.flag = 0;
+  bool lost_rows = false;
   for (int level = 0; level < args.count; ++level) {
     if (args.sets_flag(level)) *args.flag = 1;
-    if (!args.loses_rows(level)) continue;
-    for (const buffer& output : args.spoiled)
-      std::fill_n(static_cast<std::byte*>(output.data), output.bytes, std::byte{0xff});
+    lost_rows = lost_rows || args.loses_rows(level);
   }
+  if (!args.spoils(lost_rows)) return {};
+  for (const buffer& output : args.spoiled)
+    std::fill_n(static_cast<std::byte*>(output.data), output.bytes, std::byte{0xff});
   return {};
 }
 
