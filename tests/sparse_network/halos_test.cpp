@@ -52,4 +52,30 @@ TEST_CASE("a network builds halos where its layers repay them, and matches the r
   }
 }
 
+TEST_CASE("depthwise layers get halos where they repay a whole plan", "[sparse_network][halos][long]") {
+  require_gpu();
+  if (!this_gpu().has_mma) skip("no halos: older than sm_80");
+  const coordinates coords = shuffled(shell(12));
+  const std::vector<double> features = doubles(random_source(1).normal<float16>(256 * row_count(coords)));
+  for (const int capacity : {2000, 400'000}) {
+    network_builder b;
+    auto x = b.input({.channels = 256, .grid = {32, 32, 32}, .capacity = capacity});
+    for (const char* name : {"a", "b", "c"}) x = b.conv(x, {.name = name, .out_channels = 256, .groups = 256});
+    b.output(x);
+    test_trainer<compiled_gpu, float16> model(b);
+    b.resize({.capacity = 2000});
+    require_same_tensors(model.step(coords, features, 2),
+                         test_trainer<cpu_reference, double>(b).step(coords, features, 2), 1e-2);
+    const auto voxels = model.on.input(coords);
+    const auto input = model.on.input(elements<float16>(features));
+    const auto launched = kernels_launched_by([&] {
+      throw_on_failure(network_forward(
+          model.executor, {.network = &model.net, .rows = row_count(coords), .coords = voxels, .features = input}));
+    });
+    CHECK(std::ranges::count_if(launched, [](const std::string& name) {
+            return name.starts_with("depthwise_halo<");
+          }) == (capacity > 2000 ? 3 : 0));
+  }
+}
+
 }  // namespace kernels::support

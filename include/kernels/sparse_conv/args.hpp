@@ -56,8 +56,9 @@ struct sparse_conv_plan_args {
   /// of place, which keeps the inputs in the L2 cache. It has no effect without `sort_rows`.
   const std::int32_t* coords = nullptr;
   /// Also cuts the rows into patches that are close in space, and lists each one's distinct inputs: its halo. Narrow
-  /// 16-bit layers then fetch an input once for a patch, and not once for each tap. It needs `coords`, `sort_rows` and
-  /// at most 27 taps, and more than doubles the plan's size. halos_repay says whether it is worth its time.
+  /// and depthwise layers then fetch an input once for a patch, and not once for each tap. It needs `coords`,
+  /// `sort_rows` and at most 27 taps, and more than doubles the plan's size. halos_repay says whether it is worth its
+  /// time.
   bool halos = false;
 };
 
@@ -66,6 +67,7 @@ struct planned_layer {
   detail::named_fields named_ = detail::named_fields();
   integer in_channels = {}, out_channels = {};
   bool input_gradient = false, weight_gradient = false;
+  bool depthwise = false;  ///< if all are, they must also repay the rest of the plan, which they do not read
 };
 
 /// For halos_repay.

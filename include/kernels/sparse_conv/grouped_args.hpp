@@ -9,7 +9,7 @@
 
 namespace kernels {
 
-/// Whether a layer has one filter per channel. Its kernels then read the map itself, and need no plan.
+/// Whether a layer has one filter per channel. Its kernels then need the map itself, and no plan.
 constexpr bool is_depthwise(std::int64_t groups, std::int64_t in_channels, std::int64_t out_channels) {
   return groups > 1 && groups == in_channels && groups == out_channels;
 }

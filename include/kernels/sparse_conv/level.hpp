@@ -55,7 +55,8 @@ enum class map_kind {
   foreign,      ///< any array of the caller's
 };
 
-/// A layer over a map. Depthwise layers and pooling read the map row by row; the others read its plan.
+/// A layer over a map. Depthwise layers and pooling read the map row by row; the others read its plan. If that
+/// has halos, depthwise layers read those.
 struct map_reader {
   bool by_rows = false;
   bool input_gradient = false;
@@ -102,7 +103,7 @@ struct level_map {
     const bool by_rows = reader.by_rows && kind != map_kind::identity;
     const bool own_transpose = kind == map_kind::submanifold || kind == map_kind::identity;
     return {.neighbors = by_rows || (reader.input_gradient && kind == map_kind::foreign),
-            .plan = !by_rows,
+            .plan = !by_rows || halos,
             .transposed_plan = reader.input_gradient && !by_rows && !own_transpose && kind != map_kind::foreign,
             .repeats = reader.input_gradient && shares_repeats()};
   }

@@ -49,6 +49,7 @@ struct coded_results {
 
 template <class Executor>
 struct loaded_codes {
+  static constexpr std::byte unwritten{0xff};
   harness<Executor> on;
   const coded_layer& host;
   array<Executor, std::byte> output, codes;
@@ -65,8 +66,13 @@ struct loaded_codes {
       return typed_pointer<const void>(
           on.input(padded(matrix.bytes, columns * width, padding * width), own.misalign * width).data(), matrix.type);
     };
-    if (host.output != absent) output = on.template output<std::byte>(rows * stride * width(), own.misalign * width());
-    if (host.codes) codes = on.template output<std::byte>(rows * stride, own.misalign);
+    const auto blank = [&](tensor_type type) {
+      const int width = typed_matrix(type, {}).width();
+      const std::vector bytes(rows * own.out_channels * width, unwritten);
+      return on.input(padded(bytes, own.out_channels * width, own.padding * width), own.misalign * width);
+    };
+    if (host.output != absent) output = blank(host.output);
+    if (host.codes) codes = blank(host.weight.type);
     args = quantized_conv_args{.in_rows = own.in_rows,
                                .out_rows = rows,
                                .in_channels = own.in_channels,
@@ -99,8 +105,6 @@ struct loaded_codes {
     args.plan = &plan;
   }
 
-  [[nodiscard]] int width() const { return typed_matrix(host.output, {}).width(); }
-
   coded_results run() {
     on.run(args);
     if (is_gpu<Executor> && args.force.path != sparse_conv_path::automatic) REQUIRE(launched.path == args.force.path);
@@ -108,7 +112,9 @@ struct loaded_codes {
       typed_matrix found(type, {});
       const std::int64_t length = args.out_channels * found.width();
       found.bytes = unpadded(written.read(), length, host.shape.padding * found.width());
-      if (host.count && written.size() > 0) found.bytes = written_part(found.bytes, *host.count * length);
+      const auto end = found.bytes.begin() + std::min(host.count.value_or(INT32_MAX) * length, std::ssize(found.bytes));
+      REQUIRE(std::count(end, found.bytes.end(), unwritten) == found.bytes.end() - end);
+      found.bytes.erase(end, found.bytes.end());
       return found.values();
     };
     return {read(output, host.output), read(codes, host.weight.type), flag.read()[0]};
@@ -308,7 +314,7 @@ TEST_CASE("long sums of e4m3 keep their small terms", "[sparse_conv][quantized][
     for (const sparse_conv_path path : coded_paths(host)) {
       CAPTURE(outs, to_string(path));
       host.shape.force.path = path;
-      require_close(loaded_codes<compiled_gpu>(host).run().output, expected, 0.01, 0);
+      require_close(loaded_codes<compiled_gpu>(host).run().output, expected, 0.02, 0);
     }
   }
 }

@@ -128,11 +128,14 @@ inline kernels::sparse_conv_plan take_up(const operation& op, kernels::sparse_co
 
 /// `layer` is the channels of the first convolution, and 1 if it trains. A level seldom has just one, so this counts a
 /// second that keeps its width.
-inline bool halos_repay(std::int64_t rows, at::IntArrayRef layer) {
+inline bool halos_repay(std::int64_t rows, at::IntArrayRef layer, bool depthwise) {
   const bool trains = layer[2] != 0;
   const auto of_inputs = [&](std::int64_t ins) {
-    return kernels::planned_layer{
-        .in_channels = ins, .out_channels = layer[1], .input_gradient = trains, .weight_gradient = trains};
+    return kernels::planned_layer{.in_channels = ins,
+                                  .out_channels = layer[1],
+                                  .input_gradient = trains,
+                                  .weight_gradient = trains,
+                                  .depthwise = depthwise};
   };
   const std::array layers = {of_inputs(layer[0]), of_inputs(layer[1])};
   return kernels::halos_repay(kernels::compiled_gpu{}, {.rows = rows, .layers = layers});
@@ -149,8 +152,8 @@ inline std::pair<at::Tensor, held_map> build_submanifold(const operation& op, co
                                        .dilation = given.per_axis("dilation", dilation)};
   held_map map = map_between(kernels::map_kind::submanifold, sites, sites, taps_of(op, kernel), window, share_repeats);
   at::Tensor neighbors = search_neighbors(op, map, sites, [&] { return map.links.submanifold_call(); });
-  map.links.halos = planned && !first_layer.empty() && level.is_cuda() && map.links.suits_halos() &&
-                    halos_repay(map.links.out.rows, first_layer);
+  map.links.halos = !first_layer.empty() && level.is_cuda() && map.links.suits_halos() &&
+                    halos_repay(map.links.out.rows, first_layer, !planned);
   if (planned) map.plan = build_plan(op, map.links.plan_call(), level);
   return {neighbors, map};
 }

@@ -13,7 +13,7 @@ from .._ops.library import ops
 
 Sizes = int | Sequence[int]
 FirstLayer = tuple[int, int, bool]
-Operands = tuple[Tensor, Tensor]  # the features and the weight of a convolution without groups
+Operands = tuple[Tensor, Tensor]  # the features and the weight of a convolution without groups, or a depthwise one
 
 _hold_level = ops.hold_level.default
 _keeps_maps = ops.keeps_maps.default
@@ -158,6 +158,7 @@ class Level:
                 pooling or depthwise layers will read the map.
             first_layer: The input and output channels of the first convolution, if it has 16 bits, and whether it
                 trains. Where that layer and one more of its width would repay them, the plan gets halos.
+                Without `planned`, that layer is taken to be depthwise.
 
         Raises:
             ValueError: A size is even, is below 1, or is not given for each axis.

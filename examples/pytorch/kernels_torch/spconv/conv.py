@@ -173,7 +173,7 @@ class SparseConvolution(WindowLayer, Joining):
             layer, groups = (features, *pair_of(self, self._parameters)), self.groups
             options = (constants.SPCONV_ALLOW_TF32, groups, *epilogue)
             depthwise = 1 < groups == self.in_channels == self.out_channels
-            reader = layer[:2] if groups == 1 else None
+            reader = layer[:2] if groups == 1 or depthwise else None
             return self._over_map(
                 input, lambda used: convolve(*layer, *used._arguments, *options), not depthwise, reader
             )

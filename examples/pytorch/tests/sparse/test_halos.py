@@ -81,6 +81,19 @@ def test_spconv(coords, repeats):
     assert_runs_over_halos(lambda feats: through_spconv(model, feats, coords), model, coords)
 
 
+def test_depthwise_layers(coords):
+    model = spconv.SparseSequential(
+        *(spconv.SubMConv3d(192, 192, 3, groups=192, indice_key="a") for _ in range(2))
+    ).cuda()
+    feats = torch.randn(len(coords), 192, device=coords.device, requires_grad=True)
+    (expected, _), (found, in_half) = (
+        step(lambda x: through_spconv(model, x, coords), model, feats, autocast) for autocast in (False, True)
+    )
+    assert "depthwise_halo" in in_half
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours.float() - theirs).norm() < 3e-3 * theirs.norm()
+
+
 def test_minkowski(coords):
     model = nn.Sequential(
         *(minkowski.MinkowskiConvolution(CHANNELS, CHANNELS, 3, dimension=3) for _ in range(2))

@@ -39,7 +39,8 @@ checker validate_grouped(const Args& args, built_storage::owner reader) {
   const auto& layer = args.layer;
   check_arrays(check, layer, reader, args.groups);
   if (is_depthwise(args) && layer.out_rows > 0 && !plan_access::is_identity(layer.plan)) {
-    check.require(layer.neighbors != nullptr, "neighbors", "must not be null: a depthwise layer reads no plan");
+    check.require(layer.neighbors != nullptr, "neighbors",
+                  "must not be null: a plan is not enough for a depthwise layer");
   }
   return check;
 }

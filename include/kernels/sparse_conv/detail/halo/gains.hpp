@@ -20,7 +20,8 @@ struct halo_gain_tuning {
   std::array<double, 2> narrow = {119, 178};                      ///< likewise for up to 16 or 32, and 32 outputs
   double half_sectors = 1.12;  ///< by which a step costs more if every other row starts in the middle of a sector
   double narrow_grad_gain = 110, wgmma_grad_gain = 45;  ///< of the weight gradient; wgmma's for over 16 channels
-  double build = 165;
+  double depthwise_gain = 45;  ///< for each 32 channels. Shuffled rows gain three times as much
+  double build = 165;          ///< the rest of a plan takes about as long
 
   /// These do not grow with the rows. Halos come in whole rounds of blocks, and start with longer chains of loads.
   double slice_start = 1, streamed_slice_start = 6, narrow_grad_start = 2, wgmma_grad_start = 12, standby_start = 4;
@@ -89,23 +90,34 @@ inline double weight_grad_gain(const conv_shape& shape, const device_traits& dev
                   0.0);
 }
 
+inline double depthwise_gain(const conv_shape& shape, const device_traits& device) {
+  if (!can_read_halos(shape, device) || shape.in_channels % 8 != 0) return 0;
+  return halo_load(shape, device) * row_for(halo_gain_table, device).depthwise_gain * shape.in_channels / slot_channels;
+}
+
 /// It counts only the gains that hold on any scan.
 inline bool halos_repay_on(const device_traits& device, const halos_repay_args& args) {
   const auto is_size = [](integer size, std::int64_t most) { return size > 0 && size <= most; };
   if (!is_size(args.rows, max_sparse_rows)) return false;
   conv_shape shape = {.rows = args.rows, .taps = most_halo_taps, .halos = true, .may_stand_by = false};
   double gain = 0;
+  bool needs_plan = false;
   for (const planned_layer& layer : args.layers) {
     if (!is_size(layer.in_channels, 1 << 20) || !is_size(layer.out_channels, 1 << 20)) continue;
     shape.in_channels = static_cast<int>(layer.in_channels);
     shape.out_channels = static_cast<int>(layer.out_channels);
+    needs_plan = needs_plan || !layer.depthwise;
+    if (layer.depthwise) {
+      gain += (layer.input_gradient ? 2 : 1) * depthwise_gain(shape, device);
+      continue;
+    }
     gain += convolution_gain(shape, device).microseconds;
     if (layer.weight_gradient) gain += weight_grad_gain(shape, device);
     std::swap(shape.in_channels, shape.out_channels);
     if (layer.input_gradient) gain += convolution_gain(shape, device).microseconds;
   }
   const halo_gain_tuning& tuning = row_for(halo_gain_table, device);
-  return gain > tuning.margin * (tuning.build_start + tuning.build * halo_load(shape, device));
+  return gain > tuning.margin * (needs_plan ? 1 : 2) * (tuning.build_start + tuning.build * halo_load(shape, device));
 }
 
 }  // namespace kernels::detail::sparse_conv

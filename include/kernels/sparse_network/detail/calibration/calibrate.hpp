@@ -181,7 +181,7 @@ class calibrator {
     for (const int layer : chosen_layers()) {
       const calibrated_network alone = with_codes({layer});
       trial_network<Executor, T> trial(executor_, args_);
-      if (outcome.ok()) outcome = trial.build(alone.builder, alone.tensors);
+      if (outcome.ok()) outcome = trial.build(alone.builder, alone.tensors, &full_);
       if (outcome.ok()) outcome = trial.run_into(input, found);
       if (!outcome.ok()) break;
       output_error error;
@@ -195,7 +195,7 @@ class calibrator {
   status measure_error(calibrated_network& made) {
     foreseen_ = done_ + std::ssize(args_.inputs);
     trial_network<Executor, T> trial(executor_, args_);
-    status outcome = trial.build(made.builder, made.tensors);
+    status outcome = trial.build(made.builder, made.tensors, &full_);
     output_error error;
     host_outputs expected, found;
     for (const calibration_input<T>& input : args_.inputs) {

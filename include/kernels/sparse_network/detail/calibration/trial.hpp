@@ -54,13 +54,16 @@ class trial_network {
  public:
   trial_network(const Executor& executor, const calibrate_network_args<T>& args) : executor_(executor), args_(args) {}
 
-  status build(const network_builder& builder, std::span<const named_tensor> tensors) {
+  /// `full` is optional: the same network at full precision, whose weights need not be converted again.
+  status build(const network_builder& builder, std::span<const named_tensor> tensors,
+               const trial_network* full = nullptr) {
     build_network_args<T> call = {
         .builder = &builder, .network = &net_, .side_streams = 0, .keep_what_fits = true, .exact = true};
     call.storage = take(network_bytes<T>(executor_, call), weights_);
     const status outcome = build_network<T>(executor_, call);
-    return outcome.ok() ? load_weights<T>(executor_, {.network = &net_, .tensors = tensors, .layout = args_.layout})
-                        : outcome;
+    if (!outcome.ok()) return outcome;
+    return upload_weights(*network_access::program_of(net_), {tensors, args_.layout}, stream_of(executor_),
+                          full != nullptr ? network_access::program_of(full->net_).get() : nullptr);
   }
 
   /// Calls use(the output's place, its values), one output at a time.

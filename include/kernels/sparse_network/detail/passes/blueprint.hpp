@@ -155,7 +155,7 @@ struct blueprint : build_options {
     made.vector_pitch = round_up(static_cast<std::size_t>(source.out_channels * sum_bytes), carver::alignment);
     const int slots = !source.has_shift() ? 0 : training ? static_cast<int>(vector_slot::count) : 2;
     made.vectors = take(vector_part_bytes, slots * static_cast<std::int64_t>(made.vector_pitch));
-    made.weight = take(weight_part_bytes, source.weights() * (launch.is_quantized(net) ? 1 : element_bytes));
+    made.weight = take(weight_part_bytes, source.weight_bytes(element_bytes));
     if (codes.places[result].owner == result) {
       constexpr std::int64_t column_bytes = static_cast<int>(code_slot::count) * sizeof(float);
       code_vectors[result] = take(vector_part_bytes, code_stride(result) * column_bytes);
@@ -171,12 +171,14 @@ struct blueprint : build_options {
     if (map != none && reader_of(net.nodes[launch.head]).by_rows) read_by_rows[map] = true;
     const bool is_int8 = launch.is_quantized(net) && code_type == tensor_type::int8;
     const bool fills_slots = launch.is_quantized(net) ? is_int8 : element_bytes == 2;
-    if (launch.is(net, layer_kind::conv) && net.nodes[launch.head].groups == 1 && fills_slots) {
+    if (launch.is(net, layer_kind::conv) && fills_slots &&
+        (net.nodes[launch.head].groups == 1 || reader_of(net.nodes[launch.head]).by_rows)) {
       const node &layer = net.nodes[launch.head], &input = net.nodes[layer.inputs[0]];
       planned_layers[map].push_back({.in_channels = ceil_div(input.channels, is_int8 ? 2 : 1),
                                      .out_channels = layer.channels,
                                      .input_gradient = training && input.kind != layer_kind::input,
-                                     .weight_gradient = training});
+                                     .weight_gradient = training,
+                                     .depthwise = layer.groups > 1});
     }
     if (is_dense) checked_levels[own_level] = true;
     if (inverts) inverses[net.levels[net.maps[map].in].map] = map;

@@ -82,6 +82,12 @@ class map_steps {
   /// Builds what a forward pass over it needs, and returns the last step of that. `user` names the layer.
   int need(int index, map_reader reader, std::string_view user) {
     const placed_map& own = need_map(index, user);
+    if (own.onward.plan == nullptr) {
+      const std::int64_t capacity = own.links.out.rows, expected = arrays_.expected_rows(capacity);
+      maps_[index].links.halos =
+          own.links.suits_halos() && sizes_.halos_repay({.rows = expected > 0 ? expected : capacity,
+                                                         .layers = arrays_.plan.planned_layers[index]});
+    }
     return own.links.needs(reader).plan ? need_plan(index, user).step : own.step;
   }
 
@@ -231,10 +237,6 @@ class map_steps {
     const placed_map& own = need_map(index, user);
     if (own.onward.plan != nullptr) return own.onward;
     arrays_.memory.keep(role::neighbors, index, arrays_.memory.now);
-    const std::int64_t capacity = own.links.out.rows, expected = arrays_.expected_rows(capacity);
-    maps_[index].links.halos =
-        own.links.suits_halos() &&
-        sizes_.halos_repay({.rows = expected > 0 ? expected : capacity, .layers = arrays_.plan.planned_layers[index]});
     maps_[index].onward =
         add_plan(role::plan, index, own.links.plan_call(), arrays_.label("plan for ", user, net_.maps[index].out));
     return own.onward;

@@ -114,34 +114,45 @@ status place_program(program<T>& made, void* storage) {
   return outcome;
 }
 
-/// Converts on the host first, so that nothing is written unless all is well.
+/// Converts on the host first, so that nothing is written unless all is well. `alike` is optional: a network with the
+/// same operations and tensors, whose weights are copied where the two have the same precision.
 template <class T>
-status upload_weights(program<T>& net, const weight_reader& reader, CUstream_st* stream) {
-  status outcome = reader.check(net.plan->sources);
+status upload_weights(program<T>& net, const weight_reader& reader, CUstream_st* stream,
+                      const program<T>* alike = nullptr) {
+  const blueprint& plan = *net.plan;
+  status outcome = reader.check(plan.sources);
   if (!outcome.ok()) return outcome;
-  std::vector<std::byte> image(net.weights.bytes);
-  for (const planned_operation& launch : net.plan->operations) {
-    const weight_source& source = net.plan->sources[launch.index];
+  std::vector<std::byte> vectors(plan.vector_part_bytes);
+  std::vector<std::vector<std::byte>> weights(plan.operations.size());
+  for (const planned_operation& launch : plan.operations) {
+    const weight_source& source = plan.sources[launch.index];
+    std::vector<std::byte>& own = weights[launch.index];
+    if (alike == nullptr || alike->plan->sources[launch.index] != source) own.resize(source.weight_bytes(sizeof(T)));
     const auto vector = [&](vector_slot slot) {
-      return reinterpret_cast<compute_t<T>*>(image.data() + launch.offset_of(slot));
+      return reinterpret_cast<compute_t<T>*>(&vectors[launch.offset_of(slot)]);
     };
-    T* weight = reinterpret_cast<T*>(image.data() + net.plan->vector_part_bytes + launch.weight);
-    if (source.is_quantized()) {
-      const auto of_input = [&](code_slot slot) {
-        return reinterpret_cast<float*>(image.data() + net.plan->offset_of(launch.inputs[0], slot));
-      };
-      outcome = reader.read_codes(source, reinterpret_cast<code*>(weight));
-      if (outcome.ok())
-        outcome = reader.read_input_scales(source, of_input(code_slot::scale), of_input(code_slot::factor));
-    } else if (source.weights() > 0) {
-      outcome = reader.read_weights(source, weight);
+    const auto of_input = [&](code_slot slot) {
+      return reinterpret_cast<float*>(&vectors[plan.offset_of(launch.inputs[0], slot)]);
+    };
+    if (!own.empty()) {
+      outcome = source.is_quantized() ? reader.read_codes(source, reinterpret_cast<code*>(own.data()))
+                                      : reader.read_weights(source, reinterpret_cast<T*>(own.data()));
     }
+    if (outcome.ok() && source.is_quantized())
+      outcome = reader.read_input_scales(source, of_input(code_slot::scale), of_input(code_slot::factor));
     if (outcome.ok() && source.has_shift())
       outcome = reader.read_epilogue(source, source.has_scale() ? vector(vector_slot::scale) : nullptr,
                                      vector(vector_slot::shift));
     if (!outcome.ok()) return outcome;
   }
-  return net.tracks.system.copy(net.weights.data, image.data(), image.size(), stream);
+  outcome = net.tracks.system.copy(net.weights.data, vectors.data(), vectors.size(), stream);
+  for (std::size_t i = 0; i < weights.size() && outcome.ok(); ++i) {
+    if (plan.sources[i].weights() == 0) continue;
+    outcome = net.tracks.system.copy(net.weight_of(i), weights[i].empty() ? alike->weight_of(i) : weights[i].data(),
+                                     plan.sources[i].weight_bytes(sizeof(T)), stream);
+  }
+  net.has_weights = outcome.ok();
+  return outcome;
 }
 
 }  // namespace detail::sparse_network

@@ -45,6 +45,11 @@ struct program {
     return outcome;
   }
 
+  /// Where load_weights puts an operation's.
+  [[nodiscard]] std::byte* weight_of(std::size_t operation) const {
+    return static_cast<std::byte*>(weights.data) + plan->vector_part_bytes + plan->operations[operation].weight;
+  }
+
   void require_parameters(checker& check) const {
     if (plan->training) check.require(bound != nullptr, "network", "has no parameters: call bind_parameters");
     check.require(bound != nullptr || has_weights || plan->parameter_bytes() == 0, "network",

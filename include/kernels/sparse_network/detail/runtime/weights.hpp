@@ -74,6 +74,9 @@ struct weight_source {
 
   [[nodiscard]] std::int64_t weights() const { return out_channels * taps * (in_channels + padding); }
   [[nodiscard]] bool is_quantized() const { return code_type != tensor_type::other; }
+  [[nodiscard]] std::int64_t weight_bytes(int element_bytes) const {
+    return weights() * (is_quantized() ? 1 : element_bytes);
+  }
   [[nodiscard]] bool has_scale() const { return !affines.empty() || is_quantized(); }
   [[nodiscard]] bool has_shift() const { return has_scale() || bias.value_or(true); }
 
