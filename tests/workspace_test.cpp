@@ -26,7 +26,9 @@ TEST_CASE("the bounds on partial sums hold for fewer rows, on every known device
                         .in_channels = 8 * any_size(random, 7),
                         .out_channels = any_size(random, 11),
                         .taps = random.one_of({1, 2, 27, 125}),
-                        .format = random.one_of({detail::element_format::f16, detail::element_format::f32})};
+                        .format = random.one_of({detail::element_format::f16, detail::element_format::f32,
+                                                 detail::element_format::e4m3_pair})};
+    if (is_pair_format(shape.format) && !device.instructions.e4m3) continue;
     if (random.chance(0.5)) shape.expected_rows = any_size(random, 20);
     const std::int64_t bound =
         most_partial_sums(choose_config(shape, device), shape, device, {}, sized_for::fewer_rows_too);

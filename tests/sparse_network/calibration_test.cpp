@@ -64,7 +64,7 @@ double relative_error(const std::vector<found_output>& found, const std::vector<
 }
 
 /// A stem, a residual block, a way down and up again, and a concatenation.
-network_builder small_unet(int width = 128) {
+network_builder wide_unet(int width = 128) {
   const auto unit = [&](const std::string& name, const conv_window& window = {}) {
     conv_layer layer = example::unit(name, width, window);
     layer.kernel = size3{3, 3, 1};
@@ -138,7 +138,7 @@ TEMPLATE_TEST_CASE("codes pass through residuals and concatenation", "[sparse_ne
                    compiled_gpu) {
   const precision wanted = GENERATE(precision::int8, precision::fp8);
   require_precision<TestType>(wanted);
-  const network_builder layers = small_unet();
+  const network_builder layers = wide_unet();
   const example::random_weights weights(layers);
   const random_input input(1, 60, 8), unseen(3, 60, 8);
   calibrating<TestType, float16> calibration(layers, weights.tensors(), wanted, {input, {2, 90, 8}});
@@ -164,7 +164,7 @@ TEMPLATE_TEST_CASE("codes pass through residuals and concatenation", "[sparse_ne
 }
 
 TEST_CASE("calibration gives layers back until it meets its budget", "[sparse_network][quantized][long]") {
-  const network_builder layers = small_unet();
+  const network_builder layers = wide_unet();
   const example::random_weights weights(layers);
   const random_input input(1, 40, 8);
   calibrating<cpu_reference, float> calibration(layers, weights.tensors(), precision::fp8, {input});
@@ -185,7 +185,7 @@ TEST_CASE("calibration gives layers back until it meets its budget", "[sparse_ne
 }
 
 TEST_CASE("a channel that is 50 times as large costs no accuracy", "[sparse_network][quantized][long]") {
-  const network_builder layers = small_unet();
+  const network_builder layers = wide_unet();
   const example::random_weights weights(layers);
   std::vector<named_tensor> tensors = weights.tensors();
   const auto error = [&] {
@@ -268,7 +268,7 @@ TEST_CASE("any layers of a random network can have 8 bits", "[sparse_network][qu
 }
 
 TEST_CASE("calibration names what is wrong with its inputs", "[sparse_network][quantized]") {
-  const network_builder layers = small_unet(40);
+  const network_builder layers = wide_unet(40);
   const example::random_weights weights(layers);
   const auto failure = [&](const std::vector<random_input>& inputs) {
     calibrating<cpu_reference, float16> calibration(layers, weights.tensors(), precision::int8, inputs);

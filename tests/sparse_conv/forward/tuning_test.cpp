@@ -94,6 +94,17 @@ TEST_CASE("few rows are split until they fill the device", "[sparse_conv]") {
   CHECK(choose_config(shape, h100, {.split_k = 1}).splits == 1);
 }
 
+TEST_CASE("few tiles get narrower blocks, each alone on a multiprocessor", "[sparse_conv]") {
+  conv_shape shape = {.rows = 4000, .in_channels = 256, .out_channels = 256, .taps = 1};
+  const conv_config few = choose_config(shape, h100);
+  CHECK(few.alone);
+  CHECK(few.columns == 64);
+  CHECK(few.splits == 1);
+  shape.rows = 40'000;
+  CHECK_FALSE(choose_config(shape, h100).alone);
+  CHECK(choose_config(shape, h100).columns == 256);
+}
+
 TEST_CASE("a wave of mma blocks is what the device's shared memory holds", "[sparse_conv]") {
   CHECK(a100.resident_blocks(mma_block(64, false)) == 3);
   CHECK(rtx4090.resident_blocks(mma_block(64, false)) == 2);

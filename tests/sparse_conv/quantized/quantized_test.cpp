@@ -122,7 +122,7 @@ struct loaded_codes {
 };
 
 /// Its codes fill their range, and its results are about 1.
-coded_layer random_codes(random_source& random, tensor_type type, layer<double> shape) {
+coded_layer random_codes(random_source& random, tensor_type type, const layer<double>& shape) {
   constexpr double size = 40;
   const auto enlarged = [&](std::vector<double> values, double factor) {
     for (double& value : values) value *= factor;

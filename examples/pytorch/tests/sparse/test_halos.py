@@ -69,8 +69,8 @@ def test_a_layer_describes_itself_to_the_map_that_it_builds(dtype, groups, train
                 told.append(args[5] if len(args) > 5 else [])
             return operator(*args, **kwargs or {})
 
-    layer, cells = spconv.SubMConv3d(4, 8, 3, groups=groups).to(dtype).train(trains), voxels(20, "cpu")
-    with Listening():
+    layer, cells = spconv.SubMConv3d(4, 8, 3, groups=groups).to(dtype), voxels(20, "cpu")
+    with Listening(), torch.set_grad_enabled(trains):
         layer(spconv.SparseConvTensor(torch.ones(20, 4, dtype=dtype), cells, GRID[-3:], 2))
     assert told == [expected]
 

@@ -33,26 +33,21 @@ struct depthwise_halo_sums {
     const std::uint32_t lists =
         stage.at.lists + quarter.first * list_bytes + lane_index() / 4 * vector_bytes + group % 4 * 4;
     const std::uint32_t own = lane_index() % 4 * vector_bytes;
-    const std::uint32_t of_group[] = {of_whole_warp(stage.taps.of_groups[group]),
-                                      of_whole_warp(stage.taps.of_groups[group + 1])};
 #pragma unroll 1
-    for (std::uint32_t taps = of_group[0] | of_group[1]; taps != 0;) {
+    for (std::uint32_t taps = of_whole_warp(stage.taps.of_groups[group] | stage.taps.of_groups[group + 1]);
+         taps != 0;) {
       const int tap = take_lowest(taps);
       std::uint32_t offsets[2];
-      run_of<T> run;
-      run_values<T> factors;
+      run_of<T> factors, runs[4];
       ptx::load_shared(offsets, lists + __popc(listed & ((1U << tap) - 1)) * list_bytes);
-      ptx::load_shared(run.word, weights + tap * slot_bytes);
-      unpack<T>(run, factors);
+      ptx::load_shared(factors.word, weights + tap * slot_bytes);
 #pragma unroll
-      for (int g = 0; g < 2; ++g) {
-        if ((of_group[g] >> tap & 1U) == 0) continue;
+      for (int r = 0; r < 4; ++r)
+        ptx::load_shared(runs[r].word, slots + ((offsets[r / 2] >> r % 2 * 16 & 0xffffU) ^ own));
 #pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          ptx::load_shared(run.word, slots + ((offsets[g] >> 16 * half & 0xffffU) ^ own));
-          update_each(sums[2 * g + half],
-                      [&](float sum, int, int c) { return sum + to_compute(run.get(c)) * factors[0][c]; });
-        }
+      for (int i = 0; i < 4 * vector_elements<T>; ++i) {
+        const int r = i / vector_elements<T>, c = i % vector_elements<T>;
+        sums[r][0][c] += to_compute(runs[r].get(c)) * to_compute(factors.get(c));
       }
     }
   }

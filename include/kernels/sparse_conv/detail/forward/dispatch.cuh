@@ -25,7 +25,8 @@ inline work_list make_work_list(const conv_config& config, const conv_shape& sha
           .columns = config.columns,
           .column_tiles = ceil_div(shape.out_channels, config.columns),
           .whole_tiles = config.whole_tiles,
-          .splits = config.splits};
+          .splits = config.splits,
+          .alone = config.alone};
 }
 
 template <class T, class Functor>

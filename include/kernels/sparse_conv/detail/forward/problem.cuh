@@ -19,6 +19,7 @@ struct work_item {
 struct work_list {
   const keyed_index* tile_order;
   int items, columns, column_tiles, whole_tiles, splits;
+  bool alone;  ///< see conv_config
 
   /// Finding an item takes this one read of memory. It is a call of its own, so that a kernel can start it early.
   KERNELS_DEVICE keyed_index fetch(int item) const {

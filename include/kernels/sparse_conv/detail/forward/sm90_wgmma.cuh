@@ -334,10 +334,12 @@ static void launch_wgmma(launcher& launch, const conv_problem<T>& problem, const
   weight_boxes weights{};
   if (problem.out_channels >= Tiling::columns) describe(weights.whole, Tiling::columns);
   if (const int rest = problem.out_channels % Tiling::columns; rest > 0) describe(weights.last, rest);
-  const int blocks = wgmma_blocks(problem.work.items, {Tiling::threads, Tiling::resident}, launch.device());
-  launch(conv_wgmma<Tiling, T, Functor>,
-         {blocks, Tiling::threads, Tiling::shared_bytes + epilogue_shared_bytes(output.functor)}, problem, output,
-         weights);
+  const device_traits& device = launch.device();
+  const int blocks = wgmma_blocks(problem.work.items, {Tiling::threads, Tiling::resident}, problem.work.alone, device);
+  // Blocks that start early go wherever there is room, two to a multiprocessor if they fit.
+  const int shared_bytes = std::max(Tiling::shared_bytes + epilogue_shared_bytes(output.functor),
+                                    problem.work.alone ? device.most_shared_bytes(2) + 1024 : 0);
+  launch(conv_wgmma<Tiling, T, Functor>, {blocks, Tiling::threads, shared_bytes}, problem, output, weights);
 }
 
 }  // namespace kernels::detail::sparse_conv

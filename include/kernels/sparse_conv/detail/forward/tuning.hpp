@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <limits>
 #include <numeric>
 #include <span>
 
@@ -22,7 +23,10 @@ struct forward_tuning {
   double simt_cycles;    ///< likewise without tensor cores, for one input channel
   double epilogue_cycles = 3000, reduction_launch_cycles = 4000;
   double partial_sums_per_cycle = 1.894;  ///< that a multiprocessor writes, and the reduction reads
-  int gather_columns = 48;                ///< see best_width
+  /// A wgmma block that has its multiprocessor to itself takes this long at least for a step, and so long for each
+  /// column of its epilogue.
+  double lone_step_cycles = 700, lone_column_cycles = 24;
+  int gather_columns = 48;      ///< see best_width
   int waves_without_split = 4;  ///< after this many, blocks end nearly together, and idle ones leave power to the rest
   int most_split_waves = 2;     ///< that the split tiles may fill, which bounds their workspace
   /// The narrow kernel gathers again for every 32 outputs, so it takes layers up to these widths.
@@ -83,8 +87,8 @@ KERNELS_HOST_DEVICE constexpr block_needs simt_block(element_format format) {
   return {256, format == element_format::f64 ? 1 : 2};
 }
 
-inline int wgmma_blocks(int items, block_needs block, const device_traits& device) {
-  return std::min(items, device.wave(block));
+inline int wgmma_blocks(int items, block_needs block, bool alone, const device_traits& device) {
+  return std::min(items, alone ? device.multiprocessors : device.wave(block));
 }
 
 inline constexpr int narrow_threads = 768;
@@ -104,6 +108,7 @@ struct conv_config {
   bool aligned = true;                    ///< the rows that the kernel reads are whole runs of its loads
   int input_pitch = 0, weight_pitch = 0;  ///< of padded copies; 0 where the kernel reads in place
   bool split_weights = false;             ///< their copy is in two parts
+  bool alone = false;                     ///< each wgmma block has a multiprocessor to itself
   bool needs_standby = false;             ///< see halo_gain
 
   /// Of the weights' copy in one part, or 0.
@@ -216,6 +221,48 @@ inline std::int64_t most_split_blocks(const conv_shape& shape, const forward_tun
   return (shape.expected_rows > 0 ? 2 : 1) * tuning.most_split_waves * wave;
 }
 
+inline std::int64_t usual_tiles_of(const conv_shape& shape) { return ceil_div(usual_rows_of(shape), tile_rows); }
+
+/// What it takes to write and add up the partial sums of so many blocks.
+inline double reduction_cycles(std::int64_t blocks, int columns, const device_traits& device) {
+  const forward_tuning& tuning = row_for(forward_table, device);
+  return tuning.reduction_launch_cycles +
+         static_cast<double>(blocks * tile_rows * columns) / (tuning.partial_sums_per_cycle * device.multiprocessors);
+}
+
+/// Whether wgmma has a multiprocessor for each block. A layer then lasts as long as its heaviest tile.
+inline bool has_few_tiles(const conv_config& config, const conv_shape& shape, const device_traits& device) {
+  return config.path == sparse_conv_path::wgmma && shape.format != element_format::f32 &&
+         usual_tiles_of(shape) * ceil_div(shape.out_channels, config.columns) <= device.multiprocessors;
+}
+
+/// Puts the idle multiprocessors to work, by narrower blocks or by splits, whichever a rough count of cycles prefers.
+inline void spread_few_tiles(conv_config& config, const conv_shape& shape, const device_traits& device) {
+  const forward_tuning& tuning = row_for(forward_table, device);
+  const int widest = config.columns, all_tiles = config.whole_tiles;
+  const int steps = ceil_div(shape.in_channels * bytes_of(shape.format), step_bytes);
+  double best = std::numeric_limits<double>::max();
+  for (const int columns : {widest, 128, 64}) {
+    if (columns > widest || (columns < widest && widest < 128)) continue;  // up to 96, a block can also take sums
+    const std::int64_t column_tiles = ceil_div(shape.out_channels, columns),
+                       blocks = usual_tiles_of(shape) * column_tiles;
+    for (int splits = 1; splits <= std::min(shape.taps, max_split_k) && blocks * splits <= device.multiprocessors;
+         ++splits) {
+      if (splits > 1 && all_tiles * column_tiles * splits > most_split_blocks(shape, tuning, device.multiprocessors))
+        break;
+      const double cycles =
+          ceil_div(shape.taps, splits) * steps * std::max(tuning.tensor_cycles * columns, tuning.lone_step_cycles) +
+          tuning.lone_column_cycles * columns + (splits > 1 ? reduction_cycles(blocks * splits, columns, device) : 0);
+      if (cycles >= best) continue;
+      best = cycles;
+      config.columns = columns;
+      config.splits = splits;
+    }
+  }
+  config.alone = true;
+  if (config.splits > 1) config.whole_tiles = 0;
+}
+
 /// Splits the tiles of the last, partly filled wave of blocks, if a rough count of cycles says that it pays.
 inline void split_last_wave(conv_config& config, const conv_shape& shape, const device_traits& device) {
   const forward_tuning& tuning = row_for(forward_table, device);
@@ -223,8 +270,7 @@ inline void split_last_wave(conv_config& config, const conv_shape& shape, const 
   const std::int64_t wave = device.wave(block);
   const std::int64_t column_tiles = ceil_div(shape.out_channels, config.columns);
   const std::int64_t all_tiles = config.whole_tiles;
-  const std::int64_t tiles =
-      shape.expected_rows > 0 ? std::min(ceil_div(shape.expected_rows, tile_rows), all_tiles) : all_tiles;
+  const std::int64_t tiles = usual_tiles_of(shape);
   const std::int64_t whole_tiles = tiles * column_tiles / wave * wave / column_tiles;
   const std::int64_t blocks = (tiles - whole_tiles) * column_tiles;
   if (tiles * column_tiles >= tuning.waves_without_split * wave) return;
@@ -237,10 +283,9 @@ inline void split_last_wave(conv_config& config, const conv_shape& shape, const 
   double best = block_cycles + tuning.epilogue_cycles;
   for (int splits = 2; splits <= std::min(shape.taps, max_split_k) && blocks > 0; ++splits) {
     if ((all_tiles - whole_tiles) * column_tiles * splits > most_split_blocks(shape, tuning, wave)) break;
-    const auto sums = static_cast<double>(blocks * splits * tile_rows * config.columns);
     const double cycles =
         static_cast<double>(ceil_div(blocks * splits, wave)) * (block_cycles / splits + tuning.epilogue_cycles) +
-        tuning.reduction_launch_cycles + sums / (tuning.partial_sums_per_cycle * device.multiprocessors);
+        reduction_cycles(blocks * splits, config.columns, device);
     if (cycles < best) {
       best = cycles;
       config.whole_tiles = static_cast<int>(whole_tiles);
@@ -275,8 +320,8 @@ inline conv_config choose_config(const conv_shape& shape, const device_traits& d
   if (must_split) {
     config.whole_tiles = 0;
     config.splits = force.split_k;
-  } else if (force.split_k == 0 && path != sparse_conv_path::narrow && shape.out_channels > 0) {
-    split_last_wave(config, shape, device);
+  } else if (force.split_k == 0 && path != sparse_conv_path::narrow && shape.out_channels > 0 && shape.rows > 0) {
+    (has_few_tiles(config, shape, device) ? spread_few_tiles : split_last_wave)(config, shape, device);
   }
   return config;
 }

@@ -33,8 +33,8 @@ struct conv_output<code_pair<Format>, no_epilogue> {
   KERNELS_DEVICE bool has_vectors() const { return aligned && channels % 8 == 0; }
 
   KERNELS_DEVICE bool is_usual() const {
-    return has_vectors() && activation != activation::gelu && output.type != tensor_type::float32 &&
-           residual.type != tensor_type::float32;
+    return (has_vectors() || (residual.data == nullptr && codes == nullptr)) && activation != activation::gelu &&
+           output.type != tensor_type::float32 && residual.type != tensor_type::float32;
   }
 
   KERNELS_DEVICE static float add_sums(float a, float b) {
@@ -43,7 +43,6 @@ struct conv_output<code_pair<Format>, no_epilogue> {
 
   template <bool Unusual = true, class Share, int Parts>
   KERNELS_DEVICE void finish(Share share, float (&sums)[Parts][Share::run]) const {
-    if constexpr (!Unusual) share.stores_vectors = true;
     if constexpr (!is_e4m3<pair>)
       update_each(sums, [](float bits, int, int) { return __int2float_rn(__float_as_int(bits)); });
     apply_terms(*this, share.template as<float>(), sums);
@@ -51,6 +50,7 @@ struct conv_output<code_pair<Format>, no_epilogue> {
     activate<true, Unusual>(activation, leaky_slope, sums);
     if (output.data != nullptr) store_output<Unusual>(share, sums);
     if (codes == nullptr) return;
+    if constexpr (!Unusual) share.stores_vectors = true;
     if (code_factor != nullptr) {
       const auto factors = factors_of<Unusual>(share, code_factor);
       update_each(sums, [&](float x, int part, int i) { return x * factors.get(part % Share::runs * Share::run + i); });

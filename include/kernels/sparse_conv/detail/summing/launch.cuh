@@ -22,7 +22,7 @@ int summing_blocks(const sparse_conv_forward_args<T>& layer, const conv_choice& 
   const auto tiles = static_cast<int>(ceil_div(chosen.shape.rows, tile_rows));
   return chosen.config.path == sparse_conv_path::narrow
              ? narrow_blocks(tiles, 1, device)
-             : wgmma_blocks(tiles, wgmma_block(chosen.config.columns, false), device);
+             : wgmma_blocks(tiles, wgmma_block(chosen.config.columns, false), chosen.config.alone, device);
 }
 
 template <class T>

@@ -56,6 +56,7 @@ class pass_costs {
 
  private:
   static constexpr double per_byte = 0.4, per_gather = 14, per_column = 0.125, taps_in_use = 0.45, half_step = 0.7;
+  static constexpr double per_stray_code = 4;  // that is stored alone, since its row is not whole runs
 
   [[nodiscard]] double multiplying(const graph& net, const node& layer, int element_bytes) const {
     const voxel_map& map = net.maps[layer.map];
@@ -66,6 +67,13 @@ class pass_costs {
     return pairs * steps * (per_gather + per_column * static_cast<double>(layer.channels));
   }
 
+  [[nodiscard]] double odd_widths(const graph& net, const node& layer, bool writes_codes) const {
+    const node& input = net.nodes[layer.inputs[0]];
+    const auto values = [&](const node& own) { return rows_[own.level] * static_cast<double>(own.channels); };
+    return (input.channels % vector_bytes != 0 ? 2 * per_byte * values(input) : 0) +
+           (writes_codes && layer.channels % 8 != 0 ? per_stray_code * values(layer) : 0);
+  }
+
   [[nodiscard]] double cost_of(const graph& net) const {
     const code_slices codes(net, fused_);
     double cost = 0;
@@ -74,6 +82,7 @@ class pass_costs {
       if (!launch || net.nodes[i].kind == layer_kind::concat) continue;
       const bool quantized = launch->is_quantized(net);
       if (launch->multiplies(net)) cost += multiplying(net, net.nodes[launch->head], quantized ? 1 : element_bytes_);
+      if (quantized) cost += odd_widths(net, net.nodes[launch->head], codes.has_codes(i));
       const int bytes =
           (codes.is_wide[i] ? element_bytes_ : 0) + (codes.has_codes(i) ? 1 + (quantized ? 0 : element_bytes_) : 0);
       cost += rows_[net.nodes[i].level] * static_cast<double>(net.nodes[i].channels) * bytes * per_byte;
