@@ -34,6 +34,7 @@ TEST_CASE("the bounds on partial sums hold for fewer rows, on every known device
         most_partial_sums(choose_config(shape, device), shape, device, {}, sized_for::fewer_rows_too);
     shape.rows = fewer;
     REQUIRE(partial_sum_count(choose_config(shape, device), shape) <= bound);
+    REQUIRE(most_partial_sums(choose_config(shape, device), shape, device, {}, sized_for::fewer_rows_too) <= bound);
 
     const int cols = any_size(random, 14);
     const int inner = random.chance(0.5) ? 1 : any_size(random, 7) << random.between(0, 8);

@@ -357,11 +357,12 @@ inline std::int64_t partial_sum_count(const conv_config& config, const conv_shap
 /// A call needs room for its own number of rows. What workspace_bytes reports also suffices for every smaller number.
 enum class sized_for { these_rows, fewer_rows_too };
 
-inline std::int64_t most_partial_sums(const conv_config& config, const conv_shape& shape, const device_traits& device,
+inline std::int64_t most_partial_sums(conv_config config, const conv_shape& shape, const device_traits& device,
                                       sparse_conv_kernel force, sized_for rows) {
   const bool may_split = force.split_k == 0 && config.path != sparse_conv_path::narrow && !is_halo_path(config.path) &&
                          config.path != sparse_conv_path::automatic && shape.taps > 1 && shape.out_channels > 0;
   if (rows == sized_for::these_rows || !may_split) return partial_sum_count(config, shape);
+  config.columns = best_columns(config.path, shape, device);  // which few tiles may have narrowed
   const std::int64_t blocks =
       most_split_blocks(shape, row_for(forward_table, device), device.wave(block_of(config, shape)));
   const std::int64_t tiles = std::min(ceil_div(shape.rows, tile_rows) * std::min(shape.taps, max_split_k),
