@@ -51,9 +51,11 @@ inline std::vector<double> values_of(const std::string& path, const kernels::nam
     }
     return values;
   };
-  if (tensor.type > kernels::tensor_type::int64) refuse(path, tensor.name + " must be floating-point, int32 or int64");
-  if (tensor.type == kernels::tensor_type::int32) return read.template operator()<std::int32_t>();
-  if (tensor.type == kernels::tensor_type::int64) return read.template operator()<std::int64_t>();
+  using enum kernels::tensor_type;
+  if (tensor.type == int8 || tensor.type == float8_e4m3 || tensor.type == other)
+    refuse(path, tensor.name + " must be floating-point, int32 or int64");
+  if (tensor.type == int32) return read.template operator()<std::int32_t>();
+  if (tensor.type == int64) return read.template operator()<std::int64_t>();
   return kernels::with_element_type(tensor.type, read);
 }
 

@@ -28,10 +28,8 @@ struct depthwise_halo_sums {
 
   /// `group` is the first of the warp's two. `weights` is the address of the lane's run of the first tap.
   KERNELS_DEVICE void add(const halo_stage& stage, int group, std::uint32_t weights) {
-    const quarter_lists quarter = stage.taps.quarters[group / 4];
-    const std::uint32_t slots = of_whole_warp(stage.at.slots), listed = of_whole_warp(quarter.taps);
-    const std::uint32_t lists =
-        stage.at.lists + quarter.first * list_bytes + lane_index() / 4 * vector_bytes + group % 4 * 4;
+    const std::uint32_t slots = of_whole_warp(stage.at.slots), lists = stage.first_list(group);
+    const std::uint32_t listed = of_whole_warp(stage.taps.quarters[group / 4].taps);
     const std::uint32_t own = lane_index() % 4 * vector_bytes;
 #pragma unroll 1
     for (std::uint32_t taps = of_whole_warp(stage.taps.of_groups[group] | stage.taps.of_groups[group + 1]);

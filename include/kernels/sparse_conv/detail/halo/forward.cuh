@@ -45,9 +45,8 @@ class row_gatherer {
   using operands = std::uint32_t[Groups][Depths][4];
 
   KERNELS_DEVICE row_gatherer(const halo_stage& stage, int group) : slots_(of_whole_warp(stage.at.slots)) {
-    const quarter_lists quarter = stage.taps.quarters[group / 4];
-    list_ = stage.at.lists + quarter.first * list_bytes + lane_index() / 4 * vector_bytes + group % 4 * 4;
-    left_ = __popc(quarter.taps);
+    list_ = stage.first_list(group);
+    left_ = __popc(stage.taps.quarters[group / 4].taps);
     ptx::load_shared(offsets_, list_);
     advance();
   }

@@ -26,6 +26,11 @@ struct halo_stage {
     [[nodiscard]] KERNELS_DEVICE std::uint32_t tail() const { return lists + tail_distance; }
   } at;
   part_taps taps;
+
+  /// Where this lane's offsets for `group` are, in the first list of its quarter.
+  [[nodiscard]] KERNELS_DEVICE std::uint32_t first_list(int group) const {
+    return at.lists + taps.quarters[group / 4].first * list_bytes + lane_index() / 4 * vector_bytes + group % 4 * 4;
+  }
 };
 
 /// In shared memory.

@@ -60,11 +60,10 @@ KERNELS_DEVICE void consume_groups(const weight_grad_problem<T>& problem, int st
   const int warp = __shfl_sync(all_lanes, warp_index(), 0) - 4;
   float sums[1][count] = {};
   banked_sums<1, count> banked;
-  // Two consumers bank at different times, so that the other keeps the tensor cores busy.
-  const int first_burst = interval - warp / 4 * (interval / 2);
-  const bool banks = steps > first_burst;
+  const int first = first_burst(interval);
+  const bool banks = steps > first;
 #pragma unroll 1
-  for (int burst = first_burst;; burst = interval) {
+  for (int burst = first;; burst = interval) {
     multiply_stages(ring, min(burst, steps), sums, [&] {
       const std::uint64_t d_output =
           ptx::transposed_operand(ring.left() + warp / 4 * Tiling::panel_bytes, Tiling::panel_bytes);
