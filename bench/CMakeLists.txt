@@ -22,4 +22,4 @@ foreach(program adam channel_sweep dyt eight_bits grouping neighbor_map sparse_c
   target_compile_options(bench_${program} PRIVATE $<$<CONFIG:Release>:-Og>)
 endforeach()
 target_sources(bench_sparse_network PRIVATE network_training.cpp whole_networks.cpp)
-target_sources(bench_recurrent_state PRIVATE gated_delta.cpp)
+target_sources(bench_recurrent_state PRIVATE gated_delta.cpp delta_layer.cpp)

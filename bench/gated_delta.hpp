@@ -5,5 +5,6 @@
 namespace kernels::support {
 
 void add_gated_delta_steps();
+void add_gated_delta_layers();
 
 }  // namespace kernels::support

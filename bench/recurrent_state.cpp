@@ -222,6 +222,7 @@ void register_benchmarks() {
   for (const int width : {3, 7}) add_conv({256, 1, width - 1, 8192});
   add_conv(shape_of(32, 256), form::ragged);
   add_gated_delta_steps();
+  add_gated_delta_layers();
   for (const int threads : {1, 2, 16}) add_cpu_updates(threads);
   add_updates<float, cpu_reference>("f32", shape_of(1, 64));
   add_conv<cpu_reference>(shape_of(1, 16));

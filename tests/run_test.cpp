@@ -89,6 +89,8 @@ TEMPLATE_TEST_CASE("run makes the call that belongs to its arguments", "[core]",
   check(causal_conv_forward_args<float>{}, "causal_conv_forward");
   check(causal_conv_backward_args<float>{}, "causal_conv_backward");
   check(gated_delta_args<float>{}, "gated_delta_step");
+  check(gated_delta_forward_args<float>{}, "gated_delta_forward");
+  check(gated_delta_backward_args<float>{}, "gated_delta_backward");
   check(build_network_args<float>{}, "build_network");
   check(load_weights_args<float>{}, "load_weights");
   check(network_forward_args<float>{}, "network_forward");

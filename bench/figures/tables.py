@@ -32,6 +32,8 @@ _HEADLINES = {  # each with the names of its benchmarks
     "conv state update, backward": r"recurrent_state_backward/.*",
     "causal convolution, forward and decoding": r"causal_conv_(forward|update)/.*",
     "causal convolution, backward": r"causal_conv_backward/.*",
+    "Gated DeltaNet's prefill": r"gated_delta_forward/.*",
+    "Gated DeltaNet's backward pass": r"gated_delta_backward/.*",
     "Gated DeltaNet's decode step": r"gated_delta_step/.*",
     "the host's time for a tiny call, with autograd": r"host_time/.*",
 }

@@ -12,12 +12,25 @@ from pathlib import Path
 import torch
 from torch._functorch import config as autograd_config
 
-from . import adam, dyt, faces, grouping, host, networks, norm, recurrent_state, report, sparse_conv, timing
+from . import (
+    adam,
+    delta_layer,
+    dyt,
+    faces,
+    grouping,
+    host,
+    networks,
+    norm,
+    recurrent_state,
+    report,
+    sparse_conv,
+    timing,
+)
 from .case import MissingDataError, measure
 
 
 def versions() -> str:
-    wanted = re.compile(r"torch|triton|liger.kernel|fla.core|spconv.*")
+    wanted = re.compile(r"torch|triton|liger.kernel|fla.core|flash.qla|tilelang|spconv.*")
     return ", ".join(sorted({f"{d.name} {d.version}" for d in metadata.distributions() if wanted.fullmatch(d.name)}))
 
 
@@ -27,7 +40,7 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default=Path("build/peers"), help="the folder for peers.md, .svg and .json")
     parser.add_argument("--list", action="store_true", help="print the benchmarks' names")
     options = parser.parse_args()
-    families = (networks, faces, sparse_conv, grouping, norm, adam, dyt, recurrent_state, host)
+    families = (networks, faces, sparse_conv, grouping, norm, adam, dyt, recurrent_state, delta_layer, host)
     try:
         cases = [case for family in families for case in family.cases() if re.search(options.only, case.name)]
     except re.error as error:

@@ -10,12 +10,12 @@ import docstring_parser
 from torch import nn
 
 import kernels_torch
-from kernels_torch import causal_conv1d, spconv
+from kernels_torch import causal_conv1d, fla, spconv
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 
 PAGES = {
-    "python.md": ("Python", "pytorch.md", [kernels_torch, kernels_torch.nn, kernels_torch.optim, causal_conv1d]),
+    "python.md": ("Python", "pytorch.md", [kernels_torch, kernels_torch.nn, kernels_torch.optim, causal_conv1d, fla]),
     "python_spconv.md": (
         "Python: the spconv interface",
         "spconv.md",

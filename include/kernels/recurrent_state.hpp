@@ -10,6 +10,7 @@
 #include <kernels/core.hpp>
 #include <kernels/recurrent_state/args.hpp>
 #include <kernels/recurrent_state/conv_args.hpp>
+#include <kernels/recurrent_state/delta_layer_args.hpp>
 #include <kernels/recurrent_state/gated_delta_args.hpp>
 #include <kernels/run.hpp>
 
@@ -53,15 +54,29 @@ status causal_conv_backward(cpu_reference, const causal_conv_backward_args<T, St
 ///   out = norm.weight * o / sqrt(mean o^2 + eps) * gate(z)                 if there is a norm, and else o
 ///
 /// Nothing is rounded to T on the way. With a State of compute_t<T>, the bits depend neither on how a sequence is cut
-/// into calls nor on the other sequences. The tokens of a sequence are taken in turn, so it is slow for a long prefill.
+/// into calls nor on the other sequences. After drafts, they are the bits of having run only the accepted
+/// ones. The tokens of a sequence are taken in turn, so give a prompt to gated_delta_forward.
 template <element T, element State = compute_t<T>>
 status gated_delta_step(cpu_reference, const gated_delta_args<T, State>& args);
+
+/// The step's rule and norm over whole sequences, with a decay for each head, and without the convolution. Its state
+/// has the step's format.
+///
+/// On the GPU, 16-bit tokens go through the tensor cores in chunks of 64: the state stays in float, and the factors of
+/// each product are rounded to T. Other types, and sequences of a few tokens, are taken a token at a time.
+template <element T, element State = compute_t<T>>
+status gated_delta_forward(cpu_reference, const gated_delta_forward_args<T, State>& args);
+
+/// Its gradients, from the same inputs: the forward pass keeps nothing. Sequence s has slot s of every state.
+template <element T, element State = compute_t<T>>
+status gated_delta_backward(cpu_reference, const gated_delta_backward_args<T, State>& args);
 
 }  // namespace kernels
 
 // The bodies.
 #include <kernels/recurrent_state/detail/calls.hpp>
 #include <kernels/recurrent_state/detail/causal_conv/reference.hpp>
+#include <kernels/recurrent_state/detail/delta_layer/reference_backward.hpp>
 #include <kernels/recurrent_state/detail/gated_delta/reference.hpp>
 #include <kernels/recurrent_state/detail/window/cpu.hpp>
 #include <kernels/recurrent_state/detail/window/reference.hpp>

@@ -1,6 +1,6 @@
 """PyTorch operators over the kernels headers. CUDA tensors run the kernels, and CPU tensors the reference."""
 
-from . import minkowski, nn, optim, spconv, torchsparse
+from . import fla, minkowski, nn, optim, spconv, torchsparse
 from ._flex_gemm import sparse_submanifold_conv3d
 from ._ops.library import built_architectures
 from .capture import ExportError, FrozenNetwork, PointGrid, compile, explain, export_network, freeze, load_network
@@ -9,6 +9,7 @@ from .nn._fuse import fuse
 from .optim import AdamW
 from .optim._functions import adam_upd, adam_upd_with_perlr, masked_adam_upd
 from .recurrent.conv import causal_conv, causal_conv_update, recurrent_state
+from .recurrent.delta_layer import gated_delta, gated_delta_prefill
 from .recurrent.gated_delta import gated_delta_step
 from .sparse.conv import sparse_conv, sparse_conv_fused
 from .sparse.dense import dense_to_sparse, sparse_to_dense
@@ -39,8 +40,11 @@ __all__ = [
     "dyt_residual",
     "explain",
     "export_network",
+    "fla",
     "freeze",
     "fuse",
+    "gated_delta",
+    "gated_delta_prefill",
     "gated_delta_step",
     "inverse_map",
     "load_network",

@@ -75,6 +75,20 @@ struct gated_delta_norm {
   delta_gate gate = delta_gate::silu;
 };
 
+/// Where a step keeps what its drafts would do to the rule's state. The next step applies those that were accepted.
+template <class T>
+struct gated_delta_drafts {
+  detail::named_fields named_ = detail::named_fields();
+  compute_t<T>* records = nullptr;  ///< [slots, most * delta_draft_elements], which need no initial values
+  integer most = 0;                 ///< drafts of one sequence in one call
+};
+
+/// The elements that one draft token takes in gated_delta_drafts::records.
+inline std::int64_t delta_draft_elements(const gated_delta_shape& shape, delta_decay decay = delta_decay::per_head) {
+  const std::int64_t decays = decay == delta_decay::per_channel ? std::int64_t{shape.key_size} : 1;
+  return shape.value_heads * (shape.key_size + shape.value_size + decays);
+}
+
 /// For gated_delta_step. A stride is the elements from one token to the next; 0 is packed.
 template <class T, class State = compute_t<T>>
 struct gated_delta_args {
@@ -102,6 +116,10 @@ struct gated_delta_args {
   const std::uint8_t* has_initial_state = nullptr;
   bool zero_other_tokens = false;
   bool mark_slot_conflicts = false;
+  const std::int32_t *draft_tokens = nullptr, *accepted_tokens = nullptr;
+
+  /// Required with draft_tokens or accepted_tokens. A convolution's state must then have room for as many drafts.
+  gated_delta_drafts<T> drafts = {};
 };
 
 }  // namespace kernels

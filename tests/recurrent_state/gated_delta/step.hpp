@@ -26,6 +26,9 @@ struct delta_layer {
   std::vector<std::int32_t> offsets = {}, slots = {};
   std::vector<std::uint8_t> has_state = {};
   int misalign = 0;
+  std::vector<std::int32_t> drafts = {}, accepted = {};
+  std::vector<compute_t<T>> records = {};
+  int most_drafts = 0;
 
   [[nodiscard]] std::int64_t keys() const { return shape.key_heads * shape.key_size; }
   [[nodiscard]] std::int64_t values() const { return shape.value_heads * shape.value_size; }
@@ -33,8 +36,8 @@ struct delta_layer {
   [[nodiscard]] std::int64_t decays() const {
     return shape.value_heads * (decay == delta_decay::per_channel ? std::int64_t{shape.key_size} : 1);
   }
-  /// Columns that make a row of the usual head size whole vectors.
-  [[nodiscard]] std::int64_t spare() const { return shape.key_size == 128 ? -(decays() + shape.value_heads) & 7 : 0; }
+  /// Columns that make a row whole vectors, if the heads are.
+  [[nodiscard]] std::int64_t spare() const { return shape.key_size % 8 == 0 ? -(decays() + shape.value_heads) & 7 : 0; }
   [[nodiscard]] std::int64_t row() const { return channels() + values() + decays() + shape.value_heads + spare(); }
 
   /// Fills every array, for a pool of this many slots.
@@ -49,6 +52,14 @@ struct delta_layer {
     norm_weight = random.normal<T>(shape.value_size);
     a_log = random.normal<float>(shape.value_heads);
     state = random.normal<State>(pool * detail::row_stride(format.pitch, values() * shape.key_size));
+  }
+
+  /// Call it before `randomise`, for a pool of this many slots.
+  void allow_drafts(int most, std::int64_t pool) {
+    most_drafts = most;
+    conv_format.length = history + most;
+    conv_format.order = conv_state_order::history_then_drafts;
+    records = poison<compute_t<T>>(pool * most * delta_draft_elements(shape, decay));
   }
 
   void drop_convolution() { conv_weight = conv_bias = conv_state = {}; }
@@ -82,7 +93,10 @@ struct delta_layer {
             .slots = on.input(slots),
             .has_initial_state = on.input(has_state),
             .zero_other_tokens = true,
-            .mark_slot_conflicts = true};
+            .mark_slot_conflicts = true,
+            .draft_tokens = on.input(drafts),
+            .accepted_tokens = on.input(accepted),
+            .drafts = {.most = most_drafts}};
   }
 };
 
@@ -94,13 +108,16 @@ std::vector<double> step(delta_layer<T, State>& host) {
   const auto state = on.input(host.state, host.misalign);
   const auto conv_state = on.input(host.conv_state);
   const auto out = on.template output<T>(std::ssize(host.tokens) / host.row() * (host.values() + padding));
+  const auto records = on.input(host.records);
   auto args = host.describe(on);
+  args.drafts.records = records;
   args.state = state;
   args.conv.state = conv_state;
   args.out = out;
   args.out_stride = host.values() + padding;
   on.run(args);
   host.state = state.read();
+  host.records = records.read();
   host.conv_state = conv_state.read();
   return doubles(unpadded(out.read(), host.values(), padding));
 }

@@ -96,8 +96,9 @@ TEST_CASE("random delta steps match the reference", "[recurrent_state][delta]") 
 TEST_CASE("the usual step matches the reference, with each form of its states", "[recurrent_state][delta]") {
   require_gpu();
   random_source random(5);
-  const auto check = [&]<class T, class State>(int form) {
+  const auto check = [&]<class T, class State>(int form, int tokens) {
     delta_layer<T, State> host = {.shape = {.sequences = 3,
+                                            .tokens = tokens,
                                             .key_heads = 1,
                                             .value_heads = random.one_of({1, 2, 9}),
                                             .key_size = 128,
@@ -115,8 +116,9 @@ TEST_CASE("the usual step matches the reference, with each form of its states", 
     require_step_matches(host);
   };
   for (int form = 0; form < 8; ++form) {
-    check.operator()<float, float>(form);
-    check.operator()<bfloat16, bfloat16>(form);
+    check.operator()<float, float>(form, 1);
+    check.operator()<bfloat16, bfloat16>(form, 1);
+    check.operator()<bfloat16, float>(form, random.one_of({0, 2, 3, 6}));
   }
 }
 
@@ -185,6 +187,57 @@ TEMPLATE_TEST_CASE("several tokens, in any batch, have the bits of single steps"
   }
 }
 
+TEMPLATE_TEST_CASE("drafts leave the bits of having run only the accepted ones", "[recurrent_state][delta]",
+                   cpu_reference, compiled_gpu) {
+  require_executor<TestType>();
+  random_source random(6);
+  for (int trial = 0; trial < (is_gpu<TestType> ? 24 : 6); ++trial) {
+    auto drafting = random_delta<float, float>(random);
+    if (trial % 3 == 0) drafting = usual_delta<float>(random, 1, 1, 1, 2, 128);
+    drafting.conv_format.layout = static_cast<conv_state_layout>(trial % 2);
+    const bool convolves = !drafting.conv_weight.empty();
+    const int most = random.one_of({1, 3, 3, 9});
+    drafting.shape.sequences = 1;
+    drafting.offsets = {};
+    drafting.slots = {1};
+    drafting.has_state = {};
+    drafting.allow_drafts(most, 2);
+    drafting.randomise(random, 2);
+    if (!convolves) drafting.drop_convolution();
+    auto plain = drafting;
+    drafting.accepted = {0};
+    for (int call = 0; call < 4; ++call) {
+      const int certain = random.one_of({1, 1, random.between(0, 6)}), drafts = call == 3 ? 0 : random.between(0, most);
+      const int accepted = random.between(0, drafts);
+      CAPTURE(trial, call, certain, drafts, accepted, drafting.accepted);
+      drafting.shape.tokens = certain + drafts;
+      drafting.tokens = plain.tokens = random.normal<float>((certain + drafts) * plain.row());
+      drafting.drafts = {drafts};
+      auto all = plain;
+      all.shape.tokens = certain + drafts;
+      require_close(step<TestType>(drafting), step<TestType>(all), 0, 0);
+      plain.shape.tokens = certain + accepted;
+      plain.tokens.resize((certain + accepted) * plain.row());
+      step<TestType>(plain);
+      drafting.accepted = {accepted};
+    }
+    require_close(doubles(drafting.state), doubles(plain.state), 0, 0);
+  }
+}
+
+TEST_CASE("a batch with drafts matches the reference", "[recurrent_state][delta]") {
+  require_gpu();
+  random_source random(7);
+  auto host = usual_delta<bfloat16>(random, 5, 4, 2, 2, 128);
+  host.allow_drafts(3, 5);
+  host.randomise(random, 5);
+  host.drafts = {3, 3, 1, 0, 99};
+  step<cpu_reference>(host);
+  host.accepted = {3, 1, -1, 0, 99};
+  host.has_state = {1, 0, 1, 1, 1};
+  require_step_matches(host);
+}
+
 TEMPLATE_TEST_CASE("two delta sequences with one slot get NaN", "[recurrent_state][delta]", cpu_reference,
                    compiled_gpu) {
   require_executor<TestType>();
@@ -241,6 +294,13 @@ TEMPLATE_TEST_CASE("the delta step names a bad argument and writes nothing", "[r
   refuses("norm.z", [](auto& args) { args.norm.z = nullptr; });
   refuses("norm.eps", [](auto& args) { args.norm.eps = -1; });
   refuses("out", [](auto& args) { args.out = args.state; });
+  auto drafting = good;
+  drafting.draft_tokens = on.input(std::vector{1, 1});
+  on.refuses(drafting, "drafts.most");
+  drafting.drafts.most = 1;
+  on.refuses(drafting, "drafts.records");
+  drafting.drafts.records = on.template output<float>(2 * delta_draft_elements(good.shape));
+  on.refuses(drafting, "conv.format.length");
   good.conv.format.order = conv_state_order::circular;
   on.refuses(good, "conv.format.order", errc::unsupported);
 }
@@ -248,8 +308,8 @@ TEMPLATE_TEST_CASE("the delta step names a bad argument and writes nothing", "[r
 TEST_CASE("a delta step's kernel follows its head size, layout and alignment", "[recurrent_state][delta]") {
   harness<compiled_gpu> on;
   random_source random(4);
-  for (const auto& [size, layout, unit] : {std::tuple{128, 0, "128, false, true>, true"},
-                                           {64, 1, "128, true, true>, false"},
+  for (const auto& [size, layout, unit] : {std::tuple{128, 0, "128, false, true>, (step_form)2"},
+                                           {64, 1, "128, true, true>, (step_form)0"},
                                            {132, 0, "256, false, true"},
                                            {65, 1, "256, true, false"}}) {
     auto host = usual_delta<float>(random, 1, 1, 1, 1, size);

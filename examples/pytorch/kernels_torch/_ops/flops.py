@@ -43,6 +43,11 @@ def _delta_step(q: Tensor, v: Tensor, conv_weight: Tensor | None, **_: object) -
     return 3 * prod(v.shape) * q.shape[-1] + convolution
 
 
+def _delta_rule(tokens: Sequence[Tensor], **rest: object) -> Any:
+    """What the recurrence needs, whichever way it is done."""
+    return _delta_step(tokens[0], tokens[2], None) * (2 if "d_out" in rest else 1)
+
+
 def _register(multiply_adds: Callable[..., Any], *operators: str) -> None:
     def flops(wanted: Sequence[bool] = (True,), **arguments: Any) -> Any:
         """A backward pass does the forward one's work for each of the first two gradients."""
@@ -56,3 +61,4 @@ _register(_convolution, "sparse_conv", "sparse_conv_backward")
 _register(_convolution_in_parts, "sparse_conv_in_parts")
 _register(_causal_convolution, "causal_conv", "causal_conv_update", "causal_conv_backward")
 _register(_delta_step, "gated_delta_step")
+_register(_delta_rule, "gated_delta", "gated_delta_prefill", "gated_delta_backward")

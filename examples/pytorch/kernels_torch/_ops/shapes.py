@@ -138,6 +138,26 @@ def _causal_conv_backward(parts: list[Tensor], weight: Tensor, wanted: Flags, **
     return (token_parts(parts, rest["tokens_last"]) if wanted[0] else []) + list(compress(others, wanted[1:]))
 
 
+def _gated_delta(
+    tokens: Sequence[Tensor],
+    offsets: Tensor | None,
+    state: Tensor | None,
+    keys_first: bool,
+    final_state: bool,
+    **_: Any,
+) -> list[Tensor]:
+    q, v = tokens[0], tokens[2]
+    head = (q.shape[3], v.shape[3]) if keys_first else (v.shape[3], q.shape[3])
+    dtype = torch.promote_types(q.dtype, torch.float32) if state is None else state.dtype
+    last = q.new_empty((q.shape[0] if offsets is None else offsets.shape[0] - 1, v.shape[2], *head), dtype=dtype)
+    return [q.new_empty(v.shape), last][: 1 + final_state]
+
+
+def _gated_delta_backward(tokens: Sequence[Tensor], **rest: Any) -> list[Tensor]:
+    inputs = [*tokens, *(rest[name] for name in ("a_log", "dt_bias", "z", "norm_weight", "state"))]
+    return [each.new_empty(each.shape) for each in inputs if each is not None]
+
+
 _SHAPES: dict[str, Callable[..., Any]] = {
     "hold_level": lambda coords: _indices(coords, coords.shape)[0],
     "submanifold_map": _map,
@@ -185,13 +205,15 @@ _SHAPES: dict[str, Callable[..., Any]] = {
     "recurrent_state_backward": _window_backward,
     "causal_conv": _causal_conv,
     "causal_conv_backward": _causal_conv_backward,
+    "gated_delta": _gated_delta,
+    "gated_delta_backward": _gated_delta_backward,
     "adam_grad_squares": lambda grads: grads[0].new_empty((), dtype=torch.float64),
     "adam_clip": lambda squares, **_: (
         *(squares.new_empty((), dtype=torch.float32) for _ in range(2)),
         *_indices(squares, ()),
     ),
 }
-_IN_PLACE = ("adam_upd", "adamw", "selective_adam", "causal_conv_update", "gated_delta_step")
+_IN_PLACE = ("adam_upd", "adamw", "selective_adam", "causal_conv_update", "gated_delta_step", "gated_delta_prefill")
 
 
 def _device_types(values: Any) -> set[str]:

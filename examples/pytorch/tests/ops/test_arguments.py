@@ -13,6 +13,11 @@ import kernels_torch as kt
 ADAM = {"step": 1, "beta1": 0.9, "beta2": 0.99, "lr": 0.1, "eps": 1e-8}
 MOMENTS = ["param", "grad", "exp_avg", "exp_avg_sq"]
 CONV = {"parts": (2, 5, 4), "weight": (4, 4), "bias": (4,), "state": (2, 4, 3)}
+DELTA = (
+    dict.fromkeys(["q", "k"], (2, 3, 1, 4))
+    | dict.fromkeys(["v", "z"], (2, 3, 2, 5))
+    | {"a": (2, 3, 2), "b": (2, 3, 2), "a_log": (2,), "dt_bias": (2,), "state": (2, 2, 5, 4), "norm_weight": (5,)}
+)
 CALLS = {
     kt.adam_upd: (dict.fromkeys(MOMENTS, (3, 4)), ADAM),
     kt.masked_adam_upd: (dict.fromkeys(MOMENTS, (3, 4)), ADAM),
@@ -22,11 +27,10 @@ CALLS = {
     kt.recurrent_state: ({"parts": (2, 5, 4), "state": (2, 4, 3)}, {}),
     kt.causal_conv: (CONV, {}),
     kt.causal_conv_update: (CONV | {"slots": (2,)}, {}),
+    kt.gated_delta: (DELTA, {}),
+    kt.gated_delta_prefill: (DELTA | {"slots": (2,)}, {}),
     kt.gated_delta_step: (
-        dict.fromkeys(["q", "k"], (2, 3, 1, 4))
-        | dict.fromkeys(["v", "z"], (2, 3, 2, 5))
-        | {"a": (2, 3, 2), "b": (2, 3, 2), "a_log": (2,), "dt_bias": (2,), "state": (2, 2, 5, 4), "norm_weight": (5,)}
-        | {"conv_weight": (18, 4), "conv_bias": (18,), "conv_state": (2, 18, 3), "slots": (2,)},
+        DELTA | {"conv_weight": (18, 4), "conv_bias": (18,), "conv_state": (2, 18, 3), "slots": (2,)},
         {},
     ),
     kt.sparse_conv: ({"feats": (6, 4), "weight": (5, 2, 4), "bias": (5,), "neighbors": (3, 2)}, {}),

@@ -58,3 +58,5 @@ def test_the_recurrent_layers(device):
         flops(lambda: kt.gated_delta_step(*step, conv_weight=weight, conv_state=state.detach()))
         == once + 2 * 10 * 3 * 16
     )
+    rule = (*x[:, :, None].split(4, 3), gates, gates, gates[0, 0])
+    assert flops(lambda: kt.gated_delta(*rule)[0].sum().backward()) == 3 * 2 * 10 * 3 * 16

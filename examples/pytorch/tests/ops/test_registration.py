@@ -35,6 +35,8 @@ def samples(name, device):
     layer = (parts, new(12, 4), new(12), new(2, 12, 3), None)
     d_results = ([new(2, 5, 4), new(2, 5, 8)], new(2, 12, 3))
     heads = (new(2, 1, 1, 4), new(2, 1, 1, 4), new(2, 1, 2, 4))
+    delta_tokens = [*heads, new(2, 1, 2), new(2, 1, 2)]
+    delta_layer = (delta_tokens, new(2), None, new(2, 1, 2, 4), new(4), None, None, None, 1e-6, [0, 1, 0])
     delta_rest = (
         new(2, 2, 4, 4),
         new(16, 4),
@@ -181,7 +183,12 @@ def samples(name, device):
             *[(*d_results, *layer, True, wanted) for wanted in ([True] * 4, [0, 1, 0, 1])],
             ([half], None, [half], new(2, 3), half[0, 0], None, None, True, [1, 1, 1, 0], None, None, True),
         ],
-        "gated_delta_step": [(*heads, new(2, 1, 2), new(2, 1, 2), new(2), None, *delta_rest)],
+        "gated_delta_step": [
+            (*heads, new(2, 1, 2), new(2, 1, 2), new(2), None, *delta_rest[:-1], None, None, None, delta_rest[-1])
+        ],
+        "gated_delta": [(*delta_layer, new(2, 2, 4, 4), True, True), (*delta_layer, None, False, False)],
+        "gated_delta_prefill": [(*delta_layer, new(2, 2, 4, 4), indices([1, 0]), delta_rest[-1])],
+        "gated_delta_backward": [(*delta_layer, new(2, 2, 4, 4), False, new(2, 1, 2, 4), None)],
     }[name]
 
 

@@ -2,9 +2,6 @@
 
 import importlib.metadata
 import inspect
-import os
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,6 +9,7 @@ import pytest
 import torch
 from support import assert_parity, assert_roughly, depthwise, leaf
 from torch.nn import functional
+from transformers_models import with_and_without
 
 from kernels_torch.causal_conv1d import causal_conv1d_fn, causal_conv1d_update
 
@@ -184,22 +182,10 @@ def test_it_compiles_into_one_graph(device):
 
 
 def test_transformers_models_give_the_same_logits_through_it(device, tmp_path):
-    source = shutil.copytree(HERE.parents[1] / "stand_ins/causal_conv1d", tmp_path / "source")
-    site = tmp_path / "site"
-    options = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--target", site]
-    subprocess.run([sys.executable, "-m", "pip", "install", *options, source], check=True)
-    assert [found.name for found in importlib.metadata.distributions(path=[str(site)])] == ["causal_conv1d"]
-
-    def start(name, *folders):
-        path = {"PYTHONPATH": os.pathsep.join(map(str, [*folders, *sys.path]))}
-        command = [sys.executable, HERE / "transformers_models.py", device.type, tmp_path / name]
-        return subprocess.Popen(command, env=os.environ | path)
-
-    assert [run.wait() for run in [start("ours", site), start("theirs")]] == [0, 0]
-    ours, theirs = (torch.load(tmp_path / name) for name in ("ours", "theirs"))
-    assert list(ours) == ["mamba", "mamba2", "qwen3_next", "lfm2"]
-    for name, (values, calls) in ours.items():
-        expected, their_calls = theirs[name]
+    results = with_and_without(
+        "causal_conv1d", "causal_conv1d", ["mamba", "mamba2", "qwen3_next", "lfm2"], device, tmp_path
+    )
+    for name, ((values, calls), (expected, their_calls)) in results.items():
         torch.testing.assert_close(values, expected, rtol=1e-3, atol=1e-4, msg=lambda text, n=name: f"{n}: {text}")
         layers = calls["causal_conv_backward"]
         assert (calls["causal_conv"], calls["causal_conv_update"]) == (2 * layers, 11 * layers)

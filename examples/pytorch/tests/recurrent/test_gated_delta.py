@@ -87,11 +87,31 @@ def test_a_ragged_batch_in_a_pool_has_the_bits_of_its_sequences(device):
     torch.testing.assert_close((out, pool, conv_pool), (expected, *before), rtol=0, atol=0)
 
 
+def test_drafts_after_a_prefill_have_the_bits_of_the_accepted_tokens(device):
+    *tokens, a_log, dt_bias, state = inputs(device, torch.bfloat16)
+    weight, pool, conv_pool = torch.randn(160, 4, device=device), state.float(), torch.randn(2, 160, 5).to(state)
+    kt.gated_delta_prefill(*tokens, a_log, dt_bias, pool)
+    plain_pool, plain_conv = pool.clone(), conv_pool[..., :3].clone()
+    drafting = {"conv_state": conv_pool, "draft_records": pool.new_empty(2, 4, 2, 41)}
+    drafts, accepted = torch.tensor([[2, 2], [1, 2]], device=device)
+
+    def step(part, state, **options):
+        return kt.gated_delta_step(*part, a_log, dt_bias, state, conv_weight=weight, **options)
+
+    step([x[:, :3] for x in tokens], pool, draft_tokens=drafts, **drafting)
+    out = step([x[:, 3:4] for x in tokens], pool, accepted_tokens=accepted, **drafting)
+    for s, kept in enumerate([[0, 1, 3], [0, 1, 2, 3]]):
+        expected = step([x[s : s + 1, kept] for x in tokens], plain_pool[s : s + 1], conv_state=plain_conv[s : s + 1])
+        assert torch.equal(out[s, 0], expected[0, -1])
+    torch.testing.assert_close((pool, conv_pool[..., :3]), (plain_pool, plain_conv), rtol=0, atol=0)
+
+
 def test_options_that_do_not_fit_are_named():
     given = inputs("cpu", torch.float32)
     for options, message in [
         ({"conv_weight": torch.ones(160, 4)}, "conv_weight and conv_state must be given together"),
         ({"norm_weight": torch.ones(24)}, "norm.z is required"),
+        ({"draft_tokens": torch.tensor([1, 1])}, "need draft_records"),
         ({"gate": "relu"}, "gate must be"),
         ({"offsets": torch.tensor([0, 6])}, r"q must have shape \[1, all tokens"),
     ]:

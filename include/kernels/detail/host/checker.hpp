@@ -66,7 +66,7 @@ struct region {
 /// broken the later ones are not evaluated, so they may rely on the earlier ones.
 class checker {
  public:
-  static constexpr int max_arrays = 24;
+  static constexpr int max_arrays = 25;
 
   explicit checker(const char* call) : call_(call) {}
 

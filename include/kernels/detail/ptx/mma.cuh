@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include <kernels/detail/device/grid.cuh>
 #include <kernels/detail/format.hpp>
 
 namespace kernels::detail::ptx {
@@ -28,6 +29,29 @@ KERNELS_DEVICE void load_matrices_transposed(std::uint32_t (&fragment)[4], std::
 KERNELS_DEVICE std::uint32_t transposed_matrix(std::uint32_t pair) {
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
   return pair;
+}
+
+/// The inverse of load_matrices, or of load_matrices_transposed.
+template <bool Transposed>
+KERNELS_DEVICE void store_matrices(std::uint32_t address, const std::uint32_t (&fragment)[4]) {
+  if constexpr (KERNELS_ARCH < 900) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const std::uint32_t row = __shfl_sync(all_lanes, address, 8 * i + lane_index() / 4);
+      const std::uint32_t pair = Transposed ? transposed_matrix(fragment[i]) : fragment[i];
+      asm volatile("st.shared.b32 [%0], %1;" ::"r"(row + lane_index() % 4 * 4), "r"(pair) : "memory");
+    }
+  } else if constexpr (Transposed) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "r"(address), "r"(fragment[0]), "r"(fragment[1]), "r"(fragment[2]), "r"(fragment[3])
+                 : "memory");
+  } else {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "r"(address), "r"(fragment[0]), "r"(fragment[1]), "r"(fragment[2]), "r"(fragment[3])
+                 : "memory");
+  }
 }
 
 /// a - b, for each of two elements of 16 bits.
@@ -81,5 +105,13 @@ KERNELS_DEVICE void mma(std::int32_t* sums, const std::uint32_t (&a)[4], std::ui
 }
 
 #undef KERNELS_MMA
+
+/// mma<float16>, with the sums as pairs of float16.
+KERNELS_DEVICE void mma_in_float16(std::uint32_t (&sums)[2], const std::uint32_t (&a)[4], std::uint32_t b0,
+                                   std::uint32_t b1) {
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%0, %1}, {%2, %3, %4, %5}, {%6, %7}, {%0, %1};"
+               : "+r"(sums[0]), "+r"(sums[1])
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
 
 }  // namespace kernels::detail::ptx

@@ -1,4 +1,4 @@
-// The bulk tensor copy engine (TMA), from sm_90 on: describing a tensor on the host, loading boxes of it.
+// The bulk tensor copy engine (TMA), from sm_90 on: describing a tensor on the host, moving boxes of it.
 #pragma once
 
 #include <cuda.h>
@@ -11,12 +11,12 @@
 
 namespace kernels::detail::ptx {
 
-/// Describes a packed 3D array, innermost size first, whose boxes land in the 128-byte swizzle. What a box
-/// reaches outside the array reads as zero, and floats are rounded to TF32 on the way. The driver is found at run time,
-/// so users need not link libcuda.
+/// Describes a 3D array, innermost size first, which is packed but for an `outer_stride` other than 0. Its boxes land
+/// in the 128-byte swizzle. What a box reaches outside the array reads as zero, and floats are rounded to TF32 on the
+/// way. The driver is found at run time, so users need not link libcuda.
 template <class T>
 static cudaError_t describe_tensor(CUtensorMap& map, const T* data, std::array<cuuint64_t, 3> sizes,
-                                   std::array<cuuint32_t, 3> box) {
+                                   std::array<cuuint32_t, 3> box, cuuint64_t outer_stride = 0) {
   static_assert(sizeof(T) == 2 || sizeof(T) == 4);
   thread_local void* entry = nullptr;  // finding it takes longer than calling it
   if (entry == nullptr) {
@@ -30,7 +30,8 @@ static cudaError_t describe_tensor(CUtensorMap& map, const T* data, std::array<c
   }
   if (entry == nullptr) return cudaErrorSymbolNotFound;
 
-  const std::array<cuuint64_t, 2> pitches = {sizes[0] * sizeof(T), sizes[0] * sizes[1] * sizeof(T)};
+  const std::array<cuuint64_t, 2> pitches = {sizes[0] * sizeof(T),
+                                             (outer_stride != 0 ? outer_stride : sizes[0] * sizes[1]) * sizeof(T)};
   const std::array<cuuint32_t, 3> steps = {1, 1, 1};
   const CUresult result = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(entry)(
       &map, sizeof(T) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, 3, const_cast<T*>(data),
@@ -54,6 +55,23 @@ KERNELS_DEVICE void load_bytes(std::uint32_t target, const void* source, std::ui
                :
                : "r"(target), "l"(source), "r"(count), "r"(done.address)
                : "memory");
+}
+
+/// Asks the L2 cache for a box.
+KERNELS_DEVICE void prefetch_box(const CUtensorMap& map, int i0, int i1, int i2) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(i0), "r"(i1), "r"(i2));
+}
+
+/// Writes as much of the box as is in the array.
+KERNELS_DEVICE void store_box(const CUtensorMap& map, int i0, int i1, int i2, std::uint32_t source) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&map), "r"(i0),
+               "r"(i1), "r"(i2), "r"(source)
+               : "memory");
+}
+
+/// Waits until this thread's stores have read their shared memory.
+KERNELS_DEVICE void await_stored_boxes() {
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
 }  // namespace kernels::detail::ptx

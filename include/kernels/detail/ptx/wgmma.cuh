@@ -33,6 +33,12 @@ KERNELS_DEVICE std::uint64_t transposed_operand(std::uint32_t address, std::uint
   return swizzled_operand(address) | std::uint64_t{panel_bytes / 16} << 16;
 }
 
+/// A transposed_operand without a swizzle, in matrices of 8 x 8 that are each 128 adjacent bytes. The two along k are
+/// adjacent too.
+KERNELS_DEVICE std::uint64_t blocked_operand(std::uint32_t address) {
+  return std::uint64_t{256 / 16} << 32 | std::uint64_t{128 / 16} << 16 | address % shared_window / 16;
+}
+
 KERNELS_DEVICE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 KERNELS_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
@@ -152,6 +158,16 @@ KERNELS_DEVICE void wgmma_transposed(float (&sums)[128], std::uint64_t a, std::u
     KERNELS_WGMMA_AS(128, "+f", "m64n256k16.f32.f16.f16", "%128, %129, 1, 1, 1, 1, 1");
   } else {
     KERNELS_WGMMA_AS(128, "+f", "m64n256k16.f32.bf16.bf16", "%128, %129, 1, 1, 1, 1, 1");
+  }
+}
+
+/// sums[64 x 64] += a[64 x 16] * b[16 x 64], for the 16-bit types. `b` is a transposed_operand.
+template <class T>
+KERNELS_DEVICE void wgmma_by_transposed(float (&sums)[32], const std::uint32_t (&a)[4], std::uint64_t b) {
+  if constexpr (std::is_same_v<T, float16>) {
+    KERNELS_WGMMA_FROM_REGISTERS(32, "+f", "m64n64k16.f32.f16.f16", "{%32, %33, %34, %35}, %36, 1, 1, 1, 1");
+  } else {
+    KERNELS_WGMMA_FROM_REGISTERS(32, "+f", "m64n64k16.f32.bf16.bf16", "{%32, %33, %34, %35}, %36, 1, 1, 1, 1");
   }
 }
 // clang-format on

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include <kernels/detail/format.hpp>
 #include <kernels/detail/host/checker.hpp>
 #include <kernels/recurrent_state/args.hpp>
 
@@ -68,6 +69,11 @@ token_parts<T> parts_of(const recurrent_state_shape& shape, T* q, T* k, T* v, co
   };
   return {{part(q, strides.q, 0, shape.q_dim), part(k, strides.k, shape.q_dim, shape.k_dim),
            part(v, strides.v, shape.q_dim + shape.k_dim, shape.v_dim)}};
+}
+
+template <class T>
+token_parts<format_t<T>> one_part(T* data, std::int64_t columns, std::int64_t stride) {
+  return parts_of<format_t<T>>({.q_dim = columns}, as_format(data), nullptr, nullptr, {stride});
 }
 
 }  // namespace kernels::detail::recurrent_state

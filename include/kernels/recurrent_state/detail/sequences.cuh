@@ -24,6 +24,9 @@ struct sequence_list {
         count(static_cast<int>(args.shape.sequences)),
         tokens(static_cast<int>(args.shape.tokens)) {}
 
+  /// One sequence.
+  explicit sequence_list(int length) : offsets(nullptr), count(1), tokens(length) {}
+
   /// A ragged batch may have tokens and no sequence, and then none is visited.
   [[nodiscard]] std::int64_t all_tokens() const {
     return offsets != nullptr && count > 0 ? tokens : std::int64_t{count} * tokens;
@@ -35,6 +38,13 @@ struct sequence_list {
     if (offsets == nullptr) return {std::int64_t{s} * tokens, std::int64_t{s + 1} * tokens};
     const int begin = min(max(offsets[s], 0), tokens);
     return {begin, min(max(offsets[s + 1], begin), tokens)};
+  }
+
+  /// From the first sequence's first token to the last one's last.
+  [[nodiscard]] KERNELS_DEVICE token_range covered() const {
+    if (offsets == nullptr) return {0, std::int64_t{count} * tokens};
+    const int begin = min(max(offsets[0], 0), tokens);
+    return {begin, min(max(offsets[count], begin), tokens)};
   }
 
   /// Calls use(s, the sequence, its tokens within `chunk`) for each sequence that has some.

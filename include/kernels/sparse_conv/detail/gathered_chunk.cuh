@@ -6,7 +6,7 @@
 
 #include <kernels/detail/device/pack.cuh>
 #include <kernels/detail/ptx/async_copy.cuh>
-#include <kernels/sparse_conv/detail/swizzle.hpp>
+#include <kernels/detail/swizzle.hpp>
 
 namespace kernels::detail::sparse_conv {
 

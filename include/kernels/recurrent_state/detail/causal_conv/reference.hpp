@@ -116,7 +116,7 @@ status causal_conv_forward(cpu_reference, const causal_conv_forward_args<T, Stat
         out.channel(c, s, tokens.first)[t] = round_to<format_t<T>>(outputs[t]);
     }
   }
-  mark_slot_conflicts(args);
+  mark_slot_conflicts(slots_of(args), args);
   return {};
 }
 

@@ -127,15 +127,16 @@ class any_channels {
 
   /// Ascending, an entry is read before it is overwritten.
   KERNELS_DEVICE void update_state() const {
+    const int written = at_.problem.conv_weight.exists() ? at_.kept + at_.sequence.drafts : 0;
 #pragma unroll 1
-    for (int first = 0; first < at_.kept; first += batch) {
+    for (int first = 0; first < written; first += batch) {
       element entries[batch][N];
 #pragma unroll
       for (int h = 0; h < batch; ++h)
-        load(at_.sequence.tokens.size() - at_.kept + first + h, first + h < at_.kept, entries[h]);
+        load(at_.sequence.tokens.size() - written + first + h, first + h < written, entries[h]);
 #pragma unroll
       for (int h = 0; h < batch; ++h)
-        share_if(first + h < at_.kept).each([&](int i) { at_.entry(first + h)[i * at_.channel_step] = entries[h][i]; });
+        share_if(first + h < written).each([&](int i) { at_.entry(first + h)[i * at_.channel_step] = entries[h][i]; });
     }
   }
 
@@ -145,14 +146,15 @@ class any_channels {
   /// Token t, which if it is negative is in the state.
   KERNELS_DEVICE void load(int t, bool wanted, element (&values)[N]) const {
     share_if(wanted && (t >= 0 || at_.sequence.has_state))
-        .load(t >= 0 ? at_.tokens + t * at_.stride : at_.entry(at_.kept + t), values, t >= 0 ? 1 : at_.channel_step);
+        .load(t >= 0 ? at_.tokens + t * at_.stride : at_.entry(at_.kept + at_.sequence.accepted + t), values,
+              t >= 0 ? 1 : at_.channel_step);
   }
 
   channel_places<Problem, N> at_;
 };
 
-/// For one token, the usual width and aligned runs. It gives the same bits.
-template <class Problem>
+/// For the usual width and aligned runs. It gives the same bits.
+template <class Problem, bool OneToken>
 class usual_channels {
   using element = typename Problem::element;
   static constexpr int n = 4, history = usual_width - 1;
@@ -162,12 +164,12 @@ class usual_channels {
   KERNELS_DEVICE usual_channels(const Problem& problem, const delta_sequence& sequence, int part, int column, int count)
       : at_(problem, sequence, part, column, count) {}
 
-  KERNELS_DEVICE void convolve(int, float (&values)[n]) const {
+  KERNELS_DEVICE void convolve(int t, float (&values)[n]) const {
     pack<element, n * usual_width> weights = {};
     if (exists())
       weights = load_aligned<n * usual_width>(at_.problem.conv_weight.first + std::int64_t{at_.channel} * usual_width);
     run window[usual_width];
-    load(window);
+    load(t - history, window);
     at_.share.load_parameter(at_.problem.conv_bias, at_.channel, 0.0F, values);
 #pragma unroll
     for (int e = 0; e < n * usual_width; ++e) {
@@ -178,38 +180,59 @@ class usual_channels {
     at_.activate(values);
   }
 
-  /// The new state is the window, or all of it but the oldest entry. It is loaded before `wait` and stored after it.
+  /// It starts to load before `wait`, and stores after it. Ascending, an entry is read before it is overwritten.
   template <class Wait>
   KERNELS_DEVICE void update_state(Wait wait) const {
+    const int written = at_.kept + at_.sequence.drafts, tokens = OneToken ? 1 : at_.sequence.tokens.size();
     run window[usual_width];
-    load(window);
+    int first = OneToken ? written - usual_width : 0;
+    load(OneToken ? -history : tokens - written, window);
     wait();
-#pragma unroll
-    for (int j = 0; j < usual_width; ++j) {
-      const int h = j + at_.kept - usual_width;
-      if (h >= 0 && exists() && at_.channel_step == 1) store_global<n>(at_.entry(h), window[j]);
-      if (h >= 0 && at_.channel_step > 1)
-        at_.share.each([&](int i) { at_.state[i * at_.channel_step + h] = window[j].get(i); });
+    store(first, written, window);
+#pragma unroll 1
+    while (!OneToken && (first += usual_width) < written) {
+      load(tokens - written + first, window);
+      store(first, written, window);
     }
   }
 
  private:
   KERNELS_DEVICE bool exists() const { return at_.share.first() < at_.share.count; }
 
-  KERNELS_DEVICE void load(run (&window)[usual_width]) const {
+  /// The tokens from `first` on, of which the negative ones are in the state. Those that do not exist are zeros.
+  KERNELS_DEVICE void load(int first, run (&window)[usual_width]) const {
 #pragma unroll
     for (run& values : window) values = run{};
     if (!exists()) return;
-    window[history] = load_aligned<n>(at_.tokens);
-    if (!at_.sequence.has_state) return;
+#pragma unroll
+    for (int j = 0; j < usual_width; ++j) {
+      if (first + j >= 0 && (OneToken || first + j < at_.sequence.tokens.size()))
+        window[j] = load_aligned<n>(at_.tokens + (first + j) * at_.stride);
+    }
+    if (!at_.sequence.has_state || first >= 0) return;
+    const int entry = at_.kept + at_.sequence.accepted + first;
     if (at_.channel_step == 1) {
 #pragma unroll
-      for (int h = 0; h < history; ++h) window[h] = load_aligned<n>(at_.entry(at_.problem.older_entries + h));
+      for (int j = 0; j < usual_width; ++j) {
+        if (first + j < 0) window[j] = load_aligned<n>(at_.entry(entry + j));
+      }
     } else {
 #pragma unroll
-      for (int e = 0; e < history * n; ++e)
-        window[e % history].set(e / history,
-                                at_.state[e / history * at_.channel_step + at_.problem.older_entries + e % history]);
+      for (int e = 0; e < usual_width * n; ++e) {
+        const int j = e % usual_width, i = e / usual_width;
+        if (first + j < 0) window[j].set(i, at_.state[i * at_.channel_step + entry + j]);
+      }
+    }
+  }
+
+  /// To the entries from `first` on that are between 0 and `end`.
+  KERNELS_DEVICE void store(int first, int end, const run (&window)[usual_width]) const {
+#pragma unroll
+    for (int j = 0; j < usual_width; ++j) {
+      const int h = first + j;
+      if (h < 0 || h >= end) continue;
+      if (exists() && at_.channel_step == 1) store_global<n>(at_.entry(h), window[j]);
+      if (at_.channel_step > 1) at_.share.each([&](int i) { at_.state[i * at_.channel_step + h] = window[j].get(i); });
     }
   }
 

@@ -11,15 +11,14 @@
 namespace kernels {
 namespace detail::recurrent_state {
 
-/// Whether it is a step of decoding with the published models' sizes, in which the convolution moves vectors.
+/// Whether it has the published models' sizes, and the convolution can move vectors.
 template <class T, class State>
 bool is_usual_step(const delta_problem<T, State>& problem) {
   const auto has_runs = [](const void* data, std::int64_t stride) {
     return common_alignment({data}, {stride}, sizeof(T)) == vector_bytes;
   };
-  return problem.sequences.offsets == nullptr && problem.sequences.tokens == 1 && problem.keys == usual_head &&
-         problem.values == usual_head && problem.conv_weight.first != nullptr && problem.history == usual_width - 1 &&
-         problem.older_entries <= 1 && has_runs(problem.conv_weight.first, 0) &&
+  return problem.keys == usual_head && problem.values == usual_head && problem.conv_weight.first != nullptr &&
+         problem.history == usual_width - 1 && problem.older_entries <= 1 && has_runs(problem.conv_weight.first, 0) &&
          has_runs(problem.conv_state, problem.pool.pitch) &&
          std::all_of(problem.parts, problem.parts + 3,
                      [&](const auto& part) { return has_runs(part.data, part.stride); });
@@ -28,12 +27,13 @@ bool is_usual_step(const delta_problem<T, State>& problem) {
 /// A state whose lines are not whole vectors takes the kernel for the largest heads.
 template <bool KeysFirst, class T, class State>
 static void launch_delta(launcher& launch, const delta_problem<T, State>& problem, const gated_delta_shape& shape) {
-  const auto start = [&]<int Keys, bool Whole, bool Usual = false>() {
+  const auto start = [&]<int Keys, bool Whole, step_form Form = step_form::any>() {
     using unit = state_unit<compute_t<T>, State, Keys, KeysFirst, Whole>;
-    const auto kernel = gated_delta_kernel<T, State, unit, Usual>;
+    const auto kernel = gated_delta_kernel<T, State, unit, Form>;
     thread_local cluster_limit limit;
     const delta_partition partition(shape, unit::values, launch.device(),
-                                    launch.fitting_cluster(kernel, unit::block_threads, limit));
+                                    launch.fitting_cluster(kernel, unit::block_threads, limit),
+                                    problem.most_drafts == 0);
     launch(kernel,
            {.blocks = shape.sequences * shape.key_heads * partition.blocks(),
             .threads = unit::block_threads,
@@ -45,7 +45,11 @@ static void launch_delta(launcher& launch, const delta_problem<T, State>& proble
     return start.template operator()<largest_head, false>();
   if (problem.keys > usual_head) return start.template operator()<largest_head, true>();
   if constexpr (!is_double<T>) {
-    if (is_usual_step(problem)) return start.template operator()<usual_head, true, true>();
+    const bool one_token =
+        problem.sequences.offsets == nullptr && problem.sequences.tokens == 1 && problem.most_drafts == 0;
+    if (is_usual_step(problem) && one_token)
+      return start.template operator()<usual_head, true, step_form::usual_token>();
+    if (is_usual_step(problem)) return start.template operator()<usual_head, true, step_form::usual>();
   }
   start.template operator()<usual_head, true>();
 }

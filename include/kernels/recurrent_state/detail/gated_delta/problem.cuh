@@ -3,7 +3,9 @@
 
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
+#include <kernels/detail/device/activation.cuh>
 #include <kernels/detail/either.hpp>
 #include <kernels/recurrent_state/detail/gated_delta/validate.hpp>
 #include <kernels/recurrent_state/detail/sequences.cuh>
@@ -18,6 +20,28 @@ struct token_rows {
   KERNELS_DEVICE T* at(std::int64_t token, int column) const { return data + token * stride + column; }
 };
 
+template <class T>
+auto rows_of(T* data, std::int64_t stride, std::int64_t columns) {
+  return token_rows<std::remove_pointer_t<decltype(as_format(data))>>{as_format(data), row_stride(stride, columns)};
+}
+
+template <class T>
+token_rows<const T> read_only(token_rows<T> rows) {
+  return {rows.data, rows.stride};
+}
+
+/// From a float_or or a written_float_or.
+template <class Array>
+auto either_of(const Array& given) {
+  using elements = std::remove_pointer_t<decltype(as_format(given.elements))>;
+  return either<elements, std::remove_pointer_t<decltype(given.floats)>>{as_format(given.elements), given.floats};
+}
+
+template <class Compute>
+KERNELS_DEVICE Compute log_decay_of(Compute a_log, Compute biased_a) {
+  return -exp(a_log) * (relu(biased_a) + log1p(exp(-fabs(biased_a))));
+}
+
 /// A parameter's value whose load has been issued, and that nothing waits for until it is asked for. Zero if the
 /// parameter does not exist.
 template <class T>
@@ -25,7 +49,9 @@ struct fetched {
   T element = {};
   float wide = 0;
 
-  KERNELS_DEVICE fetched(const either<const T, const float>& array, int index) {
+  fetched() = default;
+
+  KERNELS_DEVICE fetched(const either<const T, const float>& array, std::int64_t index) {
     if (array.first != nullptr) element = array.first[index];
     if (array.second != nullptr) wide = array.second[index];
   }
@@ -53,6 +79,9 @@ struct delta_problem {
   int history, older_entries;  ///< a conv state keeps that many before the history
   compute eps, q_scale, per_value;
   bool per_channel, silu_gate;
+  const std::int32_t *draft_tokens, *accepted_tokens;
+  compute* records;
+  int most_drafts, record_size;  ///< the first is 0 in a call without drafts
 
   template <class Args, class Conv>
   delta_problem(const Args& args, const Conv& conv)
@@ -70,12 +99,12 @@ struct delta_problem {
         a(rows_of(args.a, args.a_stride, decay_count(args))),
         b(rows_of(args.b, args.b_stride, args.shape.value_heads)),
         z(rows_of(args.norm.z, args.norm.z_stride, conv.shape.v_dim)),
-        out{as_format(args.out), row_stride(args.out_stride, conv.shape.v_dim)},
-        conv_weight(parameter_of(args.conv.weight)),
-        conv_bias(parameter_of(args.conv.bias)),
-        a_log(parameter_of(args.a_log)),
-        dt_bias(parameter_of(args.dt_bias)),
-        norm_weight(parameter_of(args.norm.weight)),
+        out(rows_of(args.out, args.out_stride, conv.shape.v_dim)),
+        conv_weight(either_of(args.conv.weight)),
+        conv_bias(either_of(args.conv.bias)),
+        a_log(either_of(args.a_log)),
+        dt_bias(either_of(args.dt_bias)),
+        norm_weight(either_of(args.norm.weight)),
         conv_state(as_format(args.conv.state)),
         pool(conv.state, conv.shape),
         history(static_cast<int>(conv.shape.history)),
@@ -84,25 +113,34 @@ struct delta_problem {
         q_scale(static_cast<compute>(1 / std::sqrt(keys))),
         per_value(compute{1} / static_cast<compute>(values)),
         per_channel(args.decay == delta_decay::per_channel),
-        silu_gate(args.norm.gate == delta_gate::silu) {}
-
- private:
-  static token_rows<const T> rows_of(const auto* data, std::int64_t stride, std::int64_t columns) {
-    return {as_format(data), row_stride(stride, columns)};
-  }
-  static parameter parameter_of(const auto& given) { return {as_format(given.elements), given.floats}; }
+        silu_gate(args.norm.gate == delta_gate::silu),
+        draft_tokens(args.draft_tokens),
+        accepted_tokens(args.accepted_tokens),
+        records(args.drafts.records),
+        most_drafts(has_drafts(args) ? static_cast<int>(args.drafts.most) : 0),
+        record_size(static_cast<int>(recurrent_state::record_size(args))) {}
 };
 
 struct delta_sequence {
   token_range tokens;
   int slot;
   bool has_state;
+  int accepted = 0, drafts = 0;
 
   template <class Problem>
   KERNELS_DEVICE delta_sequence(const Problem& problem, int s, bool is_one_token)
       : tokens(is_one_token ? token_range{s, s + 1} : problem.sequences[s]),
         slot(problem.slots != nullptr ? problem.slots[s] : s),
-        has_state(problem.has_initial_state == nullptr || problem.has_initial_state[s] != 0) {}
+        has_state(problem.has_initial_state == nullptr || problem.has_initial_state[s] != 0) {
+    if (is_one_token) return;
+    if (problem.accepted_tokens != nullptr && has_state)
+      accepted = min(max(problem.accepted_tokens[s], 0), problem.most_drafts);
+    if (problem.draft_tokens != nullptr)
+      drafts = min(max(problem.draft_tokens[s], 0), min(problem.most_drafts, tokens.size()));
+  }
+
+  /// The tokens before the drafts.
+  [[nodiscard]] KERNELS_DEVICE int certain() const { return tokens.size() - drafts; }
 };
 
 }  // namespace kernels::detail::recurrent_state

@@ -4,26 +4,22 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <numeric>
 #include <vector>
 
 #include <kernels/recurrent_state/detail/causal_conv/reference.hpp>
-#include <kernels/recurrent_state/detail/gated_delta/validate.hpp>
+#include <kernels/recurrent_state/detail/gated_delta/reference_rule.hpp>
 
 namespace kernels {
 namespace detail::recurrent_state {
-
-inline double sum_of_squares(const std::vector<double>& x) {
-  return std::inner_product(x.begin(), x.end(), x.begin(), 0.0);
-}
 
 /// One sequence that has a slot.
 template <class T, class State>
 struct reference_delta : reference_sequence {
   const gated_delta_args<T, State>& args;
-  std::int64_t s;
+  std::int64_t s, slot = entry_or(args.slots, s, s);
   std::int64_t keys = args.shape.key_size, values = args.shape.value_size;
-  std::vector<std::vector<double>> channels;  ///< q, k and v over the tokens, after any convolution
+  bool has_state = entry_or(args.has_initial_state, s, 1) != 0;
+  std::vector<line> channels;  ///< q, k and v over the tokens, after any convolution
 
   reference_delta(const gated_delta_args<T, State>& call, std::int64_t sequence)
       : reference_sequence(call, sequence), args(call), s(sequence) {
@@ -35,77 +31,76 @@ struct reference_delta : reference_sequence {
     }
   }
 
-  static double at(const float_or<T>& parameter, std::int64_t index, double absent = 0) {
-    return parameter_or(parameter.elements, parameter.floats, index, absent);
+  [[nodiscard]] const T* row(const T* rows, std::int64_t stride, std::int64_t columns, std::int64_t t) const {
+    return rows + (first + t) * row_stride(stride, columns);
   }
 
-  [[nodiscard]] double at(const T* rows, std::int64_t stride, std::int64_t columns, std::int64_t t,
-                          std::int64_t column) const {
-    return to_compute(rows[(first + t) * row_stride(stride, columns) + column]);
-  }
-
-  /// Head h of q, or of k if the heads are counted on from q's.
-  [[nodiscard]] std::vector<double> normalised(std::int64_t h, std::int64_t t) const {
-    std::vector<double> x(keys);
-    for (std::int64_t i = 0; i < keys; ++i) x[i] = channels[h * keys + i][t];
-    const double length = std::sqrt(sum_of_squares(x) + key_eps);
-    for (double& value : x) value /= length;
+  [[nodiscard]] line channels_from(std::int64_t channel, std::int64_t size, std::int64_t t) const {
+    line x(size);
+    for (std::int64_t i = 0; i < size; ++i) x[i] = channels[channel + i][t];
     return x;
   }
 
-  /// Advances value head h's state, which is [values, keys], by token t. Returns the rule's output.
-  std::vector<double> advance(std::vector<double>& state, std::int64_t h, std::int64_t t) const {
-    const std::int64_t key_head = h / (args.shape.value_heads / args.shape.key_heads);
-    const std::vector<double> q = normalised(key_head, t);
-    const std::vector<double> k = normalised(args.shape.key_heads + key_head, t);
+  [[nodiscard]] reference_token token(std::int64_t h, std::int64_t t) const {
+    const std::int64_t key_heads = args.shape.key_heads, key_head = h / (args.shape.value_heads / key_heads);
+    line decay(keys);
     for (std::int64_t i = 0; i < keys; ++i) {
       const std::int64_t own = args.decay == delta_decay::per_channel ? h * keys + i : h;
-      const double x = at(args.a, args.a_stride, decay_count(args), t, own) + at(args.dt_bias, own);
-      const double softplus = std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x)));
-      const double decay = std::exp(-std::exp(at(args.a_log, h)) * softplus);
-      for (std::int64_t j = 0; j < values; ++j) state[j * keys + i] *= decay;
+      const double a = to_compute(row(args.a, args.a_stride, decay_count(args), t)[own]);
+      decay[i] = std::exp(reference_log_decay(value_of(args.a_log, h), a + value_of(args.dt_bias, own)));
     }
-    const double beta = reference_sigmoid(at(args.b, args.b_stride, args.shape.value_heads, t, h));
-    std::vector<double> output(values);
-    for (std::int64_t j = 0; j < values; ++j) {
-      double* row = &state[j * keys];
-      const double v = channels[2 * args.shape.key_heads * keys + h * values + j][t];
-      const double delta = beta * (v - std::inner_product(k.begin(), k.end(), row, 0.0));
-      for (std::int64_t i = 0; i < keys; ++i) row[i] += delta * k[i];
-      output[j] = std::inner_product(q.begin(), q.end(), row, 0.0) / std::sqrt(static_cast<double>(keys));
-    }
-    return output;
+    return {.q = scaled(normalised(channels_from(key_head * keys, keys, t)), 1 / std::sqrt(static_cast<double>(keys))),
+            .k = normalised(channels_from((key_heads + key_head) * keys, keys, t)),
+            .v = channels_from(2 * key_heads * keys + h * values, values, t),
+            .decay = decay,
+            .beta = reference_sigmoid(to_compute(row(args.b, args.b_stride, args.shape.value_heads, t)[h]))};
   }
 
-  void apply_norm(std::vector<double>& output, std::int64_t h, std::int64_t t) const {
-    const double size = std::sqrt(sum_of_squares(output) / static_cast<double>(values) + args.norm.eps);
+  /// What a token does to the state: k, each value's change, and the decays. Any token could have been a draft, and
+  /// must give the same bits then, so each goes through a record.
+  [[nodiscard]] std::vector<compute_t<T>> record_of(const line& state, const reference_token& token) const {
+    line all = token.k;
+    for (const double delta : deltas_of(state, token)) all.push_back(delta);
+    all.insert(all.end(), token.decay.begin(), token.decay.end());
+    return {all.begin(), all.begin() + record_size(args)};
+  }
+
+  /// A float state is rounded after each token, as it would be between calls.
+  void apply(const compute_t<T>* record, line& state) const {
     for (std::int64_t j = 0; j < values; ++j) {
-      const double z = at(args.norm.z, args.norm.z_stride, args.shape.value_heads * values, t, h * values + j);
-      output[j] *=
-          at(args.norm.weight, j, 1) / size * reference_sigmoid(z) * (args.norm.gate == delta_gate::silu ? z : 1);
+      for (std::int64_t i = 0; i < keys; ++i) {
+        const double decay = record[keys + values + (args.decay == delta_decay::per_channel ? i : 0)];
+        const double delta = record[keys + j];
+        state[j * keys + i] = static_cast<compute_t<State>>(state[j * keys + i] * decay + delta * record[i]);
+      }
     }
+  }
+
+  [[nodiscard]] compute_t<T>* kept_record(std::int64_t h, std::int64_t draft) const {
+    return args.drafts.records + ((slot * args.shape.value_heads + h) * args.drafts.most + draft) * record_size(args);
   }
 
   void run_head(std::int64_t h) const {
-    const extent pool = delta_states(args);
-    const auto stored = [&](std::int64_t e) -> State& {
-      const bool transposed = args.state_format.layout == delta_state_layout::keys_first;
-      return args.state[entry_or(args.slots, s, s) * row_stride(pool.stride, pool.cols) + h * values * keys +
-                        (transposed ? e % keys * values + e / keys : e)];
-    };
-    std::vector<double> state(values * keys);
-    for (std::int64_t e = 0; e < values * keys && entry_or(args.has_initial_state, s, 1) != 0; ++e)
-      state[e] = to_compute(stored(e));
-    const auto out = outputs_of(args);
+    const std::int64_t columns = args.shape.value_heads * values, most = args.drafts.most;
+    line state = load_state(args, has_state ? args.state : nullptr, slot, h);
+    for (std::int64_t i = 0; has_state && i < std::min(entry_or(args.accepted_tokens, s, 0), most); ++i)
+      apply(kept_record(h, i), state);
+    const std::int64_t certain =
+        count - std::max<std::int64_t>(std::min({entry_or(args.draft_tokens, s, 0), most, count}), 0);
     for (std::int64_t t = 0; t < count; ++t) {
-      std::vector<double> output = advance(state, h, t);
-      if (args.norm.z != nullptr) apply_norm(output, h, t);
-      for (std::int64_t j = 0; j < values; ++j)
-        out.channel(static_cast<int>(h * values + j))[first + t] = round_to<format_t<T>>(output[j]);
-      // A float state is rounded after each token, as it would be between calls.
-      for (double& value : state) value = static_cast<compute_t<State>>(value);
+      if (t == certain) store_state(args, args.state, slot, h, state);
+      const reference_token next = token(h, t);
+      const auto record = record_of(state, next);
+      if (t >= certain) std::ranges::copy(record, kept_record(h, t - certain));
+      apply(record.data(), state);
+      line output = output_of(state, next);
+      if (args.norm.z != nullptr) {
+        const T* z = row(args.norm.z, args.norm.z_stride, columns, t) + h * values;
+        output = gated_norm(args.norm, output, line_at(z, values));
+      }
+      store_line(args.out + (first + t) * row_stride(args.out_stride, columns) + h * values, output);
     }
-    for (std::int64_t e = 0; e < values * keys; ++e) stored(e) = round_to<State>(state[e]);
+    if (certain == count) store_state(args, args.state, slot, h, state);
   }
 };
 
@@ -127,7 +122,7 @@ status gated_delta_step(cpu_reference, const gated_delta_args<T, State>& args) {
     for (std::int64_t t = 0; t < padding.count; ++t)
       std::fill_n(&out.channel(0)[padding.first + t], out.of[0].dim, format_t<T>{});
   }
-  mark_slot_conflicts(args);
+  mark_slot_conflicts(slots_of(args), args);
   return {};
 }
 

@@ -4,6 +4,7 @@
 
 #include <kernels/detail/device/pack.cuh>
 #include <kernels/detail/device/reduce.cuh>
+#include <kernels/detail/device/rounded.hpp>
 
 namespace kernels::detail::recurrent_state {
 
@@ -13,6 +14,17 @@ struct alignas(vector_bytes) token_inputs {
   Value q[Keys], k[Keys], decay[Keys];
   Value v[Values], gate[Values];
   Value beta;
+};
+
+/// What a draft does to a head's state: S = S * decay + delta k^T.
+template <class Value>
+struct draft_record {
+  Value* k;
+  int keys, values;
+  bool per_channel;
+
+  KERNELS_DEVICE Value* deltas() const { return k + keys; }
+  KERNELS_DEVICE Value* decays() const { return deltas() + values; }
 };
 
 template <class State>
@@ -67,13 +79,28 @@ class state_unit {
     }
   }
 
-  /// One token of the rule. Calls emit(value, its output, copy) in the 8 or more lanes that have each value, which
-  /// `copy` counts.
+  /// Repeats what `advance` did for a token, bit for bit.
+  KERNELS_DEVICE void apply(const draft_record<Value>& record) {
+    Value deltas[own_values];
+#pragma unroll
+    for (int own = 0; own < own_values; ++own)
+      deltas[own] = value_of(own) < record.values ? record.deltas()[value_of(own)] : 0;
+    const auto at = [&](const Value* line, int key) { return key < record.keys ? line[key] : 0; };
+    if (record.per_channel) {
+      each([&](Value& state, int, int key) { state = rounded::multiply(state, at(record.decays(), key)); });
+    } else {
+      each([decay = record.decays()[0]](Value& state, int, int) { state = rounded::multiply(state, decay); });
+    }
+    each([&](Value& state, int own, int key) { state = rounded::multiply_add(deltas[own], at(record.k, key), state); });
+  }
+
+  /// One token of the rule. Calls emit(value, its output, its delta, copy) in the 8 or more lanes that have each value,
+  /// which `copy` counts.
   template <class Inputs, class Emit>
   KERNELS_DEVICE void advance(const Inputs& token, Emit emit) {
     Value recalled[own_values] = {};
     each([&](Value& state, int own, int key) {
-      state *= token.decay[key];
+      state = rounded::multiply(state, token.decay[key]);
       recalled[own] += state * token.k[key];
     });
     add_over_keys(recalled);
@@ -82,12 +109,13 @@ class state_unit {
     for (int own = 0; own < own_values; ++own) deltas[own] = token.beta * (token.v[value_of(own)] - recalled[own]);
     Value outputs[own_values] = {};
     each([&](Value& state, int own, int key) {
-      state += deltas[own] * token.k[key];
+      state = rounded::multiply_add(deltas[own], token.k[key], state);
       outputs[own] += state * token.q[key];
     });
     add_over_keys(outputs);
 #pragma unroll
-    for (int own = 0; own < own_values; ++own) emit(value_of(own), outputs[own], KeysFirst ? line() : column());
+    for (int own = 0; own < own_values; ++own)
+      emit(value_of(own), outputs[own], deltas[own], KeysFirst ? line() : column());
   }
 
  private:

@@ -4,6 +4,9 @@
 //   2. advances the state, a unit per warp, and sends the outputs to every block that has a part of this head;
 //   3. normalises and writes its own outputs.
 // The convolution's state is written after the cluster's last barrier, when no block reads it any more.
+//
+// The rule's state is stored as it is before the first draft, and each draft leaves a record. A round starts by
+// applying those that the stored state lacks: the last call's accepted drafts, or this call's earlier ones.
 #pragma once
 
 #include <cstdint>
@@ -18,15 +21,19 @@
 
 namespace kernels::detail::recurrent_state {
 
-/// `Usual` says that is_usual_step, which makes the sizes constants and leaves out most branches.
-template <class T, class State, class Unit, bool Usual>
+/// The usual sizes are constants, which leaves out most branches. One token without drafts leaves out the rest.
+enum class step_form { any, usual, usual_token };
+
+template <class T, class State, class Unit, step_form Form>
 struct delta_block {
   using compute = compute_t<T>;
+  static constexpr bool usual = Form != step_form::any, one_token = Form == step_form::usual_token;
   static constexpr int keys = Unit::keys, per_lane = keys / warp_size;
   static_assert(keys % warp_size == 0, "each lane convolves as many of a head's keys");
-  static constexpr int round_tokens = Usual ? 1 : 16 / sizeof(compute), most_values = Usual ? usual_head : largest_head;
+  static constexpr int round_tokens = one_token ? 1 : 16 / sizeof(compute),
+                       most_values = usual ? usual_head : largest_head;
   using inputs = token_inputs<compute, keys, most_values>;
-  using channels = std::conditional_t<Usual, usual_channels<delta_problem<T, State>>,
+  using channels = std::conditional_t<usual, usual_channels<delta_problem<T, State>, one_token>,
                                       any_channels<delta_problem<T, State>, per_lane>>;
 
   /// What a warp does for one token, before the rule. The first three are the parts of the convolution.
@@ -46,14 +53,14 @@ struct delta_block {
   int key_head, rank, first_value, own_values;
 
   KERNELS_DEVICE static int warps() { return Unit::block_threads / warp_size; }
-  KERNELS_DEVICE int key_size() const { return Usual ? usual_head : problem.keys; }
-  KERNELS_DEVICE int value_size() const { return Usual ? usual_head : problem.values; }
+  KERNELS_DEVICE int key_size() const { return usual ? usual_head : problem.keys; }
+  KERNELS_DEVICE int value_size() const { return usual ? usual_head : problem.values; }
 
   /// Calls use(first) for as much of `count` as a warp takes at a time.
   template <class Use>
   KERNELS_DEVICE static void in_portions(int count, Use use) {
 #pragma unroll 1
-    for (int first = 0; first < (Usual ? 1 : count); first += keys) use(first);
+    for (int first = 0; first < (usual ? 1 : count); first += keys) use(first);
   }
 
   KERNELS_DEVICE bool is_split() const { return KERNELS_ARCH >= 900 && partition.splits > 1; }
@@ -89,8 +96,7 @@ struct delta_block {
       const int column = problem.per_channel ? head * key_size() + min(key, key_size() - 1) : head;
       const T a = *problem.a.at(row, column);
       const fetched<T> a_log(problem.a_log, head), dt_bias(problem.dt_bias, column);
-      const compute x = to_compute(a) + dt_bias.value();
-      const compute decay = exp(-exp(a_log.value()) * (relu(x) + log1p(exp(-fabs(x)))));
+      const compute decay = exp(log_decay_of(a_log.value(), to_compute(a) + dt_bias.value()));
       token.decay[key] = decay;
 #pragma unroll
       for (int i = 1; i < per_lane; ++i) {
@@ -118,14 +124,14 @@ struct delta_block {
   KERNELS_DEVICE void prepare(int head, int first, int count) const {
 #pragma unroll 1
     for (int item = warps() - 1 - warp_index(); item < count * tasks; item += warps()) {
-      const int t = Usual ? 0 : item / tasks, kind = item - t * tasks;
+      const int t = one_token ? 0 : item / tasks, kind = item - t * tasks;
       const std::int64_t row = sequence.tokens.begin + first + t;
       if (kind <= of_v) prepare_channels(kind, head, first + t, shared.tokens[t]);
       if (kind == of_decay) prepare_decay(head, row, shared.tokens[t]);
       if (kind == of_gate && problem.z.data != nullptr) prepare_gate(head, row, shared.tokens[t]);
       if (kind == of_beta && lane_index() == 0)
         shared.tokens[t].beta = sigmoid<false>(to_compute(*problem.b.at(row, head)));
-      if (Usual && warps() >= tasks) break;
+      if (one_token && warps() >= tasks) break;
     }
   }
 
@@ -137,16 +143,47 @@ struct delta_block {
     return warp_sum(sum);
   }
 
-  KERNELS_DEVICE void advance(Unit& unit, int count, unsigned round) const {
+  KERNELS_DEVICE draft_record<compute> record(int head, int draft) const {
+    const std::int64_t of_head = std::int64_t{sequence.slot} * problem.key_heads * problem.group + head;
+    return {problem.records + (of_head * problem.most_drafts + draft) * problem.record_size, key_size(), value_size(),
+            problem.per_channel};
+  }
+
+  /// Which draft the sequence's token t is; negative for a certain token.
+  KERNELS_DEVICE int draft_of(int t) const { return one_token ? -1 : t - sequence.certain(); }
+
+  KERNELS_DEVICE void advance(Unit& unit, const head_state<State>& state, int head, int first, int count,
+                              unsigned round) const {
     unit.widen();
 #pragma unroll 1
+    for (int draft = 0; draft < (first == 0 ? sequence.accepted : draft_of(first)); ++draft)
+      unit.apply(record(head, draft));
+#pragma unroll 1
     for (int t = 0; t < count; ++t) {
-      unit.advance(shared.tokens[t], [&](int value, compute output, int copy) {
+      const int draft = draft_of(first + t);
+      if (draft == 0) unit.store(state);
+      unit.advance(shared.tokens[t], [&](int value, compute output, compute delta, int copy) {
         compute* target = &shared.outputs[round % 2][t][value];
         if (!is_split() && copy == 0) *target = output;
         if (is_split() && copy < partition.splits && value < value_size())
           ptx::send((rank & -partition.splits) + copy, ptx::shared_address(target), output, arrivals(round).address);
+        if (draft >= 0 && copy == 0) shared.tokens[t].v[value] = delta;
       });
+    }
+    if (draft_of(first + count) <= 0) unit.store(state);
+  }
+
+  /// Once no warp reads the old ones. A draft's deltas have replaced its v. A call with drafts splits no head.
+  KERNELS_DEVICE void write_records(int head, int first, int count) const {
+#pragma unroll 1
+    for (int t = max(-draft_of(first), 0); t < count; ++t) {
+      const draft_record<compute> own = record(head, draft_of(first + t));
+#pragma unroll 1
+      for (int i = thread_index(); i < max(own.keys, own.values); i += Unit::block_threads) {
+        if (i < own.keys) own.k[i] = shared.tokens[t].k[i];
+        if (i < own.values) own.deltas()[i] = shared.tokens[t].v[i];
+        if (i < (own.per_channel ? own.keys : 1)) own.decays()[i] = shared.tokens[t].decay[i];
+      }
     }
   }
 
@@ -175,6 +212,19 @@ struct delta_block {
     }
   }
 
+  /// Preparing several tokens leaves no registers for the state. It goes to the L2 cache meanwhile, as do accepted
+  /// drafts.
+  KERNELS_DEVICE void prefetch(const head_state<State>& state, int head) const {
+    const auto ask = [](const auto* data, int count) {
+      constexpr int step = 64 / sizeof(*data);
+#pragma unroll 1
+      for (int i = thread_index() * step; i < count; i += Unit::block_threads * step)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(data + i));
+    };
+    ask(state.data, state.keys * state.values);
+    ask(record(head, 0).k, sequence.accepted * problem.record_size);
+  }
+
   KERNELS_DEVICE void take_round(int head, int first, int count, unsigned round) const {
     const head_state<State> state = {
         problem.state + sequence.slot * problem.pitch + std::int64_t{head} * (key_size() * value_size()), key_size(),
@@ -182,19 +232,21 @@ struct delta_block {
     const bool present = first > 0 || sequence.has_state;
     int value = warp_index() * Unit::values;
     Unit unit;
-    if (value < own_values) unit.load(state, first_value + value, present);
+    if (one_token && value < own_values) unit.load(state, first_value + value, present);
+    if (!one_token && first == 0 && present) prefetch(state, head);
     prepare(head, first, count);
     __syncthreads();
     if (partition.blocks() > 1) ptx::cluster_arrive();
     if (is_split() && thread_index() == 0) arrivals(round).arrive_expecting(count * value_size() * sizeof(compute));
 #pragma unroll 1
     while (value < own_values) {
-      advance(unit, count, round);
-      unit.store(state);
+      if (!one_token) unit.load(state, first_value + value, present);
+      advance(unit, state, head, first, count, round);
       value += warps() * Unit::values;
-      if (value < own_values) unit.load(state, first_value + value, present);
+      if (one_token && value < own_values) unit.load(state, first_value + value, present);
     }
     if (!is_split()) __syncthreads();
+    write_records(head, first, count);
     // The first warp stays even without values of its own, as long as other blocks may send to this one.
     if (warp_index() * warp_size < max(own_values, 1)) write_outputs(head, first, count, round);
   }
@@ -210,7 +262,7 @@ struct delta_block {
     const int part = warps() - 1 - warp_index();
     const bool updates = part == of_v || (part < of_v && with_keys && rank == 0);
     if (!updates) return await_cluster();
-    if constexpr (Usual) {
+    if constexpr (usual) {
       channels_of(part, head, 0).update_state([&] { await_cluster(); });
     } else {
       await_cluster();
@@ -219,7 +271,7 @@ struct delta_block {
   }
 
   KERNELS_DEVICE void run(int first_head) const {
-    const int tokens = Usual ? 1 : sequence.tokens.size();
+    const int tokens = one_token ? 1 : sequence.tokens.size();
     unsigned round = 0;
 #pragma unroll 1
     for (int h = first_head; h < problem.group; h += partition.owners) {
@@ -253,11 +305,11 @@ KERNELS_DEVICE void prepare_while_waiting(const Parameters& parameters, int valu
   asm volatile("{ .reg .pred never; setp.eq.u32 never, %0, 0xffffffff; @never nanosleep.u32 0; }" ::"r"(sum));
 }
 
-template <class T, class State, class Unit, bool Usual>
+template <class T, class State, class Unit, step_form Form>
 static __global__ void __launch_bounds__(Unit::most_threads, 1)
     gated_delta_kernel(const __grid_constant__ delta_problem<T, State> problem,
                        const __grid_constant__ delta_partition partition) {
-  using block = delta_block<T, State, Unit, Usual>;
+  using block = delta_block<T, State, Unit, Form>;
   __shared__ typename block::memory shared;
   const int cluster = block_index() / partition.blocks();
   const int rank = block_index() - cluster * partition.blocks();
@@ -272,7 +324,7 @@ static __global__ void __launch_bounds__(Unit::most_threads, 1)
   }
   prepare_while_waiting(problem, s + first_value);
   await_previous_kernel();
-  const delta_sequence sequence(problem, s, Usual);
+  const delta_sequence sequence(problem, s, block::one_token);
   block{problem,
         partition,
         shared,

@@ -21,12 +21,13 @@ struct delta_partition {
   int owners = 1, splits = 1, values_of_split;
 
   /// A warp holds `unit` values of a state at a time. The device can place a cluster of `fitting_blocks`.
-  delta_partition(const gated_delta_shape& shape, int unit, const device_traits& device, int fitting_blocks) {
+  delta_partition(const gated_delta_shape& shape, int unit, const device_traits& device, int fitting_blocks,
+                  bool may_split = true) {
     const std::int64_t clusters = shape.sequences * shape.key_heads;
     const int most_blocks = std::clamp(fitting_blocks, 1, largest_cluster);
     owners = most_blocks;
     while (shape.value_heads / shape.key_heads % owners != 0) --owners;
-    while (2 * blocks() <= most_blocks && 2 * blocks() * clusters <= device.multiprocessors &&
+    while (may_split && 2 * blocks() <= most_blocks && 2 * blocks() * clusters <= device.multiprocessors &&
            2 * splits * unit <= shape.value_size)
       splits *= 2;
     values_of_split = round_up(ceil_div(static_cast<int>(shape.value_size), splits), unit);

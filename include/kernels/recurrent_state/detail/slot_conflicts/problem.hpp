@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include <kernels/recurrent_state/detail/causal_conv/token_arrays.hpp>
-#include <kernels/recurrent_state/detail/gated_delta/validate.hpp>
+#include <kernels/recurrent_state/detail/delta_layer/validate.hpp>
 
 namespace kernels::detail::recurrent_state {
 
@@ -60,6 +60,19 @@ slot_problem<format_t<T>, format_t<State>> slots_of(const gated_delta_args<T, St
           .out = outputs_of(args),
           .state = {as_format(args.state), pool.cols, row_stride(pool.stride, pool.cols)},
           .second_state = written_pool_of(convolution_of(args))};
+}
+
+template <class T, class State>
+slot_problem<format_t<T>, format_t<State>> slots_of(const gated_delta_forward_args<T, State>& args) {
+  const extent pool = delta_states(args.layer);
+  return {.is_asked = args.mark_slot_conflicts && args.slots != nullptr && args.state_out != nullptr,
+          .slot_count = pool.rows,
+          .slots = args.slots,
+          .write_slots = nullptr,
+          .has_state = args.layer.has_initial_state,
+          .reads_what_it_writes = args.layer.state_in == args.state_out,
+          .out = outputs_of(args),
+          .state = {as_format(args.state_out), pool.cols, row_stride(pool.stride, pool.cols)}};
 }
 
 }  // namespace kernels::detail::recurrent_state

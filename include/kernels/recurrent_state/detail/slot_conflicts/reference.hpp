@@ -11,9 +11,9 @@
 
 namespace kernels::detail::recurrent_state {
 
-template <class Args>
-void mark_slot_conflicts(const Args& args) {
-  const auto problem = slots_of(args);
+/// `args` describes the sequences.
+template <class T, class State, class Args>
+void mark_slot_conflicts(const slot_problem<T, State>& problem, const Args& args) {
   if (!problem.is_asked) return;
   const auto exists = [&](std::int64_t slot) { return slot >= 0 && slot < problem.slot_count; };
   const auto read_by = [&](std::int64_t s) { return entry_or(problem.slots, s, s); };

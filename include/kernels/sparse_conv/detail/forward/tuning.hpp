@@ -8,11 +8,11 @@
 #include <numeric>
 #include <span>
 
+#include <kernels/detail/swizzle.hpp>
 #include <kernels/sparse_conv/args.hpp>
 #include <kernels/sparse_conv/detail/halo/gains.hpp>
 #include <kernels/sparse_conv/detail/layer.hpp>
 #include <kernels/sparse_conv/detail/plan/layout.hpp>
-#include <kernels/sparse_conv/detail/swizzle.hpp>
 #include <kernels/sparse_conv/detail/validate.hpp>
 
 namespace kernels::detail::sparse_conv {

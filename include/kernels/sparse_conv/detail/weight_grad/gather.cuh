@@ -6,8 +6,8 @@
 #include <cstdint>
 
 #include <kernels/detail/ptx/async_copy.cuh>
+#include <kernels/detail/swizzle.hpp>
 #include <kernels/sparse_conv/detail/gathered_chunk.cuh>
-#include <kernels/sparse_conv/detail/swizzle.hpp>
 #include <kernels/sparse_conv/detail/weight_grad/problem.cuh>
 
 namespace kernels::detail::sparse_conv {

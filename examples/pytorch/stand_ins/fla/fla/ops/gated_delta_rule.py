@@ -1,0 +1,3 @@
+from kernels_torch.fla import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
+
+__all__ = ["chunk_gated_delta_rule", "fused_recurrent_gated_delta_rule"]
