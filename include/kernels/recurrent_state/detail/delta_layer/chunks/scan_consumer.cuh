@@ -17,12 +17,14 @@ class scan_consumer {
 
   KERNELS_DEVICE void run() {
     const head_of_sequence<T>& own = block_.own;
-    const auto corner = [&](int p) {
-      return int2{p * panel_width + own_column(0), value_panel_ * panel_width + own_row(0)};
-    };
+    const int2 corner = {own_column(0), value_panel_ * panel_width + own_row(0)};
     const auto place = [](int e) { return int2{e / 4 * 8 + e % 2, e / 2 % 2 * 8}; };
+    float ends[32 * Panels];
+    own.load_state(ends, block_.scan.states, reverse, corner, place);
+    // New values, which the compiler can put where wgmma needs them. Or else it copies the state after every chunk.
 #pragma unroll
-    for (int p = 0; p < Panels; ++p) own.load_state(state_[p], block_.scan.states, reverse, corner(p), place);
+    for (int e = 0; e < 32 * Panels; ++e)
+      asm volatile("add.f32 %0, %1, 0f00000000;" : "=f"(state_[e / 32][e % 32]) : "f"(ends[e]));
     const int chunks = own.chunks();
     const bool keeps = !has_outputs && value_panel_ * panel_width < own.layer.values;
     const auto kept_of = [&](std::int64_t chunk) {
@@ -46,11 +48,12 @@ class scan_consumer {
       at.empty().arrive();
     }
 #pragma unroll
-    for (int p = 0; p < Panels; ++p) own.store_state(state_[p], block_.scan.states, reverse, corner(p), place);
+    for (int e = 0; e < 32 * Panels; ++e) ends[e] = state_[e / 32][e % 32];
+    own.store_state(ends, block_.scan.states, reverse, corner, place);
   }
 
  private:
-  /// Multiplies the state by k and perhaps q, keeps it if there is a place, and then decays it.
+  /// Multiplies the state by k and perhaps q, and keeps it if there is a place.
   KERNELS_DEVICE void read_state(const stage& at, std::uint32_t* kept, tile& recalled, tile& output) {
     constexpr int together = Panels < 2 ? Panels : 2;
 #pragma unroll
@@ -73,6 +76,9 @@ class scan_consumer {
           own[i / 16 * panel_words + i % 16 * warp_size] = words[i / 16][i / 4 % 4][i % 4];
       }
     }
+  }
+
+  KERNELS_DEVICE void decay_state(const stage& at) {
     const float decay = at.notes.decay;
 #pragma unroll
     for (int e = 0; e < 32 * Panels; ++e) state_[e / 32][e % 32] *= decay;
@@ -94,15 +100,16 @@ class scan_consumer {
     tile recalled = {}, output = {};
     factor words, update;
     read_state(at, kept, recalled, output);
-    load_factor<true>(words, at.values(consumer_));
-    await_products<has_outputs ? 1 : 0>(recalled);
-    fill_factor<T>(words, [&](int e) { return element_of<T>(words, e) + recalled[e] * at.notes.recall.of_column(e); });
+    await_products<0>(recalled);
     if constexpr (has_outputs) await_products<0>(output);
+    load_factor<true>(words, at.values(consumer_));
+    fill_factor<T>(words, [&](int e) { return element_of<T>(words, e) + recalled[e] * at.notes.recall.of_column(e); });
 
     tile residuals = {};
     multiply<T, along::columns>(residuals, words, at.inverse());
     commit_products();
     if constexpr (has_outputs) scale_columns(output, at.notes.output);
+    decay_state(at);
     await_products<0>(residuals);
 
     round_tile<T>(words, residuals);
@@ -124,6 +131,7 @@ class scan_consumer {
     tile d_changes = {}, unused = {};
     factor words, update;
     read_state(at, kept, d_changes, unused);
+    decay_state(at);
     load_factor<true>(words, at.values(consumer_));
     fill_factor<T>(update, [&](int e) { return element_of<T>(words, e) * at.notes.output.of_column(e); });
     await_products<0>(d_changes);
