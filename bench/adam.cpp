@@ -102,6 +102,37 @@ void add_list(const std::string& name, const std::vector<std::int64_t>& sizes, b
   });
 }
 
+/// 8-bit moments, and for bf16 a 24-bit master. Tensors below 4,096 elements keep float moments.
+template <class T>
+void add_compact(const std::string& name, const std::vector<std::int64_t>& sizes, double share = 1) {
+  add<compiled_gpu>("adam/" + name, [=] {
+    const std::int64_t count = std::accumulate(sizes.begin(), sizes.end(), std::int64_t{0});
+    const auto param = random_array<compiled_gpu, T>(count), grad = random_array<compiled_gpu, T>(count + 1);
+    const model<compiled_gpu, float> floats(count);
+    const array<compiled_gpu, std::int16_t> moments(std::vector<std::int16_t>(count, 0));
+    const array<compiled_gpu, std::int8_t> correction(std::vector<std::int8_t>(sizeof(T) == 2 ? count : 0, 0));
+    const array<compiled_gpu, std::uint8_t> visible(runs_of_ones(share < 1 ? count / 64 : 0, share, 1));
+    std::vector<adam_args<T>> tensors;
+    for (std::int64_t first = 0; const std::int64_t size : sizes) {
+      const bool is_small = size < 4096;
+      tensors.push_back({.count = size,
+                         .param = param.data() + first,
+                         .grad = grad.data() + first,
+                         .exp_avg = is_small ? floats.exp_avg.data() + first : nullptr,
+                         .exp_avg_sq = is_small ? floats.exp_avg_sq.data() + first : nullptr,
+                         .step = 10,
+                         .options = {.weight_decay = 0.01},
+                         .row_width = 64,
+                         .visible = visible,
+                         .moments = is_small ? nullptr : moments.data() + first,
+                         .correction = sizeof(T) == 2 ? correction.data() + first : nullptr});
+      first += size;
+    }
+    return measure(adam_list_args<T>{.count = tensors.size(), .tensors = tensors.data()},
+                   (sizeof(T) == 2 ? 12 : 16) * share * static_cast<double>(count));
+  });
+}
+
 std::vector<std::int64_t> gpt2_small() {
   constexpr std::int64_t d = 768;
   std::vector<std::int64_t> sizes = {50'257 * d, 1024 * d};
@@ -167,6 +198,10 @@ void register_benchmarks() {
   add_masked("masked_1pct_runs_step_in_memory", 0.01, 64, true);
   add_list<float>("f32/list_gpt2", gpt2_small());
   add_list<bfloat16>("bf16/list_gpt2", gpt2_small());
+  add_compact<bfloat16>("bf16/compact", {dense_count});
+  add_compact<float>("f32/compact", {dense_count});
+  add_compact<float>("f32/compact_10pct_rows", {dense_count}, 0.1);
+  add_compact<bfloat16>("bf16/compact_list_gpt2", gpt2_small());
   add_list<float>("f32/list_1000x4096", std::vector<std::int64_t>(1000, 4096));
   add_list<float>("f32/norm_gpt2", gpt2_small(), true);
   add_list<bfloat16>("bf16/norm_gpt2", gpt2_small(), true);

@@ -1,5 +1,6 @@
 // Fits a signed distance grid near a torus, as DirectVoxGO fits density: each step touches a small share of the
-// voxels, and masked Adam leaves the others alone. On a GPU, a step is one replay of a CUDA graph.
+// voxels, and masked Adam leaves the others alone. On a GPU, a step is one replay of a CUDA graph. The fit runs twice:
+// with float moments, and with 8-bit ones.
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
@@ -31,8 +32,9 @@ struct sample_gradient {
   }
 };
 
+/// Returns the root of the mean squared error at the end.
 template <class Machine>
-void run(Machine& machine) {
+double fit(Machine& machine, bool compact) {
   const int size = Machine::is_gpu ? 256 : 48;
   const int cells = size * size * size;
   std::vector<int> voxels;
@@ -45,7 +47,7 @@ void run(Machine& machine) {
     voxels.push_back(cell);
     targets.push_back(static_cast<float>(distance));
   }
-  std::printf("%d^3 grid, %zu voxels near the surface\n", size, voxels.size());
+  std::printf("%d^3 grid, %zu voxels near the surface, %s moments\n", size, voxels.size(), compact ? "8-bit" : "float");
 
   const std::vector<float> zeros(cells);
   float* grid = machine.upload(zeros);
@@ -56,11 +58,12 @@ void run(Machine& machine) {
       .count = cells,
       .param = grid,
       .grad = grad,
-      .exp_avg = machine.upload(zeros),
-      .exp_avg_sq = machine.upload(zeros),
+      .exp_avg = compact ? nullptr : machine.upload(zeros),
+      .exp_avg_sq = compact ? nullptr : machine.upload(zeros),
       .options = {.lr = 0.05, .beta2 = 0.99, .form = kernels::adam_form::folded_epsilon, .skip_zero_grad = true},
       .zero_grad = true,
-      .scalars = {.step = step}};  // the count lives in memory, so that each replay sees the next one
+      .scalars = {.step = step},  // the count lives in memory, so that each replay sees the next one
+      .moments = compact ? machine.upload(std::vector<std::int16_t>(cells)) : nullptr};
 
   const auto train = Machine::capture([&] {
     check(kernels::adam_advance_steps(Machine::executor(), {.rows = 1, .steps = step}));
@@ -80,10 +83,16 @@ void run(Machine& machine) {
     if (done < 400) train();
   }
   if (!(losses.back() < losses.front() / 1000)) throw std::runtime_error("the loss did not fall");
+  return std::sqrt(losses.back());
 }
 
 }  // namespace
 
 int main() {
-  return example::run_example([](auto&& machine) { run(machine); });
+  return example::run_example([](auto&& machine) {
+    const double with_floats = fit(machine, false);
+    const double ratio = fit(machine, true) / with_floats;
+    std::printf("the error with 8-bit moments is %.3f times that with float ones\n", ratio);
+    if (!(ratio < 1.05)) throw std::runtime_error("8-bit moments fitted the grid less well");
+  });
 }

@@ -57,6 +57,7 @@ TEMPLATE_TEST_CASE("run makes the call that belongs to its arguments", "[core]",
   check(adam_list_args<float>{}, "adam_step_list");
   check(adam_grad_norm_args<float>{}, "adam_grad_norm");
   check(adam_advance_args{}, "adam_advance_steps");
+  check(adam_convert_args{}, "adam_convert_state");
   check(neighbor_map_args{}, "build_neighbor_map");
   check(list_repeats_args{}, "list_repeats");
   check(check_coordinates_args{}, "check_coordinates");

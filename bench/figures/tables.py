@@ -25,6 +25,7 @@ _HEADLINES = {  # each with the names of its benchmarks
     "LayerNorm with SiLU": r"layer_norm_.*",
     "Adam, one tensor": r"adam/\w+/dense",
     "Adam, a list of tensors": r"adam/\w+/list.*",
+    "Adam with 8-bit moments": r"adam/\w+/compact.*",
     "Adam, skipping zero gradients": r"adam/\w+/masked.*",
     "DyT, forward": r"dyt_forward/.*",
     "DyT, backward": r"dyt_backward/.*",

@@ -30,7 +30,7 @@ from .case import MissingDataError, measure
 
 
 def versions() -> str:
-    wanted = re.compile(r"torch|triton|liger.kernel|fla.core|flash.qla|tilelang|spconv.*")
+    wanted = re.compile(r"torch|triton|bitsandbytes|flashoptim|liger.kernel|fla.core|flash.qla|tilelang|spconv.*")
     return ", ".join(sorted({f"{d.name} {d.version}" for d in metadata.distributions() if wanted.fullmatch(d.name)}))
 
 

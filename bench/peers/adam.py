@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from importlib import import_module
 
 import torch
 from torch import Tensor
@@ -48,15 +49,20 @@ def _by_function(step: Callable[..., None], param: Tensor, grad: Tensor, *scalar
     return work
 
 
-def _by_optimizer(kind: Callable[..., torch.optim.Optimizer], values: list[Tensor], grads: list[Tensor]) -> Work:
-    params = [value.clone() for value in values]
+def _by_optimizer(
+    kind: Callable[..., torch.optim.Optimizer],
+    values: list[Tensor],
+    grads: list[Tensor],
+    moments: Sequence[str] = ("exp_avg", "exp_avg_sq"),
+) -> Work:
+    params = [value.clone().requires_grad_() for value in values]
     for param, grad in zip(params, grads, strict=True):
         param.grad = grad
     optimizer = kind(params, LR, (BETA1, BETA2), EPS, DECAY)
 
     def work() -> Sequence[Tensor]:
         optimizer.step()
-        return params + [optimizer.state[param][name] for name in ("exp_avg", "exp_avg_sq") for param in params]
+        return params + [optimizer.state[param][name] for name in moments for param in params]
 
     return work
 
@@ -74,6 +80,22 @@ def _dense(dtype: torch.dtype, sizes: Sequence[int]) -> Contenders:
     return contenders
 
 
+def _compact(dtype: torch.dtype, sizes: Sequence[int]) -> Contenders:
+    """8-bit moments, whose formats differ, so only the parameters are compared. bitsandbytes has no master for bf16."""
+    values = [normal(size, dtype=dtype, deviation=LR) for size in sizes]
+    grads = [normal(size, dtype=dtype) for size in sizes]
+
+    def through(module: str, name: str, **options: int | None) -> Work:
+        return _by_optimizer(partial(getattr(import_module(module), name), **options), values, grads, moments=())
+
+    bits = 24 if dtype == torch.bfloat16 else None
+    return {
+        OURS: partial(through, "kernels_torch", "AdamW", moment_bits=8, master_bits=bits),
+        "FlashOptim": partial(through, "flashoptim", "FlashAdamW", master_weight_bits=bits),
+        "bitsandbytes": partial(through, "bitsandbytes.optim", "AdamW8bit"),
+    }
+
+
 def _sparse(run: int, size: int = 2**26) -> Contenders:
     """One gradient in a hundred is not zero, in aligned runs."""
     param = normal(size, dtype=torch.float32, deviation=LR)
@@ -89,5 +111,9 @@ def cases() -> Iterator[Case]:
     for name, sizes in SIZES.items():
         for type_name in ("f32", "bf16"):
             yield Case(f"adam/{type_name}/{name}", partial(_dense, TYPES[type_name], sizes))
+    for type_name, name, shape in (("bf16", "", "dense"), ("f32", "", "dense"), ("bf16", "_list_gpt2", "list_gpt2")):
+        yield Case(
+            f"adam/{type_name}/compact{name}", partial(_compact, TYPES[type_name], SIZES[shape]), capturable=False
+        )
     yield Case("adam/f32/masked_1pct_runs", partial(_sparse, 64))
     yield Case("adam/f32/masked_1pct_scattered", partial(_sparse, 1))

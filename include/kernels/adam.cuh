@@ -24,6 +24,9 @@ static status adam_grad_norm(const gpu& executor, const adam_grad_norm_args<T, G
 template <int Lazy = 0>
 static status adam_advance_steps(const gpu& executor, const adam_advance_args& args);
 
+template <int Lazy = 0>
+static status adam_convert_state(const gpu& executor, const adam_convert_args& args);
+
 /// 8 bytes for each 8,192 elements (4,096 doubles) of each tensor.
 template <class T, class Grad, class State>
 std::size_t workspace_bytes(const gpu&, const adam_grad_norm_args<T, Grad, State>& args);

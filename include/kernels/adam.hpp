@@ -35,6 +35,9 @@ status adam_grad_norm(cpu_reference, const adam_grad_norm_args<T, Grad, State>& 
 /// With one row, it advances the count that adam_scalars::step points to.
 inline status adam_advance_steps(cpu_reference, const adam_advance_args& args);
 
+/// Turns float moments and master weights into the nearest adam_args::moments and adam_args::correction, or back.
+inline status adam_convert_state(cpu_reference, const adam_convert_args& args);
+
 }  // namespace kernels
 
 // The bodies.

@@ -6,44 +6,6 @@
 namespace kernels::support {
 namespace {
 
-/// Every feature, each with some chance.
-template <class T, class Grad, class State>
-tensor<T, Grad, State> random_tensor(random_source& random) {
-  const int width = random.one_of({1, 1, 3, 4, 45, 700, 5000});
-  const int count = width * random.between(0, random.one_of({20, 20'000}) / width + 1);
-  auto host = tensor<T, Grad, State>::random(
-      random, count,
-      {.step = random.one_of({1, 2, 50, 100'000}),
-       .options = {.lr = 0.05,
-                   .beta1 = random.one_of({0.0, 0.9}),
-                   .beta2 = random.one_of({0.0, 0.95, 0.999}),
-                   .eps = 0.01,
-                   .weight_decay = random.one_of({0.0, 0.3}),
-                   .form = static_cast<adam_form>(random.between(0, 2)),
-                   .decay = static_cast<adam_decay>(random.between(0, 1)),
-                   .skip_zero_grad = random.chance(0.5),
-                   .amsgrad = random.chance(0.3),
-                   .maximize = random.chance(0.3),
-                   .grad_scale = random.one_of({1.0, 0.3})},
-       .row_width = width,
-       .zero_grad = random.chance(0.3),
-       .rounding = {.stochastic = (detail::is_bfloat16<T> || detail::is_bfloat16<State>) && random.chance(0.5),
-                    .tensor_id = 1}});
-  const double zeros = random.one_of({0.0, 0.5, 0.99});
-  for (Grad& value : host.grad) value = random.chance(zeros) ? Grad{} : value;
-  if (sizeof(T) == 2 && random.chance(0.5)) host.master = random.normal<float>(count);
-  for (std::size_t i = 0; i < host.master.size(); ++i) {
-    if (random.chance(0.8)) host.param[i] = round_to<T>(host.master[i]);  // the others have been written since
-  }
-  if (random.chance(0.3)) host.lr_scale = random.normal<compute_t<T>>(count);
-  if (random.chance(0.5)) host.hide_rows(random, random.one_of({0.2, 0.98}));
-  if (random.chance(0.3)) host.row_steps.resize(count / width);
-  for (std::int32_t& steps : host.row_steps) steps = random.one_of({0, 1, 2, 3, 1000});
-  host.misalign = random.one_of({0, 0, 1, 3, 7});
-  host.grad_misalign = random.one_of({0, 0, 1});
-  return host;
-}
-
 template <class T, class Grad = T, class State = compute_t<T>>
 void check_random_steps() {
   random_source random(sizeof(T) + sizeof(State));

@@ -51,6 +51,24 @@ TEMPLATE_TEST_CASE("adam_step names a bad argument and writes nothing", "[adam]"
              "rounding.tensor_id");
   on.refuses(adam_advance_args{.rows = 2}, "steps");
 
+  const auto moments = on.template output<std::int16_t>(12);
+  const auto correction = on.template output<std::int8_t>(12);
+  const auto refuses_compact = [&](const char* argument, const adam_options& options) {
+    on.refuses(
+        adam_args<float>{
+            .count = 12, .param = spare, .grad = loaded.grad, .step = 1, .options = options, .moments = moments},
+        argument);
+  };
+  refuses_compact("moments", {.amsgrad = true});
+  refuses_compact("options.beta1", {.beta1 = 0.995});
+  refuses_compact("options.beta2", {.beta2 = 0.99999});
+  refuses("moments", [&](auto& args) { args.moments = moments; });
+  refuses("correction", [&](auto& args) { args.correction = correction; });
+  on.refuses(adam_args<double>{.count = 12, .step = 1, .moments = moments}, "moments");
+  on.refuses(adam_args<bfloat16>{.count = 12, .step = 1, .master = spare, .correction = correction}, "correction");
+  on.refuses(adam_convert_args{.count = 12, .exp_avg = spare, .moments = moments}, "exp_avg_sq");
+  on.refuses(adam_convert_args{.count = 12, .master = spare, .correction = correction}, "param");
+
   auto args = loaded.args;
   args.options.beta1 = -0.5;
   CHECK(kernels::run(on.executor(args), args).message() == std::string("adam_step: options.beta1 must be in [0, 1)"));

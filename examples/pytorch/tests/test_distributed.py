@@ -64,30 +64,30 @@ def fit(model, optimizer, steps):
         optimizer.step()
 
 
-def sharded(kind, how):
+def sharded(kind, how, width=7, resumes=True, **options):
     """Trains, resumes in a new optimiser, and trains on. The last layer leaves a rank with an empty shard."""
     torch.manual_seed(0)
-    model = torch.nn.Sequential(torch.nn.Linear(5, 7), torch.nn.Linear(7, 1))
+    model = torch.nn.Sequential(torch.nn.Linear(5, width), torch.nn.Linear(width, 1))
     if how == "fsdp2":
         fully_shard(model, mesh=init_device_mesh("cpu", (RANKS,)))
-        first, second = (kind(model.parameters(), lr=0.1) for _ in range(2))
+        first, second = (kind(model.parameters(), lr=0.1, **options) for _ in range(2))
     else:
         model = DistributedDataParallel(model)
-        first, second = (ZeroRedundancyOptimizer(model.parameters(), kind, lr=0.1) for _ in range(2))
+        first, second = (ZeroRedundancyOptimizer(model.parameters(), kind, lr=0.1, **options) for _ in range(2))
     fit(model, first, range(3))
     for rank in range(RANKS):
         if how == "zero":
             first.consolidate_state_dict(rank)
         if rank == distributed.get_rank():
             second.load_state_dict(copy.deepcopy(first.state_dict()))
-    fit(model, second, range(3, 6))
+    fit(model, second if resumes else first, range(3, 6))
     return [param.full_tensor() if how == "fsdp2" else param for param in model.parameters()]
 
 
 def check_sharded_options(mesh, options):
     """With gradients that are given, the shards must have the bits of one process."""
     torch.manual_seed(0)
-    whole = torch.nn.Sequential(torch.nn.Linear(5, 7), torch.nn.Linear(7, 1)).bfloat16()
+    whole = torch.nn.Sequential(torch.nn.Linear(601, 7), torch.nn.Linear(7, 1)).bfloat16()
     model = fully_shard(copy.deepcopy(whole), mesh=mesh)
     one, many = (kt.AdamW(each.parameters(), eps=0.1, max_grad_norm=0.5, **options) for each in (whole, model))
     for step in range(6):
@@ -101,6 +101,9 @@ def check_sharded_options(mesh, options):
         many.step()
     actual = [many.grad_norm, *(param.full_tensor() for param in model.parameters())]
     torch.testing.assert_close(actual, [one.grad_norm, *whole.parameters()], rtol=0, atol=0)
+    floats, shards = (kt.optim.float_state_dict(each)["state"][0] for each in (one, many))
+    for name in floats.keys() - {"step"}:
+        assert torch.equal(floats[name], shards[name].full_tensor())
 
 
 def check_clipping_under_zero(device):
@@ -115,13 +118,17 @@ def check_clipping_under_zero(device):
         torch.testing.assert_close((zero.optim.grad_norm, shared), (one.grad_norm, whole), equal_nan=True)
 
 
-def check_clipping_under_fsdp1_is_refused(device):
+def check_refusals_under_fsdp1(device):
     for use_orig_params in (False, True):
-        model = FullyShardedDataParallel(torch.nn.Linear(4, 4), device_id=device, use_orig_params=use_orig_params)
+        model = FullyShardedDataParallel(
+            torch.nn.Linear(100, 100, bias=False), device_id=device, use_orig_params=use_orig_params
+        )
         for param in model.parameters():
             param.grad = torch.ones_like(param)
         with pytest.raises(ValueError, match="under FullyShardedDataParallel, max_grad_norm"):
             kt.AdamW(model.parameters(), max_grad_norm=1.0).step()
+        with pytest.raises(ValueError, match="moment_bits=8 does not work under FullyShardedDataParallel"):
+            kt.AdamW(model.parameters(), moment_bits=8).step()
 
 
 def check_dyt_on_dtensors(mesh, placement, distributes_parameters):
@@ -177,15 +184,17 @@ def run_rank(rank, device, folder):
         torch.testing.assert_close(*(synchronised_gradients(prepare, rank, device) for prepare in PREPARATIONS))
     for how in SHARDINGS if device.type == "cpu" else ():
         torch.testing.assert_close(sharded(kt.AdamW, how), sharded(torch.optim.AdamW, how))
+        resumed, unbroken = (sharded(kt.AdamW, how, 5000, resumes, moment_bits=8) for resumes in (True, False))
+        torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
     if device.type == "cpu":
         mesh = init_device_mesh("cpu", (RANKS,))
-        for options in ({"master_weights": True}, {"stochastic_rounding": True}):
+        for options in ({"master_weights": True}, {"stochastic_rounding": True}, {"moment_bits": 8, "master_bits": 24}):
             check_sharded_options(mesh, options)
         for placement in (Shard(0), Shard(1), Replicate(), Partial()):
             check_dyt_on_dtensors(mesh, placement, True)
             check_dyt_on_dtensors(mesh, placement, False)
     check_clipping_under_zero(device)
-    check_clipping_under_fsdp1_is_refused(torch.device(device.type, 0) if device.type == "cuda" else device)
+    check_refusals_under_fsdp1(torch.device(device.type, 0) if device.type == "cuda" else device)
     for split in (0, 1, 11):
         check_sync_batch_norm(rank, device, split)
     distributed.barrier()

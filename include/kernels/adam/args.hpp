@@ -86,6 +86,14 @@ struct adam_args {
   float* step_count = nullptr;
   /// Writes grad * grad_scale back to grad, unless the step is skipped; grad must then be writable.
   bool scale_grad_in_place = false;
+
+  /// Optional [count], in place of exp_avg and exp_avg_sq: both, in 8 bits each on average. It starts as zeros, and
+  /// State is float. Its rounding depends on rounding.first_index + i, and on t, which must count the steps in every
+  /// form.
+  std::int16_t* moments = nullptr;
+  /// Optional [count], for bfloat16 T, in place of master: 8 more bits of each parameter, from zeros. It is rounded in
+  /// the same way.
+  std::int8_t* correction = nullptr;
 };
 
 /// For adam_step_list.
@@ -119,6 +127,20 @@ struct adam_advance_args {
   std::int32_t* steps = nullptr;          ///< [rows]
   const std::uint8_t* visible = nullptr;  ///< optional [rows]
   const std::int32_t* skip = nullptr;     ///< optional [1]
+};
+
+enum class adam_storage { compact, floats };
+
+/// For adam_convert_state. Each array is [count]. Give the moments' three, the master's three, or all six.
+struct adam_convert_args {
+  detail::named_fields named_ = detail::named_fields();
+  integer count = {};
+  adam_storage to = adam_storage::compact;  ///< the form that is written
+  float *exp_avg = nullptr, *exp_avg_sq = nullptr;
+  std::int16_t* moments = nullptr;
+  const bfloat16* param = nullptr;
+  float* master = nullptr;
+  std::int8_t* correction = nullptr;
 };
 
 }  // namespace kernels

@@ -9,12 +9,14 @@
 
 #include <kernels/adam/args.hpp>
 #include <kernels/detail/device/rounded.hpp>
+#include <kernels/detail/ptx/approximate.hpp>
 
 namespace kernels {
 
 namespace detail::adam {
 template <class Compute>
 struct row_correction;
+struct rough_update;
 }  // namespace detail::adam
 
 template <std::floating_point Compute = float>
@@ -54,8 +56,17 @@ class adam_functor {
 
   KERNELS_HOST_DEVICE adam_state<Compute> operator()(adam_state<Compute> state, Compute grad,
                                                      Compute lr_scale = 1) const {
+    return skip_zero_grad_ && grad == 0 ? state : updated<false>(state, grad, lr_scale);
+  }
+
+ private:
+  friend struct detail::adam::row_correction<Compute>;
+  friend struct detail::adam::rough_update;
+
+  template <bool Rough>
+  [[nodiscard]] KERNELS_HOST_DEVICE adam_state<Compute> updated(adam_state<Compute> state, Compute grad,
+                                                                Compute lr_scale) const {
     using namespace detail::rounded;
-    if (skip_zero_grad_ && grad == 0) return state;
     auto& [p, m, v, largest_v] = state;
     Compute g = multiply(grad, grad_scale_);
     if (l2_ != 0) g = multiply_add(l2_, p, g);
@@ -63,14 +74,17 @@ class adam_functor {
     m = multiply_add(weight1_, g, multiply_add(-weight1_, m, m));
     v = multiply_add(multiply(weight2_, g), g, multiply_add(-weight2_, v, v));
     if (amsgrad_) largest_v = largest_v >= v ? largest_v : v;
-    const Compute direction = divide(m, multiply_add(root(amsgrad_ ? largest_v : v), root_scale_, eps_));
+    Compute direction;
+    if constexpr (Rough) {
+      using namespace detail::ptx;
+      direction = multiply(m, approximate_reciprocal(multiply_add(approximate_root(v), root_scale_, eps_)));
+    } else {
+      direction = divide(m, multiply_add(root(amsgrad_ ? largest_v : v), root_scale_, eps_));
+    }
     const Compute decay = shrink_ != 0 ? multiply(shrink_, p) : 0;
     p = multiply_add(-lr_scale, multiply_add(step_size_, direction, decay), p);
     return state;
   }
-
- private:
-  friend struct detail::adam::row_correction<Compute>;
 
   /// By squaring, since pow differs between host and device.
   KERNELS_HOST_DEVICE static double power(double base, std::int64_t exponent) {

@@ -53,7 +53,7 @@ static void adam_upd(const at::Tensor& param, const at::Tensor& grad, const at::
 /// Tensors that do overlap, such as a parameter that is listed twice, are stepped one after another, as in PyTorch.
 template <class T, class Grad, class State>
 static kernels::status step_in_parts(const operation& op, std::span<const kernels::adam_args<T, Grad, State>> list) {
-  constexpr std::size_t longest = 1080;
+  constexpr std::size_t longest = 1000;
   for (std::size_t first = 0; first < list.size(); first += longest) {
     const auto part = list.subspan(first, std::min(longest, list.size() - first));
     const auto outcome =
@@ -74,7 +74,7 @@ static void adamw(at::TensorList param, at::TensorList grad, at::TensorList exp_
                   at::TensorList max_exp_avg_sq, at::TensorList master, at::TensorList step,
                   const optional_tensor& lr_tensor, const optional_tensor& loss_scale, const optional_tensor& found_inf,
                   const optional_tensor& clip_scale, double lr, double beta1, double beta2, double eps,
-                  double weight_decay, bool decoupled, bool maximize, std::int64_t seed,
+                  double weight_decay, bool decoupled, bool maximize, bool stochastic, std::int64_t seed,
                   at::IntArrayRef rounding_keys) {
   if (param.empty()) return;
   const operation whole("AdamW", param[0]);
@@ -124,8 +124,8 @@ static void adamw(at::TensorList param, at::TensorList grad, at::TensorList exp_
         const at::Tensor& count = step[own->index];
         args.options = options;
         args.scalars = scalars;
-        if (std::is_same_v<T, kernels::bfloat16> && !rounding_keys.empty()) {
-          args.rounding = kernels::adam_rounding{.stochastic = true,
+        if (!rounding_keys.empty()) {
+          args.rounding = kernels::adam_rounding{.stochastic = stochastic && std::is_same_v<T, kernels::bfloat16>,
                                                  .seed = static_cast<std::uint64_t>(seed),
                                                  .tensor_id = rounding_keys[2 * own->index],
                                                  .first_index = rounding_keys[2 * own->index + 1]};
@@ -138,10 +138,11 @@ static void adamw(at::TensorList param, at::TensorList grad, at::TensorList exp_
   }
 }
 
-/// Steps the visible rows. With `row_steps` it advances their counts, and corrects the bias by them.
+/// Steps the visible rows. With `row_steps` it advances their counts, and corrects the bias by them. It advances `step`
+/// too.
 static void selective_adam(const at::Tensor& param, const at::Tensor& grad, const at::Tensor& exp_avg,
-                           const at::Tensor& exp_avg_sq, const optional_tensor& row_steps, const at::Tensor& visible,
-                           double lr, double beta1, double beta2, double eps) {
+                           const at::Tensor& exp_avg_sq, const optional_tensor& step, const optional_tensor& row_steps,
+                           const at::Tensor& visible, double lr, double beta1, double beta2, double eps) {
   const operation op("SelectiveAdam", param);
   op.require(param.dim() > 0, "param must have rows");
   const std::int64_t rows = param.size(0);
@@ -171,8 +172,31 @@ static void selective_adam(const at::Tensor& param, const at::Tensor& grad, cons
         outcome = op.attempt(kernels::adam_advance_args{.rows = rows, .steps = counts, .visible = args.visible});
       if (!outcome.ok()) op.finish(outcome);
     }
+    args.step_count = op.data<float>("step", or_absent(step), {});
     op.run(args);
   });
+}
+
+/// Writes `moments` and `correction` from the floats, or those from them. Each of the two sets may be absent.
+static void adam_convert_state(const at::Tensor& param, const optional_tensor& exp_avg,
+                               const optional_tensor& exp_avg_sq, const optional_tensor& moments,
+                               const optional_tensor& master, const optional_tensor& correction, bool packs) {
+  const operation op("adam_convert_state", param);
+  const auto array = [&]<class E>(E*& pointer, const char* name, const optional_tensor& tensor) {
+    pointer = std::is_integral_v<E> == packs
+                  ? op.converted<E>(name, or_absent(tensor), param.sizes())
+                  : const_cast<E*>(op.converted<const E>(name, or_absent(tensor), param.sizes()));
+  };
+  kernels::adam_convert_args args = {
+      .count = param.numel(),
+      .to = packs ? kernels::adam_storage::compact : kernels::adam_storage::floats,
+      .param = op.packed<const kernels::bfloat16>("param", master ? param : absent, param.sizes())};
+  array(args.exp_avg, "exp_avg", exp_avg);
+  array(args.exp_avg_sq, "exp_avg_sq", exp_avg_sq);
+  array(args.moments, "moments", moments);
+  array(args.master, "master", master);
+  array(args.correction, "correction", correction);
+  op.run(args);
 }
 
 TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
@@ -184,11 +208,16 @@ TORCH_LIBRARY_FRAGMENT(kernels_torch, library) {
          "(Tensor(a!)[] param, Tensor(b!)[] grad, Tensor(c!)[] exp_avg, Tensor(d!)[] exp_avg_sq, "
          "Tensor(e!)[] max_exp_avg_sq, Tensor(f!)[] master, Tensor(g!)[] step, Tensor? lr_tensor, Tensor? loss_scale, "
          "Tensor? found_inf, Tensor? clip_scale, float lr, float beta1, float beta2, float eps, float weight_decay, "
-         "bool decoupled, bool maximize, int seed, int[] rounding_keys) -> ()",
+         "bool decoupled, bool maximize, bool stochastic, int seed, int[] rounding_keys) -> ()",
          adamw,
          torch::CppFunction::makeFallthrough());  // it is called under no_grad, with too many tensors to look through
+  define(library, "adam_convert_state",
+         "(Tensor param, Tensor(a!)? exp_avg, Tensor(b!)? exp_avg_sq, Tensor(c!)? moments, Tensor(d!)? master, "
+         "Tensor(e!)? correction, bool packs) -> ()",
+         adam_convert_state, in_place());
   define(library, "selective_adam",
-         "(Tensor(a!) param, Tensor grad, Tensor(b!) exp_avg, Tensor(c!) exp_avg_sq, Tensor(d!)? row_steps, "
+         "(Tensor(a!) param, Tensor grad, Tensor(b!) exp_avg, Tensor(c!) exp_avg_sq, Tensor(d!)? step, Tensor(e!)? "
+         "row_steps, "
          "Tensor visible, float lr, float beta1, float beta2, float eps) -> ()",
          selective_adam, in_place());
 }

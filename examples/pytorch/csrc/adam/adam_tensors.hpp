@@ -9,7 +9,8 @@ namespace kernels_torch {
 
 inline const at::Tensor absent;
 
-/// A parameter and what goes with it. `largest` and `rates` may be absent.
+/// A parameter and what goes with it. `largest` and `rates` may be absent. Compact moments are one tensor, which is
+/// given twice, and an int8 `master` is a correction.
 struct adam_tensors {
   const at::Tensor &param, &grad, &exp_avg, &exp_avg_sq, &largest = absent, &rates = absent;
   std::int64_t index = -1;  ///< in a list
@@ -50,16 +51,20 @@ struct adam_tensors {
       return fits ? op.data<E>({name, index}, tensor, layout.sizes())
                   : op.through<E>(at::empty_like(layout, dtype), {name, index}, tensor);
     };
+    const bool compact = exp_avg.scalar_type() == at::kShort && exp_avg.const_data_ptr() == exp_avg_sq.const_data_ptr();
+    const bool corrects = master->defined() && master->scalar_type() == at::kChar;
     return {.count = param.numel(),
             .param = pointer.template operator()<T>("param", param),
             .grad = writes_grad ? pointer.template operator()<Grad>("grad", grad)
                                 : pointer.template operator()<const Grad>("grad", grad),
-            .exp_avg = pointer.template operator()<State>("exp_avg", exp_avg),
-            .exp_avg_sq = pointer.template operator()<State>("exp_avg_sq", exp_avg_sq),
+            .exp_avg = pointer.template operator()<State>("exp_avg", compact ? absent : exp_avg),
+            .exp_avg_sq = pointer.template operator()<State>("exp_avg_sq", compact ? absent : exp_avg_sq),
             .lr_scale = pointer.template operator()<const kernels::compute_t<T>>("perlr", rates),
             .max_exp_avg_sq = pointer.template operator()<State>("max_exp_avg_sq", largest),
-            .master = pointer.template operator()<float>("master", *master),
-            .scale_grad_in_place = writes_grad};
+            .master = pointer.template operator()<float>("master", corrects ? absent : *master),
+            .scale_grad_in_place = writes_grad,
+            .moments = pointer.template operator()<std::int16_t>("moments", compact ? exp_avg : absent),
+            .correction = pointer.template operator()<std::int8_t>("correction", corrects ? *master : absent)};
   }
 };
 

@@ -122,10 +122,11 @@ class operation {
     }
   }
 
-  /// Fills `copy`, which has the type T, from a tensor of any floating-point type, and has the call use it instead.
+  /// Fills `copy`, which has the type T, from a tensor of that or any floating-point type, and has the call use it
+  /// instead.
   template <class T>
   T* through(const at::Tensor& copy, label name, const at::Tensor& tensor) const {
-    check<T>(name, tensor, copy.sizes(), tensor.is_floating_point());
+    check<T>(name, tensor, copy.sizes(), tensor.is_floating_point() || tensor.dtype() == copy.dtype());
     if constexpr (std::is_const_v<T>) {
       copies_.push_back(copy);
     } else {

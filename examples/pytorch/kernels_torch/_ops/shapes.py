@@ -213,7 +213,15 @@ _SHAPES: dict[str, Callable[..., Any]] = {
         *_indices(squares, ()),
     ),
 }
-_IN_PLACE = ("adam_upd", "adamw", "selective_adam", "causal_conv_update", "gated_delta_step", "gated_delta_prefill")
+_IN_PLACE = (
+    "adam_upd",
+    "adamw",
+    "adam_convert_state",
+    "selective_adam",
+    "causal_conv_update",
+    "gated_delta_step",
+    "gated_delta_prefill",
+)
 
 
 def _device_types(values: Any) -> set[str]:

@@ -1,9 +1,9 @@
 """`torch.optim.AdamW`, on our kernels."""
 
 from collections.abc import Callable
-from itertools import accumulate
+from itertools import accumulate, repeat
 from math import inf
-from operator import is_, itemgetter
+from operator import is_
 from sys import float_info
 from typing import Any, overload
 
@@ -13,77 +13,89 @@ from torch._compile import _disable_dynamo
 from torch.optim.optimizer import Optimizer, ParamsT, StateDict
 
 from .._ops.library import ops
+from ._compact import check_compact_options, pack_master, unpack_master
 from ._shards import clipped_together, first_index, local, sum_of_squares, watch_for_sharding
-from ._state import copy_like, is_captured, moment_dtype, restoring
+from ._state import (
+    MOMENTS,
+    copy_like,
+    has_moments,
+    is_count,
+    make_moments,
+    new_count,
+    refuse_capture,
+    restore_moment,
+    restoring,
+)
 
-_MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+_PRECISION = ("master_weights", "master_bits", "moment_bits")
 # Older checkpoints lack these.
 _LATER_OPTIONS: dict[str, Any] = {"foreach": None, "fused": None, "decoupled_weight_decay": True}
 _LATER_OPTIONS |= dict.fromkeys(("amsgrad", "maximize", "capturable", "differentiable"), False)
 
 
-def _has_master(group: dict[str, Any], param: Tensor) -> bool:
-    return bool(group.get("master_weights")) and param.dtype in (torch.float16, torch.bfloat16)
-
-
-def _moment_dtype(group: dict[str, Any], param: Tensor) -> torch.dtype:
-    return torch.float32 if _has_master(group, param) else moment_dtype(param)
+def _master_name(group: dict[str, Any], param: Tensor) -> str | None:
+    """The entry of the state that extends the parameter, if it has one."""
+    if param.dtype == torch.bfloat16 and group.get("master_bits") == 24:
+        return "correction"
+    wanted = group.get("master_weights") or group.get("master_bits")
+    return "master" if wanted and param.dtype in (torch.float16, torch.bfloat16) else None
 
 
 def _restore(group: dict[str, Any], param: Tensor, name: str, value: Any) -> Tensor | None:
     if name == "step":
-        return _new_count(value, param)
-    if name == "master":
-        return copy_like(param, value, torch.float32)
-    return copy_like(param, value, _moment_dtype(group, param)) if name in _MOMENTS else None
+        return new_count(value, param)
+    if name in ("master", "correction"):
+        return copy_like(param, value, torch.float32 if name == "master" else torch.int8)
+    return restore_moment(group, param, name, value)
 
 
-def _new_count(steps: float | Tensor, param: Tensor) -> Tensor:
-    return torch.as_tensor(steps).to(param.device, torch.float32, copy=True).reshape(())
+def _has_arrays(state: dict[str, Any], group: dict[str, Any], param: Tensor) -> bool:
+    master = _master_name(group, param)
+    if master == "correction" and master in state and state[master].dtype is not torch.int8:
+        return False
+    return (master is None or master in state) and has_moments(state, group, param)
 
 
-def _has_moments(states: list[dict[str, Any]], name: str) -> bool:
-    return all(name in state and state[name].dtype is not torch.float16 for state in states)
-
-
-def _complete(state: dict[str, Any], group: dict[str, Any], param: Tensor, names: tuple[str, ...]) -> None:
+def _complete(state: dict[str, Any], group: dict[str, Any], param: Tensor) -> None:
     """Makes what is missing of a state, and brings what the user has put there to the kernel's type and device."""
     if param.grad is not None and param.grad.layout is not torch.strided:
         raise ValueError("AdamW: grad must be dense")
-    count = state.get("step")
-    has_count = type(count) is Tensor and count.dtype is torch.float32 and count.device == param.device
-    needs_master = _has_master(group, param) and "master" not in state
-    if has_count and _has_moments([state], names[-1]) and not needs_master:
+    has_count = is_count(state.get("step"), param)
+    if has_count and _has_arrays(state, group, param):
         return
-    # What is made inside a graph would be made again by each replay.
-    if is_captured(param):
-        raise RuntimeError("AdamW: take one step before capturing, with gradients for the same parameters")
-    if count is None:
-        state["step"] = torch.zeros((), dtype=torch.float32, device=param.device)
-    elif not has_count:
-        state["step"] = _new_count(count, param)
-    for name in names:
-        if name not in state:
-            state[name] = torch.zeros_like(param, dtype=_moment_dtype(group, param))
-        elif state[name].dtype == torch.float16 or needs_master:
-            state[name] = state[name].float()
-    if needs_master:
-        state["master"] = param.detach().float()
+    refuse_capture("AdamW", param)
+    if not has_count:
+        count = state.get("step")
+        state["step"] = (
+            torch.zeros((), dtype=torch.float32, device=param.device) if count is None else new_count(count, param)
+        )
+    make_moments(state, group, param)
+    master = _master_name(group, param)
+    if master == "master" and master not in state:
+        unpack_master(state, param)
+    elif master == "correction" and master not in state:
+        pack_master(state, group, param)
+    elif master == "correction":
+        state[master] = state[master].to(torch.int8)
 
 
 def _check_options(group: dict[str, Any]) -> None:
     if (limit := group.get("max_grad_norm")) is not None and not limit > 0:
         raise ValueError(f"AdamW: max_grad_norm must be above 0, or None, but is {limit}")
-    rounds = group.get("stochastic_rounding") and not group.get("master_weights")
-    if rounds and any(param.dtype == torch.float16 for param in group["params"]):
-        raise ValueError("AdamW: stochastic_rounding is for bfloat16; float16 parameters need master_weights")
+    if (bits := group.get("master_bits")) not in (None, 24, 32):
+        raise ValueError(f"AdamW: master_bits must be 24, 32 or None, but is {bits}")
+    check_compact_options("AdamW", group)
+    option = "master_bits=24" if bits == 24 else "stochastic_rounding" if group.get("stochastic_rounding") else None
+    has_floats = group.get("master_weights") or bits == 32
+    if option and not has_floats and any(param.dtype == torch.float16 for param in group["params"]):
+        raise ValueError(f"AdamW: {option} is for bfloat16; float16 parameters need master_weights")
 
 
 class AdamW(torch.optim.AdamW):
     """`torch.optim.AdamW` on our kernels, with its formula, defaults and state dict.
 
     A step takes few launches, and keeps each parameter's count on its device. So it can be captured in a CUDA graph,
-    after a first step has made the state. The last four arguments are ours. A group may have its own values of them,
+    after a first step has made the state. The last six arguments are ours. A group may have its own values of them,
     and the state dict keeps those.
 
     Args:
@@ -100,9 +112,15 @@ class AdamW(torch.optim.AdamW):
         seed: With the step and the element's place, it alone decides that rounding. Ranks that share it stay equal.
         max_grad_norm: The step sees the gradients clipped by the norm of all of them, which is then `grad_norm`. If
             that is not finite, the group's step is skipped. `.grad` changes only under a GradScaler.
+        moment_bits: With 8, both moments are one int16, `state["moments"]`, and `betas` are at most 0.99 and 0.9999.
+            Parameters of under 4,096 elements keep float32 moments, as all do with 32. Double and complex ones keep
+            their own.
+        master_bits: With 24, a bfloat16 parameter has 8 more bits, `state["correction"]`, in place of a float32 copy.
+            32 is `master_weights`.
 
     Raises:
-        ValueError: A number is out of range, or `stochastic_rounding` is asked for float16.
+        ValueError: A number is out of range; `stochastic_rounding` or `master_bits=24` is asked for float16; or
+            `moment_bits=8` is asked with `amsgrad`.
     """
 
     grad_norm: Tensor | None = None
@@ -125,6 +143,8 @@ class AdamW(torch.optim.AdamW):
         stochastic_rounding: bool = False,
         seed: int = 0,
         max_grad_norm: float | None = None,
+        moment_bits: int | None = None,
+        master_bits: int | None = None,
     ) -> None:
         if len(betas) != 2:
             raise ValueError(f"AdamW: betas must be two numbers, but is {betas}")
@@ -144,7 +164,8 @@ class AdamW(torch.optim.AdamW):
         # Options at their defaults are left out, so that the state dict stays that of PyTorch.
         ours = {"master_weights": master_weights, "stochastic_rounding": stochastic_rounding, "seed": seed}
         self.defaults |= {name: value for name, value in ours.items() if value}
-        self.defaults |= {} if max_grad_norm is None else {"max_grad_norm": max_grad_norm}
+        optional = {"max_grad_norm": max_grad_norm, "moment_bits": moment_bits, "master_bits": master_bits}
+        self.defaults |= {name: value for name, value in optional.items() if value is not None}
         for group in self.param_groups:
             group.update(self.defaults | group)
             _check_options(group)
@@ -197,8 +218,9 @@ class AdamW(torch.optim.AdamW):
 
         Args:
             state_dict: Of this class, of `torch.optim.AdamW`, or of `torch.optim.Adam`, whose L2 decay is kept.
+                Options of ours that it lacks stay, and the next step converts the state for them.
         """
-        with restoring(self, _restore, "master_weights", "stochastic_rounding", "seed", "max_grad_norm"):
+        with restoring(self, _restore, "master_weights", "master_bits", "stochastic_rounding", "seed", "max_grad_norm"):
             super().load_state_dict(state_dict)
 
     @_disable_dynamo  # Nothing here can be fused. Unlike torch.compiler.disable, it spares `import` the compiler.
@@ -217,7 +239,7 @@ class AdamW(torch.optim.AdamW):
                 self.grad_norm, clip_scale, skip = ops.adam_clip(
                     squares, loss_scale, found_inf, min(limit, float_info.max)
                 )
-            lr = group["lr"]
+            lr, stochastic = group["lr"], bool(group.get("stochastic_rounding"))
             lr_on_device = isinstance(lr, Tensor) and not lr.is_cpu
             ops.adamw.default(
                 *lists,
@@ -231,8 +253,9 @@ class AdamW(torch.optim.AdamW):
                 group["weight_decay"],
                 group.get("decoupled_weight_decay", True),
                 group["maximize"],
+                stochastic,
                 group.get("seed", 0),
-                _rounding_keys(group, start) if group.get("stochastic_rounding") else [],
+                _rounding_keys(group, start) if stochastic or "compact_version" in group else [],
             )
 
     def _tensors_of(self, index: int, group: dict[str, Any]) -> list[list[Tensor]]:
@@ -241,25 +264,28 @@ class AdamW(torch.optim.AdamW):
         if group.get("differentiable"):
             raise NotImplementedError("AdamW: differentiable=True is not supported")
         _check_options(group)
-        names = _MOMENTS if group["amsgrad"] else _MOMENTS[:2]
         grads = [param.grad for param in group["params"]]
         params = [param for param, grad in zip(group["params"], grads, strict=True) if grad is not None]
         grads = [grad for grad in grads if grad is not None]
         states = list(map(self.state.__getitem__, params))
-        masters = (
-            [i for i, param in enumerate(params) if _has_master(group, param)] if group.get("master_weights") else []
-        )
         # Looking at every tensor would be a good part of a step's time. So the counts that passed are remembered.
         counts, known = [state.get("step") for state in states], self._checked_counts.get(index, ())
-        is_known = len(counts) == len(known) and all(map(is_, counts, known)) and _has_moments(states, names[-1])
-        if not is_known or not all("master" in states[i] for i in masters):
+        is_known = len(counts) == len(known) and all(map(is_, counts, known))
+        is_plain, last = not any(map(group.get, _PRECISION)), MOMENTS[2 if group["amsgrad"] else 1]
+        if is_plain:
+            is_known = is_known and all(last in state and state[last].dtype is not torch.float16 for state in states)
+        else:
+            is_known = is_known and all(map(_has_arrays, states, repeat(group), params))
+        if not is_known:
             for state, param in zip(states, params, strict=True):
-                _complete(state, group, param, names)
+                _complete(state, group, param)
             counts = self._checked_counts[index] = [state["step"] for state in states]
-        lists = [params, grads, *(list(map(itemgetter(name), states)) if name in names else [] for name in _MOMENTS)]
+        moments = [[state[name if name in state else "moments"] for state in states] for name in MOMENTS[:2]]
+        lists = [params, grads, *moments, [state[last] for state in states] if group["amsgrad"] else []]
         if any(hasattr(kind, "to_local") for kind in set(map(type, params))):
             lists = [list(map(local, tensors, params)) for tensors in lists]
-        return [*lists, [local(states[i]["master"], params[i]) for i in masters], counts]
+        named = () if is_plain else zip(states, params, map(_master_name, repeat(group), params), strict=True)
+        return [*lists, [local(state[name], param) for state, param, name in named if name], counts]
 
 
 def _rounding_keys(group: dict[str, Any], start: int) -> list[int]:

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT, StateDict
 
+from ._compact import check_compact_options
 from ._functions import adam_upd, adam_upd_with_perlr, masked_adam_upd
-from ._state import is_captured, restore_moment, restoring, with_moments
+from ._state import is_captured, moments_of, restore_moment, restoring
 
 
 class MaskedAdam(Optimizer):
@@ -16,19 +17,28 @@ class MaskedAdam(Optimizer):
     Args:
         params: Parameters, or groups of them.
         lr, betas, eps: As in `adam_upd`.
+        moment_bits: As in `AdamW`.
 
     Raises:
         ValueError: A number is out of range.
     """
 
     def __init__(
-        self, params: ParamsT, lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.99), eps: float = 1e-8
+        self,
+        params: ParamsT,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.99),
+        eps: float = 1e-8,
+        *,
+        moment_bits: int | None = None,
     ) -> None:
         if not (lr >= 0 and eps >= 0 and len(betas) == 2 and all(0 <= beta < 1 for beta in betas)):
             raise ValueError(
                 f"MaskedAdam: needs lr >= 0, eps >= 0 and two betas in [0, 1), but has {lr}, {eps}, {betas}"
             )
-        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "skip_zero_grad": False})
+        ours = {} if moment_bits is None else {"moment_bits": moment_bits}
+        check_compact_options("MaskedAdam", ours)
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "skip_zero_grad": False} | ours)
         self.per_lr: Tensor | None = None
 
     def __getstate__(self) -> dict[str, object]:
@@ -59,11 +69,13 @@ class MaskedAdam(Optimizer):
             RuntimeError: A CUDA graph is being captured. The step's count is on the host.
         """
         for group in self.param_groups:
+            check_compact_options("MaskedAdam", group)
             for param in (param for param in group["params"] if param.grad is not None):
                 if is_captured(param):
                     raise RuntimeError("MaskedAdam: a CUDA graph cannot hold a step, whose count is on the host")
-                state = with_moments(self.state[param], param, 0)
-                tensors = (param, param.grad, state["exp_avg"], state["exp_avg_sq"])
+                state = self.state[param]
+                state.setdefault("step", 0)
+                tensors = (param, param.grad, *moments_of("MaskedAdam", state, group, param))
                 options = (int(state["step"]) + 1, group["betas"][0], group["betas"][1], group["lr"], group["eps"])
                 if self.per_lr is not None and self.per_lr.shape == param.shape:
                     adam_upd_with_perlr(*tensors, self.per_lr, *options)

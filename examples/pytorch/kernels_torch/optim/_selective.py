@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT, StateDict
 
 from .._ops.library import ops
-from ._state import restore_moment, restoring, with_moments
+from ._compact import check_compact_options
+from ._state import is_count, moments_of, new_count, refuse_capture, restore_moment, restoring
 
 
 class SelectiveAdam(torch.optim.Adam):
@@ -18,13 +19,25 @@ class SelectiveAdam(torch.optim.Adam):
         eps, betas: As in `torch.optim.Adam`.
         row_steps: Each row counts its own steps, and has Adam's bias correction by them. Densification must then add
             and remove the rows of `state["row_steps"]` with those of the moments, as gsplat's does.
+        moment_bits: As in `AdamW`. Densification must then edit `state["moments"]`, as gsplat's does.
     """
 
-    def __init__(self, params: ParamsT, eps: float, betas: tuple[float, float], *, row_steps: bool = False) -> None:
+    def __init__(
+        self,
+        params: ParamsT,
+        eps: float,
+        betas: tuple[float, float],
+        *,
+        row_steps: bool = False,
+        moment_bits: int | None = None,
+    ) -> None:
         super().__init__(params, eps=eps, betas=betas)
-        if row_steps:
-            for options in (self.defaults, *self.param_groups):
-                options.setdefault("row_steps", True)
+        ours = ({"row_steps": True} if row_steps else {}) | (
+            {} if moment_bits is None else {"moment_bits": moment_bits}
+        )
+        for options in (self.defaults, *self.param_groups):
+            options.update(ours | options)
+            check_compact_options("SelectiveAdam", options)
 
     @torch.no_grad()
     def step(self, visibility: Tensor) -> None:  # type: ignore[override]
@@ -40,10 +53,17 @@ class SelectiveAdam(torch.optim.Adam):
         work = [(group, param) for group in self.param_groups for param in group["params"] if param.grad is not None]
         counts = [self._row_steps(group, param, len(visible)) for group, param in work]
         for (group, param), row_steps in zip(work, counts, strict=True):
-            state = with_moments(self.state[param], param, torch.tensor(0.0))
+            check_compact_options("SelectiveAdam", group)
+            moments = moments_of("SelectiveAdam", state := self.state[param], group, param)
+            if "step" not in state:
+                state["step"] = torch.tensor(0.0)
             if row_steps is not None:
                 state["row_steps"] = row_steps
-            tensors = (param, param.grad, state["exp_avg"], state["exp_avg_sq"], row_steps, visible)
+            # Only the rounding of compact moments needs the steps counted.
+            if "moments" in state and not is_count(state["step"], param):
+                refuse_capture("SelectiveAdam", param)
+                state["step"] = new_count(state["step"], param)
+            tensors = (param, param.grad, *moments, state["step"] if "moments" in state else None, row_steps, visible)
             ops.selective_adam.default(*tensors, float(group["lr"]), *map(float, group["betas"]), group["eps"])
 
     def _row_steps(self, group: dict[str, Any], param: Tensor, rows: int) -> Tensor | None:

@@ -37,6 +37,11 @@ def _has_other_ranks() -> bool:
     return distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1
 
 
+def is_flattened(param: Tensor) -> bool:
+    """By FSDP1."""
+    return not vars(param).keys().isdisjoint(("_fsdp_flattened", "_is_flat_param"))
+
+
 def watch_for_sharding() -> None:
     """ZeRO gives the optimiser inside it some of the parameters, and does not say so. Its own step shows it."""
     if _has_other_ranks():
@@ -62,7 +67,7 @@ def clipped_together(optimizer: Optimizer) -> list[Tensor]:
         if not isinstance(wrapper, ZeroRedundancyOptimizer):
             raise _partial_norm(type(wrapper).__name__)
         params = _parameters(wrapper)
-    if _has_other_ranks() and any(vars(param).keys() & {"_fsdp_flattened", "_is_flat_param"} for param in params):
+    if _has_other_ranks() and any(map(is_flattened, params)):
         raise _partial_norm("FullyShardedDataParallel")
     return [param for param in params if param.grad is not None]
 

@@ -104,15 +104,21 @@ def samples(name, device):
                 0.1,
                 True,
                 False,
+                True,
                 3,
                 [0, 0, 1, 0],
             )
+        ],
+        "adam_convert_state": [
+            (*torch.rand(3, 2, device=device).unbind(), indices([0, 5]).short(), None, None, packs)
+            for packs in (False, True)
         ],
         "adam_grad_squares": [(moments(),)],
         "adam_clip": [(counts(9)[0].double(), *counts(2, 0), 1.0)],
         "selective_adam": [
             (
                 *torch.rand(4, 2, 3, device=device).unbind(),
+                *counts(3),
                 indices([0, 5]),
                 indices([1, 0]).bool(),
                 0.1,

@@ -8,7 +8,8 @@
   TYPED_CALL(adam_step, adam_args, no_workspace, adam_mixes)                  \
   TYPED_CALL(adam_step_list, adam_list_args, no_workspace, adam_mixes)        \
   TYPED_CALL(adam_grad_norm, adam_grad_norm_args, uses_workspace, adam_mixes) \
-  CALL(adam_advance_steps, adam_advance_args, no_workspace)
+  CALL(adam_advance_steps, adam_advance_args, no_workspace)                   \
+  CALL(adam_convert_state, adam_convert_args, no_workspace)
 
 namespace kernels::detail {
 

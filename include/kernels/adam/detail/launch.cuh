@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <type_traits>
 
 #include <kernels/adam/detail/count_kernels.cuh>
 #include <kernels/adam/detail/norm_kernel.cuh>
@@ -21,43 +22,48 @@ namespace detail::adam {
 
 /// Kernel parameters may take 32 KB, but all of them are copied at each launch: short lists use a small batch.
 inline constexpr int short_list = 8;
-inline constexpr int long_list = 216;
+inline constexpr int long_list = 200;
 inline constexpr int long_list_groups = 24;
 
-template <bool Dense, class T, class Grad, class State>
+template <bool Dense, bool Compact, class T, class Grad, class State>
 auto describe(const adam_args<T, Grad, State>& args) {
-  using tensor = step_tensor<format_t<T>, format_t<Grad>, format_t<State>, Dense>;
-  return tensor{.span = span_of<tensor::width>(args, args.param, args.grad, args.exp_avg, args.exp_avg_sq,
-                                               args.max_exp_avg_sq, args.master, args.lr_scale),
-                .param = as_format(args.param),
-                .grad = as_format(const_cast<Grad*>(args.grad)),
-                .exp_avg = as_format(args.exp_avg),
-                .exp_avg_sq = as_format(args.exp_avg_sq),
-                .max_exp_avg_sq = as_format(args.max_exp_avg_sq),
-                .master = args.master,
-                .lr_scale = args.lr_scale,
-                .row_steps = args.row_steps,
-                .step_count = args.step_count,
-                .tensor_id = args.rounding.tensor_id,
-                .first_index = args.rounding.first_index,
-                .group = 0,
-                .has_extras = has_extras(args)};
+  using stored = std::conditional_t<Compact, packed_moments, format_t<State>>;
+  using tensor = step_tensor<format_t<T>, format_t<Grad>, stored, Dense>;
+  const auto as_stored = [](void* array) { return static_cast<stored*>(array); };
+  return tensor{
+      .span = span_of<tensor::width>(args, args.param, args.grad, args.exp_avg, args.exp_avg_sq, args.max_exp_avg_sq,
+                                     args.master, args.lr_scale, args.moments, args.correction),
+      .param = as_format(args.param),
+      .grad = as_format(const_cast<Grad*>(args.grad)),
+      .exp_avg = Compact ? as_stored(args.moments) : as_stored(args.exp_avg),
+      .exp_avg_sq = as_stored(args.exp_avg_sq),
+      .max_exp_avg_sq = as_stored(args.max_exp_avg_sq),
+      .master = args.master,
+      .correction = reinterpret_cast<correction_byte*>(args.correction),
+      .lr_scale = args.lr_scale,
+      .row_steps = args.row_steps,
+      .step_count = args.step_count,
+      .tensor_id = args.rounding.tensor_id,
+      .first_index = args.rounding.first_index,
+      .group = 0,
+      .has_extras = has_extras(args)};
 }
 
 template <class Compute>
 void set_group(step_group<Compute>& group, const step_settings& settings) {
   const adam_options& options = settings.options;
-  group =
-      step_group<Compute>{settings, adam_functor<Compute>(options, settings.step),
-                          static_cast<Compute>(std::log(options.beta1)), static_cast<Compute>(std::log(options.beta2))};
+  group = step_group<Compute>{settings, adam_functor<Compute>(options, settings.step),
+                              static_cast<Compute>(std::log(options.beta1)),
+                              static_cast<Compute>(std::log(options.beta2)), share_drag(options.beta1)};
 }
 
 enum class step_kernel { dense, sparse, rows };
 
-template <step_kernel Kernel, int Capacity, int Groups, class Args>
+/// Takes the tensors whose moments are compact, or the others.
+template <step_kernel Kernel, bool Compact, int Capacity, int Groups, class Args>
 static void launch_batches(launcher& launch, std::span<const Args> list) {
   constexpr bool dense = Kernel == step_kernel::dense;
-  using tensor_type = decltype(describe<dense>(list[0]));
+  using tensor_type = decltype(describe<dense, Compact>(list[0]));
   step_batch<tensor_type, Capacity, Groups> batch;
   static_assert(sizeof(batch) <= 32764);
   [[maybe_unused]] const bool extras = Kernel == step_kernel::rows && std::ranges::any_of(list, has_extras<Args>);
@@ -77,8 +83,8 @@ static void launch_batches(launcher& launch, std::span<const Args> list) {
   };
 
   for (const Args& args : list) {
-    if (args.count == 0) continue;
-    tensor_type tensor = describe<dense>(args);
+    if (args.count == 0 || (args.moments != nullptr) != Compact) continue;
+    tensor_type tensor = describe<dense, Compact>(args);
     const std::int64_t blocks =
         Kernel == step_kernel::rows ? blocks_of_rows(tensor.span) : tensor_type::walk::blocks(tensor.span);
     const step_settings settings = {args.options,
@@ -113,16 +119,32 @@ static void launch_counts(launcher& launch, std::span<const Args> list) {
   flush();
 }
 
-template <int Capacity, int Groups, class Args>
-static void launch_steps(launcher& launch, std::span<const Args> list) {
-  launch_counts<5 * Capacity>(launch, list);
-  if (std::ranges::all_of(list, is_dense<Args>)) {
-    launch_batches<step_kernel::dense, Capacity, Groups>(launch, list);
-  } else if (std::ranges::all_of(list, has_narrow_rows<Args>)) {
-    launch_batches<step_kernel::rows, short_list, short_list>(launch, list);
+template <bool Compact, int Capacity, int Groups, class Args>
+static void launch_updates(launcher& launch, std::span<const Args> list) {
+  const auto all_are = [&](bool (*suited)(const Args&)) {
+    return std::ranges::all_of(list,
+                               [&](const Args& args) { return (args.moments != nullptr) != Compact || suited(args); });
+  };
+  if (all_are(is_dense)) {
+    launch_batches<step_kernel::dense, Compact, Capacity, Groups>(launch, list);
+  } else if (all_are(has_narrow_rows)) {
+    launch_batches<step_kernel::rows, Compact, short_list, short_list>(launch, list);
   } else {
-    launch_batches<step_kernel::sparse, Capacity, Groups>(launch, list);
+    launch_batches<step_kernel::sparse, Compact, Capacity, Groups>(launch, list);
   }
+}
+
+template <int Capacity, int Groups, class T, class Grad, class State>
+static void launch_steps(launcher& launch, std::span<const adam_args<T, Grad, State>> list) {
+  launch_counts<5 * Capacity>(launch, list);
+  launch_updates<false, Capacity, Groups>(launch, list);
+  if constexpr (takes_compact_moments<T, State>) launch_updates<true, Capacity, Groups>(launch, list);
+}
+
+template <int Lazy>
+static __global__ void convert_state(adam_convert_args args) {
+  await_previous_kernel();
+  for (std::int64_t i = grid_thread_index(); i < args.count; i += grid_thread_count()) convert_element(args, i);
 }
 
 /// The order of a sum must not depend on alignment, so its runs always start at the first element: `lead` is 0.
@@ -225,6 +247,17 @@ static status adam_advance_steps(const gpu& executor, const adam_advance_args& a
   if (!check.ok()) return check.result();
   auto launch = make_launcher<Lazy>(executor);
   launch(advance_steps<Lazy>, thread_per_item(std::min<std::int64_t>(args.rows, 1 << 24)), args);
+  return launch.result(check.call());
+}
+
+template <int Lazy>
+static status adam_convert_state(const gpu& executor, const adam_convert_args& args) {
+  using namespace detail;
+  using namespace detail::adam;
+  const auto check = validate(args);
+  if (!check.ok()) return check.result();
+  auto launch = make_launcher<Lazy>(executor);
+  launch(convert_state<Lazy>, thread_per_item(std::min<std::int64_t>(args.count, 1 << 24)), args);
   return launch.result(check.call());
 }
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include <kernels/adam/args.hpp>
+#include <kernels/adam/detail/compact.hpp>
 #include <kernels/adam/detail/stochastic.hpp>
 #include <kernels/adam/detail/validate.hpp>
 
@@ -52,25 +53,42 @@ void reference_step(const adam_args<T, Grad, State>& args) {
       }
       array[i] = round_to<Element>(value);
     };
-    const auto t = static_cast<double>(args.row_steps != nullptr ? std::max(args.row_steps[row], 1) : step);
+    const std::int64_t t = args.row_steps != nullptr ? std::max(args.row_steps[row], 1) : step;
+    const compact_noise fractions = compact_noise::at(t, args.rounding.first_index + i);
     const double lr = args.lr_scale != nullptr ? base_lr * args.lr_scale[i] : base_lr;
     double p = to_compute(args.param[i]);
     if (args.master != nullptr && rounds_to(args.master[i], args.param[i], args.rounding.stochastic))
       p = args.master[i];
+    if (args.correction != nullptr)
+      p = split_master{round_to<bfloat16>(p), bit_cast<correction_byte>(args.correction[i])}.value();
     g *= options.maximize ? -grad_scale : grad_scale;
     if (options.weight_decay != 0 && options.decay == adam_decay::l2) g += options.weight_decay * p;
     if (options.decay == adam_decay::decoupled) p *= 1 - lr * options.weight_decay;
 
-    const double m = options.beta1 * to_compute(args.exp_avg[i]) + (1 - options.beta1) * g;
-    double v = options.beta2 * to_compute(args.exp_avg_sq[i]) + (1 - options.beta2) * g * g;
-    store(args.exp_avg, m, noise_field::exp_avg);
-    store(args.exp_avg_sq, v, noise_field::exp_avg_sq);
+    double m = (1 - options.beta1) * g, v = (1 - options.beta2) * g * g;
+    if (args.moments != nullptr) {
+      const moment_pair old = unpacked(bit_cast<packed_moments>(args.moments[i]));
+      m += options.beta1 * old.first;
+      v += options.beta2 * old.second;
+      args.moments[i] = bit_cast<std::int16_t>(
+          packed({static_cast<float>(m), static_cast<float>(v)}, fractions, share_drag(options.beta1)));
+    } else {
+      m += options.beta1 * to_compute(args.exp_avg[i]);
+      v += options.beta2 * to_compute(args.exp_avg_sq[i]);
+      store(args.exp_avg, m, noise_field::exp_avg);
+      store(args.exp_avg_sq, v, noise_field::exp_avg_sq);
+    }
     if (options.amsgrad) {
       v = std::max<double>(v, to_compute(args.max_exp_avg_sq[i]));
       store(args.max_exp_avg_sq, v, noise_field::exp_avg_sq);
     }
-    p -= lr * reference_direction(options, t, m, v);
+    p -= lr * reference_direction(options, static_cast<double>(t), m, v);
     if (args.master != nullptr) p = args.master[i] = static_cast<float>(p);
+    if (args.correction != nullptr) {
+      const split_master split = split_master::of(static_cast<float>(p), fractions);
+      args.correction[i] = bit_cast<std::int8_t>(split.correction);
+      p = to_compute(split.param);
+    }
     store(args.param, p, noise_field::param);
   }
 }
@@ -123,6 +141,13 @@ inline status adam_advance_steps(cpu_reference, const adam_advance_args& args) {
   for (std::int64_t row = 0; row < args.rows; ++row) {
     if ((args.visible == nullptr || args.visible[row] != 0) && args.steps[row] < INT32_MAX) ++args.steps[row];
   }
+  return {};
+}
+
+inline status adam_convert_state(cpu_reference, const adam_convert_args& args) {
+  using namespace detail::adam;
+  if (const auto check = validate(args); !check.ok()) return check.result();
+  for (std::int64_t i = 0; i < args.count; ++i) convert_element(args, i);
   return {};
 }
 

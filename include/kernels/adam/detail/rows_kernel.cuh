@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include <kernels/adam/detail/step_kernel.cuh>
+#include <kernels/adam/detail/update.cuh>
 #include <kernels/detail/device/small_divisor.cuh>
 
 namespace kernels::detail::adam {
@@ -128,7 +128,9 @@ static __global__ void __launch_bounds__(rows_threads, is_float<typename Tensor:
     };
     const pack<std::remove_pointer_t<decltype(Tensor::grad)>, n>* const no_kept_grad = nullptr;
     update_run<Extras>(tensor, group, get_constants, access, no_kept_grad, [&](int i, auto& functor) {
-      corrections[warp_index()][by_width.quotient(element(i)) - first_place].apply(functor);
+      const correction& own = corrections[warp_index()][by_width.quotient(element(i)) - first_place];
+      own.apply(functor);
+      return own.steps;
     });
   }
 }

@@ -5,10 +5,11 @@
 
 namespace kernels::detail::adam {
 
+/// A correction beside compact moments is the usual case, and so is no extra.
 template <class Args>
 bool has_extras(const Args& args) {
   return args.max_exp_avg_sq != nullptr || args.master != nullptr || args.lr_scale != nullptr ||
-         args.row_steps != nullptr;
+         args.row_steps != nullptr || (args.correction != nullptr && args.moments == nullptr);
 }
 
 /// Whether the dense kernel can take the tensor. It takes a list if it can take all of it.

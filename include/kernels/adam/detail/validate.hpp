@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <kernels/adam/args.hpp>
+#include <kernels/adam/detail/compact.hpp>
 #include <kernels/detail/format.hpp>
 #include <kernels/detail/host/checker.hpp>
 #include <kernels/detail/host/list_checker.hpp>
@@ -16,6 +17,9 @@ inline constexpr std::int64_t max_adam_count = std::int64_t{1} << 40;
 
 template <class State>
 inline constexpr bool holds_moments = !std::is_same_v<format_t<State>, float16>;
+
+template <class T, class State>
+inline constexpr bool takes_compact_moments = is_float<compute_t<T>> && is_float<State>;
 
 inline void check_options(checker& check, const adam_options& options) {
   check.not_negative("options.lr", options.lr);
@@ -56,10 +60,15 @@ void list_arrays(auto& arrays, const adam_args<T, Grad, State>& args) {
     arrays.reads("grad", args.grad, elements);
   }
   arrays.writes("param", args.param, elements);
-  arrays.writes("exp_avg", args.exp_avg, elements);
-  arrays.writes("exp_avg_sq", args.exp_avg_sq, elements);
+  if (args.moments != nullptr) {
+    arrays.writes("moments", args.moments, elements);
+  } else {
+    arrays.writes("exp_avg", args.exp_avg, elements);
+    arrays.writes("exp_avg_sq", args.exp_avg_sq, elements);
+  }
   if (args.options.amsgrad) arrays.writes("max_exp_avg_sq", args.max_exp_avg_sq, elements);
   arrays.writes_optional("master", args.master, elements);
+  arrays.writes_optional("correction", args.correction, elements);
   arrays.writes_optional("step_count", args.step_count, {});
   arrays.reads_optional("lr_scale", args.lr_scale, elements);
   arrays.reads_optional("visible", args.visible, rows);
@@ -68,6 +77,23 @@ void list_arrays(auto& arrays, const adam_args<T, Grad, State>& args) {
   arrays.reads_optional("scalars.lr", args.scalars.lr, {});
   arrays.reads_optional("scalars.grad_scale", args.scalars.grad_scale, {});
   arrays.reads_optional("scalars.skip", args.scalars.skip, {});
+}
+
+template <class T, class Grad, class State>
+void check_compact_state(checker& check, const adam_args<T, Grad, State>& args) {
+  if (args.moments != nullptr) {
+    check.require(takes_compact_moments<T, State>, "moments",
+                  "needs a State of float, and parameters that are not double");
+    check.require(args.exp_avg == nullptr && args.exp_avg_sq == nullptr, "moments", "excludes exp_avg and exp_avg_sq");
+    check.require(!args.options.amsgrad, "moments", "excludes options.amsgrad");
+    check.require(args.options.beta1 <= most_compact_beta1, "options.beta1", "must be at most 0.99 for 8-bit moments");
+    check.require(args.options.beta2 <= most_compact_beta2, "options.beta2",
+                  "must be at most 0.9999 for 8-bit moments");
+  }
+  if (args.correction != nullptr) {
+    check.require(is_bfloat16<T>, "correction", "is only for bf16 parameters");
+    check.require(args.master == nullptr, "correction", "excludes master");
+  }
 }
 
 template <class T, class Grad, class State>
@@ -83,8 +109,9 @@ void check_tensor(checker& check, const adam_args<T, Grad, State>& args) {
   if (args.rounding.stochastic) {
     check.require(is_bfloat16<T> || is_bfloat16<State>, "rounding.stochastic", "needs bf16 parameters or moments");
     check.size("rounding.tensor_id", args.rounding.tensor_id);
-    check.size("rounding.first_index", args.rounding.first_index, 0, INT64_MAX - max_adam_count);
   }
+  check.size("rounding.first_index", args.rounding.first_index, 0, INT64_MAX - max_adam_count);
+  check_compact_state(check, args);
   if (check.ok()) list_arrays(check, args);
 }
 
@@ -148,6 +175,26 @@ inline checker validate(const adam_advance_args& args) {
   check.reads_optional("visible", args.visible, {.cols = args.rows});
   check.reads_optional("skip", args.skip, {});
   check.writes("steps", args.steps, {.cols = args.rows});
+  return check;
+}
+
+inline checker validate(const adam_convert_args& args) {
+  checker check("adam_convert_state");
+  check.size("count", args.count, 0, max_adam_count);
+  check.enumerator("to", args.to, adam_storage::floats);
+  const auto array = [&](const char* name, auto* data, adam_storage form) {
+    form == args.to ? check.writes(name, data, {.cols = args.count}) : check.reads(name, data, {.cols = args.count});
+  };
+  if (args.exp_avg != nullptr || args.exp_avg_sq != nullptr || args.moments != nullptr) {
+    array("exp_avg", args.exp_avg, adam_storage::floats);
+    array("exp_avg_sq", args.exp_avg_sq, adam_storage::floats);
+    array("moments", args.moments, adam_storage::compact);
+  }
+  if (args.master != nullptr || args.correction != nullptr) {
+    check.reads("param", args.param, {.cols = args.count});
+    array("master", args.master, adam_storage::floats);
+    array("correction", args.correction, adam_storage::compact);
+  }
   return check;
 }
 

@@ -16,6 +16,7 @@ KERNELS_DEVICE float divide(float a, float b) { return __fdiv_rn(a, b); }
 KERNELS_DEVICE double divide(double a, double b) { return __ddiv_rn(a, b); }
 KERNELS_DEVICE float root(float a) { return __fsqrt_rn(a); }
 KERNELS_DEVICE double root(double a) { return __dsqrt_rn(a); }
+KERNELS_DEVICE float saturate(float a) { return __saturatef(a); }
 #else
 template <class T>
 KERNELS_HOST_DEVICE T multiply(T a, T b) {
@@ -33,6 +34,8 @@ template <class T>
 KERNELS_HOST_DEVICE T root(T a) {
   return std::sqrt(a);
 }
+/// Between 0 and 1. A NaN gives 0.
+KERNELS_HOST_DEVICE inline float saturate(float a) { return a > 1 ? 1 : a > 0 ? a : 0; }
 #endif
 
 }  // namespace kernels::detail::rounded
