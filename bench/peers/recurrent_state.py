@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -136,7 +137,9 @@ def _delta_contenders(sequences: int) -> Contenders:
 
         update = _freshly_tuned_fla_update()
         cache = functional.pad(initial_conv.mT, (1, 0)).contiguous()
-        inside = dict.fromkeys(["use_qk_l2norm_in_kernel", "use_gate_in_kernel", "use_beta_sigmoid_in_kernel"], True)
+        inside: dict[str, Any] = dict.fromkeys(
+            ["use_qk_l2norm_in_kernel", "use_gate_in_kernel", "use_beta_sigmoid_in_kernel"], True
+        )
         rule = partial(fused_recurrent_gated_delta_rule, g=a, beta=b, A_log=a_log, dt_bias=dt_bias, **inside)
 
         def step() -> list[Tensor]:

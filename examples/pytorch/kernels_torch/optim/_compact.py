@@ -42,7 +42,7 @@ def as_codes(moments: Tensor) -> Tensor:
 
 
 def _convert(packs: bool, param: Tensor, moments: list[Tensor] | None, masters: list[Tensor] | None) -> None:
-    parts = [*(moments or [None] * 3), *(masters or [None] * 2)]
+    parts = (*(moments or (None, None, None)), *(masters or (None, None)))
     ops.adam_convert_state(*(local(part, param) for part in (param.detach(), *parts)), packs)
 
 

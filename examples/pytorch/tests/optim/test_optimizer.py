@@ -158,5 +158,7 @@ def test_a_half_moment_is_refused_wherever_it_is_in_the_list(moment):
     }
     lists[moment][1] = lists[moment][1].half()
     with pytest.raises(TypeError, match=rf"{moment}\[1\] must be Float"):
-        torch.ops.kernels_torch.adamw(*lists.values(), *[None] * 4, 0.1, 0.9, 0.99, 1e-8, 0.1, True, False, 0, [])
+        torch.ops.kernels_torch.adamw(
+            *lists.values(), *[None] * 4, 0.1, 0.9, 0.99, 1e-8, 0.1, True, False, False, 0, []
+        )
     assert all(param.eq(1).all() for param in lists["param"])
