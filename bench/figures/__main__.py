@@ -1,4 +1,4 @@
-"""Stores new results, and writes the tables of the README and the docs, and the chart, from all that are stored."""
+"""Stores new results, and writes the tables of the README and the docs, and the charts, from all that are stored."""
 
 import argparse
 import json
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..peers.report import chart
 from .results import Results
+from .summary_chart import summary_chart
 from .tables import PAGES, ROOT, filled
 
 
@@ -26,6 +27,7 @@ def main() -> None:
         page.write_text(filled(page.read_text(), results))
     title = "Our speed over the fastest peer's, on one H100"
     chart(list(results.peers.values()), title, ROOT / "docs/reference/peers.svg")
+    summary_chart(results, ROOT / "docs/reference/summary.svg")
 
 
 if __name__ == "__main__":

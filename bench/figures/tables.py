@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from ..peers.case import Row
 from ..peers.report import markdown, microseconds, table
 from .results import Results
 
@@ -45,15 +46,21 @@ def _span(ratios: Iterable[float]) -> str:
     return " to ".join(dict.fromkeys(f"{ratio:.1f}" for ratio in ordered[:1] + ordered[-1:]))
 
 
+def headline_rows(results: Results) -> dict[str, list[Row]]:
+    return {
+        title: [row for name, row in results.peers.items() if re.fullmatch(names, name)]
+        for title, names in _HEADLINES.items()
+    }
+
+
 def _headline(results: Results) -> str:
     lines = [["call", "fastest peer", "our speed over it", "over FlexGEMM"]]
-    for title, names in _HEADLINES.items():
-        rows = [row for name, row in results.peers.items() if re.fullmatch(names, name)]
+    for title, rows in headline_rows(results).items():
         peers = sorted({row.fastest_peer() or "" for row in rows})
         apart = [
             time / results.native[name]["us"]
             for name, (peer, time) in results.apart.items()
-            if peer == "FlexGEMM" and re.fullmatch(names, name)
+            if peer == "FlexGEMM" and re.fullmatch(_HEADLINES[title], name)
         ]
         lines.append([title, ", ".join(peers), _span(row.speed_up() or 0 for row in rows), _span(apart)])
     return markdown(lines, 2)

@@ -76,9 +76,14 @@ void check_compact_steps() {
       REQUIRE(std::abs(share_of(actual.moments[i]) - share_of(expected.moments[i])) <= 2);
       ++unequal;
     }
-    for (std::size_t i = 0; i < host.correction.size(); ++i)
-      unequal += actual.correction[i] != expected.correction[i] ? 1 : 0;
-    elements += host.moments.size() + host.correction.size();
+    elements += host.moments.size();
+    if constexpr (detail::is_bfloat16<T>) {
+      if (host.correction.empty()) continue;
+      const auto master = [](const auto& own) {
+        return doubles(converted<cpu_reference>(own, adam_storage::floats).master);
+      };
+      require_close(master(actual), master(expected), 0x1p-15 + 1e-6, 2e-5);
+    }
   }
   CHECK(unequal < elements / 100);
 }

@@ -1,4 +1,6 @@
+import runpy
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 import torch
@@ -165,3 +167,12 @@ def test_transformers_models_give_the_same_logits_and_gradients_through_it(devic
         counts = calls.get("gated_delta"), calls.get("gated_delta_backward")
         assert counts == ((None, None) if name == "kimi_linear" else (13, 1))
         assert "gated_delta" not in their_calls
+
+
+@pytest.mark.parametrize(("activation", "gate"), [("swish", functional.silu), ("sigmoid", torch.sigmoid)])
+def test_the_norm_that_older_transformers_import(activation, gate):
+    module = runpy.run_path(Path(__file__).parents[2] / "stand_ins/fla/fla/modules.py")
+    norm = module["FusedRMSNormGated"](6, eps=0.1, activation=activation, dtype=torch.float64)
+    x, g, weight = torch.randn(3, 4, 6, dtype=torch.float64)
+    norm.load_state_dict({"weight": weight[0]})
+    torch.testing.assert_close(norm(x, g), x / (x.square().mean(1, keepdim=True) + 0.1).sqrt() * weight[0] * gate(g))

@@ -69,24 +69,30 @@ static __global__ void __launch_bounds__(step_threads, (is_float<typename Tensor
   }
 }
 
-/// Its registers are not capped: even a small spill costs 5% and more.
+/// Its registers are capped only where nothing spills: even a small spill costs 5% and more.
 template <class Tensor, int Capacity, int Groups>
-static __global__ void __launch_bounds__(step_threads, 1)
+static __global__ void __launch_bounds__(step_threads, Tensor::compact ? 8 : 1)
     dense_adam_kernel(const __grid_constant__ step_batch<Tensor, Capacity, Groups> batch) {
   const int index = batch.own_tensor();
   await_previous_kernel();
   const Tensor& tensor = batch.tensors[index];
   const auto& group = batch.groups[tensor.group];
   __shared__ step_constants<typename Tensor::compute> constants;
-  const auto get_constants = [&]() -> const auto& {
-    if (thread_index() == 0) constants = constants_of(group, tensor.step_count);
-    __syncthreads();
-    return constants;
-  };
   const typename Tensor::walk walk(tensor.span, block_index() - batch.first_block[index]);
-  const run_access<Tensor::width> access = {walk.index(0), walk.existing_elements(), walk.whole(0)};
-  const typename Tensor::grad_run* const no_kept_grad = nullptr;
-  update_run<false>(tensor, group, get_constants, access, no_kept_grad, [](int, auto&) { return 0; });
+  const std::uint32_t existing = walk.existing_elements();
+#pragma unroll 1
+  for (int run = 0; run < Tensor::runs; ++run) {
+    const auto get_constants = [&]() -> const auto& {
+      if (run == 0) {
+        if (thread_index() == 0) constants = constants_of(group, tensor.step_count);
+        __syncthreads();
+      }
+      return constants;
+    };
+    const run_access<Tensor::width> access = {walk.index(run), Tensor::walk::mask_of(existing, run), walk.whole(run)};
+    const typename Tensor::grad_run* const no_kept_grad = nullptr;
+    update_run<false>(tensor, group, get_constants, access, no_kept_grad, [](int, auto&) { return 0; });
+  }
 }
 
 }  // namespace kernels::detail::adam

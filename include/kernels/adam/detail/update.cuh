@@ -42,7 +42,9 @@ template <class T, class Grad, class State, bool Dense>
 struct step_tensor {
   using compute = compute_t<T>;
   static constexpr int width = vector_bytes / static_cast<int>(std::max({sizeof(T), sizeof(Grad), sizeof(State)}));
-  static constexpr int runs = Dense ? 1 : width == 8 ? 4 : 8;
+  static constexpr bool compact = std::is_same_v<State, packed_moments>;
+  /// Compact moments take so many instructions that a dense thread's start must be spread over more of them.
+  static constexpr int runs = Dense ? (compact ? 2 : 1) : width == 8 ? 4 : 8;
   using walk = thread_walk<width, runs, step_threads>;
   using grad_run = pack<Grad, width>;
 
@@ -145,7 +147,8 @@ template <bool Extras, class T, class Grad, class State, bool Dense, int N, clas
 KERNELS_DEVICE void update_run(const step_tensor<T, Grad, State, Dense>& tensor, const step_group<Compute>& group,
                                const Get& get_constants, const Access& run, const pack<Grad, N>* kept_grad,
                                const Correct& correct) {
-  constexpr bool compact = std::is_same_v<State, packed_moments>, may_correct = is_bfloat16<T> && (Extras || compact);
+  constexpr bool compact = step_tensor<T, Grad, State, Dense>::compact,
+                 may_correct = is_bfloat16<T> && (Extras || compact);
   const bool has_master = Extras && is_16_bit<T> && tensor.master != nullptr;
   const bool has_correction = may_correct && tensor.correction != nullptr;
   const bool has_largest = Extras && !compact && tensor.max_exp_avg_sq != nullptr;

@@ -25,11 +25,6 @@ struct mbarrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(count) : "memory");
   }
 
-  /// The same, on any architecture. Before sm_90, `count` must be 0.
-  KERNELS_DEVICE void arrive_expecting_any(std::uint32_t count) const {
-    KERNELS_ARCH >= 900 ? arrive_expecting(count) : arrive();
-  }
-
   /// Arrives once this thread's earlier cp.async copies have landed.
   KERNELS_DEVICE void arrive_after_copies() const {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");

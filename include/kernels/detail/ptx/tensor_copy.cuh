@@ -40,6 +40,13 @@ static cudaError_t describe_tensor(CUtensorMap& map, const T* data, std::array<c
   return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
 }
 
+/// True in one lane of a whole warp. Under a test of the lane's index, the compiler would put a loop around each copy.
+KERNELS_DEVICE bool is_elected() {
+  std::uint32_t elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected != 0;
+}
+
 /// Loads the box whose corner is (i0, i1, i2), and credits its bytes to `done`.
 KERNELS_DEVICE void load_box(std::uint32_t target, const CUtensorMap& map, int i0, int i1, int i2, mbarrier done) {
   asm volatile(

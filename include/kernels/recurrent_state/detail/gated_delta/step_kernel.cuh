@@ -235,15 +235,17 @@ struct delta_block {
     if (one_token && value < own_values) unit.load(state, first_value + value, present);
     if (!one_token && first == 0 && present) prefetch(state, head);
     prepare(head, first, count);
+    if (Form == step_form::usual) unit.load(state, first_value + value, present && value < own_values);
     __syncthreads();
     if (partition.blocks() > 1) ptx::cluster_arrive();
     if (is_split() && thread_index() == 0) arrivals(round).arrive_expecting(count * value_size() * sizeof(compute));
 #pragma unroll 1
     while (value < own_values) {
-      if (!one_token) unit.load(state, first_value + value, present);
+      if (!usual) unit.load(state, first_value + value, present);
       advance(unit, state, head, first, count, round);
       value += warps() * Unit::values;
-      if (one_token && value < own_values) unit.load(state, first_value + value, present);
+      if (Form == step_form::usual && value >= own_values) break;  // which frees the unit's registers
+      if (usual && value < own_values) unit.load(state, first_value + value, present);
     }
     if (!is_split()) __syncthreads();
     write_records(head, first, count);

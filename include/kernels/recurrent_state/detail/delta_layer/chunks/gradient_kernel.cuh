@@ -255,7 +255,7 @@ class gradient_block {
 
   gradient_stages<T, Panels> at_;
   const layer_problem<T>& layer_;
-  int team_ = own_team();
+  int team_ = at_.team;
   tile sums_[Panels] = {};
   float dots_[2] = {};  ///< multiply_with_own, after the last head
 };

@@ -9,7 +9,7 @@
 
 namespace kernels::detail::recurrent_state {
 
-inline constexpr int gradient_threads = 3 * team_threads;
+inline constexpr int gradient_teams = 3, gradient_threads = gradient_teams * team_threads;
 
 /// The teams of gradient_kernel.cuh.
 enum gradient_team { of_queries, of_reads, of_writes };
@@ -41,7 +41,7 @@ class gradient_stages {
   const chunk_gradients<T>& problem;
   gradient_notes& notes;
   token_range tokens;
-  int key_head;
+  int key_head, team = own_team();
   bool bulk = has_wgmma && problem.moves == row_moves::bulk && tokens.size() == chunk_tokens;
 
   KERNELS_DEVICE gradient_stages(const chunk_gradients<T>& given, std::byte* memory, int chunk, token_range own)
@@ -54,19 +54,19 @@ class gradient_stages {
 
   /// The panels of q, or of k.
   [[nodiscard]] KERNELS_DEVICE std::uint32_t keys(int which) const { return panel_after(first_panel_, which * Panels); }
-  [[nodiscard]] KERNELS_DEVICE std::uint32_t operand(int team) const { return operand(position_.index, team); }
+  [[nodiscard]] KERNELS_DEVICE std::uint32_t operand(int which) const { return operand(position_.index, which); }
   /// The panels of S, or of dS.
   [[nodiscard]] KERNELS_DEVICE std::uint32_t states(int which) const { return operand(3 + which * Panels); }
   [[nodiscard]] KERNELS_DEVICE const token_notes& of_tokens() const { return notes.of_stages[position_.index]; }
 
   KERNELS_DEVICE void start() {
-    if (bulk && leads()) {
-      for (int stage = 0; stage < problem.stages; ++stage) loaded(stage).init(1);
+    if (bulk && thread_index() < problem.stages) {
+      loaded(thread_index()).init(gradient_teams);
       publish_panels();
     }
+    __syncthreads();
 #pragma unroll 1
     for (int stage = 0; stage < problem.stages; ++stage) load_next(stage, stage == 0);
-    __syncthreads();
   }
 
   /// Waits for the present stage.
@@ -87,20 +87,18 @@ class gradient_stages {
   }
 
  private:
-  /// The last team has the least to do.
-  KERNELS_DEVICE static bool leads() { return thread_index() == gradient_threads - warp_size; }
-
-  [[nodiscard]] KERNELS_DEVICE std::uint32_t operand(int stage, int team) const {
-    return panel_after(first_panel_, 2 * Panels + team) + stage * gradient_stage_bytes(Panels);
+  [[nodiscard]] KERNELS_DEVICE std::uint32_t operand(int stage, int which) const {
+    return panel_after(first_panel_, 2 * Panels + which) + stage * gradient_stage_bytes(Panels);
   }
   [[nodiscard]] KERNELS_DEVICE ptx::mbarrier loaded(int stage) const {
     return {ptx::shared_address(&notes.loaded[stage])};
   }
 
-  /// Starts to load the next 64 values, if there are any.
+  /// Starts to load the next 64 values, if there are any. Each team loads its operand. The first two also load a state,
+  /// and q or k, and the last the notes.
   KERNELS_DEVICE void load_next(int stage, bool with_keys) {
     const layer_problem<T>& layer = problem.layer;
-    if (next_head_ < layer.group && (!bulk || leads())) {
+    if (next_head_ < layer.group && (!bulk || leads_)) {
       const panel_place place = {tokens, key_head * layer.group + next_head_, next_panel_};
       const std::int64_t kept = kept_index<Panels>(layer, chunk_, place.head, next_panel_);
       const token_notes* given = problem.notes + std::int64_t{chunk_} * layer.heads + place.head;
@@ -117,24 +115,23 @@ class gradient_stages {
   KERNELS_DEVICE void load_in_bulk(int stage, bool with_keys, panel_place place, std::int64_t kept,
                                    const token_notes* given) const {
     if constexpr (has_wgmma) {
+      if (!ptx::is_elected()) return;
       const ptx::mbarrier done = loaded(stage);
-      done.arrive_expecting(gradient_stage_bytes(Panels) + sizeof(token_notes) +
-                            (with_keys ? 2 * Panels * panel_bytes : 0));
-      ptx::load_bytes(ptx::shared_address(&notes.of_stages[stage]), given, sizeof(token_notes), done);
+      done.arrive_expecting(panel_bytes +
+                            (team == of_writes ? sizeof(token_notes) : (with_keys ? 2 : 1) * Panels * panel_bytes));
+      problem.operands[team].load(place, operand(stage, team), done);
+      if (team == of_writes)
+        return ptx::load_bytes(ptx::shared_address(&notes.of_stages[stage]), given, sizeof(token_notes), done);
+      ptx::load_bytes(operand(stage, 3 + team * Panels), problem.kept[team] + kept, Panels * panel_bytes, done);
 #pragma unroll
-      for (int team = 0; team < 3; ++team) problem.operands[team].load(place, operand(stage, team), done);
-#pragma unroll
-      for (int which = 0; which < 2; ++which)
-        ptx::load_bytes(operand(stage, 3 + which * Panels), problem.kept[which] + kept, Panels * panel_bytes, done);
-#pragma unroll
-      for (int p = 0; p < 2 * Panels && with_keys; ++p)
-        problem.keys[p / Panels].load({tokens, key_head, p % Panels}, panel_after(first_panel_, p), done);
+      for (int p = 0; p < Panels && with_keys; ++p)
+        problem.keys[team].load({tokens, key_head, p}, panel_after(keys(team), p), done);
     }
   }
 
   KERNELS_DEVICE void load_by_lanes(int stage, bool with_keys, panel_place place, std::int64_t kept,
                                     const token_notes* given) const {
-    const int team = thread_index() / team_threads, own = team_thread() * vector_bytes;
+    const int own = team_thread() * vector_bytes;
     problem.operands[team].by_lanes(place, problem.moves).load(operand(stage, team));
     if (team == of_writes) {
       if (own < sizeof(token_notes))
@@ -153,6 +150,7 @@ class gradient_stages {
 
   std::uint32_t first_panel_;
   int chunk_, next_head_ = 0, next_panel_ = 0;
+  bool leads_ = __shfl_sync(all_lanes, team_warp(), 0) == 3;
   ring_position position_ = {0};
 };
 

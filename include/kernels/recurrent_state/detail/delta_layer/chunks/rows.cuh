@@ -114,7 +114,7 @@ KERNELS_DEVICE void await_bulk_stores() {
 
 /// Makes the head_rows of one call.
 template <class T>
-struct row_describer {
+struct KERNELS_PER_LIBRARY row_describer {
   launcher& launch;
   const layer_problem<T>& layer;
   row_moves moves;

@@ -21,7 +21,8 @@ struct scan_producer {
   const chunk_scans<T>& problem = block.problem;
   const layer_problem<T>& layer = problem.layer;
   int chunks = block.own.chunks();
-  /// One warp has the copy engine, and another the gates.
+  /// Before the products, each warp has a duty of its own, since one alone would keep the others waiting.
+  enum duty { for_gates, for_keys, for_values, for_prefetching };
   int warp = __shfl_sync(all_lanes, team_warp(), 0);
 
   [[nodiscard]] KERNELS_DEVICE int chunk_of(int step) const { return reverse ? chunks - 1 - step : step; }
@@ -33,10 +34,10 @@ struct scan_producer {
   }
 
   /// Calls use(rows, its place, panel) for the panels of k and q.
-  template <class Use>
+  template <bool Unrolled, class Use>
   KERNELS_DEVICE void each_key_panel(const stage& at, int step, Use use) const {
     const token_range tokens = tokens_of(step);
-#pragma unroll 1
+#pragma unroll(Unrolled ? key_panels : 1)
     for (int p = 0; p < key_panels; ++p)
       use(problem.keys[p / Panels], panel_place{tokens, block.own.key_head, p % Panels}, at.keys(p));
   }
@@ -49,44 +50,52 @@ struct scan_producer {
       use(rows, panel_place{tokens, block.own.head, block.first_value_panel + c}, at.values(c));
   }
 
-  /// Writes the results of the step that had the stage before, and starts to load this one, if each exists. Returns
-  /// whether the copy engine does it.
-  KERNELS_DEVICE bool exchange(const stage& at, int step) const {
+  /// An exchange writes the results of the step that had the stage before, and starts to load this one, if each exists.
+  [[nodiscard]] KERNELS_DEVICE bool exchanges_in_bulk(int step) const {
     const int earlier = step - problem.teams.stages;
-    const bool stores = earlier >= 0, loads = step < chunks;
-    const bool bulk = has_wgmma && (!stores || is_bulk(earlier)) && (!loads || is_bulk(step));
-    const bool leads = warp == 3 && lane_index() == 0;
-    if (leads && loads) at.loaded().arrive_expecting_any(bulk ? key_panels * panel_bytes : 0);
-    if (leads && loads) at.full().arrive_expecting_any(bulk ? problem.teams.consumers * panel_bytes : 0);
-    if (!bulk) {
-      const auto load = [&](const auto& rows, panel_place place, std::uint32_t panel) {
-        rows.by_lanes(place, problem.moves).load(panel);
-      };
-      const auto store = [&](const auto& rows, panel_place place, std::uint32_t panel) {
-        rows.by_lanes(place, problem.moves).store(panel);
-      };
-      if (loads) each_key_panel(at, step, load);
-      if (stores) each_value_panel(at, block.scan.results, earlier, store);
-      if (loads) each_value_panel(at, block.scan.inputs, step, load);
-      ptx::commit_copies();
-    } else if (leads) {
-      if (loads)
-        each_key_panel(at, step, [&](const auto& rows, panel_place place, std::uint32_t panel) {
-          rows.load(place, panel, at.loaded());
-        });
-      if (stores)
-        each_value_panel(at, block.scan.results, earlier,
-                         [](const auto& rows, panel_place place, std::uint32_t panel) { rows.store(place, panel); });
-      if (const int next = step + problem.teams.producers; next < chunks)
-        each_key_panel(at, next, [](const auto& rows, panel_place place, std::uint32_t) { rows.prefetch(place); });
-      await_bulk_stores();
-      if (loads)
-        each_value_panel(at, block.scan.inputs, step, [&](const auto& rows, panel_place place, std::uint32_t panel) {
-          rows.load(place, panel, at.full());
-        });
+    return has_wgmma && (earlier < 0 || is_bulk(earlier)) && (step >= chunks || is_bulk(step));
+  }
+
+  KERNELS_DEVICE void exchange_by_lanes(const stage& at, int step) const {
+    const auto load = [&](const auto& rows, panel_place place, std::uint32_t panel) {
+      rows.by_lanes(place, problem.moves).load(panel);
+    };
+    const auto store = [&](const auto& rows, panel_place place, std::uint32_t panel) {
+      rows.by_lanes(place, problem.moves).store(panel);
+    };
+    if (step < chunks) each_key_panel<false>(at, step, load);
+    if (step >= problem.teams.stages) each_value_panel(at, block.scan.results, step - problem.teams.stages, store);
+    if (step >= chunks) return;
+    each_value_panel(at, block.scan.inputs, step, load);
+    ptx::commit_copies();
+    if (team_thread() == 0) {
+      at.loaded().arrive();
+      at.full().arrive();
     }
-    __syncwarp();
-    return bulk;
+  }
+
+  KERNELS_DEVICE void exchange_in_bulk(const stage& at, int step) const {
+    if constexpr (has_wgmma) {
+      const auto load_for = [](ptx::mbarrier done) {
+        return [=](const auto& rows, panel_place place, std::uint32_t panel) { rows.load(place, panel, done); };
+      };
+      if (warp == for_keys && step < chunks && ptx::is_elected()) {
+        at.loaded().arrive_expecting(key_panels * panel_bytes);
+        each_key_panel<true>(at, step, load_for(at.loaded()));
+      } else if (warp == for_values && ptx::is_elected()) {
+        const auto store = [](const auto& rows, panel_place place, std::uint32_t panel) { rows.store(place, panel); };
+        if (step >= problem.teams.stages) each_value_panel(at, block.scan.results, step - problem.teams.stages, store);
+        await_bulk_stores();
+        if (step < chunks) {
+          at.full().arrive_expecting(problem.teams.consumers * panel_bytes);
+          each_value_panel(at, block.scan.inputs, step, load_for(at.full()));
+        }
+      } else if (const int next = step + problem.teams.producers;
+                 warp == for_prefetching && next < chunks && ptx::is_elected()) {
+        each_key_panel<true>(at, next,
+                             [](const auto& rows, panel_place place, std::uint32_t) { rows.prefetch(place); });
+      }
+    }
   }
 
   /// The squared lengths of the thread's two rows of q.
@@ -173,20 +182,25 @@ struct scan_producer {
     token_gates<T> gates[2] = {};
     const auto fetch_gates = [&](int step) {
 #pragma unroll
-      for (int i = 0; i < 2 && warp == 0 && step < chunks; ++i) gates[i] = head.fetch(tokens_of(step), i);
+      for (int i = 0; i < 2 && warp == for_gates && step < chunks; ++i) gates[i] = head.fetch(tokens_of(step), i);
     };
     fetch_gates(producer);
-    ring_position position = {producer};
+    // A lone producer with a stage to spare loads its next chunk while it prepares this one.
+    const int ahead = producers == 1 && stages > 2 ? 1 : 0;
+    ring_position loading = {producer}, position = loading;
 #pragma unroll 1
-    for (int step = producer; step < chunks + stages; step += producers, position.advance(producers, stages)) {
+    for (int next = producer; next < chunks + stages; next += producers, loading.advance(producers, stages)) {
+      const stage free(block.memory, problem.teams, loading.index);
+      free.empty().wait(loading.parity ^ 1U);
+      exchanges_in_bulk(next) ? exchange_in_bulk(free, next) : exchange_by_lanes(free, next);
+      __syncwarp();
+      const int step = next - ahead;
+      if (step < 0 || step >= chunks) continue;
       const stage at(block.memory, problem.teams, position.index);
-      at.empty().wait(position.parity ^ 1U);
-      const bool bulk = exchange(at, step);
-      if (step >= chunks) continue;
-      if (warp == 0) at.notes.tokens.set_gates(head, gates, tokens_of(step).size());
+      if (warp == for_gates) at.notes.tokens.set_gates(head, gates, tokens_of(step).size());
       fetch_gates(step + producers);
       at.loaded().wait(position.parity);
-      if (!bulk) {
+      if (!exchanges_in_bulk(step)) {
         ptx::wait_copies<0>();
         publish_panels();
         synchronise_team(producer);
@@ -194,6 +208,7 @@ struct scan_producer {
       prepare(at, step);
       publish_panels();
       at.full().arrive();
+      position.advance(producers, stages);
     }
   }
 };
