@@ -15,7 +15,7 @@ MODULES = {OURS: "kernels_torch.fla", "fla-core": "fla.ops.gated_delta_rule", "F
 
 
 def _contenders(backward: bool, sequences: int, tokens: int, size: int) -> Contenders:
-    """16 key and 32 value heads."""
+    """16 key and 32 value heads. FlashQLA takes only heads of 128."""
     q, k, v, d_out = (normal(sequences, tokens, heads, size, dtype=torch.bfloat16) for heads in (16, 16, 32, 32))
     beta = normal(sequences, tokens, 32, dtype=torch.bfloat16).sigmoid()
     inputs = [x.requires_grad_() for x in (q, k, v, torch.zeros(sequences, tokens, 32), beta)]
@@ -32,7 +32,7 @@ def _contenders(backward: bool, sequences: int, tokens: int, size: int) -> Conte
         # The decay's gradient is a float, but has the errors of the tokens' type.
         return lambda: [x for x in work() if x.dtype == torch.bfloat16]
 
-    return {name: partial(through, module) for name, module in MODULES.items()}
+    return {name: partial(through, module) for name, module in MODULES.items() if name != "FlashQLA" or size == 128}
 
 
 def cases() -> Iterator[Case]:

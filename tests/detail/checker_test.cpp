@@ -45,9 +45,9 @@ TEST_CASE("an array whose size overflows is refused", "[detail]") {
 }
 
 TEST_CASE("an array past the checker's capacity is refused, and not left unchecked", "[detail]") {
-  std::array<float, 25> values{};
+  std::array<float, 26> values{};
   detail::checker check("call");
-  for (float& value : std::span(values).first(24)) check.writes("fits", &value, {});
+  for (float& value : std::span(values).first(25)) check.writes("fits", &value, {});
   REQUIRE(check.ok());
   check.writes("extra", &values.back(), {});
   CHECK(check.result().code() == errc::unsupported);

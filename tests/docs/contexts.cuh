@@ -41,6 +41,9 @@ namespace adam {
 extern float *p, *g, *m, *v, *inverse_loss_scale, *clip_scale;
 extern int t, gaussians;
 extern std::int32_t *row_steps, *step, *skip;
+extern __nv_bfloat16 *weights, *d_weights;
+extern std::int16_t* moments;
+extern std::int8_t* correction;
 extern std::uint8_t* visible;
 extern kernels::adam_args<__half>* tensors;
 std::vector<kernels::adam_args<float>> describe_model();
@@ -114,6 +117,12 @@ extern __half *means, *of_points, *of_voxels;
 
 namespace recurrent_state {
 extern int sequences, tokens, pool;
-extern float *state, *q, *k, *v, *conv_x, *a, *b, *z, *a_log, *dt_bias, *conv_weight, *norm_weight, *delta_state, *out;
+extern float *state, *q, *k, *v, *conv_x;
 extern kernels::recurrent_state_forward_args<float> args;
 }  // namespace recurrent_state
+
+namespace gated_delta {
+extern int sequences;
+extern __nv_bfloat16 *q, *k, *v, *a, *b, *z, *conv_weight, *conv_state, *out, *d_out, *d_q, *d_k, *d_v, *d_a, *d_b;
+extern float *a_log, *dt_bias, *norm_weight, *state;
+}  // namespace gated_delta

@@ -82,7 +82,7 @@ struct delta_prompt {
 
   /// The state is updated in place.
   template <class Executor, class Run = run_as_usual>
-  delta_results forward(Run run = {}) const {
+  delta_results forward(const Run& run = {}) const {
     constexpr int padding = 8;
     harness<Executor> on;
     const auto state = on.input(inputs.state, inputs.misalign);
@@ -100,7 +100,7 @@ struct delta_prompt {
 
   /// The tokens' gradients are columns of one array too.
   template <class Executor, class Run = run_as_usual>
-  delta_results backward(Run run = {}) const {
+  delta_results backward(const Run& run = {}) const {
     harness<Executor> on;
     const std::int64_t row = inputs.row(), heads = inputs.shape.value_heads;
     const auto d_tokens = on.template output<T>(tokens() * row);
@@ -149,7 +149,7 @@ struct delta_prompt {
 
   /// The backward pass has no slots.
   template <class Executor, class Run = run_as_usual>
-  delta_results both(Run run = {}) const {
+  delta_results both(const Run& run = {}) const {
     delta_results all = forward<Executor>(run);
     all.merge(backward<Executor>(run));
     return all;

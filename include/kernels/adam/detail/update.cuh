@@ -139,6 +139,28 @@ struct run_access {
   }
 };
 
+template <class Grad, int N, class Compute>
+KERNELS_DEVICE pack<Grad, N> scaled(const pack<Grad, N>& grad, Compute scale) {
+  Compute values[N];
+#pragma unroll
+  for (int i = 0; i < N; ++i) values[i] = static_cast<Compute>(to_compute(grad.get(i))) * scale;
+  return round_pack<Grad>(values);
+}
+
+/// Leaves the parameters in place of the masters.
+template <int N>
+KERNELS_DEVICE pack<correction_byte, N> split_off_corrections(float (&masters)[N],
+                                                              const compact_noise (&fractions)[N]) {
+  pack<correction_byte, N> corrections = {};
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const split_master split = split_master::of(masters[i], fractions[i]);
+    corrections.set(i, split.correction);
+    masters[i] = to_compute(split.param);
+  }
+  return corrections;
+}
+
 /// Without `Extras`, the tensor has none of the optional arrays, and the code for them is left out. `get_constants` is
 /// called once the loads are in flight. With `row_steps`, correct(i, functor) is called for each element in turn,
 /// and returns its row's step.
@@ -173,12 +195,7 @@ KERNELS_DEVICE void update_run(const step_tensor<T, Grad, State, Dense>& tensor,
   if (constants.skip) return;
 
   const auto widened = [](auto value) { return static_cast<Compute>(to_compute(value)); };
-  if (group.settings.scale_grad_in_place) {
-    Compute scaled[N];
-#pragma unroll
-    for (int i = 0; i < N; ++i) scaled[i] = widened(grad.get(i)) * constants.grad_scale;
-    run.store(tensor.grad, round_pack<Grad>(scaled));
-  }
+  if (group.settings.scale_grad_in_place) run.store(tensor.grad, scaled(grad, constants.grad_scale));
   Compute p[N];
   [[maybe_unused]] Compute m[N], v[N], largest_v[N];
   [[maybe_unused]] compact_noise fractions[N];
@@ -208,15 +225,7 @@ KERNELS_DEVICE void update_run(const step_tensor<T, Grad, State, Dense>& tensor,
   }
   if (has_master) run.store(tensor.master, round_pack<float>(p));
   if constexpr (may_correct) {
-    if (has_correction) {
-#pragma unroll
-      for (int i = 0; i < N; ++i) {
-        const split_master split = split_master::of(p[i], fractions[i]);
-        corrections.set(i, split.correction);
-        p[i] = to_compute(split.param);
-      }
-      run.store(tensor.correction, corrections);
-    }
+    if (has_correction) run.store(tensor.correction, split_off_corrections(p, fractions));
   }
 
   if ((is_bfloat16<T> || std::is_same_v<State, bfloat16>) && group.settings.stochastic) {
