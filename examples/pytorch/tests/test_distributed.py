@@ -101,9 +101,10 @@ def check_sharded_options(mesh, options):
         many.step()
     actual = [many.grad_norm, *(param.full_tensor() for param in model.parameters())]
     torch.testing.assert_close(actual, [one.grad_norm, *whole.parameters()], rtol=0, atol=0)
-    floats, shards = (kt.optim.float_state_dict(each)["state"][0] for each in (one, many))
-    for name in sorted(floats.keys() - {"step"}):
-        torch.testing.assert_close(shards[name].full_tensor(), floats[name], rtol=0, atol=0)
+    for save in (kt.AdamW.state_dict, kt.optim.float_state_dict):
+        state, shards = (save(each)["state"][0] for each in (one, many))
+        for name in sorted(state.keys() - {"step"}):
+            torch.testing.assert_close(shards[name].full_tensor(), state[name], rtol=0, atol=0)
 
 
 def check_clipping_under_zero(device):

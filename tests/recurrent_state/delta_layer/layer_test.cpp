@@ -208,6 +208,22 @@ TEST_CASE("prompts of 16 bits take the tensor cores, unless they are very short"
   usual_prompt<float>(random, 1, 70, 1, 48).backward<compiled_gpu>(launches("key_lines_kernel<float, 64"));
 }
 
+TEST_CASE("the backward pass's workspace also serves fewer tokens", "[recurrent_state][delta_layer]") {
+  require_gpu();
+  const std::int32_t unread = 0;
+  for (const std::int32_t* offsets : {&unread, static_cast<const std::int32_t*>(nullptr)}) {
+    std::size_t before = 0;
+    for (int tokens = 1; tokens < 200; ++tokens) {
+      const gated_delta_shape shape = {
+          .sequences = 3, .tokens = tokens, .key_heads = 2, .value_heads = 4, .key_size = 128, .value_size = 128};
+      const std::size_t bytes = workspace_bytes(
+          compiled_gpu{}, gated_delta_backward_args<bfloat16>{.layer = {.shape = shape, .offsets = offsets}});
+      REQUIRE(bytes >= std::max<std::size_t>(before, 1));
+      before = bytes;
+    }
+  }
+}
+
 TEST_CASE("a scan's block fits every known device", "[recurrent_state][delta_layer]") {
   using namespace detail::recurrent_state;
   const auto choose = [](int sequences, int size, delta_pass pass, const detail::device_traits& device) {

@@ -193,7 +193,7 @@ static void adam_convert_state(const at::Tensor& param, const optional_tensor& e
       .param = op.packed<const kernels::bfloat16>("param", master ? param : absent, param.sizes())};
   array(args.exp_avg, "exp_avg", exp_avg);
   array(args.exp_avg_sq, "exp_avg_sq", exp_avg_sq);
-  array(args.moments, "moments", moments);
+  array(args.moments, "moments", as_codes(or_absent(moments)));
   array(args.master, "master", master);
   array(args.correction, "correction", correction);
   op.run(args);

@@ -9,6 +9,11 @@ namespace kernels_torch {
 
 inline const at::Tensor absent;
 
+/// Compact moments are stored as pairs of bytes.
+inline at::Tensor as_codes(const at::Tensor& bytes) {
+  return bytes.defined() ? bytes.view(at::kShort).squeeze(-1) : bytes;
+}
+
 /// A parameter and what goes with it. `largest` and `rates` may be absent. Compact moments are one tensor, which is
 /// given twice, and an int8 `master` is a correction.
 struct adam_tensors {
@@ -51,7 +56,7 @@ struct adam_tensors {
       return fits ? op.data<E>({name, index}, tensor, layout.sizes())
                   : op.through<E>(at::empty_like(layout, dtype), {name, index}, tensor);
     };
-    const bool compact = exp_avg.scalar_type() == at::kShort && exp_avg.const_data_ptr() == exp_avg_sq.const_data_ptr();
+    const bool compact = exp_avg.scalar_type() == at::kByte && exp_avg.const_data_ptr() == exp_avg_sq.const_data_ptr();
     const bool corrects = master->defined() && master->scalar_type() == at::kChar;
     return {.count = param.numel(),
             .param = pointer.template operator()<T>("param", param),
@@ -63,7 +68,7 @@ struct adam_tensors {
             .max_exp_avg_sq = pointer.template operator()<State>("max_exp_avg_sq", largest),
             .master = pointer.template operator()<float>("master", corrects ? absent : *master),
             .scale_grad_in_place = writes_grad,
-            .moments = pointer.template operator()<std::int16_t>("moments", compact ? exp_avg : absent),
+            .moments = pointer.template operator()<std::int16_t>("moments", compact ? as_codes(exp_avg) : absent),
             .correction = pointer.template operator()<std::int8_t>("correction", corrects ? *master : absent)};
   }
 };

@@ -112,7 +112,7 @@ class AdamW(torch.optim.AdamW):
         seed: With the step and the element's place, it alone decides that rounding. Ranks that share it stay equal.
         max_grad_norm: The step sees the gradients clipped by the norm of all of them, which is then `grad_norm`. If
             that is not finite, the group's step is skipped. `.grad` changes only under a GradScaler.
-        moment_bits: With 8, both moments are one int16, `state["moments"]`, and `betas` are at most 0.99 and 0.9999.
+        moment_bits: With 8, both moments share two bytes, `state["moments"]`, and `betas` are at most 0.99 and 0.9999.
             Parameters of under 4,096 elements keep float32 moments, as all do with 32. Double and complex ones keep
             their own.
         master_bits: With 24, a bfloat16 parameter has 8 more bits, `state["correction"]`, in place of a float32 copy.

@@ -31,14 +31,29 @@ def has_compact_moments(group: dict[str, Any], param: Tensor) -> bool:
 
 def holds_packed(state: dict[str, Any]) -> bool:
     """Whether the moments are as the kernel takes them, and the user has not put float ones beside them."""
-    return "moments" in state and state["moments"].dtype is torch.int16 and state.keys().isdisjoint(FLOAT_MOMENTS)
+    codes = state.get("moments")
+    return (
+        codes is not None
+        and codes.dtype is torch.uint8
+        and codes.stride(-1) == 1
+        and state.keys().isdisjoint(FLOAT_MOMENTS)
+    )
 
 
-def as_codes(moments: Tensor) -> Tensor:
-    """Densification appends float zeros, so the codes may have become floats."""
-    if moments.dtype not in (torch.int16, torch.float32, torch.float64):
-        raise TypeError(f"state['moments'] holds codes of int16, which its conversion to {moments.dtype} has spoilt")
-    return moments.to(torch.int16)
+def _new_codes(like: Any) -> Tensor:
+    """Zeros: the two bytes of an int16 for each element, which collectives can move, and every float type can hold."""
+    if hasattr(like, "to_local"):
+        from torch.distributed.tensor import zeros
+
+        return zeros(*like.shape, 2, dtype=torch.uint8, device_mesh=like.device_mesh, placements=like.placements)
+    return _zeros(like, torch.int16).unsqueeze(-1).view(torch.uint8)
+
+
+def codes_like(param: Tensor, codes: Tensor) -> Tensor:
+    """A copy as the kernel takes it. Densification appends float zeros, so the codes may have become floats."""
+    if codes.shape != (*param.shape, 2):
+        raise ValueError(f"state['moments'] must have shape {[*param.shape, 2]}, but has {list(codes.shape)}")
+    return _new_codes(param).copy_(codes)
 
 
 def _convert(packs: bool, param: Tensor, moments: list[Tensor] | None, masters: list[Tensor] | None) -> None:
@@ -46,12 +61,11 @@ def _convert(packs: bool, param: Tensor, moments: list[Tensor] | None, masters: 
     ops.adam_convert_state(*(local(part, param) for part in (param.detach(), *parts)), packs)
 
 
-def unpack_moments(state: dict[str, Any]) -> None:
+def unpack_moments(state: dict[str, Any], param: Tensor) -> None:
     """Leaves float moments. One that the user has put there stays."""
     if "moments" in state:
-        codes = as_codes(state["moments"])
-        floats = [torch.empty_like(codes, dtype=torch.float32) for _ in FLOAT_MOMENTS]
-        _convert(False, codes, [*floats, codes], None)
+        floats = [_zeros(param, torch.float32) for _ in FLOAT_MOMENTS]
+        _convert(False, param, [*floats, codes_like(param, state["moments"])], None)
         state |= dict(zip(FLOAT_MOMENTS, floats, strict=True)) | state
         del state["moments"]
 
@@ -62,11 +76,11 @@ def pack_moments(state: dict[str, Any], group: dict[str, Any], param: Tensor) ->
         raise ValueError("moment_bits=8 does not work under FullyShardedDataParallel; use fully_shard")
     group["compact_version"] = VERSION
     if state.keys().isdisjoint(FLOAT_MOMENTS):
-        state["moments"] = as_codes(state["moments"]) if "moments" in state else _zeros(param, torch.int16)
+        state["moments"] = codes_like(param, state["moments"]) if "moments" in state else _new_codes(param)
         return
-    unpack_moments(state)
+    unpack_moments(state, param)
     floats = [state[name] if name in state else _zeros(param, torch.float32) for name in FLOAT_MOMENTS]
-    _convert(True, param, [*floats, codes := _zeros(param, torch.int16)], None)
+    _convert(True, param, [*floats, codes := _new_codes(param)], None)
     state["moments"] = codes
     for name in FLOAT_MOMENTS:
         state.pop(name, None)
@@ -109,7 +123,7 @@ def float_state_dict(optimizer: Optimizer) -> StateDict:
         groups.append({name: value for name, value in group.items() if name not in OPTIONS})
         groups[-1] |= {"master_weights": True} if group.get("master_bits") else {}
         for key, param in zip(group["params"], own["params"], strict=True):
-            unpack_moments(state := states.get(key, {}))
+            unpack_moments(state := states.get(key, {}), param)
             if "correction" in state:
                 unpack_master(state, param)
     return saved | {"state": states, "param_groups": groups}

@@ -41,7 +41,7 @@ def copy_like(param: Tensor, value: Tensor, dtype: torch.dtype) -> Tensor | None
 
 def restore_moment(group: dict[str, Any], param: Tensor, name: str, value: Any) -> Tensor | None:
     if name == "moments":
-        return copy_like(param, _compact.as_codes(value), torch.int16)
+        return _compact.codes_like(param, value)
     return copy_like(param, value, moment_dtype(group, param)) if name in MOMENTS else None
 
 
@@ -68,7 +68,7 @@ def make_moments(state: dict[str, Any], group: dict[str, Any], param: Tensor) ->
     if _compact.has_compact_moments(group, param):
         _compact.pack_moments(state, group, param)
         return
-    _compact.unpack_moments(state)
+    _compact.unpack_moments(state, param)
     dtype = moment_dtype(group, param)
     for name in MOMENTS[: 3 if group.get("amsgrad") else 2]:
         if name not in state:

@@ -110,7 +110,7 @@ def samples(name, device):
             )
         ],
         "adam_convert_state": [
-            (*torch.rand(3, 2, device=device).unbind(), indices([0, 5]).short(), None, None, packs)
+            (*torch.rand(3, 2, device=device).unbind(), indices([[0, 5], [7, 200]]).byte(), None, None, packs)
             for packs in (False, True)
         ],
         "adam_grad_squares": [(moments(),)],

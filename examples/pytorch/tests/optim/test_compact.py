@@ -46,7 +46,7 @@ def floats(dtype):
 
 def test_large_tensors_get_the_compact_state_and_small_ones_float_moments(device):
     train(optimizer := kt.AdamW(new_params(device), **COMPACT), [0])
-    moments, correction = {"moments": torch.int16}, {"correction": torch.int8}
+    moments, correction = {"moments": torch.uint8}, {"correction": torch.int8}
     assert types_of(optimizer) == [
         moments | correction,
         floats(torch.float32) | correction,
@@ -153,8 +153,8 @@ def test_what_the_user_writes_between_steps_counts(device):
     optimizer.step()
     assert param.eq(0.5).all()
     assert float_state_dict(optimizer)["state"][0]["exp_avg_sq"].median() > 1e-3
-    optimizer.state[param]["moments"] = optimizer.state[param]["moments"].bfloat16()
-    with pytest.raises(TypeError, match="holds codes of int16"):
+    optimizer.state[param]["moments"] = optimizer.state[param]["moments"][1:].float()
+    with pytest.raises(ValueError, match=r"must have shape \[70, 64, 2\]"):
         optimizer.step()
 
 

@@ -2,6 +2,7 @@
 // the norm. Then come both scans in one launch, the tokens' gradients, and the sums for the parameters.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -167,7 +168,14 @@ template <class T, class State>
 static std::size_t workspace_bytes(const gpu& executor, const gated_delta_backward_args<T, State>& args) {
   using namespace detail::recurrent_state;
   if (!validate_backward_shape(args).ok()) return 0;
-  return detail::carved_bytes<delta_workspace<format_t<T>>>(args, detail::make_launcher(executor).device());
+  const detail::device_traits device = detail::make_launcher(executor).device();
+  // It must also serve fewer tokens, which may take the other kernels.
+  auto fewer = args;
+  gated_delta_shape& shape = fewer.layer.shape;
+  shape.tokens = std::min<std::int64_t>(
+      shape.tokens, few_tokens * (args.layer.offsets != nullptr ? std::int64_t{shape.sequences} : 1));
+  using workspace = delta_workspace<format_t<T>>;
+  return std::max(detail::carved_bytes<workspace>(args, device), detail::carved_bytes<workspace>(fewer, device));
 }
 
 template <element T, element State = compute_t<T>>

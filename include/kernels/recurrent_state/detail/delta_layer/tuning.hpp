@@ -14,6 +14,9 @@ namespace kernels::detail::recurrent_state {
 
 inline constexpr int chunk_tokens = 64;
 
+/// Sequences that are no longer, on average, go a token at a time.
+inline constexpr int few_tokens = 4;
+
 /// A panel is 64 rows of 64 elements of 16 bits, in shared memory. A head is padded to one of these counts of them.
 inline constexpr int panel_width = 64, panel_bytes = chunk_tokens * step_bytes;
 inline constexpr std::array<int, 3> panel_counts = {1, 2, 4};
@@ -63,7 +66,6 @@ struct delta_choice {
       scan.consumers = 2;
     scan.stages = std::min((device.shared_bytes - scan_notes_bytes) / scan.stage_bytes(panels), most_scan_stages);
     scan.producers = std::min(scan_teams(panels) - scan.consumers, scan.stages);
-    constexpr int few_tokens = 4;
     uses_chunks = has_16_bits && device.instructions.mma && mean_length > few_tokens && scan.stages > 0 &&
                   (pass == delta_pass::forward || gradient_stages > 0);
   }
