@@ -71,9 +71,11 @@ void check_compact_steps() {
     REQUIRE(same_bits(actual.grad, expected.grad));
     // A number very near the point at which it rounds up may land on the other side.
     for (std::size_t i = 0; i < host.moments.size(); ++i) {
-      if (actual.moments[i] == expected.moments[i]) continue;
-      REQUIRE(std::abs(level_of(actual.moments[i]) - level_of(expected.moments[i])) <= 1);
-      REQUIRE(std::abs(share_of(actual.moments[i]) - share_of(expected.moments[i])) <= 2);
+      const int levels_apart = std::abs(level_of(actual.moments[i]) - level_of(expected.moments[i])),
+                shares_apart = std::abs(share_of(actual.moments[i]) - share_of(expected.moments[i]));
+      if (levels_apart == 0 && shares_apart == 0) continue;  // a share of zero has two codes
+      REQUIRE(levels_apart <= 1);
+      REQUIRE(shares_apart <= 2);
       ++unequal;
     }
     elements += host.moments.size();

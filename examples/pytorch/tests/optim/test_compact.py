@@ -219,6 +219,5 @@ def transformer_loss(device, dtype, **options):
 def test_a_transformer_ends_within_one_percent_of_its_float_loss(cuda):
     exact = transformer_loss(cuda, torch.float32)
     compact = [transformer_loss(cuda, dtype, **COMPACT) for dtype in (torch.float32, torch.bfloat16)]
-    print(exact, compact)
     assert exact < 1.6
     assert compact == pytest.approx([exact, exact], rel=0.01)
