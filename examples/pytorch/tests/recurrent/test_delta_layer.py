@@ -155,15 +155,14 @@ def test_what_is_not_supported_is_named():
 
 
 def test_transformers_models_give_the_same_logits_and_gradients_through_it(device, tmp_path):
-    names = ["qwen3_next", "qwen3_5_text", "olmo_hybrid", "kimi_linear"]
-    names += ["qwen3_next/float16", "qwen3_5_text/float16"] if device.type == "cuda" else []
-    for name, ((values, calls), (expected, their_calls)) in with_and_without(
-        "fla", "fla-core", names, device, tmp_path
-    ).items():
-        # In 16 bits, a near tie may pick another token.
-        for key in set(expected) - ({"generation", "tokens"} if "/" in name else set()):
-            error = torch.dist(values[key].double(), expected[key].double()) / expected[key].double().norm()
-            assert error <= (3e-2 if "/" in name else 5e-4), (name, key)
+    names = ["qwen3_next", "qwen3_5_text", "olmo_hybrid", "kimi_linear", "qwen3_next/float16", "qwen3_5_text/float16"]
+    runs = with_and_without("fla", "fla-core", names, device, tmp_path)
+    for name, ((values, calls), (theirs, their_calls)) in runs.items():
+        in_float, _ = runs[name.partition("/")[0]][1]
+        # In 16 bits, transformers' own gradients err by up to a tenth, and a near tie may pick another token.
+        for key in set(theirs) - ({"generation", "tokens"} if "/" in name else set()):
+            error, their_error = (torch.dist(x[key].double(), in_float[key].double()) for x in (values, theirs))
+            assert error <= 2 * their_error + 5e-4 * in_float[key].double().norm(), (name, key)
         counts = calls.get("gated_delta"), calls.get("gated_delta_backward")
         assert counts == ((None, None) if name == "kimi_linear" else (13, 1))
         assert "gated_delta" not in their_calls
