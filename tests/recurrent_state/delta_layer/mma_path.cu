@@ -13,7 +13,7 @@ struct run_as_on {
   template <class Args>
   void operator()(harness<compiled_gpu>& on, const Args& args) const {
     using namespace detail::recurrent_state;
-    auto launch = detail::make_launcher(gpu{});
+    auto launch = detail::make_launcher(gpu{stream()});
     REQUIRE_FALSE(launch.device().instructions.wgmma);
     if constexpr (std::is_same_v<Args, gated_delta_forward_args<bfloat16>>) {
       launch_delta_forward(launch, args, device);

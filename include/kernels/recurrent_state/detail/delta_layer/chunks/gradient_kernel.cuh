@@ -19,6 +19,9 @@ namespace kernels::detail::recurrent_state {
 
 template <class T, int Panels>
 class gradient_block {
+  /// The sums of four panels leave too few registers for wgmma, whose operands would be spilled around each product.
+  static constexpr bool by_wgmma = has_wgmma && Panels < 4;
+
  public:
   KERNELS_DEVICE gradient_block(const chunk_gradients<T>& problem, std::byte* memory, int chunk, token_range tokens)
       : at_(problem, memory, chunk, tokens), layer_(problem.layer) {}
@@ -79,11 +82,11 @@ class gradient_block {
     }
     fill_factor<T>(words, [&](int e) { return element_of<T>(words, e) * scales[e / 2 % 2]; });
     // The last team does not need `pairs`, but wgmma under a condition would be made to wait.
-    if (has_wgmma || team_ != of_writes) multiply_panels<T>(pairs, at_.operand(team_), at_.operand(of_writes));
+    if (by_wgmma || team_ != of_writes) multiply_panels<T, by_wgmma>(pairs, at_.operand(team_), at_.operand(of_writes));
 #pragma unroll
     for (int p = 0; p < Panels; ++p)
-      multiply<T, along::kept_rows>(sums_[p], words, panel_after(at_.states(team_ == of_writes ? 1 : 0), p));
-    commit_products();
+      multiply<T, along::kept_rows, by_wgmma>(sums_[p], words, panel_after(at_.states(team_ == of_writes ? 1 : 0), p));
+    if constexpr (by_wgmma) commit_products();
   }
 
   /// This thread's part of the sum of S * dS, from the diagonals of their blocks' products.
@@ -151,8 +154,8 @@ class gradient_block {
 
   KERNELS_DEVICE void add_product(factor& words, std::uint32_t first_panel) {
 #pragma unroll
-    for (int p = 0; p < Panels; ++p) multiply<T, along::rows>(sums_[p], words, panel_after(first_panel, p));
-    commit_products();
+    for (int p = 0; p < Panels; ++p) multiply<T, along::rows, by_wgmma>(sums_[p], words, panel_after(first_panel, p));
+    if constexpr (by_wgmma) commit_products();
     await_products<0>(sums_);
   }
 

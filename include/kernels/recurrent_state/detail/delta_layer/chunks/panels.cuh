@@ -138,9 +138,9 @@ KERNELS_DEVICE void multiply_fragments(float* sums, const fragment& a, const fra
 }
 
 /// sums += a * b^T along the columns, and sums += a * b along the rows.
-template <class T, along Inner>
+template <class T, along Inner, bool Wgmma = has_wgmma>
 KERNELS_DEVICE void multiply(tile& sums, factor& a, std::uint32_t b) {
-  if constexpr (has_wgmma) {
+  if constexpr (Wgmma) {
     ptx::pin(sums);
 #pragma unroll
     for (fragment& words : a) ptx::pin(words);
@@ -148,11 +148,11 @@ KERNELS_DEVICE void multiply(tile& sums, factor& a, std::uint32_t b) {
   }
 #pragma unroll
   for (int k = 0; k < 4; ++k) {
-    if constexpr (has_wgmma && Inner != along::columns) {
+    if constexpr (Wgmma && Inner != along::columns) {
       const std::uint64_t first =
           Inner == along::rows ? ptx::transposed_operand(b, panel_bytes) : ptx::blocked_operand(b);
       ptx::wgmma_by_transposed<T>(sums, a[k], first + k * step_bytes);
-    } else if constexpr (has_wgmma) {
+    } else if constexpr (Wgmma) {
       ptx::wgmma<T>(sums, a[k], ptx::swizzled_operand(b) + 2 * k);
     } else {
 #pragma unroll
@@ -166,9 +166,9 @@ KERNELS_DEVICE void multiply(tile& sums, factor& a, std::uint32_t b) {
 }
 
 /// sums += a * b^T, for two panels.
-template <class T>
+template <class T, bool Wgmma = has_wgmma>
 KERNELS_DEVICE void multiply_panels(tile& sums, std::uint32_t a, std::uint32_t b) {
-  if constexpr (has_wgmma) {
+  if constexpr (Wgmma) {
     ptx::pin(sums);
     ptx::wgmma_begin();
 #pragma unroll
@@ -176,7 +176,7 @@ KERNELS_DEVICE void multiply_panels(tile& sums, std::uint32_t a, std::uint32_t b
   } else {
     factor left;
     load_factor(left, a);
-    multiply<T, along::columns>(sums, left, b);
+    multiply<T, along::columns, false>(sums, left, b);
   }
 }
 

@@ -96,6 +96,12 @@ class scan_consumer {
     commit_products();
   }
 
+  /// A lane overwrites values that others of its warp have read.
+  KERNELS_DEVICE void replace_inputs(const stage& at, const factor& results) const {
+    __syncwarp();
+    store_factor<true>(at.values(consumer_), results);
+  }
+
   KERNELS_DEVICE void go_on(const stage& at, std::uint32_t* kept) {
     tile recalled = {}, output = {};
     factor words, update;
@@ -123,7 +129,7 @@ class scan_consumer {
       await_products<1>(output);
       round_tile<T>(words, output);
     }
-    store_factor<true>(at.values(consumer_), words);
+    replace_inputs(at, words);
     await_products<0>(state_);
   }
 
@@ -151,7 +157,7 @@ class scan_consumer {
     fill_factor<T>(update, [&](int e) { return sensitivities[e] * at.notes.update.of_column(e); });
     add_to_state(update, at.keys(0));
     fill_factor<T>(words, [&](int e) { return sensitivities[e] * at.notes.result.of_column(e); });
-    store_factor<true>(at.values(consumer_), words);
+    replace_inputs(at, words);
     await_products<0>(state_);
   }
 
